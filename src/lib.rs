@@ -1,0 +1,1 @@
+//! A durable, file-backed event channel, and the agent around it.

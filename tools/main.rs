@@ -1,0 +1,3 @@
+//! The `penstock` command line.
+
+fn main() {}
