@@ -1,0 +1,372 @@
+//! Reading the keys of one component.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::unknown::{Known, report_unknown};
+use super::{
+    Declaration, Diagnostic, Diagnostics, Family, Key, KeyName, Origin, Property, Severity, Value,
+    parse_properties,
+};
+use crate::metrics::Counters;
+
+/// What a component shares with the parts nested in it.
+#[derive(Default)]
+struct Shared {
+    name: String,
+    origin: Origin,
+    properties: BTreeMap<String, Property>,
+    known: RefCell<Known>,
+    diagnostics: RefCell<Diagnostics>,
+    reported: RefCell<HashSet<(String, String)>>,
+    errors: Cell<usize>,
+    batch_limit: Cell<Option<usize>>,
+    counters: Counters,
+}
+
+/// The keys of one component, or of a part nested in it, and the problems found with them.
+#[derive(Clone)]
+pub struct Settings {
+    shared: Rc<Shared>,
+    /// What all its keys start with: empty, or ending in a dot.
+    prefix: String,
+    parent: Option<Rc<Settings>>,
+}
+
+impl Settings {
+    /// The component `name`, declared at `origin`, whose `properties` all start with `prefix`.
+    pub(crate) fn new(
+        name: &str,
+        prefix: &str,
+        origin: Origin,
+        properties: impl IntoIterator<Item = Property>,
+    ) -> Self {
+        let properties = properties
+            .into_iter()
+            .map(|property| (property.key.clone(), property))
+            .collect();
+        let shared = Rc::new(Shared {
+            name: name.into(),
+            origin,
+            properties,
+            ..Shared::default()
+        });
+        let settings = Self {
+            shared,
+            prefix: prefix.into(),
+            parent: None,
+        };
+        for property in settings.shared.properties.values() {
+            for remark in &property.remarks {
+                settings.record(property.diagnostic(
+                    remark.severity,
+                    remark.problem,
+                    remark.remedy,
+                ));
+            }
+        }
+        settings
+    }
+
+    /// The settings of a component named `test`, from properties without a prefix. For tests; see
+    /// also [`Component::from_text`](super::Component::from_text).
+    pub fn from_text(text: &str) -> Self {
+        let properties = parse_properties("test", text.as_bytes(), &mut Diagnostics::default());
+        Self::new(
+            "test",
+            "",
+            Origin {
+                file: "test".into(),
+                line: 0,
+            },
+            properties,
+        )
+    }
+
+    /// The name of the source, channel, sink or group.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// The counters of the source, channel, sink or group, which the agent reports.
+    pub fn counters(&self) -> &Counters {
+        &self.shared.counters
+    }
+
+    /// The settings that these are nested in, or these if there are none. A selector finds its
+    /// source's `channels` there.
+    pub fn parent(&self) -> &Self {
+        self.parent.as_deref().unwrap_or(self)
+    }
+
+    /// The key's value or default. If it is missing or bad, records that and gives a placeholder.
+    pub fn get<T: Value>(&self, key: Key<T>) -> T {
+        self.read(key.declaration.name, &key.declaration)
+            .unwrap_or_else(T::placeholder)
+    }
+
+    /// Like [`get`](Self::get), with `None` in place of a placeholder.
+    pub fn try_get<T: Value>(&self, key: Key<T>) -> Option<T> {
+        self.read(key.declaration.name, &key.declaration)
+    }
+
+    /// The key's text or default as converted by `parse`, whose error is recorded. `None` if that
+    /// fails or there is no text.
+    pub fn parse<T, U, E: Display>(
+        &self,
+        key: Key<T>,
+        parse: impl FnOnce(&str) -> Result<U, E>,
+    ) -> Option<U> {
+        let text: String = self.read(key.declaration.name, &key.declaration)?;
+        let remedy = format!("correct the value. {}", key.declaration.help);
+        parse(&text)
+            .map_err(|problem| self.error(key, problem, remedy))
+            .ok()
+    }
+
+    /// The variable part and value of each member of a family, in the order of the file. For
+    /// `headers.<GROUP>.<NAME>` the variable part is `GROUP.NAME`. Empty and bad ones are left out.
+    pub fn members<T: Value>(&self, key: Key<Family<T>>) -> Vec<(String, T)> {
+        let mut members: Vec<_> = self
+            .properties()
+            .filter(|(_, property)| !property.value.is_empty())
+            .filter_map(|(name, property)| Some((&property.origin, key.declaration.member(name)?)))
+            .collect();
+        members.sort();
+        members
+            .into_iter()
+            .filter_map(|(_, member)| Some((member.into(), self.member(key, member)?)))
+            .collect()
+    }
+
+    /// The value or default of one member of a family. `None` if it has neither, or is bad.
+    pub fn member<T: Value>(&self, key: Key<Family<T>>, member: &str) -> Option<T> {
+        self.read(&key.at(member), &key.declaration)
+    }
+
+    /// Whether the file gives the key a value.
+    pub fn is_set(&self, key: impl KeyName) -> bool {
+        self.find(key.key_name())
+            .is_some_and(|property| !property.value.is_empty())
+    }
+
+    /// Whether the file has the key with nothing after it, which otherwise counts as absent.
+    pub fn is_blank(&self, key: impl KeyName) -> bool {
+        self.find(key.key_name())
+            .is_some_and(|property| property.value.is_empty())
+    }
+
+    /// Records an error. The key and its value are shown with it, so `problem` need not repeat them.
+    pub fn error(&self, key: impl KeyName, problem: impl Display, remedy: impl Display) {
+        self.report(Severity::Error, key.key_name(), problem, remedy);
+    }
+
+    /// Records a warning.
+    pub fn warn(&self, key: impl KeyName, problem: impl Display, remedy: impl Display) {
+        self.report(Severity::Warning, key.key_name(), problem, remedy);
+    }
+
+    /// Warns if `path`, which comes from `key`, is not a directory on this machine.
+    pub fn expect_directory(&self, key: impl KeyName, path: &Path) {
+        if !path.as_os_str().is_empty() && !path.is_dir() {
+            let problem = format!("there is no directory {} on this machine", path.display());
+            self.warn(key, problem, "create it, or correct the path");
+        }
+    }
+
+    /// Whether an error has been recorded for the component or any part of it.
+    pub fn has_errors(&self) -> bool {
+        self.shared.errors.get() > 0
+    }
+
+    /// A hash of the named keys and of all keys under them, such as `["selector", "interceptors"]`.
+    /// It depends only on those keys and values, and is the same in every version and on every machine.
+    pub fn fingerprint(&self, names: &[&str]) -> u64 {
+        let is_under = |key: &str, name: &str| {
+            key.strip_prefix(name)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        // FNV-1a. No UTF-8 text contains 0xff, so it separates the parts.
+        self.properties()
+            .filter(|(key, _)| names.iter().any(|name| is_under(key, name)))
+            .flat_map(|(key, property)| [key, &property.value])
+            .flat_map(|text| text.bytes().chain([0xff]))
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+            })
+    }
+
+    /// Makes keys known, so that they are not reported as unknown and can be suggested.
+    /// [`Component`](super::Component) does this for its own.
+    pub fn declare(&self, keys: &'static [Declaration]) {
+        self.shared.known.borrow_mut().declare(&self.prefix, keys);
+    }
+
+    /// Lowers every batch size read from now on.
+    pub fn limit_batches(&self, events: usize) {
+        self.shared.batch_limit.set(Some(events));
+    }
+
+    /// Reports the keys that nothing declared, and gives every problem found.
+    pub fn finish(&self) -> Diagnostics {
+        let known = self.shared.known.borrow();
+        for property in self.shared.properties.values() {
+            if let Some(diagnostic) = report_unknown(property, &self.prefix, &known) {
+                self.record(diagnostic);
+            }
+        }
+        self.shared.diagnostics.take()
+    }
+
+    /// The settings under `name` and a dot.
+    pub(crate) fn under(&self, name: &str) -> Self {
+        let prefix = format!("{}{name}.", self.prefix);
+        Self {
+            shared: self.shared.clone(),
+            prefix,
+            parent: Some(Rc::new(self.clone())),
+        }
+    }
+
+    /// Keeps quiet about all keys here: their component is unknown, so they cannot be judged.
+    pub(crate) fn excuse(&self) {
+        self.shared.known.borrow_mut().excuse(&self.prefix);
+    }
+
+    pub(crate) fn error_count(&self) -> usize {
+        self.shared.errors.get()
+    }
+
+    /// Every property here, by its name without the prefix.
+    fn properties(&self) -> impl Iterator<Item = (&str, &Property)> {
+        let from_prefix = self.shared.properties.range(self.prefix.clone()..);
+        from_prefix.map_while(|(key, property)| Some((key.strip_prefix(&self.prefix)?, property)))
+    }
+
+    /// The property under the key's current name, or else under an old one.
+    fn find(&self, name: &str) -> Option<&Property> {
+        let declaration = self
+            .shared
+            .known
+            .borrow()
+            .declaration(&format!("{}{name}", self.prefix));
+        self.find_among(
+            name,
+            declaration.map_or(&[], |declaration| declaration.old_names),
+        )
+    }
+
+    fn find_among(&self, name: &str, old_names: &[&str]) -> Option<&Property> {
+        let names = std::iter::once(name).chain(old_names.iter().copied());
+        let found = names.filter_map(|name| {
+            self.shared
+                .properties
+                .get(&format!("{}{name}", self.prefix))
+        });
+        found.min_by_key(|property| property.value.is_empty())
+    }
+
+    pub(crate) fn read<T: Value>(&self, name: &str, declaration: &Declaration) -> Option<T> {
+        let property = self.find_among(name, declaration.old_names);
+        let mut text = property.map_or("", |property| &property.value);
+        if T::ENDS_AT_COMMENT
+            && let Some(value) = before_comment(text)
+        {
+            text = value;
+            self.warn(
+                name,
+                "the text from `#` on is a comment here; Flume would take it as part of the value",
+                "move the comment to a line of its own",
+            );
+        }
+        if !text.is_empty() {
+            if let Some((problem, remedy)) = T::doubt(text) {
+                self.warn(name, problem, remedy);
+            }
+            match (T::parse(text, declaration), declaration.default) {
+                (Ok(value), _) => {
+                    return Some(self.lowered(name, text, declaration).unwrap_or(value));
+                }
+                (Err(expected), Some(default)) if declaration.lenient => {
+                    let problem = format!(
+                        "the value is not valid, so the default of {default} applies, as in Flume"
+                    );
+                    self.warn(name, problem, format!("write {expected}"));
+                }
+                (Err(expected), _) => {
+                    self.error(name, "the value is not valid", format!("write {expected}"));
+                    return None;
+                }
+            }
+        }
+        if declaration.is_required() {
+            self.error(
+                name,
+                "a required key has no value",
+                format!("set it. {}", declaration.help),
+            );
+        }
+        let default = declaration.default?;
+        let value = T::parse(default, declaration).map_err(|expected| {
+            self.error(
+                name,
+                "the default cannot be used",
+                format!("write {expected}"),
+            )
+        });
+        self.lowered(name, default, declaration).or(value.ok())
+    }
+
+    /// The channels' limit, if `text` is a batch size above it.
+    fn lowered<T: Value>(&self, name: &str, text: &str, declaration: &Declaration) -> Option<T> {
+        let limit = self
+            .shared
+            .batch_limit
+            .get()
+            .filter(|_| declaration.batch_size)?;
+        text.parse::<usize>().ok().filter(|&size| size > limit)?;
+        self.warn(
+            name,
+            format!("batches of {text} exceed a channel's transactionCapacity, so they hold {limit}; Flume would drop this component"),
+            "lower the batch size, or raise the channel's transactionCapacity",
+        );
+        T::parse(&limit.to_string(), declaration).ok()
+    }
+
+    fn report(&self, severity: Severity, name: &str, problem: impl Display, remedy: impl Display) {
+        self.record(match self.find(name) {
+            Some(property) => property.diagnostic(severity, problem, remedy),
+            None => {
+                let nearest = self
+                    .find("type")
+                    .map_or(&self.shared.origin, |property| &property.origin);
+                Diagnostic {
+                    key: format!("{}{name}", self.prefix),
+                    ..Diagnostic::new(severity, nearest, problem, remedy)
+                }
+            }
+        });
+    }
+
+    fn record(&self, diagnostic: Diagnostic) {
+        if diagnostic.severity == Severity::Error {
+            self.shared.errors.update(|errors| errors + 1);
+        }
+        // A key may be read more than once.
+        if self
+            .shared
+            .reported
+            .borrow_mut()
+            .insert((diagnostic.key.clone(), diagnostic.problem.clone()))
+        {
+            self.shared.diagnostics.borrow_mut().push(diagnostic);
+        }
+    }
+}
+
+fn before_comment(text: &str) -> Option<&str> {
+    text.split_once('#').map(|(value, _)| value.trim_end())
+}

@@ -1,0 +1,146 @@
+//! Keys that no component declares, and what may have been meant.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Declaration, Diagnostic, Property, Severity};
+
+/// The keys declared so far within one component.
+#[derive(Default)]
+pub(super) struct Known {
+    by_prefix: BTreeMap<String, Vec<Declaration>>,
+    excused: BTreeSet<String>,
+}
+
+/// The empty prefix, and each part of `key` up to a dot.
+fn prefixes(key: &str) -> impl Iterator<Item = &str> {
+    std::iter::once("").chain(key.match_indices('.').map(|(dot, _)| &key[..=dot]))
+}
+
+impl Known {
+    pub(super) fn declare(&mut self, prefix: &str, keys: &[Declaration]) {
+        self.by_prefix
+            .entry(prefix.into())
+            .or_default()
+            .extend(keys);
+    }
+
+    pub(super) fn excuse(&mut self, prefix: &str) {
+        self.excused.insert(prefix.into());
+    }
+
+    pub(super) fn declaration(&self, key: &str) -> Option<Declaration> {
+        prefixes(key).find_map(|prefix| {
+            self.by_prefix
+                .get(prefix)?
+                .iter()
+                .find(|known| known.matches(&key[prefix.len()..]))
+                .copied()
+        })
+    }
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub(crate) fn closest<S: AsRef<str>>(
+    word: &str,
+    candidates: impl IntoIterator<Item = S>,
+) -> Option<S> {
+    let plain = |text: &str| text.to_lowercase().replace(['-', '_'], "");
+    let word = plain(word);
+    let allowed = (word.len() / 4).clamp(1, 3);
+    let scored = candidates.into_iter().filter_map(|candidate| {
+        let name = plain(candidate.as_ref());
+        // A part too few or too many: `batchSize` for `sink.batchSize`.
+        let ends_with = |long: &str, short: &str| {
+            long.strip_suffix(short)
+                .is_some_and(|rest| rest.ends_with('.'))
+        };
+        if ends_with(&name, &word) || ends_with(&word, &name) {
+            return Some((allowed, candidate));
+        }
+        (name.len().abs_diff(word.len()) <= allowed)
+            .then(|| (strsim::osa_distance(&word, &name), candidate))
+    });
+    scored
+        .filter(|(distance, _)| *distance <= allowed)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, name)| name)
+}
+
+fn mentions(key: &str, words: &[&str]) -> bool {
+    let key = key.to_ascii_lowercase();
+    words.iter().any(|word| key.contains(word))
+}
+
+/// Whether a key or variable is named as if it held a secret.
+pub(crate) fn looks_secret(name: &str) -> bool {
+    mentions(
+        name,
+        &[
+            "pass",
+            "pwd",
+            "secret",
+            "token",
+            "credential",
+            "jaas",
+            "auth",
+            "apikey",
+            "api_key",
+            "api-key",
+            "accesskey",
+            "access_key",
+        ],
+    )
+}
+
+fn asks_for_security(name: &str, value: &str) -> bool {
+    let is_off = value.is_empty() || value.eq_ignore_ascii_case("false");
+    !is_off
+        && mentions(
+            name,
+            &[
+                "ssl",
+                "tls",
+                "keystore",
+                "truststore",
+                "encrypt",
+                "kerberos",
+                "keytab",
+                "sasl",
+            ],
+        )
+}
+
+/// The problem with `property`, if no part of the component at `prefix` declares it.
+pub(super) fn report_unknown(
+    property: &Property,
+    prefix: &str,
+    known: &Known,
+) -> Option<Diagnostic> {
+    let key = &property.key;
+    if known.declaration(key).is_some()
+        || prefixes(key).any(|prefix| known.excused.contains(prefix))
+    {
+        return None;
+    }
+    let name = key.strip_prefix(prefix)?;
+    if asks_for_security(name, &property.value) {
+        return Some(property.diagnostic(
+            Severity::Error,
+            "this component cannot honour this security setting",
+            "remove the key if the data may go unprotected",
+        ));
+    }
+    let names = known.by_prefix.iter().flat_map(|(nested, keys)| {
+        let nested = nested.strip_prefix(prefix).unwrap_or(nested);
+        let last_part = name.rsplit('.').next().unwrap_or(name);
+        keys.iter().map(move |key| match key.family() {
+            Some((before, "")) => format!("{nested}{before}{last_part}"),
+            _ => format!("{nested}{}", key.name),
+        })
+    });
+    let remedy = match closest(name, names) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => "remove it; `penstock components TYPE` lists the keys".into(),
+    };
+    Some(property.diagnostic(Severity::Warning, "unknown key, ignored", remedy))
+}

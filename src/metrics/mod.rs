@@ -1,0 +1,59 @@
+//! Named counters, one set per component.
+//!
+//! ```
+//! use penstock::metrics::Counters;
+//!
+//! let counters = Counters::default();
+//! let cut = counters.counter("lines cut");
+//! cut.add(2);
+//! assert_eq!(counters.list(), [("lines cut", 2)]);
+//! ```
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+/// A count that only grows. Clones share it. Add once a batch, not once an event.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(Arc<AtomicU64>);
+
+impl Counter {
+    /// Raises the count.
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    /// The count so far.
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// The counters of one component. Clones share them.
+#[derive(Clone, Debug, Default)]
+pub struct Counters(Arc<Mutex<Vec<(&'static str, Counter)>>>);
+
+impl Counters {
+    /// The counter of that name, created on first use. This takes a lock, so keep the result.
+    ///
+    /// The agent's summary prints `COUNT NAME`, so choose a name that reads well there: "lines cut".
+    pub fn counter(&self, name: &'static str) -> Counter {
+        let mut counters = self.0.lock();
+        if let Some((_, counter)) = counters.iter().find(|(known, _)| *known == name) {
+            return counter.clone();
+        }
+        let counter = Counter::default();
+        counters.push((name, counter.clone()));
+        counter
+    }
+
+    /// Every name and count, in order of creation.
+    pub fn list(&self) -> Vec<(&'static str, u64)> {
+        let counters = self.0.lock();
+        counters
+            .iter()
+            .map(|(name, counter)| (*name, counter.get()))
+            .collect()
+    }
+}
