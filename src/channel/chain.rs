@@ -1,0 +1,210 @@
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use super::cursors::{CursorChanges, Cursors};
+use super::events::Run;
+use super::store::{Commit, Epoch, Store};
+use super::sync::Mutex;
+use super::{Error, Limits, Put, Result, Take, Ticket};
+
+/// The pipelined transactions of one producer or one taker.
+///
+/// They commit in the order they began, and when one fails or rolls back, so do all after it:
+/// a later batch never gets in ahead of a lost one. A broken chain stays broken. Start another,
+/// and read its [cursors](Chain::cursors) to learn how far the last one came.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let channel = penstock::FileChannel::open(dir.path())?;
+/// let chain = channel.chain()?;
+/// let mut last = None;
+/// for line in 0..1000u64 {
+///     let mut put = chain.put();
+///     put.put(&format!("line {line}"))?;
+///     put.set_cursor("input", (line + 1).to_le_bytes())?;
+///     last = Some(put.submit()?); // Returns before the sync, which many commits share.
+/// }
+/// last.unwrap().wait()?; // Now it, and all before it, are on disk.
+/// assert_eq!(chain.cursor("input")?, Some(1000u64.to_le_bytes().to_vec()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Chain {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    store: Arc<dyn Store>,
+    epoch: Epoch,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    next_id: u64,
+    /// The open transactions, oldest first, each with the events that it has taken.
+    open: VecDeque<(u64, Vec<Run>)>,
+    broken: bool,
+}
+
+impl Chain {
+    pub(super) fn new(store: Arc<dyn Store>) -> Result<Self> {
+        let shared = Shared {
+            epoch: store.epoch()?,
+            store,
+            state: Mutex::default(),
+        };
+        Ok(Self {
+            shared: Arc::new(shared),
+        })
+    }
+
+    /// Begins the chain's next transaction, to put events.
+    pub fn put(&self) -> Put {
+        Put::new(self.link())
+    }
+
+    /// Begins the chain's next transaction, to take events.
+    pub fn take(&self) -> Take {
+        Take::new(self.link())
+    }
+
+    /// The committed cursors whose names start with `prefix`. Waits for the commits that are
+    /// under way, so the answer holds until this chain changes it or breaks.
+    pub fn cursors(&self, prefix: &str) -> Result<Cursors> {
+        self.shared.store.cursors(self.shared.epoch, prefix)
+    }
+
+    /// One of [`Chain::cursors`].
+    pub fn cursor(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.cursors(name)?.get(name).map(<[u8]>::to_vec))
+    }
+
+    fn link(&self) -> Link {
+        let mut state = self.shared.state.lock();
+        let id = state.next_id;
+        state.next_id += 1;
+        if !state.broken {
+            state.open.push_back((id, Vec::new()));
+        }
+        Link {
+            chain: Arc::clone(&self.shared),
+            id,
+            cursors: CursorChanges::new(),
+            has_effect: false,
+        }
+    }
+}
+
+impl fmt::Debug for Chain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Chain").finish_non_exhaustive()
+    }
+}
+
+/// One transaction's place in its chain. Dropping it rolls the transaction back.
+pub(super) struct Link {
+    chain: Arc<Shared>,
+    id: u64,
+    cursors: CursorChanges,
+    /// Rolling back a transaction that did nothing leaves the chain whole.
+    pub has_effect: bool,
+}
+
+impl Link {
+    pub fn store(&self) -> &dyn Store {
+        &*self.chain.store
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.chain.epoch
+    }
+
+    pub fn change_cursor(&mut self, name: String, value: Option<Vec<u8>>) -> Result<()> {
+        let size = name.len() + value.as_ref().map_or(0, Vec::len);
+        let limit = Limits::CURSOR_BYTES as u64;
+        Error::check_limit("a cursor's size in bytes", size as u64, limit)?;
+        self.cursors.insert(name, value);
+        self.has_effect = true;
+        Ok(())
+    }
+
+    /// Runs `take`, and records what it returns so that a rollback further up can give it back.
+    pub fn record_take(
+        &mut self,
+        take: impl FnOnce(&Self) -> Result<Vec<Run>>,
+    ) -> Result<Vec<Run>> {
+        let mut state = self.chain.state.lock();
+        let index = state.index_of(self.id).ok_or(Error::RolledBack)?;
+        let runs = take(self)?;
+        state.open[index].1.extend_from_slice(&runs);
+        self.has_effect |= !runs.is_empty();
+        Ok(runs)
+    }
+
+    /// Takes over the events and cursors of the transaction that comes next in the chain.
+    pub fn absorb(&mut self, next: &mut Self) -> Result<()> {
+        let mut state = self.chain.state.lock();
+        let index = state.index_of(self.id).ok_or(Error::RolledBack)?;
+        if !Arc::ptr_eq(&self.chain, &next.chain) || state.index_of(next.id) != Some(index + 1) {
+            return Err(Error::OutOfOrder);
+        }
+        if let Some((_, runs)) = state.open.remove(index + 1) {
+            state.open[index].1.extend(runs);
+        }
+        self.cursors.append(&mut next.cursors);
+        self.has_effect |= next.has_effect;
+        Ok(())
+    }
+
+    pub fn submit(&mut self, mut commit: Commit) -> Result<Ticket> {
+        let mut state = self.chain.state.lock();
+        let refusal = match state.index_of(self.id) {
+            Some(0) => None,
+            Some(_) => Some(Error::OutOfOrder),
+            None => Some(Error::RolledBack),
+        };
+        if let Some(error) = refusal {
+            self.store().release(self.epoch(), commit.reserved);
+            return Err(error);
+        }
+        commit.taken = std::mem::take(&mut state.open[0].1);
+        commit.cursors = std::mem::take(&mut self.cursors);
+        let ticket = self.store().submit(self.epoch(), commit);
+        if ticket.is_ok() {
+            state.open.pop_front();
+        } else {
+            self.break_from(0, &mut state);
+        }
+        ticket
+    }
+
+    fn break_from(&self, index: usize, state: &mut State) {
+        state.broken = true;
+        let runs: Vec<_> = state
+            .open
+            .drain(index..)
+            .flat_map(|(_, runs)| runs)
+            .collect();
+        if !runs.is_empty() {
+            self.store().give_back(self.epoch(), runs);
+        }
+    }
+}
+
+impl State {
+    fn index_of(&self, id: u64) -> Option<usize> {
+        self.open.binary_search_by_key(&id, |(id, _)| *id).ok()
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let mut state = self.chain.state.lock();
+        match state.index_of(self.id) {
+            Some(index) if self.has_effect => self.break_from(index, &mut state),
+            Some(index) => drop(state.open.remove(index)),
+            None => {}
+        }
+    }
+}

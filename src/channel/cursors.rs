@@ -1,0 +1,94 @@
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Limits, Result};
+
+/// Cursors to set, or with `None` to remove.
+pub(super) type CursorChanges = BTreeMap<String, Option<Vec<u8>>>;
+
+/// What storing a cursor takes beyond its name and value.
+const OVERHEAD_BYTES: usize = 16;
+
+pub(super) fn stored_bytes(name: &str, value: &[u8]) -> usize {
+    OVERHEAD_BYTES + name.len() + value.len()
+}
+
+/// A channel's named values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub struct Cursors {
+    values: Stored,
+    stored_bytes: usize,
+}
+
+type Stored = BTreeMap<String, Vec<u8>>;
+
+impl Cursors {
+    /// The value of the cursor called `name`.
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.values.get(name).map(Vec::as_slice)
+    }
+
+    /// Names and values, in order of name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.values
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_slice()))
+    }
+
+    pub(super) fn starting_with(&self, prefix: &str) -> Self {
+        self.values
+            .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
+            .take_while(|(name, _)| name.starts_with(prefix))
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect::<Stored>()
+            .into()
+    }
+
+    pub(super) fn stored_bytes(&self) -> usize {
+        self.stored_bytes
+    }
+
+    /// Refuses to add names once the limit is passed. Those that exist can still change or go.
+    pub(super) fn check_room_for(&self, changes: &CursorChanges) -> Result<()> {
+        let is_new = |(name, value): (&String, &Option<_>)| {
+            value.is_some() && !self.values.contains_key(name)
+        };
+        let limit = Limits::ALL_CURSORS_BYTES;
+        if self.stored_bytes > limit && changes.iter().any(is_new) {
+            let what = "the size in bytes of the channel's cursors";
+            return Error::check_limit(what, self.stored_bytes as u64, limit as u64);
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply(&mut self, changes: CursorChanges) {
+        for (name, value) in changes {
+            if let Some(old) = self.values.remove(&name) {
+                self.stored_bytes -= stored_bytes(&name, &old);
+            }
+            if let Some(value) = value {
+                self.stored_bytes += stored_bytes(&name, &value);
+                self.values.insert(name, value);
+            }
+        }
+    }
+}
+
+impl From<Stored> for Cursors {
+    fn from(values: Stored) -> Self {
+        let sizes = values.iter().map(|(name, value)| stored_bytes(name, value));
+        Self {
+            stored_bytes: sizes.sum(),
+            values,
+        }
+    }
+}
+
+impl From<Cursors> for Stored {
+    fn from(cursors: Cursors) -> Self {
+        cursors.values
+    }
+}

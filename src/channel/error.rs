@@ -1,0 +1,104 @@
+use std::path::PathBuf;
+
+use crate::disk;
+
+/// The result of a channel operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a channel operation failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There was no room. Nothing was written, and the put can be tried again.
+    #[error("the channel is full: it holds {events} events in {bytes} bytes")]
+    Full {
+        /// The events that it holds or has reserved room for.
+        events: u64,
+        /// Their size.
+        bytes: u64,
+    },
+
+    /// The disk has too little free space. Nothing was written, and takes still work.
+    #[error("puts are refused: {dir:?} has {free_bytes} bytes free and needs {needed_bytes}")]
+    DiskFull {
+        /// The data directory.
+        dir: PathBuf,
+        /// What its volume has free.
+        free_bytes: u64,
+        /// The minimum required space, plus a new segment.
+        needed_bytes: u64,
+    },
+
+    /// An event, transaction or cursor is over its limit.
+    #[error("{what} is {size}, and the limit is {limit}")]
+    TooLarge {
+        /// What was measured.
+        what: &'static str,
+        /// What it came to.
+        size: u64,
+        /// The most that is allowed.
+        limit: u64,
+    },
+
+    /// An earlier transaction of the same chain failed or rolled back, or the channel was reopened
+    /// after an I/O error. This transaction had no effect.
+    #[error("rolled back, because an earlier transaction failed or the channel was reopened")]
+    RolledBack,
+
+    /// An earlier transaction of the same chain is still open. This one was rolled back.
+    #[error("a chain's transactions must be committed in the order they began")]
+    OutOfOrder,
+
+    /// A write or sync failed, so the commit may or may not survive. The channel reopens by itself;
+    /// its cursors then tell which.
+    #[error("the commit's outcome is unknown: {0}")]
+    CommitUnknown(disk::Error),
+
+    /// Any other I/O failed.
+    #[error(transparent)]
+    Io(#[from] disk::Error),
+
+    /// Another channel, or Flume, has the directory open.
+    #[error("{0:?} is in use by another process or channel")]
+    Locked(PathBuf),
+
+    /// The directory holds no channel.
+    #[error("{0:?} does not hold a channel")]
+    NotFound(PathBuf),
+
+    /// The channel was written in a format that this release does not know. It was left untouched.
+    #[error("{path:?} has format version {version}, which needs a newer release of Penstock")]
+    NewerFormat {
+        /// The file that says so.
+        path: PathBuf,
+        /// Its format version.
+        version: u32,
+    },
+
+    /// The directories are not those of exactly one channel.
+    #[error("{dir:?} {problem}")]
+    WrongDirectories {
+        /// The directory that shows it.
+        dir: PathBuf,
+        /// What is wrong, and what to do.
+        problem: String,
+    },
+
+    /// The channel has been closed.
+    #[error("the channel is closed")]
+    Closed,
+}
+
+impl Error {
+    /// Whether a put was refused for want of room, so that it may succeed later.
+    pub fn is_full(&self) -> bool {
+        matches!(self, Self::Full { .. } | Self::DiskFull { .. })
+    }
+
+    pub(crate) fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<()> {
+        if size > limit {
+            return Err(Self::TooLarge { what, size, limit });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::queue::Room;
+use crate::event::{EventBatch, EventRef, Iter};
+use crate::wal::{Seq, Timestamp};
+
+/// Consecutive events of a channel, sharing the batch they were put or read in.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub first: Seq,
+    pub put_at: Timestamp,
+    batch: Arc<EventBatch>,
+    indexes: Range<usize>,
+}
+
+impl Run {
+    pub fn new(first: Seq, put_at: Timestamp, batch: Arc<EventBatch>) -> Self {
+        Self {
+            first,
+            put_at,
+            indexes: 0..batch.len(),
+            batch,
+        }
+    }
+
+    pub fn seqs(&self) -> Range<Seq> {
+        self.first..self.first + self.indexes.len() as u64
+    }
+
+    /// The part with these sequence numbers, which must lie within the run.
+    pub fn slice(&self, seqs: Range<Seq>) -> Self {
+        let index = |seq: Seq| self.indexes.start + (seq - self.first) as usize;
+        Self {
+            first: seqs.start,
+            put_at: self.put_at,
+            batch: Arc::clone(&self.batch),
+            indexes: index(seqs.start)..index(seqs.end),
+        }
+    }
+
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.batch.sizes(self.indexes.clone())
+    }
+
+    pub fn room(&self) -> Room {
+        Room {
+            events: self.indexes.len() as u64,
+            bytes: self.sizes().sum::<usize>() as u64,
+        }
+    }
+
+    /// A batch's memory is charged to the run that holds its last event.
+    pub fn memory_bytes(&self) -> usize {
+        if self.indexes.end == self.batch.len() {
+            self.batch.memory_bytes()
+        } else {
+            0
+        }
+    }
+
+    fn iter(&self) -> Iter<'_> {
+        self.batch.iter_range(self.indexes.clone())
+    }
+}
+
+/// Events from a channel, oldest first. Cloning copies no event.
+#[derive(Clone, Default)]
+pub struct Events {
+    pub(super) runs: Vec<Run>,
+}
+
+impl Events {
+    /// The events.
+    pub fn iter(&self) -> impl Iterator<Item = EventRef<'_>> {
+        self.runs.iter().flat_map(Run::iter)
+    }
+
+    /// The events with their sequence numbers.
+    pub fn numbered(&self) -> impl Iterator<Item = (Seq, EventRef<'_>)> {
+        self.runs.iter().flat_map(|run| {
+            let events = run.iter().enumerate();
+            events.map(|(index, event)| (run.first + index as u64, event))
+        })
+    }
+
+    /// The number of events.
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.indexes.len()).sum()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    /// The sum of the events' [sizes](EventRef::size).
+    pub fn size(&self) -> usize {
+        self.runs.iter().flat_map(Run::sizes).sum()
+    }
+}
+
+impl fmt::Debug for Events {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.numbered()).finish()
+    }
+}

@@ -1,0 +1,308 @@
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, SystemTime};
+
+use super::cursors::{CursorChanges, Cursors};
+use super::events::Run;
+use super::queue::{Queue, Room};
+use super::store::{Commit, Epoch, Store};
+use super::sync::{Mutex, thread};
+use super::ticket::Outcome;
+use super::{Channel, Error, Limits, Result, SeqSet, Signal, Stats, Ticket, record};
+use crate::disk::{self, Access, Context, Disk};
+use crate::wal::{Seq, Timestamp};
+
+/// The least time between two saves of the cursor file: what a crash repeats at most.
+const SAVE_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A [`Channel`] whose events live only as long as the process.
+///
+/// ```
+/// use penstock::{Limits, MemoryChannel};
+///
+/// let channel = MemoryChannel::new(Limits::default());
+/// let mut put = channel.put()?;
+/// put.put("hello")?;
+/// put.commit()?;
+/// assert_eq!(channel.take()?.take(10)?.len(), 1);
+/// # Ok::<(), penstock::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryChannel(Channel);
+
+impl MemoryChannel {
+    /// An empty channel.
+    pub fn new(limits: Limits) -> Self {
+        Self(Channel::new(MemoryStore::new(limits, Cursors::default())))
+    }
+
+    /// An empty channel that keeps its cursors in a file, created when there first are some.
+    ///
+    /// A put's cursors reach the file only after its events have been taken and committed, so a
+    /// producer that resumes from them after a crash loses nothing.
+    pub fn with_cursor_file(limits: Limits, disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
+        let saved = disk::if_present(disk.read(&path, record::MAX_BYTES)).doing("read", &path)?;
+        let cursors = record::from_file(&saved.unwrap_or_default(), &path)?;
+        let mut store = MemoryStore::new(limits, cursors.unwrap_or_default());
+        let (state, signal) = (Arc::clone(&store.state), Arc::clone(&store.unsaved));
+        let file = CursorFile { disk, path };
+        let path = file.path.clone();
+        let saver = thread::Builder::new()
+            .name("cursor-file".into())
+            .spawn(move || file.save_until_closed(&state, &signal))
+            .doing("start a thread for", &path)?;
+        store.saver = Mutex::new(Some(saver));
+        Ok(Self(Channel::new(store)))
+    }
+}
+
+impl Deref for MemoryChannel {
+    type Target = Channel;
+
+    fn deref(&self) -> &Channel {
+        &self.0
+    }
+}
+
+impl From<MemoryChannel> for Channel {
+    fn from(channel: MemoryChannel) -> Self {
+        channel.0
+    }
+}
+
+struct MemoryStore {
+    limits: Limits,
+    state: Arc<Mutex<State>>,
+    unsaved: Arc<Signal>,
+    saver: Mutex<Option<thread::JoinHandle<Result<()>>>>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: Queue,
+    next_seq: Seq,
+    delivered: SeqSet,
+    cursors: Cursors,
+    /// Puts whose events have not all been delivered, oldest first.
+    undelivered: VecDeque<UndeliveredPut>,
+    /// The cursors without the changes of undelivered puts.
+    secured_cursors: Cursors,
+    has_unsaved_cursors: bool,
+    stats: Stats,
+    closed: bool,
+}
+
+struct UndeliveredPut {
+    end: Seq,
+    cursors: CursorChanges,
+    secured: Arc<Outcome>,
+}
+
+impl MemoryStore {
+    fn new(limits: Limits, cursors: Cursors) -> Self {
+        let state = State {
+            secured_cursors: cursors.clone(),
+            cursors,
+            ..State::default()
+        };
+        Self {
+            limits: limits.effective(),
+            state: Arc::new(Mutex::new(state)),
+            unsaved: Signal::new(),
+            saver: Mutex::new(None),
+        }
+    }
+
+    fn while_open<T>(&self, action: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut state = self.state.lock();
+        if state.closed {
+            return Err(Error::Closed);
+        }
+        action(&mut state)
+    }
+
+    fn secure(&self, state: &mut State, cursors: CursorChanges) {
+        if !cursors.is_empty() {
+            state.secured_cursors.apply(cursors);
+            if !std::mem::replace(&mut state.has_unsaved_cursors, true) {
+                self.unsaved.raise();
+            }
+        }
+    }
+
+    fn commit_take(&self, state: &mut State, commit: Commit) -> Ticket {
+        let freed = state.queue.acknowledge(&commit.taken);
+        state.delivered.extend(commit.taken.iter().map(Run::seqs));
+        state.stats.events -= freed.events;
+        state.stats.bytes -= freed.bytes;
+        state.stats.taken_events += freed.events;
+        self.secure(state, commit.cursors);
+        Ticket::done()
+    }
+}
+
+impl State {
+    fn commit_put(&mut self, commit: Commit) -> Ticket {
+        let now = Timestamp::now();
+        for batch in commit.put {
+            let run = Run::new(self.next_seq, now, batch);
+            self.next_seq = run.seqs().end;
+            self.queue.offer(run);
+        }
+        self.queue.wake_takers();
+        self.stats.events += commit.reserved.events;
+        self.stats.bytes += commit.reserved.bytes;
+        self.stats.put_events += commit.reserved.events;
+        // Puts without events join the one before, so that a stalled channel does not collect them.
+        if let Some(last) = self.undelivered.back_mut()
+            && last.end == self.next_seq
+        {
+            last.cursors.extend(commit.cursors);
+            return Ticket::secured_after(Arc::clone(&last.secured));
+        }
+        let secured = Arc::<Outcome>::default();
+        self.undelivered.push_back(UndeliveredPut {
+            end: self.next_seq,
+            cursors: commit.cursors,
+            secured: Arc::clone(&secured),
+        });
+        Ticket::secured_after(secured)
+    }
+}
+
+impl Store for MemoryStore {
+    fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    fn is_durable(&self) -> bool {
+        false
+    }
+
+    fn epoch(&self) -> Result<Epoch> {
+        self.while_open(|_| Ok(Epoch::default()))
+    }
+
+    fn reserve(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+        self.while_open(|state| state.queue.reserve(room, &self.limits, waker))
+    }
+
+    fn release(&self, _: Epoch, room: Room) {
+        self.state.lock().queue.release(room);
+    }
+
+    fn take(&self, _: Epoch, mut wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+        self.while_open(|state| {
+            let mut runs = Vec::new();
+            state.queue.take(&mut wanted, None, &mut runs);
+            if runs.is_empty() {
+                state.queue.wait_for_events(waker);
+            }
+            Ok(runs)
+        })
+    }
+
+    fn give_back(&self, _: Epoch, runs: Vec<Run>) {
+        self.state.lock().queue.give_back(runs);
+    }
+
+    fn submit(&self, _: Epoch, commit: Commit) -> Result<Ticket> {
+        self.while_open(|state| {
+            if let Err(error) = commit.check_cursors(&state.cursors) {
+                state.queue.release(commit.reserved);
+                return Err(error);
+            }
+            state.cursors.apply(commit.cursors.clone());
+            let ticket = if commit.is_take {
+                self.commit_take(state, commit)
+            } else {
+                state.commit_put(commit)
+            };
+            let delivered = state.delivered.first_missing();
+            while let Some(put) = state.undelivered.pop_front_if(|put| put.end <= delivered) {
+                self.secure(state, put.cursors);
+                put.secured.finish(Ok(()));
+            }
+            Ok(ticket)
+        })
+    }
+
+    fn cursors(&self, _: Epoch, prefix: &str) -> Result<Cursors> {
+        self.while_open(|state| Ok(state.cursors.starting_with(prefix)))
+    }
+
+    fn stats(&self) -> Stats {
+        self.state.lock().stats
+    }
+
+    fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
+        self.while_open(|state| Ok(state.queue.oldest().map(|(_, put_at)| put_at.into())))
+    }
+
+    fn close(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        state.closed = true;
+        state.queue = Queue::default();
+        for put in state.undelivered.drain(..) {
+            put.secured.finish(Err(Error::Closed));
+        }
+        drop(state);
+        self.unsaved.raise();
+        let saver = self.saver.lock().take();
+        saver.map_or(Ok(()), |saver| saver.join().unwrap_or(Err(Error::Closed)))
+    }
+}
+
+impl Drop for MemoryStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            log::warn!("{error}");
+        }
+    }
+}
+
+struct CursorFile {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+}
+
+impl CursorFile {
+    fn save_until_closed(&self, state: &Mutex<State>, unsaved: &Signal) -> Result<()> {
+        let mut last_save = Ok(());
+        loop {
+            let mut guard = state.lock();
+            let closed = guard.closed;
+            let is_due = std::mem::take(&mut guard.has_unsaved_cursors) || last_save.is_err();
+            let cursors = is_due.then(|| record::seal(&guard.secured_cursors));
+            drop(guard);
+            if let Some(cursors) = &cursors {
+                let saved = self.save(cursors);
+                if let (Ok(()), Err(error)) = (&last_save, &saved) {
+                    log::warn!("{error}; until that is mended, a restart will repeat events");
+                }
+                last_save = saved;
+            }
+            if closed {
+                return last_save;
+            }
+            if is_due {
+                let is_closed = || state.lock().closed;
+                unsaved.wait_until(SAVE_INTERVAL, is_closed);
+            } else {
+                unsaved.wait(None);
+            }
+        }
+    }
+
+    fn save(&self, cursors: &[u8]) -> Result<()> {
+        let dir = disk::parent_of(&self.path);
+        self.disk
+            .create_dirs(dir, Access::Private)
+            .doing("create", dir)?;
+        let saved = self.disk.replace(&self.path, cursors, Access::Private);
+        Ok(saved.doing("write", &self.path)?)
+    }
+}

@@ -1,0 +1,135 @@
+//! Transactional queues of events: [`FileChannel`] on disk and [`MemoryChannel`] in memory, both
+//! used through [`Channel`].
+
+#![allow(dead_code, unused_imports)]
+
+mod chain;
+mod cursors;
+mod error;
+mod events;
+mod limits;
+mod memory;
+mod put;
+mod queue;
+mod ranges;
+pub(crate) mod record;
+mod signal;
+mod store;
+mod sync;
+mod take;
+mod ticket;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub use chain::Chain;
+pub use cursors::Cursors;
+pub use error::{Error, Result};
+pub use events::Events;
+pub use limits::Limits;
+pub use memory::MemoryChannel;
+pub use put::Put;
+pub use ranges::SeqSet;
+pub use signal::Signal;
+pub use take::Take;
+pub use ticket::Ticket;
+
+pub use crate::wal::Seq;
+use store::Store;
+
+/// A queue of events with transactions, for any number of producers and takers.
+///
+/// Each event goes to one taker. Clones share the channel, which closes when the last of them,
+/// and the last of their transactions, is dropped.
+#[derive(Clone)]
+pub struct Channel {
+    store: Arc<dyn Store>,
+}
+
+impl Channel {
+    fn new(store: impl Store + 'static) -> Self {
+        Self {
+            store: Arc::new(store),
+        }
+    }
+
+    /// Begins a put transaction that depends on no other.
+    pub fn put(&self) -> Result<Put> {
+        Ok(self.chain()?.put())
+    }
+
+    /// Begins a take transaction that depends on no other.
+    pub fn take(&self) -> Result<Take> {
+        Ok(self.chain()?.take())
+    }
+
+    /// Starts a chain of pipelined transactions. If an I/O error has stopped the channel, this
+    /// reopens it first.
+    pub fn chain(&self) -> Result<Chain> {
+        Chain::new(Arc::clone(&self.store))
+    }
+
+    /// The committed value of a cursor.
+    pub fn cursor(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.chain()?.cursor(name)
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> &Limits {
+        self.store.limits()
+    }
+
+    /// Whether committed events survive the process.
+    pub fn is_durable(&self) -> bool {
+        self.store.is_durable()
+    }
+
+    /// What the channel holds, and what has passed through it.
+    pub fn stats(&self) -> Stats {
+        self.store.stats()
+    }
+
+    /// When the oldest undelivered event was put, to the second.
+    pub fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
+        self.store.oldest_put_at()
+    }
+
+    /// Finishes the commits under way and releases the channel's files, reporting the errors that
+    /// dropping it would only log. Open transactions fail with [`Error::Closed`].
+    pub fn close(&self) -> Result<()> {
+        self.store.close()
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Channel").field(&self.stats()).finish()
+    }
+}
+
+/// A channel's figures. Only finished commits count, and totals start when it is opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Undelivered events, including those in open takes.
+    pub events: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The total of events put.
+    pub put_events: u64,
+    /// The total of events taken.
+    pub taken_events: u64,
+    /// The total of events lost to damage.
+    pub damaged_events: u64,
+    /// The size of the damaged bytes kept for inspection.
+    pub quarantine_bytes: u64,
+    /// The number of segment files.
+    pub segments: u64,
+    /// The total of commit syncs.
+    pub syncs: u64,
+    /// The total time that writing and syncing commits took.
+    pub sync_time: std::time::Duration,
+    /// How often an I/O error stopped the channel.
+    pub failures: u64,
+}

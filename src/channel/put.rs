@@ -1,0 +1,186 @@
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::chain::Link;
+use super::queue::Room;
+use super::signal::block_on;
+use super::store::Commit;
+use super::{Error, Limits, Result, Ticket};
+use crate::event::{EventBatch, EventRef};
+
+/// How often to look at a full disk again, since nothing announces that another process freed some.
+const DISK_FULL_RETRY: Duration = Duration::from_millis(200);
+
+/// A transaction that puts events. Takers see them, in order, only once it is durable.
+/// Dropping it rolls it back.
+#[must_use = "a transaction rolls back unless it is committed"]
+pub struct Put {
+    link: Link,
+    batches: Vec<Arc<EventBatch>>,
+    /// Events put one by one since the last batch.
+    singles: EventBatch,
+    needed: Room,
+    reserved: Room,
+}
+
+impl Put {
+    pub(super) fn new(link: Link) -> Self {
+        Self {
+            link,
+            batches: Vec::new(),
+            singles: EventBatch::new(),
+            needed: Room::default(),
+            reserved: Room::default(),
+        }
+    }
+
+    /// Adds a copy of an event. One that would pass a [limit](Limits) is refused, and the
+    /// transaction stays as it was.
+    pub fn put<'a>(&mut self, event: impl Into<EventRef<'a>>) -> Result<()> {
+        let event = event.into();
+        self.admit(1, event.size(), event.size())?;
+        self.singles.push(event);
+        Ok(())
+    }
+
+    /// Adds all of a batch or none of it, without copying.
+    pub fn put_batch(&mut self, batch: impl Into<Arc<EventBatch>>) -> Result<()> {
+        let batch = batch.into();
+        let sizes = batch.sizes(0..batch.len());
+        let (bytes, largest) = sizes.fold((0, 0), |(sum, max), size| (sum + size, size.max(max)));
+        if !batch.is_empty() {
+            self.admit(batch.len(), bytes, largest)?;
+            self.close_singles();
+            self.batches.push(batch);
+        }
+        Ok(())
+    }
+
+    /// Sets a cursor: a small named value that commits atomically with the events.
+    pub fn set_cursor(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Result<()> {
+        self.link.change_cursor(name.into(), Some(value.into()))
+    }
+
+    /// Removes a cursor when the transaction commits.
+    pub fn remove_cursor(&mut self, name: impl Into<String>) -> Result<()> {
+        self.link.change_cursor(name.into(), None)
+    }
+
+    /// Claims room for the events put so far, waiting up to `timeout` for it. On
+    /// [refusal](Error::is_full) the transaction stays open.
+    pub fn reserve(&mut self, timeout: Duration) -> Result<()> {
+        let attempt = |waker: &Waker| self.try_reserve(waker);
+        let is_done = |result: &Result<()>| !result.as_ref().is_err_and(Error::is_full);
+        block_on(timeout, Some(DISK_FULL_RETRY), attempt, is_done)
+    }
+
+    fn try_reserve(&mut self, waker: &Waker) -> Result<()> {
+        let mut missing = self.needed;
+        missing -= self.reserved;
+        if missing.events > 0 {
+            let store = self.link.store();
+            store.reserve(self.link.epoch(), missing, Some(waker))?;
+            self.reserved = self.needed;
+        }
+        Ok(())
+    }
+
+    /// Adds a batch only if there is room for it now, and claims that room. After [`Error::Full`],
+    /// `waker` is woken when room is freed.
+    ///
+    /// Dropping a transaction that holds nothing else leaves its chain whole, so a producer can
+    /// claim room in several channels and back out if one refuses.
+    pub fn put_reserved(&mut self, batch: &Arc<EventBatch>, waker: &Waker) -> Result<()> {
+        self.close_singles();
+        let (needed, batches, had_effect) = (self.needed, self.batches.len(), self.link.has_effect);
+        self.put_batch(Arc::clone(batch))?;
+        self.link.has_effect = had_effect;
+        self.try_reserve(waker).inspect_err(|_| {
+            self.needed = needed;
+            self.batches.truncate(batches);
+        })
+    }
+
+    /// Commits, and returns once the events are durable. Waits up to
+    /// [`keep_alive`](Limits::keep_alive) for room.
+    pub fn commit(self) -> Result<()> {
+        self.finish(true)?.wait()
+    }
+
+    /// Like [`Put::commit`], but returns before the sync.
+    pub fn submit(self) -> Result<Ticket> {
+        self.finish(false)
+    }
+
+    /// Discards the events, as dropping the transaction does.
+    pub fn rollback(self) {}
+
+    fn finish(mut self, blocking: bool) -> Result<Ticket> {
+        self.link.has_effect |= self.needed.events > 0;
+        if self.reserved != self.needed {
+            self.reserve(self.link.store().limits().keep_alive)?;
+        }
+        self.close_singles();
+        self.link.submit(Commit {
+            put: std::mem::take(&mut self.batches),
+            reserved: std::mem::take(&mut self.reserved),
+            blocking,
+            ..Commit::default()
+        })
+    }
+
+    fn admit(&mut self, events: usize, bytes: usize, largest: usize) -> Result<()> {
+        let limits = self.link.store().limits();
+        let mut needed = self.needed;
+        needed += Room {
+            events: events as u64,
+            bytes: bytes as u64,
+        };
+        for (what, size, limit) in [
+            (
+                "an event's size in bytes",
+                largest as u64,
+                limits.max_event_bytes,
+            ),
+            (
+                "the number of events in a transaction",
+                needed.events,
+                limits.transaction_capacity,
+            ),
+            (
+                "a transaction's size in bytes",
+                needed.bytes,
+                Limits::TRANSACTION_BYTES,
+            ),
+        ] {
+            Error::check_limit(what, size, limit as u64)?;
+        }
+        self.needed = needed;
+        self.link.has_effect = true;
+        Ok(())
+    }
+
+    fn close_singles(&mut self) {
+        if !self.singles.is_empty() {
+            self.batches
+                .push(Arc::new(std::mem::take(&mut self.singles)));
+        }
+    }
+}
+
+impl Drop for Put {
+    fn drop(&mut self) {
+        if self.reserved.events > 0 {
+            self.link.store().release(self.link.epoch(), self.reserved);
+        }
+    }
+}
+
+impl fmt::Debug for Put {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let events = &self.needed.events;
+        f.debug_struct("Put").field("events", events).finish()
+    }
+}

@@ -1,0 +1,166 @@
+//! What every kind of channel keeps in memory: the room in use, and the events ready to be taken.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, SubAssign};
+use std::task::Waker;
+
+use super::events::Run;
+use super::signal::Waiters;
+use super::{Error, Limits, Result};
+use crate::wal::{Seq, Timestamp};
+
+/// An amount of a channel's capacity.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Room {
+    pub events: u64,
+    pub bytes: u64,
+}
+
+impl AddAssign for Room {
+    fn add_assign(&mut self, more: Self) {
+        self.events = self.events.saturating_add(more.events);
+        self.bytes = self.bytes.saturating_add(more.bytes);
+    }
+}
+
+impl SubAssign for Room {
+    fn sub_assign(&mut self, less: Self) {
+        self.events = self.events.saturating_sub(less.events);
+        self.bytes = self.bytes.saturating_sub(less.bytes);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// Queued, taken but not committed, or reserved.
+    used: Room,
+    ready: BTreeMap<Seq, Run>,
+    ready_memory_bytes: usize,
+    /// When each run that is out with a taker was put.
+    taken: BTreeMap<Seq, Timestamp>,
+    producers: Waiters,
+    takers: Waiters,
+}
+
+impl Queue {
+    /// A queue whose backlog, which is held elsewhere, takes up `used`.
+    pub fn with_backlog(used: Room) -> Self {
+        let mut queue = Self::default();
+        queue.used = used;
+        queue
+    }
+
+    pub fn reserve(&mut self, room: Room, limits: &Limits, waker: Option<&Waker>) -> Result<()> {
+        let mut wanted = self.used;
+        wanted += room;
+        let too_many = wanted.events > limits.capacity || wanted.bytes > limits.byte_capacity;
+        if too_many && self.used.events > 0 {
+            self.producers.add(waker);
+            let Room { events, bytes } = self.used;
+            return Err(Error::Full { events, bytes });
+        }
+        self.used = wanted;
+        Ok(())
+    }
+
+    pub fn release(&mut self, room: Room) {
+        self.used -= room;
+        if self.used.events == 0 {
+            // The size of events lost to damage is unknown, so this is where the count heals.
+            self.used.bytes = 0;
+        }
+        self.producers.wake_all();
+    }
+
+    /// Makes a run available, in its place by sequence number.
+    pub fn offer(&mut self, run: Run) {
+        self.ready_memory_bytes += run.memory_bytes();
+        self.ready.insert(run.first, run);
+    }
+
+    /// Moves the oldest events that lie before `before` to `out`, as far as `wanted` lasts.
+    /// The last may overrun it in bytes.
+    pub fn take(&mut self, wanted: &mut Room, before: Option<Seq>, out: &mut Vec<Run>) {
+        while wanted.events > 0
+            && wanted.bytes > 0
+            && let Some(oldest) = self.ready.first_entry()
+            && before.is_none_or(|before| *oldest.key() < before)
+        {
+            let mut run = oldest.remove();
+            self.ready_memory_bytes -= run.memory_bytes();
+            let mut count = 0;
+            for size in run.sizes() {
+                count += 1;
+                let bytes = size as u64;
+                *wanted -= Room { events: 1, bytes };
+                if wanted.events == 0 || wanted.bytes == 0 {
+                    break;
+                }
+            }
+            let (cut, end) = (run.first + count, run.seqs().end);
+            if cut < end {
+                self.offer(run.slice(cut..end));
+                run = run.slice(run.first..cut);
+            }
+            self.taken.insert(run.first, run.put_at);
+            out.push(run);
+        }
+    }
+
+    /// Returns runs whose take rolled back.
+    pub fn give_back(&mut self, runs: Vec<Run>) {
+        for run in runs {
+            self.taken.remove(&run.first);
+            self.offer(run);
+        }
+        self.wake_takers();
+    }
+
+    /// Forgets runs whose take committed, and says how much room that freed.
+    pub fn acknowledge(&mut self, runs: &[Run]) -> Room {
+        let mut freed = Room::default();
+        for run in runs {
+            self.taken.remove(&run.first);
+            freed += run.room();
+        }
+        if freed.events > 0 {
+            self.release(freed);
+        }
+        freed
+    }
+
+    /// The oldest event that is in memory or out with a taker, and when it was put.
+    pub fn oldest(&self) -> Option<(Seq, Timestamp)> {
+        let ready = self
+            .ready
+            .values()
+            .next()
+            .map(|run| (run.first, run.put_at));
+        let taken = self
+            .taken
+            .iter()
+            .next()
+            .map(|(seq, put_at)| (*seq, *put_at));
+        ready.into_iter().chain(taken).min()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.ready_memory_bytes
+    }
+
+    pub fn wait_for_events(&mut self, waker: Option<&Waker>) {
+        self.takers.add(waker);
+    }
+
+    pub fn wake_takers(&mut self) {
+        self.takers.wake_all();
+    }
+}
+
+impl Drop for Queue {
+    /// A queue ends when its channel closes or fails, which those who wait must learn.
+    fn drop(&mut self) {
+        self.producers.wake_all();
+        self.takers.wake_all();
+    }
+}

@@ -1,0 +1,69 @@
+//! What a kind of channel must provide. Transactions and chains are built on it once, for all.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::SystemTime;
+
+use super::cursors::{CursorChanges, Cursors};
+use super::events::Run;
+use super::queue::Room;
+use super::{Limits, Result, Stats, Ticket};
+use crate::event::EventBatch;
+
+/// Counts a channel's reopenings. Reservations, takes and chains end with their epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Epoch(pub u64);
+
+/// A transaction's whole effect.
+#[derive(Default)]
+pub(super) struct Commit {
+    /// Batches to append, none empty. Their room has been reserved.
+    pub put: Vec<Arc<EventBatch>>,
+    pub reserved: Room,
+    pub taken: Vec<Run>,
+    pub cursors: CursorChanges,
+    /// Whether this is a take transaction, which matters even if it only sets cursors.
+    pub is_take: bool,
+    /// The caller waits on the ticket at once, so no other thread needs waking.
+    pub blocking: bool,
+}
+
+impl Commit {
+    /// Takes are never refused, since only they can make room.
+    pub fn check_cursors(&self, existing: &Cursors) -> Result<()> {
+        if self.is_take {
+            return Ok(());
+        }
+        existing.check_room_for(&self.cursors)
+    }
+}
+
+/// No call waits for room or for events: each takes a waker to wake when it is worth trying again.
+pub(super) trait Store: Send + Sync {
+    fn limits(&self) -> &Limits;
+
+    fn is_durable(&self) -> bool;
+
+    /// The current epoch. Reopens the channel first if it has failed.
+    fn epoch(&self) -> Result<Epoch>;
+
+    fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()>;
+
+    fn release(&self, epoch: Epoch, room: Room);
+
+    fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>>;
+
+    fn give_back(&self, epoch: Epoch, runs: Vec<Run>);
+
+    /// Queues the commit after all earlier ones. On error its room and events have been returned.
+    fn submit(&self, epoch: Epoch, commit: Commit) -> Result<Ticket>;
+
+    /// The cursors under `prefix`, once every commit submitted so far has ended.
+    fn cursors(&self, epoch: Epoch, prefix: &str) -> Result<Cursors>;
+
+    fn stats(&self) -> Stats;
+
+    fn oldest_put_at(&self) -> Result<Option<SystemTime>>;
+
+    fn close(&self) -> Result<()>;
+}

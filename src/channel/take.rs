@@ -1,0 +1,107 @@
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::chain::Link;
+use super::queue::Room;
+use super::signal::block_on;
+use super::store::Commit;
+use super::{Error, Events, Limits, Result, Ticket};
+
+/// A transaction that takes events. They are gone for good once it commits. If it rolls back or
+/// is dropped they return to the head of the channel, in order.
+#[must_use = "a transaction rolls back unless it is committed"]
+pub struct Take {
+    link: Link,
+    taken: usize,
+}
+
+impl Take {
+    pub(super) fn new(link: Link) -> Self {
+        Self { link, taken: 0 }
+    }
+
+    /// Takes up to `max_events` of the oldest events, without waiting for any.
+    ///
+    /// It returns fewer when they reach [`Limits::TAKE_BYTES`] or fill the transaction, and an
+    /// error if the transaction was full already.
+    pub fn take(&mut self, max_events: usize) -> Result<Events> {
+        self.take_now(max_events, None)
+    }
+
+    /// Like [`Take::take`], but waits up to `timeout` for the first event.
+    pub fn take_within(&mut self, max_events: usize, timeout: Duration) -> Result<Events> {
+        let attempt = |waker: &Waker| self.try_take(max_events, waker);
+        let is_done = |result: &Result<Events>| {
+            max_events == 0 || !result.as_ref().is_ok_and(Events::is_empty)
+        };
+        block_on(timeout, None, attempt, is_done)
+    }
+
+    /// Like [`Take::take`]. If it returns no events, `waker` is woken when there are some.
+    pub fn try_take(&mut self, max_events: usize, waker: &Waker) -> Result<Events> {
+        self.take_now(max_events, Some(waker))
+    }
+
+    /// Sets a cursor: a small named value that commits atomically with the take.
+    pub fn set_cursor(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Result<()> {
+        self.link.change_cursor(name.into(), Some(value.into()))
+    }
+
+    /// Removes a cursor when the transaction commits.
+    pub fn remove_cursor(&mut self, name: impl Into<String>) -> Result<()> {
+        self.link.change_cursor(name.into(), None)
+    }
+
+    /// Commits, and returns once that is durable.
+    pub fn commit(self) -> Result<()> {
+        self.finish(true)?.wait()
+    }
+
+    /// Like [`Take::commit`], but returns before the sync.
+    pub fn submit(self) -> Result<Ticket> {
+        self.finish(false)
+    }
+
+    /// Commits this and the transactions that follow it in its chain as one, so that a crash keeps
+    /// all of them or none. Returns before the sync.
+    pub fn submit_with(mut self, later: impl IntoIterator<Item = Take>) -> Result<Ticket> {
+        for mut take in later {
+            self.link.absorb(&mut take.link)?;
+        }
+        self.submit()
+    }
+
+    /// Returns the events to the channel, as dropping the transaction does.
+    pub fn rollback(self) {}
+
+    fn take_now(&mut self, max_events: usize, waker: Option<&Waker>) -> Result<Events> {
+        let capacity = self.link.store().limits().transaction_capacity;
+        let what = "the number of events in a transaction";
+        Error::check_limit(what, self.taken as u64 + 1, capacity as u64)?;
+        let wanted = Room {
+            events: max_events.min(capacity - self.taken) as u64,
+            bytes: Limits::TAKE_BYTES as u64,
+        };
+        let take = |link: &Link| link.store().take(link.epoch(), wanted, waker);
+        let events = Events {
+            runs: self.link.record_take(take)?,
+        };
+        self.taken += events.len();
+        Ok(events)
+    }
+
+    fn finish(mut self, blocking: bool) -> Result<Ticket> {
+        self.link.submit(Commit {
+            is_take: true,
+            blocking,
+            ..Commit::default()
+        })
+    }
+}
+
+impl fmt::Debug for Take {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Take").field("events", &self.taken).finish()
+    }
+}

@@ -1,0 +1,278 @@
+use std::ffi::OsString;
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::num::NonZeroU64;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::SystemTime;
+
+use rustix::fs::{Advice, CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::{Access, BLOCK_BYTES, Disk, File, FileId, Kind, Lock, Mapping, Metadata, Open};
+
+/// The file that Flume locks in each of its directories.
+const LOCK_FILE: &str = "in_use.lock";
+
+/// Below this, splitting an unaligned write into three costs more than the page cache does.
+const SPLIT_WRITE_BYTES: usize = 256 * 1024;
+
+/// The operating system's file system.
+#[derive(Clone, Copy, Debug)]
+pub struct OsDisk;
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path, how: Open) -> io::Result<Box<dyn File>> {
+        let mut options = fs::File::options();
+        options
+            .read(true)
+            .write(matches!(how, Open::Write | Open::Create(_)));
+        options.custom_flags(OFlags::NONBLOCK.bits() as i32);
+        if let Open::Create(access) = how {
+            options.create_new(true).mode(mode(access) & 0o666);
+        }
+        Ok(Box::new(OsFile {
+            file: options.open(path)?,
+            direct: Direct::Off,
+            uncached_reads: how == Open::ReadUncached,
+        }))
+    }
+
+    fn metadata(&self, path: &Path) -> io::Result<Metadata> {
+        describe(&fs::metadata(path)?)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
+        fs::read_dir(dir)?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect()
+    }
+
+    fn create_dir(&self, dir: &Path, access: Access) -> io::Result<()> {
+        fs::DirBuilder::new().mode(mode(access)).create(dir)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn rename_new(&self, from: &Path, to: &Path) -> io::Result<()> {
+        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+            // NFS has no such flag.
+            Err(Errno::INVAL) if to.try_exists()? => Err(Errno::EXIST.into()),
+            Err(Errno::INVAL) => fs::rename(from, to),
+            result => Ok(result?),
+        }
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::File::open(dir)?.sync_all()
+    }
+
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        let volume = rustix::fs::statvfs(dir)?;
+        Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+
+    fn lock(&self, dir: &Path) -> io::Result<Lock> {
+        // Flume's kind of lock belongs to the process, and is lost when the process closes any
+        // descriptor of the file. Locking the directory first keeps our own threads away from it.
+        let directory = fs::File::open(dir)?;
+        directory.try_lock()?;
+        let directory = DirectoryLock(directory);
+        let flume = fs::File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(dir.join(LOCK_FILE))?;
+        match rustix::fs::fcntl_lock(&flume, FlockOperation::NonBlockingLockExclusive) {
+            Ok(()) => Ok(Box::new((flume, directory))),
+            Err(Errno::ACCESS) => Err(io::ErrorKind::WouldBlock.into()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn random(&self) -> u64 {
+        // The standard library keys this hash from the operating system's generator.
+        RandomState::new().hash_one(SystemTime::now())
+    }
+}
+
+struct DirectoryLock(fs::File);
+
+impl Drop for DirectoryLock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that has forked but not yet executed shares the lock.
+        let _ = self.0.unlock();
+    }
+}
+
+fn mode(access: Access) -> u32 {
+    match access {
+        Access::Private => 0o700,
+        Access::Umask => 0o777,
+    }
+}
+
+fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
+    Ok(Metadata {
+        kind: match metadata.file_type() {
+            kind if kind.is_file() => Kind::File,
+            kind if kind.is_dir() => Kind::Directory,
+            _ => Kind::Other,
+        },
+        id: FileId {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        },
+        len: metadata.len(),
+        modified: metadata.modified()?,
+        created: metadata.created().ok(),
+    })
+}
+
+/// Whether the descriptor has `O_DIRECT` set.
+#[derive(Clone, Copy, PartialEq)]
+enum Direct {
+    Off,
+    On,
+    Unsupported,
+}
+
+struct OsFile {
+    file: fs::File,
+    direct: Direct,
+    uncached_reads: bool,
+}
+
+impl OsFile {
+    fn set_direct(&mut self, wanted: Direct) -> io::Result<()> {
+        if self.direct != wanted && self.direct != Direct::Unsupported {
+            let flags = match wanted {
+                Direct::On => OFlags::DIRECT,
+                Direct::Off | Direct::Unsupported => OFlags::empty(),
+            };
+            rustix::fs::fcntl_setfl(&self.file, flags)?;
+            self.direct = wanted;
+        }
+        Ok(())
+    }
+
+    /// Runs `transfer` past the page cache if `bypass` is set and the file system allows it.
+    fn transfer<T>(
+        &mut self,
+        bypass: bool,
+        mut transfer: impl FnMut(&fs::File) -> io::Result<T>,
+    ) -> io::Result<T> {
+        if !bypass {
+            self.set_direct(Direct::Off)?;
+            return transfer(&self.file);
+        }
+        match self
+            .set_direct(Direct::On)
+            .and_then(|()| transfer(&self.file))
+        {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.set_direct(Direct::Unsupported)?;
+                transfer(&self.file)
+            }
+            result => result,
+        }
+    }
+
+    fn write_part(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.transfer(is_aligned(bytes, offset), |file| {
+            file.write_all_at(bytes, offset)
+        })
+    }
+}
+
+fn is_aligned(bytes: &[u8], offset: u64) -> bool {
+    (bytes.as_ptr().addr() | bytes.len() | offset as usize).is_multiple_of(BLOCK_BYTES)
+}
+
+impl File for OsFile {
+    fn read_at(&mut self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            let (rest, at) = (&mut buffer[filled..], offset + filled as u64);
+            let bypass = self.uncached_reads && is_aligned(rest, at);
+            match self.transfer(bypass, |file| file.read_at(rest, at)) {
+                Ok(0) => break,
+                Ok(read) => filled += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        if bytes.len() < SPLIT_WRITE_BYTES {
+            return self.write_part(bytes, offset);
+        }
+        let (head, rest) = bytes.split_at(offset.wrapping_neg() as usize % BLOCK_BYTES);
+        let (blocks, tail) = rest.split_at(rest.len() - rest.len() % BLOCK_BYTES);
+        self.write_part(head, offset)?;
+        self.write_part(blocks, offset + head.len() as u64)?;
+        self.write_part(tail, offset + (head.len() + blocks.len()) as u64)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn set_len(&mut self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)
+    }
+
+    fn allocate(&mut self, len: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, len) {
+            // Such a file system reports a full disk when the blocks are written instead.
+            Err(Errno::OPNOTSUPP) => self.set_len(len.max(self.file.metadata()?.len())),
+            result => Ok(result?),
+        }
+    }
+
+    fn metadata(&self) -> io::Result<Metadata> {
+        describe(&self.file.metadata()?)
+    }
+
+    fn map(&mut self, offset: u64, len: usize) -> io::Result<Mapping> {
+        let len = (len as u64).min(self.file.metadata()?.len().saturating_sub(offset));
+        if len == 0 {
+            return Ok(Box::new(Vec::new()));
+        }
+        // Advice only: read the next window while this one is used, and free the ones before.
+        let _ = rustix::fs::fadvise(
+            &self.file,
+            offset,
+            NonZeroU64::new(2 * len),
+            Advice::WillNeed,
+        );
+        if let Some(passed) = NonZeroU64::new(offset) {
+            let _ = rustix::fs::fadvise(&self.file, 0, Some(passed), Advice::DontNeed);
+        }
+        // SAFETY: the caller promises that the file does not change while it is mapped. Channels
+        // map only sealed segments, which are private to their owner and under the channel's lock.
+        #[allow(unsafe_code)]
+        let mapping = unsafe {
+            memmap2::MmapOptions::new()
+                .offset(offset)
+                .len(len as usize)
+                .map(&self.file)?
+        };
+        // Faulting the pages in now makes a bad block an error here rather than SIGBUS later.
+        mapping.advise(memmap2::Advice::PopulateRead)?;
+        Ok(Box::new(mapping))
+    }
+}

@@ -1,0 +1,13 @@
+//! The way from a source to its channels: interceptors, selectors, fan-out and dead letters.
+
+mod activity;
+mod dead_letters;
+pub mod interceptor;
+mod outlet;
+mod routing;
+pub mod selector;
+
+pub use activity::Activity;
+pub use dead_letters::{ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate};
+pub use outlet::{BatchId, Destinations, Outlet, Position, Resume, StreamId, Stretch};
+pub use routing::Routing;

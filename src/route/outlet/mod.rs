@@ -1,0 +1,348 @@
+//! What a source writes to: routing, fan-out, and the cursors that make replay exact.
+
+mod fan_out;
+mod stream;
+mod target;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::routing::{Router, Share};
+use super::{Activity, Routing, SideChannel};
+use crate::channel::{Channel, Error, Result};
+use crate::disk::Disk;
+use crate::event::EventBatch;
+use crate::metrics::{Counter, Counters};
+pub use stream::{Position, Resume, StreamId, Stretch};
+use target::{Sender, Target};
+
+/// Numbers the batches that an [`Outlet`] is given, in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BatchId(u64);
+
+/// Everywhere that a source's events can go.
+#[derive(Clone)]
+pub struct Destinations {
+    /// Its channels with their names, in the order that the selector's routes count them.
+    pub channels: Vec<(String, Channel)>,
+    /// For events that an interceptor rejects or that are too large. Like `unrouted`, it must
+    /// accept transactions as large as any of `channels` does; it must also accept larger events.
+    pub dead_letters: SideChannel,
+    /// For events that the selector has no channel for.
+    pub unrouted: SideChannel,
+}
+
+/// Carries a source's batches to its channels, exactly once and without ever blocking.
+///
+/// A batch that [`send`](Outlet::send) accepts will reach its channels however long they are full
+/// or failing, so a source handles no channel errors. A replayable source says where each batch
+/// came from; after a crash it [resumes](Outlet::take_resumed), and each channel skips what it has.
+pub struct Outlet {
+    disk: Arc<dyn Disk>,
+    sender: Sender,
+    router: Router,
+    fingerprint: u64,
+    max_batch_events: usize,
+    /// The channels, then dead letters, then unrouted events.
+    targets: Vec<Target>,
+    next_batch: BatchId,
+    /// Batches that have not found room yet.
+    waiting: VecDeque<Delivery>,
+    /// Where each submitted batch that is not yet secured ends.
+    ends: VecDeque<(BatchId, StreamId, Position)>,
+    streams: BTreeMap<StreamId, Stream>,
+    resumed: Vec<Resume>,
+    counts: Counts,
+}
+
+struct Stream {
+    /// Every channel has secured its events before this.
+    mark: Position,
+    /// Whether every channel's cursor has this mark, or will.
+    is_saved: bool,
+}
+
+struct Delivery {
+    batch: BatchId,
+    shares: Vec<Share>,
+    content: Content,
+    /// When it first found an optional channel full.
+    waiting_since: Option<Instant>,
+}
+
+enum Content {
+    /// Events, and where they end if they are from a stream.
+    Events(Option<(StreamId, Position)>),
+    /// The streams' cursors are to be brought up to date, or removed if they are forgotten.
+    Cursors(Vec<StreamId>),
+}
+
+struct Counts {
+    read: Counter,
+    filtered: Counter,
+    unrouted: Counter,
+    dead_letters: Counter,
+}
+
+impl Outlet {
+    /// Reads the cursors that the source called `name` left in its channels.
+    /// `waker` is woken whenever [`Outlet::pump`] has something to do.
+    pub fn open(
+        name: &str,
+        routing: Routing,
+        destinations: Destinations,
+        counters: &Counters,
+        disk: Arc<dyn Disk>,
+        waker: Waker,
+    ) -> Result<Self> {
+        let limits = destinations
+            .channels
+            .iter()
+            .map(|(_, channel)| channel.limits());
+        let max_batch_events = limits.map(|limits| limits.transaction_capacity).min();
+        let run = disk.random();
+        // A fingerprint that no later run shares keeps it from skipping anything.
+        let fingerprint = if routing.is_repeatable() {
+            routing.fingerprint
+        } else {
+            run
+        };
+        let router = Router::new(name, routing, &destinations);
+        let channels = destinations.channels.into_iter();
+        let targets = channels
+            .map(|(name, channel)| Target::new(format!("channel {name}"), channel.into()))
+            .chain([
+                Target::new("dead letters".into(), destinations.dead_letters),
+                Target::new("unrouted events".into(), destinations.unrouted),
+            ]);
+        let counts = Counts {
+            read: counters.counter("events read"),
+            filtered: counters.counter("dropped by interceptors"),
+            unrouted: counters.counter("unrouted"),
+            dead_letters: counters.counter("dead letters"),
+        };
+        let mut outlet = Self {
+            disk,
+            sender: Sender {
+                progress_cursor: format!("source/{name}"),
+                run,
+                waker,
+                missed: counters.counter("missed by optional channels"),
+            },
+            router,
+            fingerprint,
+            max_batch_events: max_batch_events.unwrap_or(usize::MAX),
+            targets: targets.collect(),
+            next_batch: BatchId::default(),
+            waiting: VecDeque::new(),
+            ends: VecDeque::new(),
+            streams: BTreeMap::new(),
+            resumed: Vec::new(),
+            counts,
+        };
+        outlet.read_cursors()?;
+        Ok(outlet)
+    }
+
+    fn read_cursors(&mut self) -> Result<()> {
+        let mut resumed = BTreeMap::new();
+        for target in &mut self.targets {
+            for (stream, cursor) in target.stored_streams(&self.sender)? {
+                let held = cursor.held.unwrap_or_else(|| cursor.mark.clone());
+                let resume = resumed.entry(stream).or_insert_with(|| Resume {
+                    stream,
+                    from: cursor.mark.clone(),
+                    furthest: held.clone(),
+                });
+                if cursor.mark.offset > resume.from.offset {
+                    resume.from = cursor.mark;
+                }
+                if held.offset > resume.furthest.offset {
+                    resume.furthest = held.clone();
+                }
+                let is_same_routing = cursor.fingerprint == self.fingerprint;
+                target.held.insert(stream, is_same_routing.then_some(held));
+            }
+        }
+        for (&id, resume) in &resumed {
+            let stream = Stream {
+                mark: resume.from.clone(),
+                is_saved: true,
+            };
+            self.streams.insert(id, stream);
+        }
+        self.resumed = resumed.into_values().collect();
+        Ok(())
+    }
+
+    /// The streams that earlier runs left. The source reads on in each, or forgets it.
+    pub fn take_resumed(&mut self) -> Vec<Resume> {
+        std::mem::take(&mut self.resumed)
+    }
+
+    /// The waker of the source's thread, for whatever else the source waits on.
+    pub fn waker(&self) -> &Waker {
+        &self.sender.waker
+    }
+
+    /// The most events that one batch may have.
+    pub fn max_batch_events(&self) -> usize {
+        self.max_batch_events
+    }
+
+    /// Whether every batch so far has found room. A source reads no more while this is false.
+    pub fn is_ready(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    /// Begins a stream. It is stored with its first events, or by [`Outlet::save_marks`].
+    pub fn open_stream(&mut self, start: Position) -> StreamId {
+        let id = StreamId(self.disk.random());
+        let stream = Stream {
+            mark: start,
+            is_saved: false,
+        };
+        self.streams.insert(id, stream);
+        id
+    }
+
+    /// The position before which a crash can lose nothing of `stream`.
+    pub fn mark(&self, stream: StreamId) -> Option<&Position> {
+        self.streams.get(&stream).map(|stream| &stream.mark)
+    }
+
+    /// Removes a stream's cursors. Whatever stops the input from being read again, such as
+    /// renaming a file, must be durable first.
+    pub fn forget(&mut self, stream: StreamId) {
+        self.streams.remove(&stream);
+        match self
+            .waiting
+            .back_mut()
+            .map(|delivery| &mut delivery.content)
+        {
+            Some(Content::Cursors(streams)) => streams.push(stream),
+            _ => drop(self.enqueue(Vec::new(), Content::Cursors(vec![stream]))),
+        }
+    }
+
+    /// Stores each stream's [mark](Outlet::mark) in every channel. Batches carry marks along
+    /// anyway, so this is for a stream that starts in mid-file, and for a clean stop.
+    pub fn save_marks(&mut self) {
+        let unsaved = self
+            .streams
+            .iter_mut()
+            .filter(|(_, stream)| !stream.is_saved);
+        let streams: Vec<_> = unsaved
+            .map(|(id, stream)| {
+                stream.is_saved = true;
+                *id
+            })
+            .collect();
+        if !streams.is_empty() {
+            self.enqueue(Vec::new(), Content::Cursors(streams));
+        }
+    }
+
+    /// Routes a batch and starts it on its way. `from` is `None` if it cannot be read again.
+    /// An empty batch just moves its stream's position.
+    ///
+    /// Fails only if the batch has more than [`Outlet::max_batch_events`].
+    pub fn send(&mut self, batch: EventBatch, from: Option<Stretch<'_>>) -> Result<BatchId> {
+        let (events, limit) = (batch.len() as u64, self.max_batch_events as u64);
+        Error::check_limit("the number of events in a batch", events, limit)?;
+        self.counts.read.add(events);
+        let held_to = |target: &Target, from: &Stretch| {
+            let held = target.held.get(&from.stream)?.as_ref()?.offset;
+            (held >= *from.event_ends.first()?).then_some(held)
+        };
+        let split = match &from {
+            Some(from)
+                if self
+                    .targets
+                    .iter()
+                    .any(|target| held_to(target, from).is_some()) =>
+            {
+                let held: Vec<_> = self
+                    .targets
+                    .iter()
+                    .map(|target| held_to(target, from))
+                    .collect();
+                self.router.split(batch, |target, origin| {
+                    let end = from.event_ends.get(origin);
+                    held[target].zip(end).is_none_or(|(held, end)| *end > held)
+                })
+            }
+            _ => self.router.split(batch, |_, _| true),
+        };
+        self.counts.filtered.add(split.filtered);
+        self.counts.unrouted.add(split.unrouted);
+        self.counts.dead_letters.add(split.dead_letters);
+        let end = from.map(|from| (from.stream, from.end));
+        let id = self.enqueue(split.shares, Content::Events(end));
+        // Whatever stops the batch now stops it in the next `pump` too, which reports it.
+        let _ = self.advance();
+        Ok(id)
+    }
+
+    /// Takes back the last batch sent if it is still waiting for room, so that no channel gets it.
+    /// Only for batches of no stream, whose sender can be told to try again.
+    pub fn withdraw(&mut self, batch: BatchId) -> bool {
+        let is_it = |delivery: &mut Delivery| {
+            delivery.batch == batch && matches!(delivery.content, Content::Events(None))
+        };
+        self.waiting.pop_back_if(is_it).is_some()
+    }
+
+    /// Whether `batch`, and all before it, are committed in all their channels.
+    pub fn is_committed(&self, batch: BatchId) -> bool {
+        batch < self.first_open(Target::first_uncommitted)
+    }
+
+    /// Whether a crash can no longer lose `batch` or any before it. Only then may a source rename
+    /// or delete what it read. With a memory channel this comes later than the commit.
+    pub fn is_secured(&self, batch: BatchId) -> bool {
+        batch < self.first_open(Target::first_unsecured)
+    }
+
+    /// Moves batches on as far as they can go now. [`Activity::Idle`] means that all are committed.
+    /// An error says why a channel takes nothing; the batches are kept, and the next call tries again.
+    pub fn pump(&mut self) -> anyhow::Result<Activity> {
+        let retry = self.advance()?;
+        if self.first_open(Target::first_uncommitted) == self.next_batch {
+            return Ok(Activity::Idle(None));
+        }
+        Ok(Activity::Waiting(retry))
+    }
+
+    /// Changes whenever a batch finds room, is committed or is secured.
+    pub(crate) fn progress(&self) -> [BatchId; 3] {
+        [
+            |_: &Target| None,
+            Target::first_uncommitted,
+            Target::first_unsecured,
+        ]
+        .map(|stage| self.first_open(stage))
+    }
+
+    fn enqueue(&mut self, shares: Vec<Share>, content: Content) -> BatchId {
+        let batch = self.next_batch;
+        self.next_batch.0 += 1;
+        self.waiting.push_back(Delivery {
+            batch,
+            shares,
+            content,
+            waiting_since: None,
+        });
+        batch
+    }
+
+    fn first_open(&self, in_target: impl Fn(&Target) -> Option<BatchId>) -> BatchId {
+        let waiting = self.waiting.front().map(|delivery| delivery.batch);
+        let open = self.targets.iter().filter_map(in_target).chain(waiting);
+        open.min().unwrap_or(self.next_batch)
+    }
+}

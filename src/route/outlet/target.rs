@@ -1,0 +1,232 @@
+//! One channel as a source sees it: the puts under way, and sending them again after a failure.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::stream::{ProgressCursor, StreamCursor};
+use super::{BatchId, Position, StreamId};
+use crate::channel::{Chain, Put, Result, Ticket, record};
+use crate::event::EventBatch;
+use crate::metrics::Counter;
+use crate::route::SideChannel;
+
+/// One batch's put into one channel.
+pub(super) struct Parcel {
+    pub batch: BatchId,
+    pub events: Option<Arc<EventBatch>>,
+    pub cursors: Vec<(String, Option<Vec<u8>>)>,
+    pub required: bool,
+}
+
+impl Parcel {
+    pub fn len(&self) -> u64 {
+        self.events.as_ref().map_or(0, |events| events.len() as u64)
+    }
+}
+
+/// Who is putting: the names of a source's cursors, and the id of this run.
+pub(super) struct Sender {
+    pub progress_cursor: String,
+    pub run: u64,
+    pub waker: Waker,
+    pub missed: Counter,
+}
+
+impl Sender {
+    pub fn stream_cursor(&self, stream: StreamId) -> String {
+        format!("{}/{stream}", self.progress_cursor)
+    }
+}
+
+pub(super) struct Target {
+    pub name: String,
+    channel: SideChannel,
+    /// `None` before the first put and after a failure.
+    chain: Option<Chain>,
+    is_durable: bool,
+    keep_alive: Duration,
+    /// Submitted but not known to be committed. They are kept so that they can be sent again.
+    submitted: VecDeque<(Parcel, Ticket)>,
+    /// Left over from a broken chain. Some may have been committed.
+    orphans: VecDeque<Parcel>,
+    /// Required puts that a crash could still lose, although they are committed.
+    unsecured: VecDeque<(BatchId, Ticket)>,
+    /// The streams that it has a cursor for, each with how far it holds them under this routing.
+    pub held: HashMap<StreamId, Option<Position>>,
+    /// It stayed full for a whole keep-alive, so optional puts no longer wait for it.
+    pub is_saturated: bool,
+}
+
+impl Target {
+    pub fn new(name: String, channel: SideChannel) -> Self {
+        Self {
+            name,
+            channel,
+            chain: None,
+            is_durable: false,
+            keep_alive: Duration::ZERO,
+            submitted: VecDeque::new(),
+            orphans: VecDeque::new(),
+            unsecured: VecDeque::new(),
+            held: HashMap::new(),
+            is_saturated: false,
+        }
+    }
+
+    /// The stream cursors that earlier runs left here.
+    pub fn stored_streams(&self, sender: &Sender) -> Result<Vec<(StreamId, StreamCursor)>> {
+        let Some(channel) = self.channel.existing()? else {
+            return Ok(Vec::new());
+        };
+        let prefix = format!("{}/", sender.progress_cursor);
+        let cursors = channel.chain()?.cursors(&prefix)?;
+        let parse = |(name, value): (&str, &[u8])| {
+            let stream = StreamId::parse(name.strip_prefix(&prefix)?)?;
+            Some((stream, record::deserialize(value)?))
+        };
+        Ok(cursors.iter().filter_map(parse).collect())
+    }
+
+    pub fn keep_alive(&self) -> Duration {
+        self.keep_alive
+    }
+
+    /// Notes that the channel is about to have its events of `stream` up to `end`.
+    pub fn hold(&mut self, stream: StreamId, end: &Position) {
+        self.held.insert(stream, Some(end.clone()));
+    }
+
+    /// The oldest batch that is not committed here.
+    pub fn first_uncommitted(&self) -> Option<BatchId> {
+        let submitted = self.submitted.front().map(|(parcel, _)| parcel);
+        submitted
+            .or(self.orphans.front())
+            .map(|parcel| parcel.batch)
+    }
+
+    /// The oldest batch that a crash could lose here.
+    pub fn first_unsecured(&self) -> Option<BatchId> {
+        let unsecured = self.unsecured.front().map(|(batch, _)| *batch);
+        unsecured.or(self.first_uncommitted())
+    }
+
+    /// Notes the puts that have ended, and sends again those that a failure lost.
+    pub fn settle(&mut self, sender: &Sender) -> Result<()> {
+        while let Some((_, ticket)) = self.submitted.front()
+            && let Poll::Ready(result) = ticket.poll_done(&sender.waker)
+        {
+            if result.is_err() {
+                self.break_chain();
+            } else if let Some((parcel, ticket)) = self.submitted.pop_front()
+                && parcel.required
+                && !self.is_durable
+            {
+                self.unsecured.push_back((parcel.batch, ticket.secured()));
+            }
+        }
+        while let Some((_, ticket)) = self.unsecured.front()
+            && let Poll::Ready(result) = ticket.poll_done(&sender.waker)
+        {
+            result?;
+            self.unsecured.pop_front();
+        }
+        let resent = self.resend(sender);
+        if resent.is_err() {
+            self.orphans.retain(|parcel| {
+                sender
+                    .missed
+                    .add(if parcel.required { 0 } else { parcel.len() });
+                parcel.required
+            });
+        }
+        resent.or_else(|error| self.orphans.front().map_or(Ok(()), |_| Err(error)))
+    }
+
+    fn resend(&mut self, sender: &Sender) -> Result<()> {
+        while !self.orphans.is_empty() {
+            self.connect(sender)?;
+            let Some(events) = self.orphans.front().map(|parcel| parcel.events.clone()) else {
+                break;
+            };
+            let put = self.reserve(events.as_ref(), sender)?;
+            if let Some(parcel) = self.orphans.pop_front() {
+                self.submit(put, parcel, sender)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a chain if there is none, and drops the orphans that turn out to be committed.
+    fn connect(&mut self, sender: &Sender) -> Result<&Chain> {
+        match self.chain.take() {
+            Some(chain) => Ok(self.chain.insert(chain)),
+            None => {
+                let channel = self.channel.get()?;
+                let chain = channel.chain()?;
+                let progress = chain.cursor(&sender.progress_cursor)?.unwrap_or_default();
+                if let Some(ProgressCursor { run, batch }) = record::deserialize(&progress)
+                    && run == sender.run
+                {
+                    self.orphans.retain(|parcel| parcel.batch > batch);
+                }
+                self.is_durable = channel.is_durable();
+                self.keep_alive = channel.limits().keep_alive;
+                Ok(self.chain.insert(chain))
+            }
+        }
+    }
+
+    /// Begins a put and claims its room.
+    pub fn reserve(&mut self, events: Option<&Arc<EventBatch>>, sender: &Sender) -> Result<Put> {
+        let mut put = self.connect(sender)?.put();
+        let reserved = events.map_or(Ok(()), |events| put.put_reserved(events, &sender.waker));
+        if reserved.as_ref().is_err_and(|error| !error.is_full()) {
+            self.break_chain();
+        }
+        reserved.map(|()| put)
+    }
+
+    /// After an error the parcel is kept, and [`Target::settle`] sends it again.
+    pub fn submit(&mut self, mut put: Put, parcel: Parcel, sender: &Sender) -> Result<()> {
+        let submitted = self
+            .set_cursors(&mut put, &parcel, sender)
+            .and_then(|()| put.submit());
+        match submitted {
+            Ok(ticket) => {
+                self.submitted.push_back((parcel, ticket));
+                Ok(())
+            }
+            Err(error) => {
+                self.orphans.push_front(parcel);
+                self.break_chain();
+                Err(error)
+            }
+        }
+    }
+
+    fn set_cursors(&self, put: &mut Put, parcel: &Parcel, sender: &Sender) -> Result<()> {
+        for (name, value) in &parcel.cursors {
+            match value {
+                Some(value) => put.set_cursor(name, value.as_slice())?,
+                None => put.remove_cursor(name)?,
+            }
+        }
+        if self.is_durable {
+            let progress = ProgressCursor {
+                run: sender.run,
+                batch: parcel.batch,
+            };
+            put.set_cursor(&sender.progress_cursor, record::serialize(&progress))?;
+        }
+        Ok(())
+    }
+
+    fn break_chain(&mut self) {
+        self.chain = None;
+        for (parcel, _) in self.submitted.drain(..).rev() {
+            self.orphans.push_front(parcel);
+        }
+    }
+}

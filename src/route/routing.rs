@@ -1,0 +1,234 @@
+//! Running a batch through a source's interceptors and selector.
+
+use std::sync::Arc;
+
+use super::interceptor::{Interceptor, Rejection, Repeatability};
+use super::selector::{Basis, Selector, Unrouted};
+use super::{Destinations, annotate};
+use crate::event::{EventBatch, EventRef, HeaderMap};
+
+/// A source's interceptors and selector.
+pub struct Routing {
+    /// The interceptors in the order they run, each with its name.
+    pub interceptors: Vec<(String, Box<dyn Interceptor>)>,
+    /// The selector.
+    pub selector: Box<dyn Selector>,
+    /// Changes whenever the configuration could send some event elsewhere.
+    pub fingerprint: u64,
+}
+
+impl Routing {
+    /// Whether a replayed event is sure to go where it went the first time.
+    pub(super) fn is_repeatable(&self) -> bool {
+        let basis = self.selector.basis();
+        let is_harmless =
+            |(_, interceptor): &(_, Box<dyn Interceptor>)| match interceptor.repeatability() {
+                Repeatability::Always => true,
+                Repeatability::ExceptHeader(name) => basis != Basis::Header(name),
+                Repeatability::Never => false,
+            };
+        basis != Basis::Chance && self.interceptors.iter().all(is_harmless)
+    }
+}
+
+/// The events of one batch for one target.
+pub(super) struct Share {
+    pub target: usize,
+    /// `None` in a put that only carries cursors.
+    pub events: Option<Arc<EventBatch>>,
+    pub required: bool,
+}
+
+/// What became of a batch.
+#[derive(Default)]
+pub(super) struct Split {
+    pub shares: Vec<Share>,
+    pub filtered: u64,
+    pub unrouted: u64,
+    pub dead_letters: u64,
+}
+
+/// Splits batches among targets: the source's channels, then dead letters, then unrouted events.
+pub(super) struct Router {
+    routing: Routing,
+    origin: String,
+    channels: usize,
+    max_event_bytes: usize,
+    // Kept between batches only for their allocations.
+    chosen: Vec<usize>,
+    picked: Vec<Vec<usize>>,
+}
+
+impl Router {
+    pub fn new(source: &str, routing: Routing, destinations: &Destinations) -> Self {
+        let limits = destinations
+            .channels
+            .iter()
+            .map(|(_, channel)| channel.limits());
+        let channels = destinations.channels.len();
+        Self {
+            routing,
+            origin: format!("source {source}"),
+            channels,
+            max_event_bytes: limits
+                .map(|limits| limits.max_event_bytes)
+                .min()
+                .unwrap_or(0),
+            chosen: Vec::new(),
+            picked: vec![Vec::new(); channels],
+        }
+    }
+
+    /// The source, as messages name it.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// `wants(target, origin)` is false for an event, named by its index in `batch`, that the
+    /// target holds already.
+    pub fn split(&mut self, mut batch: EventBatch, wants: impl Fn(usize, usize) -> bool) -> Split {
+        let (dead_target, unrouted_target) = (self.channels, self.channels + 1);
+        let mut split = Split::default();
+        let received = batch.len() as u64;
+        let mut dead = SetAside::new(&self.origin);
+        let mut reject = |batch: &mut EventBatch, mut rejections: Vec<Rejection>, by: &str| {
+            rejections.sort_by_key(|rejection| rejection.index);
+            let mut rejections = rejections.into_iter().peekable();
+            let mut places = batch.origins().enumerate().collect::<Vec<_>>().into_iter();
+            batch.retain(|event| {
+                let (index, origin) = places.next().unwrap_or_default();
+                let here = std::iter::from_fn(|| rejections.next_if(|next| next.index == index));
+                let Some(rejection) = here.last() else {
+                    return true;
+                };
+                split.dead_letters += 1;
+                if wants(dead_target, origin) {
+                    dead.add(event, &format!("{by}{}", rejection.reason));
+                }
+                false
+            });
+        };
+        for (name, interceptor) in &mut self.routing.interceptors {
+            let mut rejections = Vec::new();
+            interceptor.intercept(&mut batch, &mut rejections);
+            if !rejections.is_empty() {
+                reject(&mut batch, rejections, &format!("interceptor {name}: "));
+            }
+        }
+        if batch.size() > self.max_event_bytes {
+            let oversized = oversized(&batch, self.max_event_bytes);
+            reject(&mut batch, oversized, "");
+        }
+        split.filtered = received.saturating_sub(batch.len() as u64 + split.dead_letters);
+
+        self.chosen.clear();
+        self.routing.selector.select(&batch, &mut self.chosen);
+        self.picked.iter_mut().for_each(Vec::clear);
+        let mut required = vec![false; self.channels];
+        let mut unrouted = SetAside::new(&self.origin);
+        let routes = self.routing.selector.routes();
+        for (index, (origin, &route)) in batch.origins().zip(&self.chosen).enumerate() {
+            let route = &routes[route];
+            for (targets, is_required) in [(&route.required, true), (&route.optional, false)] {
+                for &target in targets {
+                    let picked = &mut self.picked[target];
+                    if picked.last() != Some(&index) && wants(target, origin) {
+                        picked.push(index);
+                        required[target] |= is_required;
+                    }
+                }
+            }
+            if route.required.is_empty() && route.optional.is_empty() {
+                split.unrouted += 1;
+                if route.unrouted == Unrouted::Keep
+                    && wants(unrouted_target, origin)
+                    && let Some(event) = batch.get(index)
+                {
+                    unrouted.add(event, "the selector has no mapping for it and no default");
+                }
+            }
+        }
+
+        split.shares = share_out(Arc::new(batch), &self.picked, &required);
+        split.shares.extend(dead.into_share(dead_target, true));
+        split
+            .shares
+            .extend(unrouted.into_share(unrouted_target, false));
+        split
+    }
+}
+
+fn oversized(batch: &EventBatch, limit: usize) -> Vec<Rejection> {
+    let sizes = batch.iter().map(|event| event.size()).enumerate();
+    sizes
+        .filter(|(_, size)| *size > limit)
+        .map(|(index, size)| Rejection {
+            index,
+            reason: format!("it has {size} bytes, and the channel's limit is {limit}"),
+        })
+        .collect()
+}
+
+/// Copies as little as it can: targets that get the same events share one batch.
+fn share_out(batch: Arc<EventBatch>, picked: &[Vec<usize>], required: &[bool]) -> Vec<Share> {
+    let mut shares: Vec<Share> = Vec::new();
+    for (target, indexes) in picked.iter().enumerate() {
+        if indexes.is_empty() {
+            continue;
+        }
+        let events = if indexes.len() == batch.len() {
+            Some(Arc::clone(&batch))
+        } else if let Some(twin) = shares.iter().find(|share| picked[share.target] == *indexes) {
+            twin.events.clone()
+        } else {
+            let events = || indexes.iter().filter_map(|&index| batch.get(index));
+            let body_bytes = events().map(|event| event.body.len()).sum();
+            let mut part = EventBatch::with_capacity(indexes.len(), body_bytes);
+            part.extend(events());
+            Some(Arc::new(part))
+        };
+        shares.push(Share {
+            target,
+            events,
+            required: required[target],
+        });
+    }
+    shares
+}
+
+/// Collects events for a side channel.
+struct SetAside<'a> {
+    origin: &'a str,
+    time: Option<String>,
+    headers: HeaderMap,
+    events: EventBatch,
+}
+
+impl<'a> SetAside<'a> {
+    fn new(origin: &'a str) -> Self {
+        Self {
+            origin,
+            time: None,
+            headers: HeaderMap::new(),
+            events: EventBatch::new(),
+        }
+    }
+
+    fn add(&mut self, event: EventRef<'_>, reason: &str) {
+        let time = self
+            .time
+            .get_or_insert_with(|| format!("{:.3}", jiff::Timestamp::now()));
+        self.headers.assign(event.headers);
+        annotate(&mut self.headers, reason, self.origin, time);
+        self.events.use_headers(self.headers.view());
+        self.events.push_body(event.body);
+    }
+
+    fn into_share(self, target: usize, required: bool) -> Option<Share> {
+        (!self.events.is_empty()).then(|| Share {
+            target,
+            events: Some(Arc::new(self.events)),
+            required,
+        })
+    }
+}

@@ -1,0 +1,48 @@
+use super::Source;
+use crate::route::{Activity, Outlet};
+
+/// A source together with its outlet: all that one thread of the agent runs.
+pub struct SourceRunner {
+    source: Box<dyn Source>,
+    outlet: Outlet,
+}
+
+impl SourceRunner {
+    /// Joins them.
+    pub fn new(source: Box<dyn Source>, outlet: Outlet) -> Self {
+        Self { source, outlet }
+    }
+
+    /// One step. [`Activity::Idle`] means that the source has nothing more, and that all it sent
+    /// is committed.
+    pub fn poll(&mut self) -> anyhow::Result<Activity> {
+        self.step(|source, outlet| source.poll(outlet))
+    }
+
+    /// One step of stopping, which is over at [`Activity::Idle`].
+    pub fn stop(&mut self) -> anyhow::Result<Activity> {
+        self.step(|source, outlet| {
+            let activity = source.stop(outlet)?;
+            // With exact marks in every channel, even a change of routing repeats nothing.
+            outlet.save_marks();
+            Ok(activity)
+        })
+    }
+
+    fn step(
+        &mut self,
+        act: impl FnOnce(&mut dyn Source, &mut Outlet) -> anyhow::Result<Activity>,
+    ) -> anyhow::Result<Activity> {
+        // A failing channel must not keep the source from retiring what is already secured.
+        let before = self.outlet.pump();
+        let seen = self.outlet.progress();
+        let source = act(&mut *self.source, &mut self.outlet)?;
+        before?;
+        let outlet = self.outlet.pump()?;
+        // The source has not seen what moved since the first pump, and no waker may tell it.
+        if self.outlet.progress() != seen {
+            return Ok(Activity::Busy);
+        }
+        Ok(source.and(outlet))
+    }
+}

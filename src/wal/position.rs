@@ -1,0 +1,74 @@
+//! Numbers that locate things in a log, each with a type of its own.
+
+use std::fmt;
+use std::ops::{Add, Sub};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub u64);
+
+        // Saturating, because the operands may come from a damaged file.
+        impl Add<u64> for $name {
+            type Output = Self;
+
+            #[inline]
+            fn add(self, count: u64) -> Self {
+                Self(self.0.saturating_add(count))
+            }
+        }
+
+        impl Sub for $name {
+            type Output = u64;
+
+            #[inline]
+            fn sub(self, earlier: Self) -> u64 {
+                self.0.saturating_sub(earlier.0)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number! {
+    /// An event's sequence number: how many events were put into its channel before it.
+    Seq
+}
+
+number! {
+    /// A byte's place in a segment file.
+    Offset
+}
+
+number! {
+    /// A segment's place in its log, from 1.
+    SegmentNumber
+}
+
+/// When events were put, in seconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub u32);
+
+impl Timestamp {
+    /// The present.
+    pub fn now() -> Self {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self(since_1970.as_secs().try_into().unwrap_or(u32::MAX))
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(timestamp: Timestamp) -> Self {
+        Self::UNIX_EPOCH + Duration::from_secs(timestamp.0.into())
+    }
+}
