@@ -6,6 +6,7 @@
 mod buffer;
 mod error;
 mod os;
+mod sim;
 
 use std::ffi::OsString;
 use std::fmt::Debug;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use buffer::AlignedBuffer;
 pub use error::{Context, Error};
 pub use os::OsDisk;
+pub use sim::{Fault, Op, SimDisk, Unsynced};
 
 /// I/O that starts and ends on a multiple of this, in the file and in memory, can bypass the
 /// page cache.
