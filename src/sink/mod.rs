@@ -1,8 +1,40 @@
 //! Sinks take events from a channel and deliver them.
+//!
+//! ```
+//! use std::task::Waker;
+//! use penstock::{Channel, Limits, MemoryChannel, disk, route::Activity, sink};
+//!
+//! let memory = || Channel::from(MemoryChannel::new(Limits::default()));
+//! let plan = sink::ALL.from_text("type = null").unwrap();
+//! let mut sink = plan.start(sink::Context::new("k1", memory(), disk::os(), memory().into()));
+//! sink.recover()?;
+//! assert_eq!(sink.poll(Waker::noop())?, Activity::Idle(None));
+//! # Ok::<(), anyhow::Error>(())
+//! ```
+
+mod commits;
+mod dead_letters;
+mod drain;
+mod file_roll;
+pub mod group;
+mod logger;
+mod null;
+pub mod path_manager;
+mod plan;
+mod rolling;
 
 use std::task::Waker;
 
+pub use plan::{Context, Plan};
+
+use crate::config::Table;
 use crate::route::Activity;
+
+/// Every sink. The key `channel` is the agent's to read.
+pub const ALL: Table<Plan> = Table {
+    kind: "sink",
+    components: &[file_roll::FILE_ROLL, logger::LOGGER, null::NULL],
+};
 
 /// Takes events from its channel and delivers them, one step at a time.
 ///

@@ -1,0 +1,3 @@
+//! Turning bytes into events, and events into bytes.
+
+pub mod serializer;

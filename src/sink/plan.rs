@@ -1,0 +1,71 @@
+//! From a sink's configuration to the running sink.
+
+use std::sync::Arc;
+
+use super::Sink;
+use crate::channel::{Channel, Limits};
+use crate::disk::Disk;
+use crate::route::SideChannel;
+
+/// What all the sinks of an agent together take in one step, if each gets its least or more.
+const ALL_STEPS_BYTES: usize = 8 << 20;
+const LEAST_STEP_BYTES: usize = 512 << 10;
+
+/// A configured sink that has opened nothing yet.
+#[derive(Clone)]
+pub struct Plan(Arc<dyn Fn(Context) -> Box<dyn Sink> + Send + Sync>);
+
+impl Plan {
+    pub(super) fn new<S: Sink + 'static>(
+        start: impl Fn(Context) -> S + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(move |context| Box::new(start(context))))
+    }
+
+    /// Makes the sink. It does no I/O until it is recovered or polled.
+    pub fn start(&self, context: Context) -> Box<dyn Sink> {
+        (self.0)(context)
+    }
+}
+
+/// What a running sink needs.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Context {
+    /// The sink's name. Its cursor is named after it, so it must be unique on the channel.
+    pub name: String,
+    /// Where it takes from.
+    pub channel: Channel,
+    /// Where it writes files.
+    pub disk: Arc<dyn Disk>,
+    /// Where events go that it cannot deliver.
+    pub dead_letters: SideChannel,
+    /// About how much it takes in one step, counting the memory that each event costs.
+    pub step_bytes: usize,
+}
+
+impl Context {
+    /// The context of an agent's only sink.
+    pub fn new(
+        name: impl Into<String>,
+        channel: Channel,
+        disk: Arc<dyn Disk>,
+        dead_letters: SideChannel,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            channel,
+            disk,
+            dead_letters,
+            step_bytes: Limits::TAKE_BYTES,
+        }
+    }
+
+    /// Shares memory out among an agent's `sinks`.
+    #[must_use]
+    pub fn one_of(mut self, sinks: usize) -> Self {
+        let share = ALL_STEPS_BYTES / sinks.max(1);
+        self.step_bytes = share.clamp(LEAST_STEP_BYTES, Limits::TAKE_BYTES);
+        self
+    }
+}

@@ -1,0 +1,132 @@
+//! Deciding whether the uncommitted end of a file consists of records that the channel still has.
+
+use std::ops::Range;
+
+use crate::disk::SECTOR_BYTES;
+
+/// How many rival readings of the bytes are followed. There is more than one only where a record
+/// is the start of another, or after a hole.
+const READINGS: usize = 16;
+
+/// The most bytes compared, in all, to find where records resume after holes.
+const SEARCH_BYTES: usize = 1 << 30;
+
+/// Matches bytes against a subsequence of the records that it is offered, since other sinks may
+/// have taken those between. The last record may be cut short, and holes match anything.
+pub(super) struct Matcher<'a> {
+    bytes: &'a [u8],
+    /// Zeros that may stand for what a power cut lost. In order, and never adjacent.
+    holes: Vec<Range<usize>>,
+    /// The furthest places at which a record has ended, in order.
+    ends: Vec<usize>,
+    search_bytes_left: usize,
+}
+
+impl<'a> Matcher<'a> {
+    /// For bytes that lie in a file from `offset`.
+    pub fn for_file(bytes: &'a [u8], offset: u64) -> Self {
+        let mut holes = holes(bytes, offset);
+        let last = holes.pop_if(|hole| hole.end == bytes.len());
+        Self {
+            holes,
+            ..Self::exact(&bytes[..last.map_or(bytes.len(), |hole| hole.start)])
+        }
+    }
+
+    /// For bytes that have no holes.
+    pub fn exact(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            holes: Vec::new(),
+            ends: vec![0],
+            search_bytes_left: SEARCH_BYTES,
+        }
+    }
+
+    /// How many bytes are accounted for.
+    pub fn matched(&self) -> usize {
+        self.ends.last().copied().unwrap_or(0)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.matched() >= self.bytes.len()
+    }
+
+    /// Takes account of the channel's next record.
+    pub fn offer(&mut self, record: &[u8]) {
+        if self.is_complete() || record.is_empty() {
+            return;
+        }
+        // New ends lie after the one that they come from, so going backwards meets none of them.
+        for index in (0..self.ends.len()).rev() {
+            let from = self.ends[index];
+            let hole = self.holes_from(from).first();
+            let Some(hole) = hole.filter(|hole| hole.start <= from).cloned() else {
+                self.try_at(from, record);
+                continue;
+            };
+            // Nothing tells where in a hole a record began.
+            for start in from.max((hole.end + 1).saturating_sub(record.len()))..=hole.end {
+                if self.search_bytes_left == 0 {
+                    break;
+                }
+                if self.bytes[hole.end] == record[hole.end - start] {
+                    let compared = self.try_at(start, record);
+                    self.search_bytes_left = self.search_bytes_left.saturating_sub(compared);
+                }
+            }
+        }
+        self.ends.drain(..self.ends.len().saturating_sub(READINGS));
+    }
+
+    /// Notes where the record ends if it matches at `start`. Returns about how much it compared.
+    fn try_at(&mut self, start: usize, record: &[u8]) -> usize {
+        let end = self.bytes.len().min(start + record.len());
+        let holes = self.holes_from(start).iter().cloned();
+        let (mut at, mut compared) = (start, 0);
+        for hole in holes.chain(std::iter::once(end..end)) {
+            let stop = hole.start.clamp(at, end);
+            let (ours, theirs) = (&self.bytes[at..stop], &record[at - start..stop - start]);
+            let same = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
+            compared += same + 1;
+            if same < ours.len() {
+                return compared;
+            }
+            at = hole.end;
+            if at >= end {
+                break;
+            }
+        }
+        if let Err(index) = self.ends.binary_search(&end) {
+            self.ends.insert(index, end);
+        }
+        compared
+    }
+
+    fn holes_from(&self, at: usize) -> &[Range<usize>] {
+        &self.holes[self.holes.partition_point(|hole| hole.end <= at)..]
+    }
+}
+
+/// Where a power cut may have lost bytes: a sector that was not written again reads as zeros from
+/// the file's earlier end to its own.
+pub(super) fn holes(bytes: &[u8], offset: u64) -> Vec<Range<usize>> {
+    let mut holes: Vec<Range<usize>> = Vec::new();
+    let mut start = 0;
+    while start < bytes.len() {
+        let into_sector = ((offset + start as u64) % SECTOR_BYTES as u64) as usize;
+        let end = bytes.len().min(start + SECTOR_BYTES - into_sector);
+        let zeros = bytes[start..end]
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte == 0);
+        let hole = end - zeros.count()..end;
+        match holes.last_mut() {
+            Some(last) if last.end == hole.start => last.end = end,
+            _ if !hole.is_empty() => holes.push(hole),
+            _ => {}
+        }
+        start = end;
+    }
+    holes
+}
