@@ -106,6 +106,11 @@ pub trait Disk: Debug + Send + Sync {
     /// Describes what `path` refers to, following links.
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
 
+    /// Whether the last part of `path` is a symbolic link.
+    fn is_link(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// The names in a directory, in no particular order.
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>>;
 
@@ -157,6 +162,11 @@ pub trait File: Send {
 
     /// Describes the open file, whatever its name is now.
     fn metadata(&self) -> io::Result<Metadata>;
+
+    /// Whether any process has the file open for writing, where that can be known.
+    fn has_writer(&self) -> Option<bool> {
+        None
+    }
 
     /// Brings up to `len` bytes into memory without copying them, for one pass from start to end.
     /// Nothing may write to or shorten the file while the mapping lives.

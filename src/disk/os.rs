@@ -3,6 +3,7 @@ use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroU64;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
@@ -41,6 +42,10 @@ impl Disk for OsDisk {
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
         describe(&fs::metadata(path)?)
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        path.is_symlink()
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
@@ -245,6 +250,29 @@ impl File for OsFile {
 
     fn metadata(&self) -> io::Result<Metadata> {
         describe(&self.file.metadata()?)
+    }
+
+    /// Linux grants the file's owner a read lease only while nobody has it open for writing.
+    fn has_writer(&self) -> Option<bool> {
+        /// ext4, XFS, Btrfs, tmpfs, overlayfs and ZFS. On others, writers may be on another host.
+        const LOCAL: [u32; 6] = [
+            0xef53, 0x58465342, 0x9123683e, 0x01021994, 0x794c7630, 0x2fc12fc1,
+        ];
+        const F_SETSIG: libc::c_int = 10;
+        let kind = rustix::fs::fstatfs(&self.file).ok()?.f_type as u32;
+        LOCAL.contains(&kind).then_some(())?;
+        // SAFETY: the descriptor is open, and these commands take a number, not a pointer.
+        #[allow(unsafe_code)]
+        let control = |command, value: libc::c_int| unsafe {
+            libc::fcntl(self.file.as_raw_fd(), command, value) == 0
+        };
+        // A writer that comes during the lease raises a signal: let it be one that is ignored.
+        control(F_SETSIG, libc::SIGURG).then_some(())?;
+        if control(libc::F_SETLEASE, libc::F_RDLCK) {
+            control(libc::F_SETLEASE, libc::F_UNLCK);
+            return Some(false);
+        }
+        (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
     }
 
     fn map(&mut self, offset: u64, len: usize) -> io::Result<Mapping> {
