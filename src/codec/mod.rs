@@ -1,3 +1,6 @@
 //! Turning bytes into events, and events into bytes.
 
+pub mod read;
 pub mod serializer;
+
+pub use read::LineReader;

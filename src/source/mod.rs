@@ -1,10 +1,41 @@
 //! Sources bring events into the agent.
 
+mod file;
 mod runner;
+mod spooldir;
+
+use std::sync::Arc;
 
 pub use runner::SourceRunner;
 
+use crate::config::Table;
+use crate::disk::Disk;
 use crate::route::{Activity, Outlet};
+
+/// Every type of source.
+pub const ALL: Table<SourcePlan> = Table {
+    kind: "source",
+    components: &[spooldir::SPOOLDIR],
+};
+
+type Start = dyn FnOnce(Arc<dyn Disk>) -> anyhow::Result<Box<dyn Source>> + Send;
+
+/// A source that is configured, and has not touched anything yet.
+pub struct SourcePlan(Box<Start>);
+
+impl SourcePlan {
+    /// A plan that `start` carries out.
+    pub fn new(
+        start: impl FnOnce(Arc<dyn Disk>) -> anyhow::Result<Box<dyn Source>> + Send + 'static,
+    ) -> Self {
+        Self(Box::new(start))
+    }
+
+    /// Makes the source, which does its file I/O through `disk`. Fails if its input is missing.
+    pub fn start(self, disk: Arc<dyn Disk>) -> anyhow::Result<Box<dyn Source>> {
+        (self.0)(disk)
+    }
+}
 
 /// Reads input and sends it to an [`Outlet`], one short step at a time.
 ///

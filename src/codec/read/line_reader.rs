@@ -1,0 +1,127 @@
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use super::lines::Splitter;
+use super::{Charset, Conversion, Deserializer, Ending, Events, Lines, Window};
+use crate::event::{EventBatch, HeaderMap};
+
+/// Splits a stream, such as a pipe, into batches of lines.
+///
+/// LF or CRLF ends a line, a leading byte order mark is dropped, and other bytes pass unchanged.
+///
+/// ```
+/// let mut input = "one\r\ntwo".as_bytes();
+/// let mut lines = penstock::codec::LineReader::new(1024);
+/// let mut bodies = Vec::new();
+/// while !lines.is_closed() {
+///     lines.read_from(&mut input)?;
+///     while let Some(batch) = lines.take_batch(100) {
+///         bodies.extend(batch.iter().map(|event| event.body.to_vec()));
+///     }
+/// }
+/// assert_eq!(bodies, [b"one", b"two"]);
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub struct LineReader {
+    lines: Arc<Lines>,
+    splitter: Option<Splitter>,
+    window: Window,
+    /// Found, but not yet taken.
+    events: Events,
+    is_closed: bool,
+    cuts: u64,
+}
+
+impl LineReader {
+    /// A line of more than `max_length` UTF-16 units continues in further events.
+    pub fn new(max_length: usize) -> Self {
+        Self::with(Lines::new(max_length.max(1)))
+    }
+
+    /// For text that stays in `charset`.
+    #[expect(dead_code)]
+    pub(crate) fn keeping(charset: Charset, max_length: usize) -> Self {
+        Self::with(Lines {
+            charset,
+            conversion: Conversion::Never,
+            ..Lines::new(max_length)
+        })
+    }
+
+    fn with(lines: Lines) -> Self {
+        Self {
+            lines: Arc::new(lines),
+            splitter: None,
+            window: Window::default(),
+            events: Events::default(),
+            is_closed: false,
+            cuts: 0,
+        }
+    }
+
+    /// Reads once, and says how many bytes came. None at all [closes](Self::close) the reader.
+    pub fn read_from(&mut self, input: &mut impl Read) -> io::Result<usize> {
+        // The splitter looks back for the end of the line before.
+        self.window
+            .discard_before(self.events.start.saturating_sub(2));
+        let room = self.window.next_read_bytes();
+        let count = self.window.append(room, |buffer| {
+            loop {
+                match input.read(buffer) {
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    result => return result,
+                }
+            }
+        })?;
+        self.is_closed |= count == 0;
+        Ok(count)
+    }
+
+    /// Ends the input, which makes a last line without a line end an event.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    /// Whether the input has ended. Batches may remain.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    /// How often a line was continued in another event, in the batches taken so far.
+    pub fn cuts(&self) -> u64 {
+        self.cuts
+    }
+
+    /// The next lines, up to `max_events` or about 4 MiB, if any is complete.
+    pub fn take_batch(&mut self, max_events: usize) -> Option<EventBatch> {
+        self.gather(max_events);
+        if self.events.is_empty() {
+            return None;
+        }
+        let batch = self
+            .events
+            .to_batch(&self.window, &mut HeaderMap::new(), None);
+        self.cuts += self.events.cuts;
+        self.events.reset(self.events.position, max_events);
+        Some(batch)
+    }
+
+    /// Finds the lines of the next batch.
+    pub(crate) fn gather(&mut self, max_events: usize) -> &Events {
+        let input = self.window.input(match self.is_closed {
+            true => Ending::Closed,
+            false => Ending::Open,
+        });
+        if self.events.is_empty() {
+            self.events.reset(self.events.position, max_events);
+        }
+        if self.splitter.is_none() {
+            self.splitter = self.lines.open(input.bytes, self.is_closed);
+        }
+        if let Some(splitter) = &mut self.splitter {
+            // Only `DecodePolicy::Fail` makes errors, and no constructor chooses it.
+            let _ = splitter.split(input, &mut self.events);
+        }
+        &self.events
+    }
+}

@@ -1,0 +1,67 @@
+//! What `spooldir` and `TAILDIR` share: reading a file in batches, and knowing it again later.
+
+mod content;
+mod mark;
+mod reader;
+mod reports;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+
+pub(super) use content::Content;
+pub(super) use mark::{Fingerprint, Mark, Place, Stamp};
+pub(super) use reader::{Fault, Progress, Reader, Reading};
+pub(super) use reports::Reports;
+
+use crate::config::{Settings, key, keys};
+use crate::disk::{Disk, Kind};
+
+keys! {
+    pub(super) FILE_KEYS;
+    /// The most events in one transaction. A batch never spans files.
+    BATCH_SIZE: usize = key("batchSize").default("100").batch_size();
+    /// Whether events get a header with the absolute path of their file.
+    FILE_HEADER: bool = key("fileHeader").default("false");
+    /// The name of that header.
+    FILE_HEADER_KEY: String = key("fileHeaderKey").default("file");
+}
+
+/// The most batches that one poll sends, so that a stop is noticed.
+pub(super) const BATCHES_PER_POLL: usize = 64;
+
+/// A Java pattern that must match the whole of a file's name.
+pub(super) struct NamePattern(regex::bytes::Regex);
+
+impl NamePattern {
+    pub fn new(pattern: &str) -> Result<Self, regex::Error> {
+        regex::bytes::Regex::new(&format!("^(?:{pattern})$")).map(Self)
+    }
+
+    pub fn matches(&self, name: &OsStr) -> bool {
+        self.0.is_match(name.to_string_lossy().as_bytes())
+    }
+}
+
+/// The name of the header for a file's path, if there is to be one.
+pub(super) fn path_header(settings: &Settings) -> Option<String> {
+    let name = settings.get(FILE_HEADER_KEY);
+    settings.get(FILE_HEADER).then_some(name)
+}
+
+pub(super) fn absolute(path: &Path) -> anyhow::Result<PathBuf> {
+    std::path::absolute(path).with_context(|| format!("cannot resolve {path:?}"))
+}
+
+/// Fails unless `dir`, the value of `key`, is a directory.
+pub(super) fn require_directory(disk: &dyn Disk, key: &str, dir: &Path) -> anyhow::Result<()> {
+    let metadata = disk
+        .metadata(dir)
+        .with_context(|| format!("cannot use the {key} {dir:?}"))?;
+    anyhow::ensure!(
+        metadata.kind == Kind::Directory,
+        "the {key} {dir:?} is not a directory"
+    );
+    Ok(())
+}

@@ -1,0 +1,49 @@
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::Path;
+
+use crate::config::printable;
+use crate::metrics::{Counter, Counters};
+
+/// Past this many files, a warning may be repeated.
+const REMEMBERED_FILES: usize = 100_000;
+
+/// Warns of what is wrong with a file, once rather than at every attempt.
+pub(crate) struct Reports {
+    source: String,
+    /// For each file, checksums of what was said of it.
+    said: HashMap<OsString, Vec<u32>>,
+    count: Counter,
+}
+
+impl Reports {
+    pub fn new(source: &str, counters: &Counters) -> Self {
+        Self {
+            source: source.into(),
+            said: HashMap::new(),
+            count: counters.counter("file warnings"),
+        }
+    }
+
+    /// `problem` continues a sentence that starts with the path.
+    pub fn warn(&mut self, path: &Path, problem: impl Display) {
+        if self.said.len() >= REMEMBERED_FILES {
+            self.said.clear();
+        }
+        let problem = problem.to_string();
+        let checksum = crc32fast::hash(problem.as_bytes());
+        let said = self.said.entry(path.into()).or_default();
+        if !said.contains(&checksum) {
+            said.insert(0, checksum);
+            said.truncate(4);
+            self.count.add(1);
+            tracing::warn!("source {}: {path:?} {}", self.source, printable(&problem));
+        }
+    }
+
+    /// The next problem with `path` is news again.
+    pub fn clear(&mut self, path: &Path) {
+        self.said.remove(path.as_os_str());
+    }
+}

@@ -1,0 +1,319 @@
+//! `spooldir`: reads the files dropped into a directory.
+//!
+//! A file is read, then waits until its events are secured, is retired, and is forgotten once that
+//! is synced. The stages overlap, so later files are read meanwhile.
+
+mod listing;
+mod opening;
+mod retire;
+mod settings;
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub(super) use settings::SPOOLDIR;
+
+use super::Source;
+use super::file::{
+    BATCHES_PER_POLL, Content, Fault, Place, Progress, Reader, Reading, Reports, Stamp,
+};
+use crate::codec::read::Ending;
+use crate::disk::{Disk, if_present};
+use crate::metrics::{Counter, Counters};
+use crate::route::{Activity, BatchId, Outlet};
+use listing::Listing;
+use retire::Retirer;
+use settings::Options;
+
+/// The most files that wait to be retired, each of which has a cursor in the channels.
+const FINISHED_FILES: usize = 16_384;
+
+/// While there is other work, this many retirements share a sync.
+const FILES_PER_SYNC: usize = 4096;
+
+/// A file that was seen to grow must stay unchanged this many times as long as others.
+const GROWING_PATIENCE: u32 = 10;
+
+struct Spool {
+    disk: Arc<dyn Disk>,
+    options: Options,
+    listing: Listing,
+    reader: Reader,
+    retirer: Retirer,
+    reports: Reports,
+    completed: Counter,
+    /// When the directory was last listed, and whether to do so again without waiting.
+    listed_at: Option<Instant>,
+    is_listing_stale: bool,
+    queue: VecDeque<(PathBuf, Stamp)>,
+    current: Option<Current>,
+    last_batch: Option<BatchId>,
+    finished: VecDeque<Finished>,
+    finished_paths: HashSet<OsString>,
+    /// Files that were read in part. After a crash a name can have several streams.
+    unfinished: BTreeMap<OsString, Vec<Place>>,
+    /// Files that are not opened again until they change.
+    passed_over: HashMap<OsString, Stamp>,
+    /// Files that changed while they were read, each as it has been since a time.
+    growing: HashMap<OsString, (Stamp, Instant)>,
+    /// Whether one of those will count as complete if it stays as it is.
+    is_settling: bool,
+    /// Where Flume left off.
+    inherited: Option<(PathBuf, u64)>,
+}
+
+struct Current {
+    content: Content,
+    reading: Reading,
+    /// The file has been like this since `seen_at` or earlier.
+    stamp: Stamp,
+    seen_at: Instant,
+    ending: Ending,
+}
+
+/// A file whose events have all been sent.
+struct Finished {
+    place: Place,
+    stamp: Stamp,
+    last_batch: Option<BatchId>,
+    /// Until then it may turn out to be growing.
+    settles_at: Option<Instant>,
+}
+
+impl Source for Spool {
+    fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        self.resume(outlet);
+        self.retire_secured(outlet);
+        let activity = self
+            .read(outlet)
+            .map(|reading| reading.and(self.next_retirement(outlet)));
+        if !matches!(activity, Ok(Activity::Busy))
+            || self.retirer.unsynced_streams() >= FILES_PER_SYNC
+        {
+            self.retirer.sync(outlet)?;
+        }
+        // Whatever ends an idle spell is a reason to look again.
+        self.is_listing_stale |= matches!(activity, Ok(Activity::Idle(_)));
+        activity
+    }
+
+    fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        self.retire_secured(outlet);
+        self.retirer.sync(outlet)?;
+        Ok(self.next_retirement(outlet))
+    }
+}
+
+impl Spool {
+    fn new(
+        disk: Arc<dyn Disk>,
+        options: Options,
+        listing: Listing,
+        reader: Reader,
+        retirer: Retirer,
+        counters: &Counters,
+    ) -> Self {
+        Self {
+            reports: Reports::new(&options.name, counters),
+            completed: counters.counter("files completed"),
+            inherited: retirer.flume_position(),
+            disk,
+            options,
+            listing,
+            reader,
+            retirer,
+            listed_at: None,
+            is_listing_stale: true,
+            queue: VecDeque::new(),
+            current: None,
+            last_batch: None,
+            finished: VecDeque::new(),
+            finished_paths: HashSet::new(),
+            unfinished: BTreeMap::new(),
+            passed_over: HashMap::new(),
+            growing: HashMap::new(),
+            is_settling: false,
+        }
+    }
+
+    fn read(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        for _ in 0..BATCHES_PER_POLL {
+            if !outlet.is_ready() || self.finished.len() >= FINISHED_FILES {
+                return Ok(Activity::Waiting(None));
+            }
+            if let Some(current) = self.current.take() {
+                if let Some(wait) = self.read_on(current, outlet) {
+                    return Ok(Activity::Waiting(Some(wait)));
+                }
+            } else if let Some((path, stamp)) = self.queue.pop_front() {
+                self.open(&path, stamp);
+            } else {
+                let waited = self.listed_at.map_or(Duration::MAX, |time| time.elapsed());
+                let left = self.options.poll_delay.saturating_sub(waited);
+                let is_due = left.is_zero() || (self.is_listing_stale && self.finished.is_empty());
+                if !is_due {
+                    return Ok(match self.is_settling {
+                        true => Activity::Waiting(Some(left)),
+                        false => Activity::Idle(Some(left)),
+                    });
+                }
+                self.list()?;
+            }
+        }
+        Ok(Activity::Busy)
+    }
+
+    /// Sends one batch, or deals with the end of the file. Says how long to wait, if at all.
+    fn read_on(&mut self, mut current: Current, outlet: &mut Outlet) -> Option<Duration> {
+        let Current {
+            content,
+            reading,
+            ending,
+            ..
+        } = &mut current;
+        match self.reader.send(content, reading, *ending, outlet) {
+            Ok(Progress::Sent(batch)) => {
+                self.last_batch = Some(batch);
+                self.current = Some(current);
+            }
+            Ok(Progress::Dry { has_rest }) => return self.reach_end(current, has_rest),
+            Err(fault) => {
+                self.refuse(&current.reading.place.mark.path, current.stamp, &fault);
+                self.keep_place(current.reading.place);
+            }
+        }
+        None
+    }
+
+    /// Decides whether the end of the file is its real end.
+    fn reach_end(&mut self, mut current: Current, has_rest: bool) -> Option<Duration> {
+        let path = current.reading.place.mark.path.as_os_str();
+        let has_rest = has_rest && current.ending != Ending::Closed;
+        let has_writer = current.content.has_writer();
+        // Without a rest, the check before retiring is enough.
+        let latest = has_rest.then(|| current.content.metadata().ok()).flatten();
+        let latest = latest.map_or(current.stamp, |metadata| Stamp::of(&metadata));
+        if has_writer == Some(true) || latest != current.stamp {
+            self.is_settling |= latest.age() < self.options.settle_time * GROWING_PATIENCE;
+            self.note_growth(&current.reading.place.mark.path, latest);
+            self.keep_place(current.reading.place);
+            return None;
+        }
+        let (quiet, since) = match self.growing.get(path) {
+            Some(&(_, since)) => (self.options.settle_time * GROWING_PATIENCE, since),
+            None => (self.options.settle_time, current.seen_at),
+        };
+        let mut wait = quiet.saturating_sub(since.elapsed().max(current.stamp.age()));
+        if has_writer == Some(false) && !has_rest && !self.growing.contains_key(path) {
+            wait = Duration::ZERO;
+        }
+        if !wait.is_zero() && self.growing.contains_key(path) {
+            self.is_settling = true;
+            self.keep_place(current.reading.place);
+        } else if has_rest {
+            // Waiting here keeps the last line ahead of the next file's first.
+            if wait.is_zero() {
+                current.ending = Ending::Closed;
+            }
+            self.current = Some(current);
+            return Some(wait).filter(|wait| !wait.is_zero());
+        } else {
+            self.finished_paths.insert(path.into());
+            self.finished.push_back(Finished {
+                place: current.reading.place,
+                stamp: current.stamp,
+                last_batch: self.last_batch,
+                settles_at: (!wait.is_zero()).then(|| Instant::now() + wait),
+            });
+        }
+        None
+    }
+
+    fn note_growth(&mut self, path: &Path, stamp: Stamp) {
+        let now = (stamp, Instant::now());
+        let known = self.growing.entry(path.into()).or_insert(now);
+        if known.0 != stamp {
+            *known = now;
+        }
+        self.reports.warn(
+            path,
+            "is still being written. It is read as it grows, and finished when it stops; \
+             better to write it elsewhere and then move it in",
+        );
+    }
+
+    /// Reports a file that cannot be read on, and leaves it where it is.
+    fn refuse(&mut self, path: &Path, stamp: Stamp, fault: &Fault) {
+        if fault.is_in_content() {
+            self.passed_over.insert(path.into(), stamp);
+        }
+        self.reports
+            .warn(path, format_args!("is left in place: {fault}"));
+    }
+
+    /// [`Activity::Busy`] if a file can be retired now.
+    fn next_retirement(&self, outlet: &Outlet) -> Activity {
+        let Some(file) = self.finished.front() else {
+            return Activity::Idle(None);
+        };
+        if !file.last_batch.is_none_or(|batch| outlet.is_secured(batch)) {
+            return Activity::Waiting(None);
+        }
+        file.settles_at
+            .and_then(|time| time.checked_duration_since(Instant::now()))
+            .map_or(Activity::Busy, |wait| Activity::Waiting(Some(wait)))
+    }
+
+    fn retire_secured(&mut self, outlet: &Outlet) {
+        while self.next_retirement(outlet) == Activity::Busy
+            && let Some(file) = self.finished.pop_front()
+        {
+            self.finished_paths.remove(file.place.mark.path.as_os_str());
+            self.retire(file);
+        }
+    }
+
+    fn retire(&mut self, file: Finished) {
+        let path = &file.place.mark.path;
+        let result = match if_present(self.disk.metadata(path)) {
+            Ok(Some(now)) if Stamp::of(&now) != file.stamp => {
+                if Stamp::of(&now).identity == file.stamp.identity {
+                    self.note_growth(path, Stamp::of(&now));
+                }
+                self.is_listing_stale = true;
+                return self.keep_place(file.place);
+            }
+            Ok(Some(_)) => self
+                .release_inherited(path)
+                .and_then(|()| self.retirer.retire(&file.place.mark, file.stamp)),
+            Ok(None) => Ok(None),
+            Err(error) => Err(error),
+        };
+        match result {
+            Ok(other_name) => {
+                if let Some(other) = other_name {
+                    let problem =
+                        format_args!("has the name of an earlier file, and is now {other:?}");
+                    self.reports.warn(path, problem);
+                }
+                if self.retirer.leaves_files() {
+                    self.passed_over.insert(path.into(), file.stamp);
+                }
+                self.retirer.forget_later(path, file.place.stream);
+                self.growing.remove(path.as_os_str());
+                self.reports.clear(path);
+                self.completed.add(1);
+                self.is_listing_stale = true;
+            }
+            Err(error) => {
+                let problem =
+                    format_args!("is delivered, but cannot be marked as finished yet: {error}");
+                self.reports.warn(path, problem);
+                self.keep_place(file.place);
+            }
+        }
+    }
+}

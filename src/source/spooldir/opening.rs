@@ -1,0 +1,167 @@
+//! Choosing the next file, and the place in it.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::Path;
+use std::time::Instant;
+
+use super::retire::Noted;
+use super::{Current, Spool};
+use crate::codec::read::Ending;
+use crate::disk::{Kind, Open, if_present};
+use crate::route::{Outlet, StreamId};
+use crate::source::file::{Content, Fault, Mark, Place, Stamp};
+
+impl Spool {
+    /// Takes over the streams of earlier runs.
+    pub(super) fn resume(&mut self, outlet: &mut Outlet) {
+        for place in Place::take_resumed(outlet) {
+            self.keep_place(place);
+        }
+    }
+
+    pub(super) fn list(&mut self) -> anyhow::Result<()> {
+        let mut files = self.listing.list(&*self.disk, |path, error| {
+            self.reports
+                .warn(path, format_args!("cannot be examined: {error}"));
+        })?;
+        self.listed_at = Some(Instant::now());
+        self.is_listing_stale = false;
+        self.is_settling = false;
+
+        self.unfinished.retain(|name, places| {
+            let path = Path::new(name);
+            let is_gone = matches!(if_present(self.disk.metadata(path)), Ok(None));
+            for place in places.iter().filter(|_| is_gone) {
+                self.retirer.forget_later(path, place.stream);
+            }
+            !is_gone
+        });
+        if !self.passed_over.is_empty() || !self.growing.is_empty() {
+            let names: HashSet<_> = files.iter().map(|(path, _)| path.as_os_str()).collect();
+            self.passed_over.retain(|name, _| names.contains(&**name));
+            self.growing.retain(|name, _| names.contains(&**name));
+        }
+        files.retain(|(path, stamp)| {
+            let name = path.as_os_str();
+            !self.finished_paths.contains(name) && self.passed_over.get(name) != Some(stamp)
+        });
+        if !self.unfinished.is_empty() {
+            // A file that was begun goes on, whatever has come since.
+            files.sort_by_cached_key(|(path, _)| !self.unfinished.contains_key(path.as_os_str()));
+        }
+        self.queue = files.into();
+        Ok(())
+    }
+
+    /// Makes the file current, unless it is gone, finished or unreadable.
+    pub(super) fn open(&mut self, path: &Path, listed: Stamp) {
+        match self.try_open(path, listed) {
+            Ok(current) => self.current = current,
+            Err(fault) => self.refuse(path, listed, &fault),
+        }
+    }
+
+    fn try_open(&mut self, path: &Path, listed: Stamp) -> Result<Option<Current>, Fault> {
+        let mut earlier = None;
+        match self.retirer.noted(path, listed)? {
+            Noted::No => {}
+            Noted::Finished => {
+                self.passed_over.insert(path.into(), listed);
+                self.drop_places(path, None);
+                return Ok(None);
+            }
+            Noted::Earlier(end) => {
+                self.reports
+                    .warn(path, "has changed since a file of this name was finished");
+                earlier = end;
+            }
+        }
+        let Some(file) = if_present(self.disk.open(path, Open::Read))? else {
+            return Ok(None);
+        };
+        let metadata = file.metadata()?;
+        if metadata.kind != Kind::File {
+            return Ok(None);
+        }
+        let stamp = Stamp::of(&metadata);
+        let mut content = Content::new(file, self.reader.format.unpacks_gzip());
+        let mut place = Place::new(None, Mark::start(path, &metadata));
+
+        let mut known = self
+            .unfinished
+            .get(path.as_os_str())
+            .cloned()
+            .unwrap_or_default();
+        // Of two streams of one file, the one that is behind belongs to its being put back.
+        known.sort_by_key(|place| place.mark.offset);
+        known.extend(earlier.map(|end| Place::new(None, end)));
+        if let Some((_, byte)) = self.inherited.as_ref().filter(|(file, _)| file == path)
+            && self.reader.format.counts_bytes()
+        {
+            let mark = self.reader.mark_at(&mut content, &place.mark, *byte)?;
+            known.extend(mark.map(|mark| Place::new(None, mark)));
+        }
+        for candidate in known {
+            if candidate.mark.identity != stamp.identity {
+                continue;
+            }
+            if self.reader.recognises(&mut content, &candidate)? {
+                place = candidate;
+                break;
+            }
+            self.reports
+                .warn(path, "was rewritten, and is read again from its start");
+        }
+        let mut reading = self.reader.begin(&mut content, place)?;
+        self.drop_places(path, reading.place.stream);
+        if self.growing.contains_key(path.as_os_str()) {
+            self.note_growth(path, stamp);
+        }
+        if let Some(name) = &self.options.path_header {
+            reading.headers.insert(name, &path.to_string_lossy());
+        }
+        if let Some(name) = &self.options.basename_header {
+            let basename = path.file_name().unwrap_or_default();
+            reading.headers.insert(name, &basename.to_string_lossy());
+        }
+        let listed_at = self.listed_at.filter(|_| stamp == listed);
+        Ok(Some(Current {
+            content,
+            reading,
+            stamp,
+            seen_at: listed_at.unwrap_or_else(Instant::now),
+            ending: Ending::Open,
+        }))
+    }
+
+    /// Gives up the streams of a name, but for the one `kept`.
+    fn drop_places(&mut self, path: &Path, kept: Option<StreamId>) {
+        let places = self.unfinished.remove(path.as_os_str());
+        for place in places.into_iter().flatten() {
+            if place.stream != kept {
+                self.retirer.forget_later(path, place.stream);
+            }
+        }
+    }
+
+    /// Keeps the place in a file until a listing finds it again.
+    pub(super) fn keep_place(&mut self, place: Place) {
+        if place.stream.is_some() {
+            let name = place.mark.path.clone().into();
+            self.unfinished.entry(name).or_default().push(place);
+        }
+    }
+
+    pub(super) fn release_inherited(&mut self, path: &Path) -> io::Result<()> {
+        if self
+            .inherited
+            .as_ref()
+            .is_some_and(|(file, _)| file == path)
+        {
+            self.retirer.remove_flume_position()?;
+            self.inherited = None;
+        }
+        Ok(())
+    }
+}
