@@ -240,6 +240,11 @@ impl Settings {
         self.shared.errors.get()
     }
 
+    /// The name of every key here, without the prefix.
+    pub(crate) fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.properties().map(|(name, _)| name)
+    }
+
     /// Every property here, by its name without the prefix.
     fn properties(&self) -> impl Iterator<Item = (&str, &Property)> {
         let from_prefix = self.shared.properties.range(self.prefix.clone()..);
