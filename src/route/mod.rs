@@ -1,6 +1,7 @@
 //! The way from a source to its channels: interceptors, selectors, fan-out and dead letters.
 
 mod activity;
+mod configure;
 mod dead_letters;
 pub mod interceptor;
 mod outlet;

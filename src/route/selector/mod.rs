@@ -1,6 +1,24 @@
 //! Selectors choose the channels for each event.
 
+mod load_balancing;
+mod multiplexing;
+mod replicating;
+
+use crate::config::{KeyName, Settings, Table};
 use crate::event::EventBatch;
+
+/// Makes a selector from the settings under `selector.` and the names of the source's channels.
+pub type Build = fn(&Settings, &[String]) -> Option<Box<dyn Selector>>;
+
+/// Every type of selector.
+pub const ALL: Table<Build> = Table {
+    kind: "selector",
+    components: &[
+        replicating::REPLICATING,
+        multiplexing::MULTIPLEXING,
+        load_balancing::LOAD_BALANCING,
+    ],
+};
 
 /// Gives each event one of a fixed list of routes.
 pub trait Selector: Send {
@@ -44,4 +62,28 @@ pub enum Basis<'a> {
     Header(&'a str),
     /// Chance, or the events before it.
     Chance,
+}
+
+/// The indexes among `channels` of the `names` that `key` lists. Any other name is an error.
+fn resolve(
+    settings: &Settings,
+    key: impl KeyName,
+    names: &[String],
+    channels: &[String],
+) -> Vec<usize> {
+    let index = |name: &String| {
+        let index = channels.iter().position(|channel| channel == name);
+        if index.is_none() {
+            settings.error(
+                key.key_name(),
+                format!(
+                    "`{}` is not one of the source's channels",
+                    name.escape_debug()
+                ),
+                "add it to the source's `channels`, or remove it here",
+            );
+        }
+        index
+    };
+    names.iter().filter_map(index).collect()
 }
