@@ -1,0 +1,3 @@
+//! Tests against real programs. `tests/peers/run` installs those and runs these.
+
+pub mod flume;
