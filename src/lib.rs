@@ -18,5 +18,7 @@ pub mod sink;
 #[cfg(feature = "agent")]
 pub mod source;
 
-pub use channel::{Channel, Error, Limits, MemoryChannel, Result, Seq};
+pub use channel::{
+    Channel, Error, FileChannel, FileChannelConfig, Limits, MemoryChannel, Result, Seq,
+};
 pub use event::{Event, EventBatch, EventRef};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Error, Limits, Result};
 
 /// Cursors to set, or with `None` to remove.
-pub(super) type CursorChanges = BTreeMap<String, Option<Vec<u8>>>;
+pub type CursorChanges = BTreeMap<String, Option<Vec<u8>>>;
 
 /// What storing a cursor takes beyond its name and value.
 const OVERHEAD_BYTES: usize = 16;

@@ -44,8 +44,7 @@ impl MemoryChannel {
     /// A put's cursors reach the file only after its events have been taken and committed, so a
     /// producer that resumes from them after a crash loses nothing.
     pub fn with_cursor_file(limits: Limits, disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
-        let saved = disk::if_present(disk.read(&path, record::MAX_BYTES)).doing("read", &path)?;
-        let cursors = record::from_file(&saved.unwrap_or_default(), &path)?;
+        let cursors = record::read_file(&*disk, &path)?;
         let mut store = MemoryStore::new(limits, cursors.unwrap_or_default());
         let (state, signal) = (Arc::clone(&store.state), Arc::clone(&store.unsaved));
         let file = CursorFile { disk, path };

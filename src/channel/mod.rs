@@ -1,12 +1,11 @@
 //! Transactional queues of events: [`FileChannel`] on disk and [`MemoryChannel`] in memory, both
 //! used through [`Channel`].
 
-#![allow(dead_code, unused_imports)]
-
 mod chain;
 mod cursors;
 mod error;
 mod events;
+mod file;
 mod limits;
 mod memory;
 mod put;
@@ -27,6 +26,7 @@ pub use chain::Chain;
 pub use cursors::Cursors;
 pub use error::{Error, Result};
 pub use events::Events;
+pub use file::{Damage, FileChannel, FileChannelConfig};
 pub use limits::Limits;
 pub use memory::MemoryChannel;
 pub use put::Put;

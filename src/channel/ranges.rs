@@ -80,6 +80,10 @@ impl SeqSet {
         self.ranges.iter().cloned()
     }
 
+    pub(super) fn ranges(&self) -> usize {
+        self.ranges.len()
+    }
+
     fn overlapping(&self, range: &Range<Seq>) -> Range<usize> {
         if range.is_empty() {
             return 0..0;

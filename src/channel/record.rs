@@ -1,9 +1,13 @@
 //! Small state as bytes: bincode under a checksum and a format version.
 
+use std::io::ErrorKind;
+use std::path::Path;
+
 use bincode::Options;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::disk::{self, Context, Disk};
 use crate::wal::FORMAT_VERSION;
 
 /// The most that is read from a file that should hold one record.
@@ -68,7 +72,7 @@ pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unusable> {
 /// Reads a record that came from `path`. A damaged one is `None`; a newer one is an error.
 pub(super) fn from_file<T: DeserializeOwned>(
     bytes: &[u8],
-    path: &std::path::Path,
+    path: &Path,
 ) -> super::Result<Option<T>> {
     match unseal(bytes) {
         Ok(value) => Ok(Some(value)),
@@ -78,4 +82,16 @@ pub(super) fn from_file<T: DeserializeOwned>(
             version,
         }),
     }
+}
+
+/// Reads a file that holds one record. A missing, damaged or unreadable one is `None`.
+pub(super) fn read_file<T: DeserializeOwned>(
+    disk: &dyn Disk,
+    path: &Path,
+) -> super::Result<Option<T>> {
+    let bytes = match disk::unless_bad(|| disk.read(path, MAX_BYTES)) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::FileTooLarge) => None,
+        result => result.doing("read", path)?,
+    };
+    from_file(&bytes.unwrap_or_default(), path)
 }

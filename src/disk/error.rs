@@ -2,6 +2,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use rustix::io::Errno;
+
 /// An I/O error with the action, file and offset that it came from.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -17,6 +19,11 @@ pub struct Error {
 }
 
 impl Error {
+    /// Whether the file does not exist.
+    pub fn is_not_found(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::NotFound
+    }
+
     /// Whether the volume, or the user's quota on it, is full.
     pub fn is_full(&self) -> bool {
         matches!(
@@ -37,6 +44,29 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// How often a read is tried before its blocks count as bad.
+const READ_ATTEMPTS: usize = 3;
+
+/// Whether a read failed because of the blocks it touched, as opposed to a lack of resources.
+pub(crate) fn is_bad_block(error: &io::Error) -> bool {
+    // File systems with checksums of their own report a mismatch with the other two.
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::IO | Errno::BADMSG | Errno::NODATA)
+    )
+}
+
+/// Runs `read`, again if need be. `None` means that what it reads has bad blocks.
+pub(crate) fn unless_bad<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Result<Option<T>> {
+    for _ in 0..READ_ATTEMPTS {
+        match read() {
+            Err(error) if is_bad_block(&error) => {}
+            result => return result.map(Some),
+        }
+    }
+    Ok(None)
+}
 
 /// Says where an I/O error happened.
 pub trait Context<T>: Sized {

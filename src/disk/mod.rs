@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use buffer::AlignedBuffer;
 pub use error::{Context, Error};
+pub(crate) use error::{is_bad_block, unless_bad};
 pub use os::OsDisk;
 pub use sim::{Fault, Op, SimDisk, Unsynced};
 

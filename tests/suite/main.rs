@@ -1,5 +1,6 @@
 //! The integration tests, in one binary so that they link once.
 
 mod peers;
+mod channel;
 mod source_rig;
 mod spooldir;

@@ -1,0 +1,249 @@
+//! Group commit: whichever thread finds the log free writes everything submitted so far.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::engine::{Engine, Guard};
+use super::writer::{Purpose, RollError, Writer};
+use crate::channel::queue::Room;
+use crate::channel::store::{Commit, Epoch};
+use crate::channel::sync::MutexGuard;
+use crate::channel::ticket::{Flush, Outcome};
+use crate::channel::{Error, Result, Ticket};
+use crate::disk;
+use crate::wal::FrameKind;
+
+impl Engine {
+    /// Waits until the log has space for the reserved puts, and memory to gather them in.
+    pub(super) fn make_room(&self, state: &mut Guard<'_>, epoch: Epoch) -> Result<()> {
+        loop {
+            let session = state.session(epoch)?;
+            let fits = session.has_room_for_puts();
+            if fits && session.group_bytes() < self.config.group_bytes() as u64 {
+                return Ok(());
+            }
+            if session.writer.is_none() {
+                self.progressed.wait(state);
+            } else if fits && self.config.background_thread {
+                // Writing the group here would stop this thread from filling the next.
+                self.work.notify_one();
+                self.progressed.wait(state);
+            } else if fits {
+                self.with_writer(state, |state, writer| self.write_group(state, writer))?;
+            } else {
+                return self
+                    .with_writer(state, |state, writer| self.roll_for_puts(state, writer))?;
+            }
+        }
+    }
+
+    fn roll_for_puts(
+        &self,
+        state: &mut Guard<'_>,
+        writer: &mut Writer,
+    ) -> Result<Result<()>, disk::Error> {
+        if state.session.group_bytes() > 0 {
+            state.session.is_rolling = true;
+            self.write_group(state, writer)?;
+        }
+        let purpose = Purpose::Puts(state.session.reserved_log_bytes());
+        self.roll(state, writer, purpose)
+    }
+
+    /// Adds a commit to the pending group.
+    pub(super) fn submit(self: &Arc<Self>, epoch: Epoch, commit: Commit) -> Result<Ticket> {
+        let mut state = self.state.lock();
+        let has_events = !commit.put.is_empty();
+        let mut admitted = commit.check_cursors(&state.session(epoch)?.ledger.cursors);
+        while has_events && admitted.is_ok() {
+            let session = state.session(epoch)?;
+            if session.is_rolling {
+                self.progressed.wait(&mut state);
+            } else if session.open.is_none() {
+                // The disk has filled since the room was claimed.
+                admitted = self.make_room(&mut state, epoch);
+            } else {
+                break;
+            }
+        }
+        let session = state.session(epoch)?;
+        session.reserved -= commit.reserved;
+        if let Err(error) = admitted {
+            session.queue.release(commit.reserved);
+            return Err(error);
+        }
+        let is_empty = !has_events && commit.taken.is_empty() && commit.cursors.is_empty();
+        let outcome = if is_empty {
+            // It still must not succeed ahead of the commits before it.
+            session
+                .pending
+                .outcome
+                .clone()
+                .or_else(|| session.writing.clone())
+        } else {
+            for batch in commit.put {
+                session.append_events(batch, &self.config);
+            }
+            // Their room is free at once: a put that uses it comes later in the same log.
+            let taken = session.queue.acknowledge(&commit.taken);
+            let pending = &mut session.pending;
+            pending.put += commit.reserved;
+            pending.taken += taken;
+            pending
+                .acknowledged
+                .extend(commit.taken.iter().map(|run| run.seqs()));
+            pending.cursors.extend(commit.cursors);
+            if !commit.blocking && session.writer.is_some() {
+                self.work.notify_one();
+            }
+            Some(Arc::clone(pending.outcome.get_or_insert_default()))
+        };
+        drop(state);
+        Ok(outcome.map_or_else(Ticket::done, |outcome| {
+            Ticket::durable_after(outcome, Arc::clone(self) as Arc<dyn Flush>)
+        }))
+    }
+
+    /// Gives up room that a put claimed.
+    pub(super) fn release(state: &mut Guard<'_>, epoch: Epoch, room: Room) {
+        if let Ok(session) = state.session(epoch) {
+            session.reserved -= room;
+            session.queue.release(room);
+        }
+    }
+
+    /// Waits until the log is free and runs `work`, which may unlock the state for I/O.
+    /// An error from it ends the session.
+    pub(super) fn with_writer<T>(
+        &self,
+        state: &mut Guard<'_>,
+        work: impl FnOnce(&mut Guard<'_>, &mut Writer) -> Result<T, disk::Error>,
+    ) -> Result<T> {
+        let mut writer = loop {
+            if let Some(failure) = &state.failure {
+                return Err(failure.clone());
+            }
+            match state.session.writer.take() {
+                Some(writer) => break writer,
+                None => self.progressed.wait(state),
+            }
+        };
+        let was_quiet = !state.session.needs_seal;
+        let result = work(state, &mut writer).map_err(|error| state.fail(error));
+        state.session.is_rolling = false;
+        if result.is_ok() {
+            let retired = state.session.take_retired();
+            if !retired.is_empty() {
+                self.progressed.notify_all();
+                MutexGuard::unlocked(state, || writer.retire(retired));
+            }
+            state.session.writer = Some(writer);
+        }
+        self.progressed.notify_all();
+        if was_quiet || state.session.pending.outcome.is_some() {
+            self.work.notify_one();
+        }
+        result
+    }
+
+    /// Writes and syncs the pending group, then makes it visible and confirms it.
+    pub(super) fn write_group(
+        &self,
+        state: &mut Guard<'_>,
+        writer: &mut Writer,
+    ) -> Result<(), disk::Error> {
+        let session = &state.session;
+        if session.pending.outcome.is_none() {
+            return Ok(());
+        }
+        if session.group_bytes() == 0
+            && !session.has_room_for_state(&session.pending.cursors)
+            && self.roll(state, writer, Purpose::Takes)?.is_err()
+        {
+            state.session.open = None;
+        }
+        let session = &mut state.session;
+        let mut effects = std::mem::take(&mut session.pending);
+        session.writing.clone_from(&effects.outcome);
+        let changes_state = effects.changes_state();
+        let change = session.state_after(&mut effects);
+        if changes_state {
+            session.append_state(FrameKind::State, &change);
+        }
+        let started = Instant::now();
+        if session.open.is_some() {
+            self.write_frames(state, writer)?;
+        } else {
+            let mut ledger = session.ledger.clone();
+            ledger.apply(change.clone());
+            MutexGuard::unlocked(state, || writer.save_state(ledger))?;
+        }
+        state.reopened_at = None;
+        state.totals.syncs += 1;
+        state.totals.sync_time += started.elapsed();
+        state.totals.put_events += effects.put.events;
+        state.totals.taken_events += effects.taken.events;
+        state.session.apply(effects, change);
+        if let Some(outcome) = state.session.writing.take() {
+            outcome.finish(Ok(()));
+        }
+        Ok(())
+    }
+
+    /// Writes and syncs the frames gathered so far.
+    pub(super) fn write_frames(
+        &self,
+        state: &mut Guard<'_>,
+        writer: &mut Writer,
+    ) -> Result<(), disk::Error> {
+        if let Some(open) = &mut state.session.open {
+            let group = open
+                .appender
+                .finish_group(std::mem::take(&mut writer.spare_buffer));
+            self.progressed.notify_all();
+            MutexGuard::unlocked(state, || writer.commit(group))?;
+            state.session.synced = writer.end();
+        }
+        Ok(())
+    }
+
+    /// Moves on to a new segment. No frames may be waiting for the old one. The inner error is a
+    /// refusal, after which the old one is still good.
+    pub(super) fn roll(
+        &self,
+        state: &mut Guard<'_>,
+        writer: &mut Writer,
+        purpose: Purpose,
+    ) -> Result<Result<()>, disk::Error> {
+        state.session.is_rolling = true;
+        let ledger = state.session.ledger.clone();
+        let rolled = MutexGuard::unlocked(state, || writer.roll(&ledger, purpose));
+        state.session.is_rolling = false;
+        match rolled {
+            Ok(rolled) => state.session.begin_segment(rolled),
+            Err(RollError::Refused(refusal)) => return Ok(Err(refusal)),
+            Err(RollError::Failed(error)) => return Err(error),
+        }
+        Ok(Ok(()))
+    }
+
+    /// Makes every commit submitted so far durable.
+    pub(super) fn flush(&self, state: &mut Guard<'_>) -> Result<()> {
+        if state.is_closing {
+            return Err(Error::Closed);
+        }
+        self.with_writer(state, |state, writer| self.write_group(state, writer))
+    }
+}
+
+impl Flush for Engine {
+    fn flush_for(&self, outcome: &Outcome) {
+        let mut state = self.state.lock();
+        // While the log is busy, the background thread is the quickest to follow on.
+        let can_wait = !self.config.background_thread;
+        if !outcome.is_finished() && (can_wait || state.session.writer.is_some()) {
+            // A failure reaches the caller through the outcome.
+            let _ = self.with_writer(&mut state, |state, writer| self.write_group(state, writer));
+        }
+    }
+}

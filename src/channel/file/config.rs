@@ -1,0 +1,94 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::channel::Limits;
+use crate::disk::{self, BLOCK_BYTES, Disk};
+
+/// Recovery reads one segment, so this bounds start-up time whatever `max_file_size` says.
+const MAX_SEGMENT_BYTES: u64 = 32 << 20;
+const FIRST_SEGMENT_BYTES: u64 = 256 << 10;
+const MAX_GROUP_BYTES: usize = 4 << 20;
+
+/// Where a [`FileChannel`](super::FileChannel) keeps its files, and its limits.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let mut config = penstock::FileChannelConfig::new(dir.path());
+/// config.limits.capacity = 50_000_000;
+/// config.minimum_required_space = 1 << 20;
+/// let channel = penstock::FileChannel::open_with(config)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FileChannelConfig {
+    /// The directories that its segments take turns in.
+    pub data_dirs: Vec<PathBuf>,
+    /// A directory for checkpoints, which only shorten recovery. None by default.
+    pub checkpoint_dir: Option<PathBuf>,
+    /// The time between those checkpoints. Default 30 seconds.
+    pub checkpoint_interval: Duration,
+    /// How much it accepts.
+    pub limits: Limits,
+    /// The largest segment file, unless one transaction needs more. The default, 32 MiB, is also
+    /// the most that is used.
+    pub max_file_size: u64,
+    /// Puts are refused rather than leave the volume less free space than this. Default 500 MiB.
+    pub minimum_required_space: u64,
+    /// Memory for commits under way and for the events next in line. Default 32 MiB.
+    pub memory_bytes: usize,
+    /// The most damaged bytes to keep for inspection. Default 64 MiB.
+    pub quarantine_bytes: u64,
+    /// Whether to create the channel if there is none. True by default.
+    pub create: bool,
+    /// Whether a thread writes submitted commits and tidies up. True by default. Without it,
+    /// nothing happens until a ticket is waited on, or until [`flush`](super::FileChannel::flush)
+    /// or [`maintain`](super::FileChannel::maintain) is called.
+    pub background_thread: bool,
+    /// The file system. The real one by default.
+    pub disk: Arc<dyn Disk>,
+}
+
+impl FileChannelConfig {
+    /// The defaults, for a channel in one directory.
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self::with_data_dirs([data_dir])
+    }
+
+    /// The defaults, for a channel spread over several directories.
+    pub fn with_data_dirs(data_dirs: impl IntoIterator<Item: Into<PathBuf>>) -> Self {
+        Self {
+            data_dirs: data_dirs.into_iter().map(Into::into).collect(),
+            checkpoint_dir: None,
+            checkpoint_interval: Duration::from_secs(30),
+            limits: Limits::default(),
+            max_file_size: MAX_SEGMENT_BYTES,
+            minimum_required_space: 500 << 20,
+            memory_bytes: 32 << 20,
+            quarantine_bytes: 64 << 20,
+            create: true,
+            background_thread: true,
+            disk: disk::os(),
+        }
+    }
+
+    pub(super) fn max_segment_bytes(&self) -> u64 {
+        let block = BLOCK_BYTES as u64;
+        self.max_file_size.clamp(2 * block, MAX_SEGMENT_BYTES) / block * block
+    }
+
+    pub(super) fn first_segment_bytes(&self) -> u64 {
+        FIRST_SEGMENT_BYTES.min(self.max_segment_bytes())
+    }
+
+    /// Producers wait while the group being gathered is this large.
+    pub(super) fn group_bytes(&self) -> usize {
+        (self.memory_bytes / 8).clamp(1, MAX_GROUP_BYTES)
+    }
+
+    /// What is left for events, beside one group being gathered and one being written.
+    pub(super) fn cache_bytes(&self) -> usize {
+        self.memory_bytes.saturating_sub(2 * self.group_bytes())
+    }
+}

@@ -1,0 +1,278 @@
+//! The state that a file channel's threads share, and how it is opened, fails and closes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::FileChannelConfig;
+use super::damage::DamageLog;
+use super::layout::Layout;
+use super::ledger::Checkpoint;
+use super::recovery::{self, CHECKPOINT_FILE};
+use super::session::Session;
+use super::writer::{Purpose, RollError, STAGED_FILE, Writer};
+use crate::channel::queue::Queue;
+use crate::channel::store::Epoch;
+use crate::channel::sync::{Condvar, Mutex, MutexGuard};
+use crate::channel::{Error, Result, Stats, record};
+use crate::disk::{self, Access, Context, Lock, Open};
+use crate::wal::{self, LogId, Reading};
+
+/// The pause between reopenings that do not lead to a successful commit.
+const REOPEN_PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) type Guard<'a> = MutexGuard<'a, State>;
+
+pub(super) struct Engine {
+    pub config: Arc<FileChannelConfig>,
+    pub state: Mutex<State>,
+    /// The writer or the reader was put back, or a new group was begun.
+    pub progressed: Condvar,
+    /// The background thread has something to do.
+    pub work: Condvar,
+    pub damage: DamageLog,
+}
+
+pub(super) struct State {
+    pub session: Session,
+    pub epoch: Epoch,
+    /// Why the session is over, if it is.
+    pub failure: Option<Error>,
+    /// When the channel was last reopened, unless a commit has succeeded since.
+    pub reopened_at: Option<Instant>,
+    pub is_closing: bool,
+    pub last_checkpoint: Instant,
+    pub totals: Stats,
+    pub locks: Vec<Lock>,
+}
+
+impl State {
+    /// The session that `epoch` began in, if it is still going.
+    pub fn session(&mut self, epoch: Epoch) -> Result<&mut Session> {
+        if self.is_closing {
+            return Err(Error::Closed);
+        }
+        if self.epoch != epoch {
+            return Err(Error::RolledBack);
+        }
+        Ok(&mut self.session)
+    }
+
+    /// Ends the session. What the files now hold is unknown, and is never built on.
+    pub fn fail(&mut self, error: disk::Error) -> Error {
+        log::error!("{error}; the channel will be reopened");
+        let error = Error::CommitUnknown(error);
+        self.failure = Some(error.clone());
+        self.epoch.0 += 1;
+        self.totals.failures += 1;
+        let session = &mut self.session;
+        session.open = None;
+        session.queue = Queue::default();
+        let pending = std::mem::take(&mut session.pending).outcome;
+        for outcome in session.writing.take().into_iter().chain(pending) {
+            outcome.finish(Err(error.clone()));
+        }
+        error
+    }
+}
+
+impl Engine {
+    pub fn open(mut config: FileChannelConfig) -> Result<Self> {
+        config.limits = config.limits.effective();
+        config.data_dirs = absolute_and_distinct(&config.data_dirs)?;
+        let locks = lock_directories(&config)?;
+        let config = Arc::new(config);
+        let damage = DamageLog::open(&config);
+        let mut totals = Stats::default();
+        let state = State {
+            session: start_session(&config, &damage, &mut totals)?,
+            epoch: Epoch::default(),
+            failure: None,
+            reopened_at: None,
+            is_closing: false,
+            last_checkpoint: Instant::now(),
+            totals,
+            locks,
+        };
+        Ok(Self {
+            config,
+            state: Mutex::new(state),
+            progressed: Condvar::new(),
+            work: Condvar::new(),
+            damage,
+        })
+    }
+
+    /// The epoch of a working session, which is started if the last one failed.
+    pub fn epoch(&self) -> Result<Epoch> {
+        let mut state = self.state.lock();
+        if state.is_closing {
+            return Err(Error::Closed);
+        }
+        if let Some(failure) = &state.failure {
+            let is_too_soon = state
+                .reopened_at
+                .is_some_and(|at| at.elapsed() < REOPEN_PAUSE);
+            if is_too_soon && self.config.background_thread {
+                return Err(failure.clone());
+            }
+            let started = start_session(&self.config, &self.damage, &mut state.totals);
+            state.reopened_at = Some(Instant::now());
+            state.failure = started.as_ref().err().cloned();
+            state.session = started?;
+        }
+        Ok(state.epoch)
+    }
+}
+
+pub(super) fn absolute_and_distinct(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut distinct = Vec::new();
+    for dir in dirs {
+        let dir = std::path::absolute(dir).doing("resolve", dir)?;
+        if !distinct.contains(&dir) {
+            distinct.push(dir);
+        }
+    }
+    if distinct.is_empty() {
+        return Err(Error::NotFound(PathBuf::new()));
+    }
+    Ok(distinct)
+}
+
+fn read_checkpoint(config: &FileChannelConfig) -> Result<Option<Checkpoint>> {
+    let Some(dir) = &config.checkpoint_dir else {
+        return Ok(None);
+    };
+    record::read_file(&*config.disk, &dir.join(CHECKPOINT_FILE))
+}
+
+/// What the directories hold, if that is one whole channel or may become one.
+fn survey(config: &FileChannelConfig) -> Result<(Layout, Option<Checkpoint>)> {
+    let layout = Layout::discover(&*config.disk, &config.data_dirs)?;
+    let checkpoint = read_checkpoint(config)?;
+    let dir = config.data_dirs[0].clone();
+    match &config.checkpoint_dir {
+        _ if layout.exists() => Ok((layout, checkpoint)),
+        _ if !config.create => Err(Error::NotFound(dir)),
+        Some(checkpoint_dir) if checkpoint.is_some() => Err(Error::WrongDirectories {
+            dir,
+            problem: format!(
+                "holds no channel, but its checkpoint shows that there was one: is its disk \
+                 mounted? To start an empty channel, delete {:?}",
+                checkpoint_dir.join(CHECKPOINT_FILE)
+            ),
+        }),
+        _ => Ok((layout, None)),
+    }
+}
+
+fn lock_directories(config: &FileChannelConfig) -> Result<Vec<Lock>> {
+    // Looking first leaves a newer format, or an empty mount point, untouched.
+    survey(config)?;
+    let disk = &*config.disk;
+    let (mut locks, mut locked) = (Vec::new(), Vec::new());
+    let mut lock = |dir: &Path| -> Result<()> {
+        disk.create_dirs(dir, Access::Private)
+            .doing("create", dir)?;
+        let id = disk.metadata(dir).doing("examine", dir)?.id;
+        if !locked.contains(&id) {
+            locked.push(id);
+            match disk.lock(dir) {
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                    return Err(Error::Locked(dir.to_owned()));
+                }
+                result => locks.push(result.doing("lock", dir)?),
+            }
+        }
+        Ok(())
+    };
+    config.data_dirs.iter().try_for_each(|dir| lock(dir))?;
+    match config.checkpoint_dir.as_deref().map(lock) {
+        // Checkpoints only save time, so a full disk must not keep the channel from draining.
+        Some(Err(Error::Io(error))) if error.is_full() => log::warn!("{error}"),
+        Some(result) => result?,
+        None => {}
+    }
+    Ok(locks)
+}
+
+/// Recovers, makes what was recovered durable, and only then exposes it.
+fn start_session(
+    config: &Arc<FileChannelConfig>,
+    damage_log: &DamageLog,
+    totals: &mut Stats,
+) -> Result<Session> {
+    let (disk, dirs) = (&*config.disk, &config.data_dirs);
+    let (mut layout, checkpoint) = survey(config)?;
+    for dir in dirs {
+        let staged = dir.join(STAGED_FILE);
+        disk.remove_if_present(&staged).doing("remove", &staged)?;
+        // A process that was killed may have left names that a power cut would still undo.
+        disk.sync_dir(dir).doing("sync", dir)?;
+        if !layout.has_segments_in(dir) {
+            disk.sync_ancestors(dir).doing("sync the parents of", dir)?;
+        }
+    }
+    let mut recovered = recovery::recover(disk, dirs, &layout, checkpoint)?;
+    let channel = layout
+        .channel
+        .or(recovered.channel)
+        .unwrap_or_else(|| LogId(disk.random()));
+    layout.stamp(disk, channel)?;
+
+    for (segment, unproven) in recovered.unproven {
+        let mut file = disk
+            .open(&segment.path, Open::Write)
+            .doing("open", &segment.path)?;
+        wal::rewrite(
+            &mut segment.scan(disk, Reading::Copied)?,
+            &mut *file,
+            unproven,
+        )?;
+    }
+    let mut lost_events = 0;
+    for (segment, damage) in recovered.damage {
+        if !damage.is_torn_tail {
+            recovered.ledger.acknowledged.insert(damage.seqs.clone());
+            lost_events += damage.lost_events;
+        }
+        damage_log.report(config, segment.as_ref(), damage);
+    }
+
+    let from = Checkpoint {
+        channel,
+        segment: recovered.last,
+        end: recovered.end,
+        serial: recovered.serial,
+        ledger: recovered.ledger,
+    };
+    let mut writer = Writer::new(Arc::clone(config), &from);
+    let previous = layout
+        .segments
+        .last()
+        .filter(|last| last.id == from.segment)
+        .cloned();
+    // Either way, where the last run ended is on record before anyone acts on it.
+    let rolled = match writer.roll(&from.ledger, Purpose::Takes) {
+        Ok(rolled) => Some(rolled),
+        Err(RollError::Failed(error)) => return Err(error.into()),
+        Err(RollError::Refused(_)) => {
+            writer.save_state(from.ledger.clone())?;
+            None
+        }
+    };
+    if let Some(previous) = previous {
+        writer.trim(&previous.path, from.end);
+    }
+    let mut session = Session::new(from.ledger, layout.segments, writer);
+    if let Some(rolled) = rolled {
+        session.begin_segment(rolled);
+    }
+    let retired = session.take_retired();
+    if let Some(writer) = &mut session.writer {
+        writer.retire(retired);
+        writer.delete_spares();
+    }
+    totals.damaged_events += lost_events;
+    Ok(session)
+}

@@ -1,0 +1,190 @@
+//! A channel's directories: which files they hold, and whether they are all there.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::channel::{Error, Result, record};
+use crate::disk::{self, Access, Context, Disk};
+use crate::wal::{HeaderRead, LogId, Reading, Scanner, SegmentHeader, SegmentId};
+
+pub(super) const STAMP_FILE: &str = "penstock.id";
+
+/// A segment file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Segment {
+    /// What its name says.
+    pub id: SegmentId,
+    /// Where it is.
+    pub path: PathBuf,
+}
+
+impl Segment {
+    pub(super) fn scan(&self, disk: &dyn Disk, reading: Reading) -> Result<Scanner, disk::Error> {
+        Scanner::open(disk, &self.path, self.id, reading)
+    }
+
+    /// Its header, or `None` if that is damaged or the file has gone.
+    pub(super) fn header(&self, disk: &dyn Disk) -> Result<Option<SegmentHeader>> {
+        let mut scanner = match self.scan(disk, Reading::Copied) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            result => result?,
+        };
+        match scanner.header()? {
+            HeaderRead::Valid(header) => Ok(Some(header)),
+            HeaderRead::Invalid => Ok(None),
+            HeaderRead::NewerFormat(version) => Err(Error::NewerFormat {
+                path: self.path.clone(),
+                version,
+            }),
+        }
+    }
+}
+
+/// Marks a directory as a channel's, so that an empty mount point is not taken for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Stamp {
+    channel: LogId,
+    /// How many data directories the channel has.
+    directories: u32,
+}
+
+/// What a channel's data directories hold.
+pub(super) struct Layout {
+    /// `None` if nothing there names a channel.
+    pub channel: Option<LogId>,
+    /// Oldest first.
+    pub segments: Vec<Segment>,
+    directories: Vec<Directory>,
+}
+
+struct Directory {
+    path: PathBuf,
+    stamp: Option<Stamp>,
+    /// It has a stamp, even a damaged one, or segments.
+    is_claimed: bool,
+}
+
+impl Layout {
+    /// Looks, and changes nothing.
+    pub fn discover(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<Self> {
+        let mut layout = Self {
+            channel: None,
+            segments: Vec::new(),
+            directories: Vec::new(),
+        };
+        for dir in dirs {
+            layout.add(disk, dir)?;
+        }
+        layout.segments.sort_by_key(|segment| segment.id.number);
+        layout.segments.dedup_by_key(|segment| segment.id);
+        layout.check_complete()?;
+        Ok(layout)
+    }
+
+    fn add(&mut self, disk: &dyn Disk, dir: &Path) -> Result<()> {
+        let names = disk::if_present(disk.list(dir))
+            .doing("list", dir)?
+            .unwrap_or_default();
+        let segments: Vec<_> = names
+            .iter()
+            .filter_map(|name| SegmentId::from_file_name(name).map(|id| (id, dir.join(name))))
+            .map(|(id, path)| Segment { id, path })
+            .collect();
+        let stamp: Option<Stamp> = record::read_file(disk, &dir.join(STAMP_FILE))?;
+        let newest = segments.iter().max_by_key(|segment| segment.id.number);
+        let header = newest
+            .map(|segment| segment.header(disk))
+            .transpose()?
+            .flatten();
+        let named = [
+            stamp.map(|stamp| stamp.channel),
+            header.map(|header| header.channel),
+        ];
+        for channel in named.into_iter().flatten() {
+            if *self.channel.get_or_insert(channel) != channel {
+                return Err(Error::WrongDirectories {
+                    dir: dir.to_owned(),
+                    problem: "holds files of another channel: each needs directories of its own"
+                        .into(),
+                });
+            }
+        }
+        self.directories.push(Directory {
+            path: dir.to_owned(),
+            stamp,
+            is_claimed: !segments.is_empty() || names.iter().any(|name| name == STAMP_FILE),
+        });
+        self.segments.extend(segments);
+        Ok(())
+    }
+
+    /// Whether any directory holds part of a channel.
+    pub fn exists(&self) -> bool {
+        self.claimed() > 0
+    }
+
+    pub fn has_segments_in(&self, dir: &Path) -> bool {
+        self.segments
+            .iter()
+            .any(|segment| segment.path.parent() == Some(dir))
+    }
+
+    fn claimed(&self) -> u32 {
+        self.directories.iter().filter(|dir| dir.is_claimed).count() as u32
+    }
+
+    fn check_complete(&self) -> Result<()> {
+        let stamps = self.directories.iter().filter_map(|dir| dir.stamp);
+        let (found, expected) = (self.claimed(), stamps.map(|stamp| stamp.directories).max());
+        let Some(expected) = expected.filter(|expected| *expected > found) else {
+            return Ok(());
+        };
+        let (dir, problem) = match self.directories.iter().find(|dir| !dir.is_claimed) {
+            Some(empty) => (empty, "holds nothing of its channel: is its disk mounted?"),
+            None => (
+                &self.directories[0],
+                "is not the whole channel: name all of its directories.",
+            ),
+        };
+        Err(Error::WrongDirectories {
+            dir: dir.path.clone(),
+            problem: format!(
+                "{problem} Found {found} of {expected}. To go on without the rest, \
+                 delete {STAMP_FILE} in those that remain"
+            ),
+        })
+    }
+
+    /// Stamps the directories that lack a current stamp.
+    pub fn stamp(&mut self, disk: &dyn Disk, channel: LogId) -> Result<()> {
+        // New directories are claimed before the count rises, so a crash never leaves it too high.
+        let passes = [
+            (self.claimed(), true),
+            (self.directories.len() as u32, false),
+        ];
+        for (directories, only_new) in passes {
+            let stamp = Stamp {
+                channel,
+                directories,
+            };
+            for dir in &mut self.directories {
+                if dir.stamp == Some(stamp) || (only_new && dir.is_claimed) {
+                    continue;
+                }
+                let path = dir.path.join(STAMP_FILE);
+                match disk
+                    .replace(&path, &record::seal(&stamp), Access::Private)
+                    .doing("write", &path)
+                {
+                    // A full disk must not keep a channel from draining.
+                    Err(error) if error.is_full() && dir.is_claimed => {}
+                    result => result?,
+                }
+                dir.is_claimed = true;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! A channel's durable state, and the records that it is stored in.
+
+use serde::{Deserialize, Serialize};
+
+use crate::channel::cursors::{CursorChanges, Cursors};
+use crate::channel::{SeqSet, record};
+use crate::wal::{Frame, FrameKind, LogId, Offset, SegmentId, Seq};
+
+/// Everything about a channel but the events themselves.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Ledger {
+    /// The number that the next event will get.
+    pub next_seq: Seq,
+    /// The events that are gone: taken, or lost to damage.
+    pub acknowledged: SeqSet,
+    /// The size of the others.
+    pub queued_bytes: u64,
+    /// The cursors.
+    pub cursors: Cursors,
+}
+
+/// The payload of a state or seal frame.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StateChange {
+    /// All the events that are gone, so that any later frame makes up for a damaged one.
+    pub acknowledged: SeqSet,
+    /// The size of the others.
+    pub queued_bytes: u64,
+    /// The cursors that were set, or with `None` removed.
+    pub cursors: CursorChanges,
+}
+
+/// A frame's payload, as far as the ledger is concerned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Payload {
+    /// Events.
+    Events,
+    /// A change of state.
+    State(StateChange),
+    /// The whole state.
+    Checkpoint(Ledger),
+}
+
+impl Payload {
+    pub(super) fn parse(frame: &Frame, bytes: &[u8]) -> Option<Self> {
+        match frame.kind {
+            FrameKind::Events => Some(Self::Events),
+            FrameKind::State | FrameKind::Seal => record::deserialize(bytes).map(Self::State),
+            FrameKind::Checkpoint => record::deserialize(bytes).map(Self::Checkpoint),
+        }
+    }
+}
+
+impl Ledger {
+    /// The undelivered events.
+    pub fn queued(&self) -> SeqSet {
+        self.acknowledged.missing_from(Seq(0)..self.next_seq)
+    }
+
+    pub(super) fn queued_events(&self) -> u64 {
+        self.next_seq.0.saturating_sub(self.acknowledged.len())
+    }
+
+    /// An upper bound on its size as a record.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        (128 + 18 * self.acknowledged.ranges() + self.cursors.stored_bytes()) as u64
+    }
+
+    pub(super) fn apply(&mut self, change: StateChange) {
+        self.acknowledged = change.acknowledged;
+        self.queued_bytes = change.queued_bytes;
+        self.cursors.apply(change.cursors);
+    }
+
+    pub(super) fn replay(&mut self, frame: &Frame, payload: Payload) {
+        match payload {
+            Payload::Events => {
+                self.queued_bytes = self.queued_bytes.saturating_add(frame.event_bytes.into());
+            }
+            Payload::State(change) => self.apply(change),
+            Payload::Checkpoint(ledger) => *self = ledger,
+        }
+    }
+}
+
+/// The ledger as of a place in the log: the content of the checkpoint file and the state file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    pub channel: LogId,
+    pub segment: SegmentId,
+    pub end: Offset,
+    /// In the state file, it rises with each commit made there; the segment then ends at `end` for
+    /// good. In the checkpoint file it is zero, and the segment may go on.
+    pub serial: u64,
+    pub ledger: Ledger,
+}

@@ -1,0 +1,217 @@
+//! The durable channel.
+
+mod commit;
+mod config;
+mod damage;
+mod engine;
+mod layout;
+mod ledger;
+mod reader;
+mod recovery;
+mod session;
+mod state_file;
+mod take;
+mod upkeep;
+mod writer;
+
+use std::fmt;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::SystemTime;
+
+pub use config::FileChannelConfig;
+pub use damage::Damage;
+use engine::Engine;
+
+use super::events::Run;
+use super::queue::Room;
+use super::store::{Commit, Epoch, Store};
+use super::sync::{Mutex, thread};
+use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
+use crate::disk::Context;
+
+/// A [`Channel`] on disk. A committed put survives a crash or a power cut, and no taker sees it
+/// any earlier.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// use penstock::{Event, FileChannel};
+///
+/// let channel = FileChannel::open(dir.path())?;
+/// let mut put = channel.put()?;
+/// put.put(&Event::new("order 17").with_header("state", "CZ"))?;
+/// put.commit()?;
+/// drop(channel);
+///
+/// let channel = FileChannel::open(dir.path())?;
+/// let mut take = channel.take()?;
+/// for event in take.take(100)?.iter() {
+///     assert_eq!(event.body, b"order 17");
+/// }
+/// take.commit()?;
+/// assert_eq!(channel.stats().taken_events, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct FileChannel {
+    channel: Channel,
+    engine: Arc<Engine>,
+}
+
+impl FileChannel {
+    /// Opens the channel in `dir` with default settings, creating or recovering it as needed.
+    pub fn open(dir: impl Into<PathBuf>) -> Result<Self> {
+        Self::open_with(FileChannelConfig::new(dir))
+    }
+
+    /// Like [`FileChannel::open`], with settings.
+    pub fn open_with(config: FileChannelConfig) -> Result<Self> {
+        let engine = Arc::new(Engine::open(config)?);
+        let spawn = || {
+            let engine = Arc::clone(&engine);
+            let thread = thread::Builder::new().name("file-channel".into());
+            thread.spawn(move || engine.run())
+        };
+        let thread = engine.config.background_thread.then(spawn).transpose();
+        let store = FileStore {
+            thread: Mutex::new(thread.doing("start a thread for", &engine.config.data_dirs[0])?),
+            engine: Arc::clone(&engine),
+        };
+        Ok(Self {
+            channel: Channel::new(store),
+            engine,
+        })
+    }
+
+    /// Returns once every commit submitted so far is durable.
+    pub fn flush(&self) -> Result<()> {
+        self.engine.flush(&mut self.engine.state.lock())
+    }
+
+    /// Does now what the channel otherwise does when it goes quiet: flushes, seals the log, gives
+    /// back spare space and writes a checkpoint.
+    pub fn maintain(&self) -> Result<()> {
+        self.engine.maintain(&mut self.engine.state.lock())
+    }
+
+    /// The last 100 damaged stretches and torn tails met since the channel was opened. Each is also
+    /// reported through the [`log`] crate.
+    pub fn damage(&self) -> Vec<Damage> {
+        self.engine.damage.recent()
+    }
+}
+
+impl Deref for FileChannel {
+    type Target = Channel;
+
+    fn deref(&self) -> &Channel {
+        &self.channel
+    }
+}
+
+impl From<FileChannel> for Channel {
+    fn from(channel: FileChannel) -> Self {
+        channel.channel
+    }
+}
+
+impl fmt::Debug for FileChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("FileChannel")
+            .field(&self.engine.config.data_dirs)
+            .finish()
+    }
+}
+
+/// Owns the background thread. Tickets hold only the engine, so they keep nothing open.
+struct FileStore {
+    engine: Arc<Engine>,
+    thread: Mutex<Option<thread::JoinHandle<()>>>,
+}
+
+impl Store for FileStore {
+    fn limits(&self) -> &Limits {
+        &self.engine.config.limits
+    }
+
+    fn is_durable(&self) -> bool {
+        true
+    }
+
+    fn epoch(&self) -> Result<Epoch> {
+        self.engine.epoch()
+    }
+
+    fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+        let mut state = self.engine.state.lock();
+        let session = state.session(epoch)?;
+        session.queue.reserve(room, self.limits(), waker)?;
+        session.reserved += room;
+        let made = self.engine.make_room(&mut state, epoch);
+        made.inspect_err(|_| Engine::release(&mut state, epoch, room))
+    }
+
+    fn release(&self, epoch: Epoch, room: Room) {
+        Engine::release(&mut self.engine.state.lock(), epoch, room);
+    }
+
+    fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+        self.engine.take(epoch, wanted, waker)
+    }
+
+    fn give_back(&self, epoch: Epoch, runs: Vec<Run>) {
+        if let Ok(session) = self.engine.state.lock().session(epoch) {
+            session.queue.give_back(runs);
+        }
+    }
+
+    fn submit(&self, epoch: Epoch, commit: Commit) -> Result<Ticket> {
+        self.engine.submit(epoch, commit)
+    }
+
+    fn cursors(&self, epoch: Epoch, prefix: &str) -> Result<Cursors> {
+        let mut state = self.engine.state.lock();
+        state.session(epoch)?;
+        self.engine.flush(&mut state)?;
+        Ok(state.session(epoch)?.ledger.cursors.starting_with(prefix))
+    }
+
+    fn stats(&self) -> Stats {
+        let quarantine_bytes = self.engine.damage.quarantine_bytes();
+        let state = self.engine.state.lock();
+        Stats {
+            events: state.session.ledger.queued_events(),
+            bytes: state.session.ledger.queued_bytes,
+            segments: state.session.segments.len() as u64,
+            quarantine_bytes,
+            ..state.totals
+        }
+    }
+
+    fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
+        Ok(self.engine.oldest_put_at()?.map(SystemTime::from))
+    }
+
+    fn close(&self) -> Result<()> {
+        // Held to the end, so that a second caller returns only once the channel is closed.
+        let mut thread = self.thread.lock();
+        self.engine.state.lock().is_closing = true;
+        self.engine.work.notify_one();
+        self.engine.progressed.notify_all();
+        if let Some(thread) = thread.take() {
+            // It has no result, and does not panic.
+            let _ = thread.join();
+        }
+        self.engine.close()
+    }
+}
+
+impl Drop for FileStore {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            log::warn!("{error}");
+        }
+    }
+}

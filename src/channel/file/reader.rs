@@ -1,0 +1,200 @@
+//! Reading events back from segments, by sequence number.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::layout::{STAMP_FILE, Segment};
+use crate::channel::events::Run;
+use crate::disk::{self, Context, Disk};
+use crate::event::{self, EventBatch, Packed};
+use crate::wal::{
+    Frame, FrameKind, Gap, Item, Offset, Reading, SEGMENT_HEADER_BYTES, Scanner, SegmentId, Seq,
+};
+
+/// One read stops after about this much.
+const LOAD_BYTES: usize = 512 * 1024;
+
+/// Where some events should be.
+pub(super) struct Request {
+    /// The events. They do not reach into a later segment.
+    pub seqs: Range<Seq>,
+    /// `None` if they come before the oldest segment.
+    pub segment: Option<Segment>,
+    /// How far the segment is synced, if it is still being written.
+    pub open_to: Option<Offset>,
+    pub reading: Reading,
+}
+
+impl Request {
+    /// For as much of `seqs` as one segment holds. The last of `segments` ends at `end`.
+    pub fn locate(segments: &[Segment], end: Option<Offset>, mut seqs: Range<Seq>) -> Self {
+        let after = segments.partition_point(|segment| segment.id.first_seq <= seqs.start);
+        let next = segments.get(after);
+        if let Some(next) = next {
+            // Names out of order must not stop all progress.
+            seqs.end = seqs.end.min(next.id.first_seq.max(seqs.start + 1));
+        }
+        Self {
+            seqs,
+            segment: after.checked_sub(1).map(|index| segments[index].clone()),
+            open_to: end.filter(|_| next.is_none()),
+            reading: if next.is_some() {
+                Reading::Mapped
+            } else {
+                Reading::Copied
+            },
+        }
+    }
+
+    /// The file to blame for a gap.
+    pub fn path(&self, dirs: &[PathBuf]) -> PathBuf {
+        let segment = self.segment.as_ref().map(|segment| &segment.path);
+        segment.or(dirs.first()).cloned().unwrap_or_default()
+    }
+}
+
+/// The front of what was asked for: each of its events is in a run or in a gap.
+#[derive(Default)]
+pub(super) struct Loaded {
+    /// They may begin before the request, and end after it.
+    pub runs: Vec<Run>,
+    pub gaps: Vec<Gap>,
+}
+
+/// Remembers its place, so that reading on costs no seek.
+#[derive(Default)]
+pub(super) struct Reader {
+    scanner: Option<Scanner>,
+    /// The first event at or after the scanner's position.
+    next_seq: Seq,
+}
+
+impl Reader {
+    pub fn segment(&self) -> Option<SegmentId> {
+        self.scanner.as_ref().map(Scanner::id)
+    }
+
+    pub fn load(&mut self, disk: &dyn Disk, request: &Request) -> Result<Loaded, disk::Error> {
+        let scanner = self.scanner.take().filter(|scanner| {
+            let is_same = request
+                .segment
+                .as_ref()
+                .is_some_and(|segment| segment.id == scanner.id());
+            is_same && self.next_seq <= request.seqs.start
+        });
+        let Some(mut scanner) =
+            scanner.map_or_else(|| self.open(disk, request), |s| Ok(Some(s)))?
+        else {
+            let (bytes, seqs) = (Offset(0)..Offset(0), request.seqs.clone());
+            return Ok(Loaded {
+                runs: Vec::new(),
+                gaps: vec![Gap { bytes, seqs }],
+            });
+        };
+        scanner.set_limit(request.open_to.unwrap_or(Offset(u64::MAX)))?;
+        let is_at_start = scanner.position() == Offset(SEGMENT_HEADER_BYTES as u64);
+        let bad_header = if is_at_start {
+            scanner.bad_header()?
+        } else {
+            None
+        };
+        let mut loaded = self.read(&mut scanner, request.seqs.clone())?;
+        loaded.gaps.extend(bad_header);
+        self.scanner = Some(scanner);
+        Ok(loaded)
+    }
+
+    /// `None` if the segment is missing.
+    fn open(&mut self, disk: &dyn Disk, request: &Request) -> Result<Option<Scanner>, disk::Error> {
+        let Some(segment) = &request.segment else {
+            return Ok(None);
+        };
+        self.next_seq = segment.id.first_seq;
+        match segment.scan(disk, request.reading) {
+            Err(error) if error.is_not_found() => {
+                // With its whole disk gone, the events may well come back.
+                let stamp = segment.path.with_file_name(STAMP_FILE);
+                disk.metadata(&stamp).doing("find", &stamp).map(|_| None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    fn read(&mut self, scanner: &mut Scanner, wanted: Range<Seq>) -> Result<Loaded, disk::Error> {
+        let (mut loaded, mut loaded_bytes) = (Loaded::default(), 0);
+        while self.next_seq < wanted.end && loaded_bytes < LOAD_BYTES {
+            let start = scanner.position();
+            let mut item = scanner.next()?;
+            let mut bad = start..start;
+            if !matches!(item, Item::Frame(_)) {
+                // Events are written off only on the evidence of two reads.
+                scanner.retry_from(start);
+                item = scanner.next()?;
+            }
+            if let Item::Bad(bytes) = item {
+                bad = bytes;
+                item = scanner.next()?;
+            }
+            let frame = match item {
+                Item::Frame(frame) => Some(frame),
+                Item::Bad(_) | Item::End => None,
+            };
+            let resumes_at = frame.map_or(wanted.end, |frame| frame.first_seq.min(wanted.end));
+            let lost = self.next_seq.max(wanted.start)..resumes_at;
+            if !lost.is_empty() || (!bad.is_empty() && self.next_seq >= wanted.start) {
+                let seqs = lost.start..lost.end.max(lost.start);
+                loaded.gaps.push(Gap { bytes: bad, seqs });
+            }
+            self.next_seq = self.next_seq.max(resumes_at);
+            let Some(frame) = frame.filter(|frame| frame.first_seq < wanted.end) else {
+                // The next request meets the same bytes, and blames them for its own events.
+                scanner.seek(start);
+                break;
+            };
+            let seqs = frame.seqs();
+            if frame.kind != FrameKind::Events || seqs.end <= self.next_seq {
+                continue;
+            }
+            self.next_seq = seqs.end;
+            if seqs.end > wanted.start {
+                loaded_bytes += frame.event_bytes as usize + 64 * usize::from(frame.events);
+                match read_twice_if_bad(scanner, &frame)? {
+                    Some(batch) => {
+                        loaded
+                            .runs
+                            .push(Run::new(seqs.start, frame.time, Arc::new(batch)))
+                    }
+                    None => loaded.gaps.push(Gap {
+                        bytes: frame.extent(),
+                        seqs,
+                    }),
+                }
+            }
+        }
+        Ok(loaded)
+    }
+}
+
+fn read_twice_if_bad(
+    scanner: &mut Scanner,
+    frame: &Frame,
+) -> Result<Option<EventBatch>, disk::Error> {
+    if let Some(batch) = scanner.payload(frame)?.and_then(|run| decode(frame, run)) {
+        return Ok(Some(batch));
+    }
+    scanner.retry_from(frame.extent().end);
+    Ok(scanner.payload(frame)?.and_then(|run| decode(frame, run)))
+}
+
+/// The events in a frame's payload, or `None` if they do not decode.
+pub(super) fn decode(frame: &Frame, run: &[u8]) -> Option<EventBatch> {
+    let expected = Packed {
+        events: frame.events,
+        bytes: frame.event_bytes as usize,
+    };
+    let mut batch = EventBatch::new();
+    event::decode(run, expected, &mut batch)
+        .ok()
+        .map(|()| batch)
+}

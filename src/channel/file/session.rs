@@ -1,0 +1,253 @@
+//! What an open file channel keeps in memory. A failed write or sync ends it, and recovery builds
+//! another from the files.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::FileChannelConfig;
+use super::layout::Segment;
+use super::ledger::{Ledger, StateChange};
+use super::reader::Reader;
+use super::writer::{Rolled, Writer, slack_for_takes};
+use crate::channel::cursors::{self, CursorChanges};
+use crate::channel::events::Run;
+use crate::channel::queue::{Queue, Room};
+use crate::channel::ticket::Outcome;
+use crate::channel::{SeqSet, record};
+use crate::disk::BLOCK_BYTES;
+use crate::event::{self, EventBatch};
+use crate::wal::{Appender, FRAME_HEADER_BYTES, FrameKind, Offset, Seq, Timestamp};
+
+/// The segment that frames are appended to.
+pub(super) struct OpenSegment {
+    pub appender: Appender,
+    pub allocated: Offset,
+    put_ledger_bytes: u64,
+}
+
+/// The effects of the commits in one group, to be applied once it is durable.
+#[derive(Default)]
+pub(super) struct Effects {
+    /// `None` while the group is empty.
+    pub outcome: Option<Arc<Outcome>>,
+    pub put: Room,
+    pub taken: Room,
+    pub acknowledged: SeqSet,
+    pub cursors: CursorChanges,
+    /// The new events that there is memory for. The others will be read back.
+    cached: Vec<Run>,
+    uncached: SeqSet,
+}
+
+impl Effects {
+    pub fn changes_state(&self) -> bool {
+        !self.acknowledged.is_empty() || !self.cursors.is_empty()
+    }
+}
+
+pub(super) struct Session {
+    /// Only what is durable.
+    pub ledger: Ledger,
+    pub segments: Vec<Segment>,
+    /// How far the last of them is synced.
+    pub synced: Offset,
+    /// `None` while the log cannot grow.
+    pub open: Option<OpenSegment>,
+    /// Puts wait, because their frames must go into the new segment.
+    pub is_rolling: bool,
+    /// The group being gathered.
+    pub pending: Effects,
+    /// The group being written.
+    pub writing: Option<Arc<Outcome>>,
+    /// The number for the next event to be submitted.
+    next_seq: Seq,
+    /// Room claimed by puts that have not been submitted.
+    pub reserved: Room,
+    pub queue: Queue,
+    /// Events that can be taken, but are not in `queue`.
+    pub on_disk: SeqSet,
+    unsynced_cache_bytes: usize,
+    /// Each is taken out by the thread that uses it, so that I/O needs no lock.
+    pub writer: Option<Writer>,
+    pub reader: Option<Reader>,
+    /// The latest change of cursors, for the seal to repeat.
+    pub last_cursors: CursorChanges,
+    pub last_commit: Instant,
+    pub needs_seal: bool,
+    pub needs_tidying: bool,
+    pub needs_checkpoint: bool,
+}
+
+impl Session {
+    pub fn new(ledger: Ledger, segments: Vec<Segment>, writer: Writer) -> Self {
+        Self {
+            queue: Queue::with_backlog(Room {
+                events: ledger.queued_events(),
+                bytes: ledger.queued_bytes,
+            }),
+            on_disk: ledger.queued(),
+            next_seq: ledger.next_seq,
+            synced: writer.end(),
+            ledger,
+            segments,
+            open: None,
+            is_rolling: false,
+            pending: Effects::default(),
+            writing: None,
+            reserved: Room::default(),
+            unsynced_cache_bytes: 0,
+            writer: Some(writer),
+            reader: Some(Reader::default()),
+            last_cursors: CursorChanges::new(),
+            last_commit: Instant::now(),
+            needs_seal: false,
+            needs_tidying: false,
+            needs_checkpoint: true,
+        }
+    }
+
+    pub fn begin_segment(&mut self, rolled: Rolled) {
+        self.synced = rolled.appender.end();
+        self.segments.push(rolled.segment);
+        let mut appender = rolled.appender;
+        if let Some(old) = self.open.take() {
+            appender.reuse_buffer_of(old.appender);
+        }
+        self.open = Some(OpenSegment {
+            appender,
+            allocated: rolled.allocated,
+            put_ledger_bytes: rolled.put_ledger_bytes,
+        });
+        // The new segment's header is the old one's witness.
+        self.needs_seal = false;
+        self.last_cursors.clear();
+    }
+
+    /// About what the reserved puts will take in the log.
+    pub fn reserved_log_bytes(&self) -> u64 {
+        let Room { events, bytes } = self.reserved;
+        bytes + bytes / 512 + events * 8 + BLOCK_BYTES as u64 / 4
+    }
+
+    pub fn has_room_for_puts(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| {
+            let needed = self.reserved_log_bytes() + slack_for_takes(open.allocated.0);
+            open.appender.end() + needed <= open.allocated
+                && self.ledger.stored_bytes() <= open.put_ledger_bytes
+        })
+    }
+
+    /// Whether a state frame with `cursors` fits in the blocks that the segment already has.
+    pub fn has_room_for_state(&self, cursors: &CursorChanges) -> bool {
+        let size = |(name, value): (&String, &Option<Vec<u8>>)| {
+            cursors::stored_bytes(name, value.as_deref().unwrap_or_default())
+        };
+        let ranges = self.ledger.acknowledged.ranges() + self.pending.acknowledged.ranges();
+        let needed = 3 * FRAME_HEADER_BYTES + 18 * ranges + cursors.iter().map(size).sum::<usize>();
+        let open = self.open.as_ref();
+        open.is_some_and(|open| open.appender.end() + needed as u64 <= open.allocated)
+    }
+
+    pub fn group_bytes(&self) -> u64 {
+        self.open
+            .as_ref()
+            .map_or(0, |open| open.appender.group_bytes())
+    }
+
+    /// Adds a batch to the pending group. There must be an open segment.
+    pub fn append_events(&mut self, batch: Arc<EventBatch>, config: &FileChannelConfig) {
+        let Some(open) = &mut self.open else { return };
+        let (first, now, mut done) = (self.next_seq, Timestamp::now(), 0);
+        while done < batch.len() {
+            let frame = open
+                .appender
+                .append(FrameKind::Events, first + done as u64, now, |out| {
+                    let packed = event::encode(&batch, done, out);
+                    (packed.events, packed.bytes as u32)
+                });
+            done += usize::from(frame.events);
+        }
+        let run = Run::new(first, now, batch);
+        self.next_seq = run.seqs().end;
+        let cache_bytes = self.unsynced_cache_bytes + run.memory_bytes();
+        if cache_bytes + self.queue.memory_bytes() <= config.cache_bytes() {
+            self.unsynced_cache_bytes = cache_bytes;
+            self.pending.cached.push(run);
+        } else {
+            self.pending.uncached.insert(run.seqs());
+        }
+    }
+
+    /// The state that `effects` lead to. Their cursors are moved into it.
+    pub fn state_after(&self, effects: &mut Effects) -> StateChange {
+        let mut acknowledged = self.ledger.acknowledged.clone();
+        acknowledged.extend(effects.acknowledged.iter());
+        let is_drained = acknowledged.first_missing() >= self.ledger.next_seq;
+        // The size of events lost to damage is unknown, so this is where the count heals.
+        let left = if is_drained {
+            0
+        } else {
+            self.ledger.queued_bytes
+        };
+        StateChange {
+            acknowledged,
+            queued_bytes: left
+                .saturating_sub(effects.taken.bytes)
+                .saturating_add(effects.put.bytes),
+            cursors: std::mem::take(&mut effects.cursors),
+        }
+    }
+
+    pub fn append_state(&mut self, kind: FrameKind, change: &StateChange) {
+        if let Some(open) = &mut self.open {
+            open.appender
+                .append(kind, self.next_seq, Timestamp::now(), |out| {
+                    record::serialize_into(out, change);
+                    (0, 0)
+                });
+        }
+    }
+
+    /// Makes a durable group's effects visible.
+    pub fn apply(&mut self, effects: Effects, change: StateChange) {
+        if !change.cursors.is_empty() {
+            self.last_cursors.clone_from(&change.cursors);
+        }
+        self.ledger.next_seq = self.ledger.next_seq + effects.put.events;
+        self.ledger.apply(change);
+        for run in effects.cached {
+            self.unsynced_cache_bytes -= run.memory_bytes();
+            self.queue.offer(run);
+        }
+        self.on_disk.extend(effects.uncached.iter());
+        if effects.put.events > 0 {
+            self.queue.wake_takers();
+        }
+        self.last_commit = Instant::now();
+        self.needs_seal = self.open.is_some();
+        (self.needs_tidying, self.needs_checkpoint) = (true, true);
+    }
+
+    /// Removes from the list the segments that nothing needs any more.
+    pub fn take_retired(&mut self) -> Vec<Segment> {
+        let delivered = self.ledger.acknowledged.first_missing();
+        // The last segment holds the state, unless the state file does.
+        let count = if self.open.is_none() && delivered >= self.ledger.next_seq {
+            self.segments.len()
+        } else {
+            let later = self.segments.iter().skip(1);
+            later
+                .take_while(|next| next.id.first_seq <= delivered)
+                .count()
+        };
+        let retired: Vec<_> = self.segments.drain(..count).collect();
+        if let Some(reader) = &mut self.reader
+            && retired
+                .iter()
+                .any(|segment| Some(segment.id) == reader.segment())
+        {
+            *reader = Reader::default();
+        }
+        retired
+    }
+}

@@ -1,0 +1,103 @@
+//! The state file: two checkpoint slots whose blocks exist already, for when the log cannot grow.
+
+use std::path::Path;
+
+use super::ledger::Checkpoint;
+use crate::channel::{Result, record};
+use crate::disk::{self, Access, BLOCK_BYTES, Context, Disk, Open};
+
+pub(super) const STATE_FILE: &str = "penstock.state";
+
+const MIN_SLOT_BYTES: u64 = 16 * 1024;
+
+/// The newest checkpoint in the state file of `dir`.
+pub(super) fn read(disk: &dyn Disk, dir: &Path) -> Result<Option<Checkpoint>> {
+    let path = dir.join(STATE_FILE);
+    let slots = read_slots(disk, &path)?;
+    let mut newest: Option<Checkpoint> = None;
+    for slot in &slots {
+        let checkpoint = record::from_file::<Checkpoint>(slot, &path)?;
+        newest = newest
+            .into_iter()
+            .chain(checkpoint)
+            .max_by_key(|found| found.serial);
+    }
+    Ok(newest)
+}
+
+fn read_slots(disk: &dyn Disk, path: &Path) -> Result<[Vec<u8>; 2], disk::Error> {
+    let Some(mut file) = disk::if_present(disk.open(path, Open::Read)).doing("open", path)? else {
+        return Ok(Default::default());
+    };
+    let slot_bytes = file.metadata().doing("examine", path)?.len / 2;
+    let mut read_slot = |offset| {
+        let mut slot = vec![0; slot_bytes.min(record::MAX_BYTES as u64) as usize];
+        disk::unless_bad(|| file.read_at(&mut slot, offset).map(drop))
+            .map(|read| read.map_or_else(Vec::new, |()| slot))
+            .doing_at("read", path, offset)
+    };
+    Ok([read_slot(0)?, read_slot(slot_bytes)?])
+}
+
+/// Makes the slots big enough for a checkpoint of `stored_bytes` to double, and returns their size.
+/// If the file has to be replaced, it starts with `content`.
+pub(super) fn prepare(
+    disk: &dyn Disk,
+    dir: &Path,
+    stored_bytes: u64,
+    content: Option<&Checkpoint>,
+) -> Result<u64, disk::Error> {
+    let path = dir.join(STATE_FILE);
+    let existing = disk::if_present(disk.metadata(&path)).doing("examine", &path)?;
+    let needed = MIN_SLOT_BYTES.max(2 * stored_bytes);
+    if let Some(file) = existing
+        && file.len >= 2 * needed
+        && file.len.is_multiple_of(2 * BLOCK_BYTES as u64)
+    {
+        return Ok(file.len / 2);
+    }
+    let mut slot = content.map(record::seal).unwrap_or_default();
+    slot.resize(needed.next_power_of_two() as usize, 0);
+    disk.replace(&path, &slot.repeat(2), Access::Private)
+        .doing("write", &path)?;
+    Ok(slot.len() as u64)
+}
+
+/// Stores `checkpoint` durably, without needing a free block.
+pub(super) fn save(
+    disk: &dyn Disk,
+    dir: &Path,
+    checkpoint: &Checkpoint,
+) -> Result<(), disk::Error> {
+    let path = dir.join(STATE_FILE);
+    let bytes = record::seal(checkpoint);
+    let mut file = disk::if_present(disk.open(&path, Open::Write)).doing("open", &path)?;
+    let slot_bytes = match &file {
+        Some(file) => file.metadata().doing("examine", &path)?.len / 2,
+        None => 0,
+    };
+    let Some(file) = file.as_mut().filter(|_| bytes.len() as u64 <= slot_bytes) else {
+        return prepare(disk, dir, bytes.len() as u64, Some(checkpoint)).map(drop);
+    };
+    let slots = read_slots(disk, &path)?;
+    let serial = |slot: &[u8]| {
+        record::unseal::<Checkpoint>(slot)
+            .ok()
+            .map(|found| found.serial)
+    };
+    let newest = usize::from(serial(&slots[1]) > serial(&slots[0]));
+    // The newest slot may be left from a failed sync, so it is secured before the other is risked.
+    // Then both get the checkpoint, so that damage to one loses nothing.
+    for (slot, bytes) in [
+        (newest, &slots[newest]),
+        (1 - newest, &bytes),
+        (newest, &bytes),
+    ] {
+        let offset = slot as u64 * slot_bytes;
+        file.write_at(bytes, offset)
+            .doing_at("write", &path, offset)?;
+        file.sync().doing_at("sync", &path, offset)?;
+    }
+    // The file may have been put in place by a replacement whose last step failed.
+    disk.sync_dir(dir).doing("sync", dir)
+}

@@ -1,0 +1,108 @@
+//! Serving takes: from memory while the taker keeps up, and otherwise from the segments.
+
+use std::task::Waker;
+
+use super::Damage;
+use super::engine::{Engine, Guard};
+use super::reader::Request;
+use crate::channel::events::Run;
+use crate::channel::queue::Room;
+use crate::channel::store::Epoch;
+use crate::channel::sync::MutexGuard;
+use crate::channel::{Result, SeqSet};
+use crate::wal::Timestamp;
+
+impl Engine {
+    pub(super) fn take(
+        &self,
+        epoch: Epoch,
+        mut wanted: Room,
+        waker: Option<&Waker>,
+    ) -> Result<Vec<Run>> {
+        let mut state = self.state.lock();
+        let mut runs = Vec::new();
+        loop {
+            let session = state.session(epoch)?;
+            session
+                .queue
+                .take(&mut wanted, session.on_disk.first(), &mut runs);
+            if wanted.events == 0 || wanted.bytes == 0 || session.on_disk.is_empty() {
+                if runs.is_empty() {
+                    session.queue.wait_for_events(waker);
+                }
+                return Ok(runs);
+            }
+            if let Err(error) = self.load(&mut state, epoch) {
+                state.session(epoch)?;
+                // What was read is good, and the next take meets the error again.
+                return if runs.is_empty() {
+                    Err(error)
+                } else {
+                    Ok(runs)
+                };
+            }
+        }
+    }
+
+    pub(super) fn oldest_put_at(&self) -> Result<Option<Timestamp>> {
+        let epoch = self.epoch()?;
+        let mut state = self.state.lock();
+        loop {
+            let session = state.session(epoch)?;
+            let oldest = session.queue.oldest();
+            match session.on_disk.first() {
+                Some(first) if oldest.is_none_or(|(seq, _)| first < seq) => {
+                    self.load(&mut state, epoch)?
+                }
+                _ => return Ok(oldest.map(|(_, put_at)| put_at)),
+            }
+        }
+    }
+
+    /// Brings the oldest events on disk into memory, or waits for the thread that is doing so.
+    fn load(&self, state: &mut Guard<'_>, epoch: Epoch) -> Result<()> {
+        let session = state.session(epoch)?;
+        let Some(seqs) = session.on_disk.iter().next() else {
+            return Ok(());
+        };
+        let Some(mut reader) = session.reader.take() else {
+            self.progressed.wait(state);
+            return Ok(());
+        };
+        let request = Request::locate(&session.segments, Some(session.synced), seqs);
+        let on_disk = session.on_disk.clone();
+        let config = &*self.config;
+        let loaded = MutexGuard::unlocked(state, || {
+            let loaded = reader.load(&*config.disk, &request)?;
+            let mut lost = SeqSet::default();
+            for gap in loaded.gaps {
+                let here: SeqSet = on_disk.within(gap.seqs.clone()).collect();
+                lost.extend(here.iter());
+                let damage = Damage::new(&request.path(&config.data_dirs), gap, here.len());
+                self.damage.report(config, request.segment.as_ref(), damage);
+            }
+            Result::<_>::Ok((loaded.runs, lost))
+        });
+        self.progressed.notify_all();
+        let session = state.session(epoch)?;
+        session.reader = Some(reader);
+        let (runs, lost) = loaded?;
+        for run in runs {
+            for seqs in on_disk.within(run.seqs()) {
+                session.on_disk.remove(seqs.clone());
+                session.queue.offer(run.slice(seqs));
+            }
+        }
+        if !lost.is_empty() {
+            // Writing them off in the log keeps the next run from meeting them again.
+            lost.iter().for_each(|seqs| session.on_disk.remove(seqs));
+            session.pending.acknowledged.extend(lost.iter());
+            session.pending.outcome.get_or_insert_default();
+            let events = lost.len();
+            session.queue.release(Room { events, bytes: 0 });
+            state.totals.damaged_events += events;
+            self.work.notify_one();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! What a file channel does between commits: seals, checkpoints, giving back space, and closing.
+
+use std::time::{Duration, Instant};
+
+use super::engine::{Engine, Guard};
+use super::reader::Reader;
+use super::recovery::CHECKPOINT_FILE;
+use super::session::Effects;
+use super::writer::{Purpose, Writer};
+use crate::channel::queue::Queue;
+use crate::channel::sync::MutexGuard;
+use crate::channel::{Error, Result, record};
+use crate::disk::{self, Access, Context};
+use crate::wal::FrameKind;
+
+/// How long the log is quiet before its last commit gets a witness.
+const SEAL_AFTER: Duration = Duration::from_millis(200);
+/// How long it is quiet before spare segments and buffers are given back.
+const TIDY_AFTER: Duration = Duration::from_secs(2);
+
+type Chore = fn(&Engine, &mut Guard<'_>, &mut Writer) -> Result<(), disk::Error>;
+
+impl Engine {
+    /// The background thread.
+    pub(super) fn run(&self) {
+        let mut state = self.state.lock();
+        while !state.is_closing {
+            let now = Instant::now();
+            match self.next_chore(&state, now) {
+                None => self.work.wait(&mut state),
+                Some((due, _)) if due > now => drop(self.work.wait_for(&mut state, due - now)),
+                // A failure is logged, and reaches users through their tickets and their next call.
+                Some((_, chore)) => drop(self.do_chore(&mut state, chore)),
+            }
+        }
+    }
+
+    fn next_chore(&self, state: &Guard<'_>, now: Instant) -> Option<(Instant, Chore)> {
+        let session = &state.session;
+        let is_pending = session.pending.outcome.is_some();
+        let wants_checkpoint = self.config.checkpoint_dir.is_some() && session.needs_checkpoint;
+        let (quiet_since, interval) = (session.last_commit, self.config.checkpoint_interval);
+        let chores: [(bool, Instant, Duration, Chore); 4] = [
+            (is_pending, now, Duration::ZERO, Self::write_group),
+            (
+                !is_pending && session.needs_seal,
+                quiet_since,
+                SEAL_AFTER,
+                Self::seal,
+            ),
+            (
+                !is_pending && session.needs_tidying,
+                quiet_since,
+                TIDY_AFTER,
+                Self::tidy,
+            ),
+            (
+                wants_checkpoint,
+                state.last_checkpoint,
+                interval,
+                Self::checkpoint,
+            ),
+        ];
+        let needed = chores
+            .into_iter()
+            .filter(|(is_needed, ..)| *is_needed && state.failure.is_none());
+        needed
+            .filter_map(|(_, since, delay, chore)| Some((since.checked_add(delay)?, chore)))
+            .min_by_key(|(due, _)| *due)
+    }
+
+    fn do_chore(&self, state: &mut Guard<'_>, chore: Chore) -> Result<()> {
+        self.with_writer(state, |state, writer| chore(self, state, writer))
+    }
+
+    /// Does every chore now.
+    pub(super) fn maintain(&self, state: &mut Guard<'_>) -> Result<()> {
+        self.flush(state)?;
+        let chores: [Chore; 3] = [Self::seal, Self::tidy, Self::checkpoint];
+        chores
+            .into_iter()
+            .try_for_each(|chore| self.do_chore(state, chore))
+    }
+
+    /// Gives the last commit a witness, so that later damage to it is not taken for a torn tail.
+    fn seal(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
+        let session = &mut state.session;
+        if !session.needs_seal || session.pending.outcome.is_some() {
+            return Ok(());
+        }
+        session.needs_seal = false;
+        if !session.has_room_for_state(&session.last_cursors) {
+            return self.leave_segment(state, writer);
+        }
+        let mut change = session.state_after(&mut Effects::default());
+        change.cursors = std::mem::take(&mut session.last_cursors);
+        session.append_state(FrameKind::Seal, &change);
+        self.write_frames(state, writer)
+    }
+
+    /// Moves on to a small segment or, if there is no room even for that, to the state file.
+    fn leave_segment(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
+        if self.roll(state, writer, Purpose::Takes)?.is_err() {
+            state.session.open = None;
+            let ledger = state.session.ledger.clone();
+            MutexGuard::unlocked(state, || writer.save_state(ledger))?;
+        }
+        Ok(())
+    }
+
+    fn tidy(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
+        let session = &mut state.session;
+        session.needs_tidying = false;
+        writer.spare_buffer = Default::default();
+        if let Some(reader) = &mut session.reader
+            && session.on_disk.is_empty()
+        {
+            *reader = Reader::default();
+        }
+        let is_drained = session.ledger.queued_events() == 0 && session.pending.outcome.is_none();
+        if let Some(open) = &mut session.open {
+            open.appender.shrink_to(0);
+            if is_drained && open.allocated.0 > 4 * self.config.first_segment_bytes() {
+                self.leave_segment(state, writer)?;
+            }
+        }
+        let retired = state.session.take_retired();
+        MutexGuard::unlocked(state, || {
+            writer.retire(retired);
+            writer.delete_spares();
+        });
+        Ok(())
+    }
+
+    fn checkpoint(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
+        state.last_checkpoint = Instant::now();
+        let session = &mut state.session;
+        let is_needed = std::mem::take(&mut session.needs_checkpoint) && session.open.is_some();
+        let Some(dir) = self.config.checkpoint_dir.as_ref().filter(|_| is_needed) else {
+            return Ok(());
+        };
+        let (disk, path) = (&*self.config.disk, dir.join(CHECKPOINT_FILE));
+        let bytes = record::seal(&writer.checkpoint(session.ledger.clone()));
+        let written = MutexGuard::unlocked(state, || {
+            disk.create_dirs(dir, Access::Private)?;
+            disk.replace(&path, &bytes, Access::Private)
+        });
+        if let Err(error) = written.doing("write", &path) {
+            log::warn!("{error}; nothing is lost, since checkpoints only shorten recovery");
+        }
+        Ok(())
+    }
+
+    /// Call it once `is_closing` is set and the background thread has ended.
+    pub(super) fn close(&self) -> Result<()> {
+        let mut state = self.state.lock();
+        if state.locks.is_empty() {
+            return Ok(());
+        }
+        let chores: [Chore; 3] = [Self::write_group, Self::seal, Self::checkpoint];
+        let closed = self.with_writer(&mut state, |state, writer| {
+            chores
+                .into_iter()
+                .try_for_each(|chore| chore(self, state, writer))?;
+            writer.retire(state.session.take_retired());
+            writer.delete_spares();
+            writer.close_segment();
+            Ok(())
+        });
+        state.failure = Some(Error::Closed);
+        let session = &mut state.session;
+        (session.writer, session.reader, session.open) = (None, None, None);
+        session.queue = Queue::default();
+        state.locks.clear();
+        self.progressed.notify_all();
+        closed
+    }
+}

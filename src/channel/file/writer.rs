@@ -1,0 +1,395 @@
+//! The channel's files as the one thread that writes them sees them. No lock is held here.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::layout::Segment;
+use super::ledger::{Checkpoint, Ledger};
+use super::{FileChannelConfig, state_file};
+use crate::channel::{Error, record};
+use crate::disk::{self, Access, AlignedBuffer, BLOCK_BYTES, Context, Open};
+use crate::wal::{Appender, Group, LogId, Offset, SegmentFile, SegmentHeader, SegmentId};
+
+/// A new segment's name until its opening is synced.
+pub(super) const STAGED_FILE: &str = "penstock.new";
+
+/// Each segment that puts fill is followed by one this many times as large.
+const GROWTH: u64 = 4;
+
+/// Why a new segment is wanted.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Purpose {
+    /// For this many bytes of puts. The minimum required space is left free.
+    Puts(u64),
+    /// For takes and cursors, which may use the last free block.
+    Takes,
+}
+
+pub(super) enum RollError {
+    /// Nothing changed, and the old segment can still be used.
+    Refused(Error),
+    /// The new segment may or may not survive a crash, so the channel must be reopened.
+    Failed(disk::Error),
+}
+
+/// A new segment, durable and ready for frames.
+pub(super) struct Rolled {
+    pub segment: Segment,
+    pub appender: Appender,
+    pub allocated: Offset,
+    /// Puts may go in while the ledger takes no more than this, and so fits the state file.
+    /// Zero if the disk is too full for puts.
+    pub put_ledger_bytes: u64,
+}
+
+pub(super) struct Writer {
+    config: Arc<FileChannelConfig>,
+    channel: LogId,
+    run: LogId,
+    /// The newest segment and its synced end.
+    last: SegmentId,
+    end: Offset,
+    /// `None` while commits go to the state file.
+    file: Option<SegmentFile>,
+    serial: u64,
+    /// Retired segments and their lengths, to be overwritten. They keep their names until then.
+    spares: Vec<(PathBuf, u64)>,
+    /// For the group after the next.
+    pub spare_buffer: AlignedBuffer,
+}
+
+impl Writer {
+    /// A writer for a log that ends as `from` says. It has no open segment yet.
+    pub fn new(config: Arc<FileChannelConfig>, from: &Checkpoint) -> Self {
+        Self {
+            run: LogId(config.disk.random()),
+            config,
+            channel: from.channel,
+            last: from.segment,
+            end: from.end,
+            file: None,
+            serial: from.serial,
+            spares: Vec::new(),
+            spare_buffer: AlignedBuffer::default(),
+        }
+    }
+
+    pub fn end(&self) -> Offset {
+        self.end
+    }
+
+    pub fn commit(&mut self, mut group: Group) -> Result<(), disk::Error> {
+        let Some(file) = &mut self.file else {
+            let closed = std::io::Error::other("no segment is open");
+            return Err(closed).doing("write", &self.config.data_dirs[0]);
+        };
+        file.commit(&mut group)?;
+        self.end = group.end;
+        group.buffer.reset(0);
+        group
+            .buffer
+            .shrink_to(2 * self.config.group_bytes().max(1 << 20));
+        self.spare_buffer = group.buffer;
+        Ok(())
+    }
+
+    /// `ledger` as of the end of the log, for the checkpoint file.
+    pub fn checkpoint(&self, ledger: Ledger) -> Checkpoint {
+        Checkpoint {
+            channel: self.channel,
+            segment: self.last,
+            end: self.end,
+            serial: 0,
+            ledger,
+        }
+    }
+
+    /// Commits `ledger` in the state file, which ends the open segment for good.
+    pub fn save_state(&mut self, ledger: Ledger) -> Result<(), disk::Error> {
+        self.close_segment();
+        let checkpoint = self.next_state(ledger);
+        state_file::save(&*self.config.disk, &self.config.data_dirs[0], &checkpoint)
+    }
+
+    fn next_state(&mut self, ledger: Ledger) -> Checkpoint {
+        self.serial += 1;
+        Checkpoint {
+            serial: self.serial,
+            ..self.checkpoint(ledger)
+        }
+    }
+
+    /// Gives back the space after the open segment's last frame.
+    pub fn close_segment(&mut self) {
+        if let Some(open) = self.file.take() {
+            self.trim(&open.path, self.end);
+        }
+    }
+
+    /// Gives back the space after `end` in a segment of an earlier run.
+    pub fn trim(&self, path: &Path, end: Offset) {
+        let trimmed = self
+            .config
+            .disk
+            .open(path, Open::Write)
+            .and_then(|mut file| match file.metadata()?.len > end.0 {
+                true => file.set_len(end.0),
+                false => Ok(()),
+            });
+        if let Err(error) = trimmed.doing("shorten", path) {
+            log::warn!("{error}");
+        }
+    }
+
+    /// Starts a segment that opens with `ledger`. Everything before it must be synced.
+    pub fn roll(&mut self, ledger: &Ledger, purpose: Purpose) -> Result<Rolled, RollError> {
+        let config = Arc::clone(&self.config);
+        // While commits go to the state file, a replacement for it must hold them too.
+        let is_in_use = self.file.is_none() && self.last != SegmentId::default();
+        let content = is_in_use.then(|| self.next_state(ledger.clone()));
+        let (disk, dirs) = (&*config.disk, &config.data_dirs);
+        let slot_bytes =
+            state_file::prepare(disk, &dirs[0], ledger.stored_bytes(), content.as_ref());
+        let slot_bytes = match (slot_bytes, purpose) {
+            (Ok(slot_bytes), _) => slot_bytes,
+            (Err(error), Purpose::Puts(_)) => return Err(RollError::Refused(self.explain(error))),
+            (Err(_), Purpose::Takes) => 0,
+        };
+        let header = SegmentHeader {
+            id: SegmentId {
+                number: self.last.number + 1,
+                first_seq: ledger.next_seq,
+                salt: disk.random(),
+            },
+            channel: self.channel,
+            run: self.run,
+            previous_end: self.end,
+        };
+        let mut checkpoint = Vec::new();
+        record::serialize_into(&mut checkpoint, ledger);
+        let turn = (header.id.number.0 % dirs.len() as u64) as usize;
+        let mut refusal = Error::Closed;
+        for dir in dirs[turn..].iter().chain(&dirs[..turn]) {
+            match self.roll_into(dir, &header, &checkpoint, purpose) {
+                Ok(mut rolled) => {
+                    rolled.put_ledger_bytes = rolled.put_ledger_bytes.min(slot_bytes / 4 * 3);
+                    return Ok(rolled);
+                }
+                Err(RollError::Refused(error)) => refusal = error,
+                Err(failed) => return Err(failed),
+            }
+        }
+        Err(RollError::Refused(refusal))
+    }
+
+    fn roll_into(
+        &mut self,
+        dir: &Path,
+        header: &SegmentHeader,
+        checkpoint: &[u8],
+        purpose: Purpose,
+    ) -> Result<Rolled, RollError> {
+        let opening_bytes = Appender::opening_bytes(checkpoint);
+        let (staged, leaves_room) = self
+            .plan(dir, opening_bytes, purpose)
+            .map_err(RollError::Refused)?;
+        let (appender, mut opening) = Appender::open_segment(header, checkpoint);
+        let (disk, path) = (&*self.config.disk, dir.join(header.id.file_name()));
+        let mut file = match self.stage(&staged, &mut opening) {
+            Ok(file) => file,
+            Err(error) => {
+                // The next attempt, or the next open, removes it if this fails.
+                let _ = disk.remove(&staged.path);
+                return Err(RollError::Refused(self.explain(error)));
+            }
+        };
+        match disk.rename(&file.path, &path).doing("rename", &file.path) {
+            Err(error) if error.is_full() => {
+                let _ = disk.remove(&staged.path);
+                return Err(RollError::Refused(self.explain(error)));
+            }
+            renamed => renamed.map_err(RollError::Failed)?,
+        }
+        disk.sync_dir(dir)
+            .doing("sync", dir)
+            .map_err(RollError::Failed)?;
+        file.path.clone_from(&path);
+        let allocated = file.allocated;
+        if self
+            .file
+            .as_ref()
+            .is_some_and(|old| self.end.0 < old.allocated.0 / 2)
+        {
+            self.close_segment();
+        }
+        (self.last, self.end, self.file) = (header.id, opening.end, Some(file));
+        Ok(Rolled {
+            segment: Segment {
+                id: header.id,
+                path,
+            },
+            appender,
+            allocated,
+            put_ledger_bytes: if leaves_room { u64::MAX } else { 0 },
+        })
+    }
+
+    /// Chooses the file and size of a new segment in `dir`, and says whether it leaves the
+    /// minimum required space.
+    fn plan(
+        &mut self,
+        dir: &Path,
+        opening_bytes: u64,
+        purpose: Purpose,
+    ) -> Result<(Staged, bool), Error> {
+        let config = Arc::clone(&self.config);
+        let whole_blocks = |bytes: u64| bytes.next_multiple_of(BLOCK_BYTES as u64);
+        let smallest = config.first_segment_bytes();
+        let (needed, wanted, kept_free) = match purpose {
+            Purpose::Takes => (opening_bytes + smallest / 2, smallest, 0),
+            Purpose::Puts(bytes) => {
+                let last_bytes = self.file.as_ref().map_or(0, |file| file.allocated.0);
+                let grown = (last_bytes * GROWTH).clamp(smallest, config.max_segment_bytes());
+                let needed = opening_bytes + bytes;
+                (
+                    needed + slack_for_takes(2 * needed.max(grown)),
+                    grown,
+                    config.minimum_required_space,
+                )
+            }
+        };
+        let needed = whole_blocks(needed);
+        let wanted = wanted.max(needed);
+        let free_bytes = || {
+            config
+                .disk
+                .free_bytes(dir)
+                .doing("measure the free space of", dir)
+        };
+        let mut free = free_bytes()?;
+        let spare = self
+            .spares
+            .iter()
+            .position(|(path, _)| path.parent() == Some(dir));
+        if let Some((path, len)) = spare.map(|index| self.spares.swap_remove(index)) {
+            if matches!(purpose, Purpose::Puts(_)) && len >= wanted && free >= kept_free {
+                return Ok((
+                    Staged {
+                        path,
+                        len,
+                        is_reused: true,
+                    },
+                    true,
+                ));
+            }
+            self.delete(&path);
+            free = free_bytes()?;
+        }
+        let usable = free.saturating_sub(kept_free) / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
+        if usable < needed {
+            return Err(Error::DiskFull {
+                dir: dir.to_owned(),
+                free_bytes: free,
+                needed_bytes: kept_free.saturating_add(needed),
+            });
+        }
+        let (path, len) = (dir.join(STAGED_FILE), wanted.min(usable));
+        let leaves_room = free - len >= config.minimum_required_space;
+        Ok((
+            Staged {
+                path,
+                len,
+                is_reused: false,
+            },
+            leaves_room,
+        ))
+    }
+
+    fn stage(&self, staged: &Staged, opening: &mut Group) -> Result<SegmentFile, disk::Error> {
+        let (disk, path) = (&*self.config.disk, &staged.path);
+        let file = if staged.is_reused {
+            disk.open(path, Open::Write).doing("open", path)?
+        } else {
+            disk.remove_if_present(path).doing("remove", path)?;
+            let mut file = disk
+                .open(path, Open::Create(Access::Private))
+                .doing("create", path)?;
+            file.allocate(staged.len).doing("allocate", path)?;
+            file
+        };
+        let mut file = SegmentFile {
+            file,
+            path: path.clone(),
+            allocated: Offset(staged.len),
+            written: Offset(if staged.is_reused { staged.len } else { 0 }),
+        };
+        file.commit(opening)?;
+        Ok(file)
+    }
+
+    /// Turns a full disk into a refusal that producers wait out.
+    fn explain(&self, error: disk::Error) -> Error {
+        if !error.is_full() {
+            return error.into();
+        }
+        let dir = disk::parent_of(&error.path);
+        Error::DiskFull {
+            dir: dir.to_owned(),
+            free_bytes: self.config.disk.free_bytes(dir).unwrap_or(0),
+            needed_bytes: self.config.minimum_required_space + self.config.first_segment_bytes(),
+        }
+    }
+
+    /// Disposes of segments whose takes, and a later checkpoint, are durable. One in each directory
+    /// is kept to be overwritten, which is quicker than filling fresh blocks.
+    pub fn retire(&mut self, segments: Vec<Segment>) {
+        let full_size = self.config.max_segment_bytes();
+        for Segment { path, .. } in segments {
+            let is_wanted = self.file.is_some()
+                && !self
+                    .spares
+                    .iter()
+                    .any(|(spare, _)| spare.parent() == path.parent());
+            if is_wanted
+                && self
+                    .config
+                    .disk
+                    .metadata(&path)
+                    .is_ok_and(|file| file.len == full_size)
+            {
+                self.spares.push((path, full_size));
+            } else {
+                self.delete(&path);
+            }
+        }
+    }
+
+    pub fn delete_spares(&mut self) {
+        for (path, _) in std::mem::take(&mut self.spares) {
+            self.delete(&path);
+        }
+    }
+
+    /// A segment that outlives this, or comes back after a crash, is retired again at the next open.
+    fn delete(&self, path: &Path) {
+        if let Err(error) = self
+            .config
+            .disk
+            .remove_if_present(path)
+            .doing("remove", path)
+        {
+            log::warn!("{error}");
+        }
+    }
+}
+
+struct Staged {
+    path: PathBuf,
+    len: u64,
+    is_reused: bool,
+}
+
+/// The end of a segment that puts leave free, so that takes rarely need a new one.
+pub(super) fn slack_for_takes(segment_bytes: u64) -> u64 {
+    (segment_bytes / 8).min(64 * 1024)
+}

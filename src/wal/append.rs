@@ -1,0 +1,171 @@
+//! Writing a segment: frames gather in memory as a group, which then takes one write and one sync.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    FRAME_HEADER_BYTES, Frame, FrameKind, Offset, SEGMENT_HEADER_BYTES, SegmentHeader, Seq,
+    Timestamp,
+};
+use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Context, File};
+
+/// A group below this is slowed more by converting fresh blocks than by zeroing them ahead.
+const SMALL_GROUP_BYTES: usize = 128 * 1024;
+const ZERO_AHEAD_BYTES: u64 = 1024 * 1024;
+
+/// Gathers the next group of a segment.
+pub(crate) struct Appender {
+    salt: u64,
+    /// Starts on a block boundary, with the end of the previous group, which is written again.
+    buffer: AlignedBuffer,
+    buffer_offset: Offset,
+    /// How far the segment is synced by the time that this group can be read.
+    synced: Offset,
+    last_frame: Option<Frame>,
+}
+
+/// Frames that commit together, or not at all.
+pub(crate) struct Group {
+    pub buffer: AlignedBuffer,
+    offset: Offset,
+    pub end: Offset,
+}
+
+impl Appender {
+    /// Starts a segment with its header and two copies of `checkpoint`, as a group that must be
+    /// synced before the file gets its name.
+    pub fn open_segment(header: &SegmentHeader, checkpoint: &[u8]) -> (Self, Group) {
+        let mut appender = Self {
+            salt: header.id.salt,
+            buffer: AlignedBuffer::default(),
+            buffer_offset: Offset(0),
+            synced: Offset(Self::opening_bytes(checkpoint)),
+            last_frame: None,
+        };
+        appender.buffer.reset(0);
+        appender.buffer.tail().extend_from_slice(&header.encode());
+        for _ in 0..2 {
+            let (kind, first_seq) = (FrameKind::Checkpoint, header.id.first_seq);
+            appender.append(kind, first_seq, Timestamp::now(), |out| {
+                out.extend_from_slice(checkpoint);
+                (0, 0)
+            });
+        }
+        let group = appender.finish_group(AlignedBuffer::default());
+        (appender, group)
+    }
+
+    pub fn opening_bytes(checkpoint: &[u8]) -> u64 {
+        (SEGMENT_HEADER_BYTES + 2 * (FRAME_HEADER_BYTES + checkpoint.len())) as u64
+    }
+
+    /// Adds a frame. `write_payload` appends it, and returns its number of events and their size.
+    pub fn append(
+        &mut self,
+        kind: FrameKind,
+        first_seq: Seq,
+        time: Timestamp,
+        write_payload: impl FnOnce(&mut Vec<u8>) -> (u16, u32),
+    ) -> Frame {
+        let offset = self.end();
+        let payload_start = self.buffer.len() + FRAME_HEADER_BYTES;
+        self.buffer.resize(payload_start);
+        let (events, event_bytes) = write_payload(self.buffer.tail());
+        let payload = &self.buffer.bytes()[payload_start..];
+        let frame = Frame {
+            offset,
+            kind,
+            is_commit: false,
+            first_seq,
+            events,
+            event_bytes,
+            synced: self.synced,
+            time,
+            payload_bytes: payload.len() as u32,
+            payload_checksum: crc32fast::hash(payload),
+        };
+        if let Some(previous) = self.last_frame.replace(frame) {
+            self.write_header(&previous);
+        }
+        frame
+    }
+
+    /// Where the next frame will start.
+    pub fn end(&self) -> Offset {
+        self.buffer_offset + self.buffer.len() as u64
+    }
+
+    /// The size of the group so far.
+    pub fn group_bytes(&self) -> u64 {
+        self.end() - self.synced
+    }
+
+    /// Marks the last frame as the commit and hands the group over. The next gathers in `spare`,
+    /// and must be written only after this one is synced.
+    pub fn finish_group(&mut self, mut spare: AlignedBuffer) -> Group {
+        if let Some(mut last) = self.last_frame.take() {
+            last.is_commit = true;
+            self.write_header(&last);
+        }
+        let (offset, end) = (self.buffer_offset, self.end());
+        let whole_blocks = self.buffer.len() - self.buffer.len() % BLOCK_BYTES;
+        spare.reset(0);
+        spare
+            .tail()
+            .extend_from_slice(&self.buffer.bytes()[whole_blocks..]);
+        self.buffer_offset = offset + whole_blocks as u64;
+        self.synced = end;
+        Group {
+            buffer: std::mem::replace(&mut self.buffer, spare),
+            offset,
+            end,
+        }
+    }
+
+    /// Takes over the memory of an appender that is finished with.
+    pub fn reuse_buffer_of(&mut self, old: Self) {
+        let content = std::mem::replace(&mut self.buffer, old.buffer);
+        self.buffer.reset(0);
+        self.buffer.tail().extend_from_slice(content.bytes());
+    }
+
+    pub fn shrink_to(&mut self, limit_bytes: usize) {
+        self.buffer.shrink_to(limit_bytes);
+    }
+
+    fn write_header(&mut self, frame: &Frame) {
+        let start = (frame.offset - self.buffer_offset) as usize;
+        let header = frame.encode(self.salt);
+        self.buffer.bytes_mut()[start..][..FRAME_HEADER_BYTES].copy_from_slice(&header);
+    }
+}
+
+/// The file of the segment being written.
+pub(crate) struct SegmentFile {
+    pub file: Box<dyn File>,
+    pub path: PathBuf,
+    /// How much of it has blocks.
+    pub allocated: Offset,
+    /// How much has been written before. Overwriting that changes no metadata, so it syncs faster.
+    pub written: Offset,
+}
+
+impl SegmentFile {
+    /// Writes and syncs a group. After an error, nothing more may be written to this file.
+    pub fn commit(&mut self, group: &mut Group) -> Result<(), disk::Error> {
+        // At least a header of zeros follows, so that a clean end is told from a torn frame.
+        let padded = (group.end + FRAME_HEADER_BYTES as u64).0;
+        let mut write_end = Offset(padded.next_multiple_of(BLOCK_BYTES as u64));
+        if write_end > self.written && group.buffer.len() < SMALL_GROUP_BYTES && group.offset.0 > 0
+        {
+            write_end = write_end.max(self.allocated.min(write_end + ZERO_AHEAD_BYTES));
+        }
+        group.buffer.resize((write_end - group.offset) as usize);
+        let (path, offset): (&Path, _) = (&self.path, group.offset.0);
+        let bytes = group.buffer.aligned_for(offset);
+        self.file
+            .write_at(bytes, offset)
+            .doing_at("write", path, offset)?;
+        self.written = self.written.max(write_end);
+        self.file.sync().doing_at("sync", path, offset)
+    }
+}

@@ -1,0 +1,156 @@
+//! Walking a segment's frames, and finding the next one after bytes that are none.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::window::Window;
+use super::{
+    FRAME_HEADER_BYTES, Frame, Gap, HeaderRead, Offset, Reading, SEGMENT_HEADER_BYTES,
+    SegmentHeader, SegmentId, frame,
+};
+use crate::disk::{self, Disk};
+
+/// What comes next in a segment.
+#[derive(Clone, Debug)]
+pub(crate) enum Item {
+    /// A frame with a sound header. Its payload has not been checked.
+    Frame(Frame),
+    /// Bytes that are not a frame, up to the next frame or the end of the file.
+    Bad(Range<Offset>),
+    /// Unused space or the end of the file, with no frame after it.
+    End,
+}
+
+pub(crate) struct Scanner {
+    window: Window,
+    id: SegmentId,
+    position: Offset,
+}
+
+impl Scanner {
+    pub fn open(
+        disk: &dyn Disk,
+        path: &Path,
+        id: SegmentId,
+        reading: Reading,
+    ) -> Result<Self, disk::Error> {
+        Ok(Self {
+            window: Window::open(disk, path, reading)?,
+            id,
+            position: Offset(SEGMENT_HEADER_BYTES as u64),
+        })
+    }
+
+    pub fn id(&self) -> SegmentId {
+        self.id
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.window.path
+    }
+
+    /// Where the next item starts.
+    pub fn position(&self) -> Offset {
+        self.position
+    }
+
+    /// The end of the file, or the limit if that is less.
+    pub fn limit(&self) -> Offset {
+        self.window.limit
+    }
+
+    /// Treats the file as ending at `limit`.
+    pub fn set_limit(&mut self, limit: Offset) -> Result<(), disk::Error> {
+        self.window.set_limit(limit)
+    }
+
+    pub fn seek(&mut self, offset: Offset) {
+        self.position = offset;
+    }
+
+    /// Goes back to `offset`, and reads the file afresh.
+    pub fn retry_from(&mut self, offset: Offset) {
+        self.window.forget();
+        self.seek(offset);
+    }
+
+    /// The segment's header. One left over from the file's earlier use is invalid.
+    pub fn header(&mut self) -> Result<HeaderRead, disk::Error> {
+        let bytes = self.window.from(Offset(0), SEGMENT_HEADER_BYTES)?;
+        Ok(match SegmentHeader::decode(bytes) {
+            HeaderRead::Valid(header) if header.id != self.id => HeaderRead::Invalid,
+            read => read,
+        })
+    }
+
+    /// The header's bytes, if they are damaged. That costs no event.
+    pub fn bad_header(&mut self) -> Result<Option<Gap>, disk::Error> {
+        Ok((self.header()? == HeaderRead::Invalid).then_some(Gap {
+            bytes: Offset(0)..Offset(SEGMENT_HEADER_BYTES as u64),
+            seqs: self.id.first_seq..self.id.first_seq,
+        }))
+    }
+
+    pub fn next(&mut self) -> Result<Item, disk::Error> {
+        let start = self.position;
+        let bytes = self.window.from(start, FRAME_HEADER_BYTES)?;
+        if let Some(frame) = Frame::decode(bytes, self.id.salt, start) {
+            self.position = frame.extent().end;
+            return Ok(Item::Frame(frame));
+        }
+        let is_blank = bytes.iter().take(FRAME_HEADER_BYTES).all(|byte| *byte == 0);
+        match self.find_frame_after(start)? {
+            None if is_blank => Ok(Item::End),
+            next => {
+                self.position = next.unwrap_or(self.limit());
+                Ok(Item::Bad(start..self.position))
+            }
+        }
+    }
+
+    /// The frame's payload, or `None` if it is cut short or fails its checksum.
+    pub fn payload(&mut self, frame: &Frame) -> Result<Option<&[u8]>, disk::Error> {
+        Ok(self.whole(frame)?.map(|bytes| &bytes[FRAME_HEADER_BYTES..]))
+    }
+
+    /// Like [`Scanner::payload`], with the header in front.
+    pub(super) fn whole(&mut self, frame: &Frame) -> Result<Option<&[u8]>, disk::Error> {
+        let Range { start, end } = frame.extent();
+        if end > self.limit() {
+            return Ok(None);
+        }
+        let len = (end - start) as usize;
+        let is_intact =
+            |bytes: &&[u8]| crc32fast::hash(&bytes[FRAME_HEADER_BYTES..]) == frame.payload_checksum;
+        Ok(self.window.from(start, len)?.get(..len).filter(is_intact))
+    }
+
+    /// Whatever lies in `range`, as far as the file goes.
+    pub fn raw(&mut self, range: Range<Offset>) -> Result<&[u8], disk::Error> {
+        let len = (range.end - range.start) as usize;
+        let bytes = self.window.from(range.start, len)?;
+        Ok(&bytes[..len.min(bytes.len())])
+    }
+
+    fn find_frame_after(&mut self, start: Offset) -> Result<Option<Offset>, disk::Error> {
+        let (salt, mut from) = (self.id.salt, start + 1);
+        let tag = frame::tag(salt);
+        loop {
+            let bytes = self.window.from(from, FRAME_HEADER_BYTES)?;
+            if bytes.len() < FRAME_HEADER_BYTES {
+                return Ok(None);
+            }
+            // Matches may overlap, so each search starts one byte after the last.
+            let finder = memchr::memmem::Finder::new(&tag);
+            let mut index = 0;
+            while let Some(found) = finder.find(&bytes[index..]) {
+                index += found;
+                if Frame::decode(&bytes[index..], salt, from + index as u64).is_some() {
+                    return Ok(Some(from + index as u64));
+                }
+                index += 1;
+            }
+            from = from + (bytes.len() - FRAME_HEADER_BYTES + 1) as u64;
+        }
+    }
+}
