@@ -26,7 +26,7 @@ pub use chain::Chain;
 pub use cursors::Cursors;
 pub use error::{Error, Result};
 pub use events::Events;
-pub use file::{Damage, FileChannel, FileChannelConfig};
+pub use file::{Damage, FileChannel, FileChannelConfig, inspect};
 pub use limits::Limits;
 pub use memory::MemoryChannel;
 pub use put::Put;

@@ -52,6 +52,11 @@ impl SeqSet {
         missing
     }
 
+    /// Whether `seq` is in the set.
+    pub fn contains(&self, seq: Seq) -> bool {
+        !self.overlapping(&(seq..seq + 1)).is_empty()
+    }
+
     /// The lowest number in the set.
     pub fn first(&self) -> Option<Seq> {
         self.ranges.first().map(|range| range.start)

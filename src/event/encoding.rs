@@ -60,22 +60,29 @@ fn encode_change(old: &[u8], new: &[u8], out: &mut Vec<u8>) {
 
 /// Appends the events of a run to `batch`, or none if the run is not what `expected` says.
 pub fn decode(run: &[u8], expected: Packed, batch: &mut EventBatch) -> Result<(), Malformed> {
-    let events_before = batch.len();
-    decode_into(run, expected, batch).ok_or_else(|| {
-        batch.slots.truncate(events_before);
-        Malformed
-    })
+    let (events, events_before) = (usize::from(expected.events), batch.len());
+    let is_plausible = events <= run.len() && (events <= 1 || expected.bytes <= RUN_BYTES);
+    if is_plausible && decode_into(run, events, expected.bytes, batch).is_some() {
+        return Ok(());
+    }
+    batch.slots.truncate(events_before);
+    Err(Malformed)
 }
 
-fn decode_into(run: &[u8], expected: Packed, batch: &mut EventBatch) -> Option<()> {
-    let events = usize::from(expected.events);
-    if events > run.len() || (events > 1 && expected.bytes > RUN_BYTES) {
-        return None;
-    }
+/// Up to `events` events from the start of a damaged run, as far as they can be made out.
+pub(crate) fn decode_leniently(run: &[u8], events: u64) -> EventBatch {
+    let mut batch = EventBatch::new();
+    let events = events.min(u16::MAX.into()) as usize;
+    decode_into(run, events, RUN_BYTES.max(run.len()), &mut batch);
+    batch
+}
+
+/// `None` unless the run is exactly `events` events of `bytes` in all. Those before a fault stay.
+fn decode_into(run: &[u8], events: usize, bytes: usize, batch: &mut EventBatch) -> Option<()> {
     // One copy of the whole run is quicker than one for each body.
     let run_end = Span::append(&mut batch.bodies, run).end;
     batch.slots.reserve(events);
-    let (mut rest, mut bytes_left) = (run, expected.bytes);
+    let (mut rest, mut bytes_left) = (run, bytes);
     let mut headers = Span::default();
     for _ in 0..events {
         let tag = varint::read_len(&mut rest)?;

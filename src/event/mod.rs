@@ -6,6 +6,7 @@ mod headers;
 pub(crate) mod varint;
 
 pub use batch::{EventBatch, Iter};
+pub(crate) use encoding::decode_leniently;
 pub use encoding::{Malformed, Packed, RUN_BYTES, decode, encode};
 pub use headers::{HeaderMap, Headers};
 

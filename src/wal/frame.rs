@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use super::{Offset, Seq, Timestamp, field};
+use super::{Offset, SegmentId, Seq, Timestamp, field};
 
 pub(crate) const FRAME_HEADER_BYTES: usize = 40;
 
@@ -18,6 +18,8 @@ pub enum FrameKind {
     Checkpoint = 3,
     /// A repeat of the last state, as a witness that the commit before it was synced.
     Seal = 4,
+    /// Zeros that a repair put in place of damage.
+    Void = 5,
 }
 
 /// A frame's header, and where it lies.
@@ -89,6 +91,7 @@ impl Frame {
                 2 => FrameKind::State,
                 3 => FrameKind::Checkpoint,
                 4 => FrameKind::Seal,
+                5 => FrameKind::Void,
                 _ => return None,
             },
             is_commit: bytes[39] & COMMIT_FLAG != 0,
@@ -101,6 +104,28 @@ impl Frame {
             payload_checksum: number(8),
         })
     }
+}
+
+/// A frame that exactly covers `extent`, after which the next event is `next_seq`.
+pub(crate) fn void_frame(segment: SegmentId, extent: Range<Offset>, next_seq: Seq) -> Vec<u8> {
+    let len = u32::try_from(extent.end - extent.start).unwrap_or(u32::MAX) as usize;
+    let mut bytes = vec![0; len];
+    if let Some((header, payload)) = bytes.split_first_chunk_mut() {
+        let frame = Frame {
+            offset: extent.start,
+            kind: FrameKind::Void,
+            is_commit: true,
+            first_seq: next_seq,
+            events: 0,
+            event_bytes: 0,
+            synced: extent.start,
+            time: Timestamp::now(),
+            payload_bytes: payload.len() as u32,
+            payload_checksum: crc32fast::hash(payload),
+        };
+        *header = frame.encode(segment.salt);
+    }
+    bytes
 }
 
 /// The bytes that start each frame of a segment, so that the next one can be searched for.

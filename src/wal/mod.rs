@@ -10,7 +10,7 @@ mod segment;
 mod window;
 
 pub(crate) use append::{Appender, Group, SegmentFile};
-pub(crate) use frame::FRAME_HEADER_BYTES;
+pub(crate) use frame::{FRAME_HEADER_BYTES, void_frame};
 pub use frame::{Frame, FrameKind};
 pub use position::{Offset, SegmentNumber, Seq, Timestamp};
 pub(crate) use replay::{Gap, replay, rewrite};

@@ -148,9 +148,11 @@ impl Replayed {
 
     fn finish<T>(&mut self, mut tail: VecDeque<Entry<T>>, apply: &mut impl FnMut(&Frame, T)) {
         if self.end < self.proven && tail.is_empty() {
+            // The file was cut short, or blanked.
+            let cut = self.damage.pop_if(|last| last.bytes.end == self.end);
             self.damage.push(Gap {
-                bytes: self.end..self.proven,
-                seqs: self.next_seq..self.next_seq,
+                bytes: cut.as_ref().map_or(self.end, |cut| cut.bytes.start)..self.proven,
+                seqs: cut.map_or(self.next_seq..self.next_seq, |cut| cut.seqs),
             });
             self.end = self.proven;
         }

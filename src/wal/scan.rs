@@ -74,18 +74,19 @@ impl Scanner {
         self.seek(offset);
     }
 
-    /// The segment's header. One left over from the file's earlier use is invalid.
+    /// The segment's header.
     pub fn header(&mut self) -> Result<HeaderRead, disk::Error> {
         let bytes = self.window.from(Offset(0), SEGMENT_HEADER_BYTES)?;
         Ok(match SegmentHeader::decode(bytes) {
-            HeaderRead::Valid(header) if header.id != self.id => HeaderRead::Invalid,
+            HeaderRead::Valid(header) if header.id != self.id => HeaderRead::Foreign,
             read => read,
         })
     }
 
     /// The header's bytes, if they are damaged. That costs no event.
     pub fn bad_header(&mut self) -> Result<Option<Gap>, disk::Error> {
-        Ok((self.header()? == HeaderRead::Invalid).then_some(Gap {
+        let is_bad = matches!(self.header()?, HeaderRead::Invalid | HeaderRead::Foreign);
+        Ok(is_bad.then_some(Gap {
             bytes: Offset(0)..Offset(SEGMENT_HEADER_BYTES as u64),
             seqs: self.id.first_seq..self.id.first_seq,
         }))

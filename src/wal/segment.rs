@@ -61,9 +61,10 @@ impl SegmentId {
 pub(crate) struct SegmentHeader {
     pub id: SegmentId,
     pub channel: LogId,
-    /// The opening of the channel that wrote it.
+    /// The opening of the channel that wrote it. Zero if a repair could not tell.
     pub run: LogId,
     /// Where the log ends in the segment numbered one less. Anything after that was never committed.
+    /// Zero if there is none, or a repair could not tell.
     pub previous_end: Offset,
 }
 
@@ -71,12 +72,14 @@ pub(crate) struct SegmentHeader {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum HeaderRead {
     Valid(SegmentHeader),
+    /// It is another segment's: the file is being reused, or was renamed.
+    Foreign,
     NewerFormat(u32),
     Invalid,
 }
 
 impl SegmentHeader {
-    pub(super) fn encode(&self) -> [u8; SEGMENT_HEADER_BYTES] {
+    pub fn encode(&self) -> [u8; SEGMENT_HEADER_BYTES] {
         let mut bytes = [0; SEGMENT_HEADER_BYTES];
         bytes[..8].copy_from_slice(MAGIC);
         bytes[12..16].copy_from_slice(&FORMAT_VERSION.to_le_bytes());

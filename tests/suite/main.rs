@@ -1,6 +1,6 @@
 //! The integration tests, in one binary so that they link once.
 
-mod peers;
 mod channel;
+mod peers;
 mod source_rig;
 mod spooldir;

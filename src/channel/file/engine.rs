@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::FileChannelConfig;
 use super::damage::DamageLog;
-use super::layout::Layout;
+use super::layout::{Layout, Segment};
 use super::ledger::Checkpoint;
 use super::recovery::{self, CHECKPOINT_FILE};
 use super::session::Session;
 use super::writer::{Purpose, RollError, STAGED_FILE, Writer};
+use super::{Damage, FileChannelConfig};
 use crate::channel::queue::Queue;
 use crate::channel::store::Epoch;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
-use crate::channel::{Error, Result, Stats, record};
+use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
 use crate::disk::{self, Access, Context, Lock, Open};
 use crate::wal::{self, LogId, Reading};
 
@@ -85,7 +85,7 @@ impl Engine {
         let damage = DamageLog::open(&config);
         let mut totals = Stats::default();
         let state = State {
-            session: start_session(&config, &damage, &mut totals)?,
+            session: start_session_logged(&config, &damage, &mut totals)?,
             epoch: Epoch::default(),
             failure: None,
             reopened_at: None,
@@ -116,7 +116,7 @@ impl Engine {
             if is_too_soon && self.config.background_thread {
                 return Err(failure.clone());
             }
-            let started = start_session(&self.config, &self.damage, &mut state.totals);
+            let started = start_session_logged(&self.config, &self.damage, &mut state.totals);
             state.reopened_at = Some(Instant::now());
             state.failure = started.as_ref().err().cloned();
             state.session = started?;
@@ -166,7 +166,7 @@ fn survey(config: &FileChannelConfig) -> Result<(Layout, Option<Checkpoint>)> {
     }
 }
 
-fn lock_directories(config: &FileChannelConfig) -> Result<Vec<Lock>> {
+pub(super) fn lock_directories(config: &FileChannelConfig) -> Result<Vec<Lock>> {
     // Looking first leaves a newer format, or an empty mount point, untouched.
     survey(config)?;
     let disk = &*config.disk;
@@ -196,11 +196,21 @@ fn lock_directories(config: &FileChannelConfig) -> Result<Vec<Lock>> {
     Ok(locks)
 }
 
-/// Recovers, makes what was recovered durable, and only then exposes it.
-fn start_session(
+fn start_session_logged(
     config: &Arc<FileChannelConfig>,
-    damage_log: &DamageLog,
+    log: &DamageLog,
     totals: &mut Stats,
+) -> Result<Session> {
+    let report = |segment: Option<&Segment>, damage| log.report(config, segment, damage);
+    start_session(config, totals, &SeqSet::default(), report)
+}
+
+/// Recovers, makes what was recovered durable, and only then exposes it.
+pub(super) fn start_session(
+    config: &Arc<FileChannelConfig>,
+    totals: &mut Stats,
+    written_off: &SeqSet,
+    report: impl Fn(Option<&Segment>, Damage),
 ) -> Result<Session> {
     let (disk, dirs) = (&*config.disk, &config.data_dirs);
     let (mut layout, checkpoint) = survey(config)?;
@@ -236,8 +246,10 @@ fn start_session(
             recovered.ledger.acknowledged.insert(damage.seqs.clone());
             lost_events += damage.lost_events;
         }
-        damage_log.report(config, segment.as_ref(), damage);
+        report(segment.as_ref(), damage);
     }
+    let known = written_off.within(Seq(0)..recovered.ledger.next_seq);
+    recovered.ledger.acknowledged.extend(known);
 
     let from = Checkpoint {
         channel,

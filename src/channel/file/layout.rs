@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Damage;
 use crate::channel::{Error, Result, record};
 use crate::disk::{self, Access, Context, Disk};
-use crate::wal::{HeaderRead, LogId, Reading, Scanner, SegmentHeader, SegmentId};
+use crate::wal::{Gap, HeaderRead, LogId, Offset, Reading, Scanner, SegmentHeader, SegmentId, Seq};
 
 pub(super) const STAMP_FILE: &str = "penstock.id";
 
@@ -33,7 +34,7 @@ impl Segment {
         };
         match scanner.header()? {
             HeaderRead::Valid(header) => Ok(Some(header)),
-            HeaderRead::Invalid => Ok(None),
+            HeaderRead::Invalid | HeaderRead::Foreign => Ok(None),
             HeaderRead::NewerFormat(version) => Err(Error::NewerFormat {
                 path: self.path.clone(),
                 version,
@@ -43,7 +44,7 @@ impl Segment {
 }
 
 /// Marks a directory as a channel's, so that an empty mount point is not taken for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Stamp {
     channel: LogId,
     /// How many data directories the channel has.
@@ -129,6 +130,31 @@ impl Layout {
         self.segments
             .iter()
             .any(|segment| segment.path.parent() == Some(dir))
+    }
+
+    /// Whether there is a segment for `seq`, and none is missing after that one.
+    pub fn is_unbroken_from(&self, seq: Seq) -> bool {
+        let after = self
+            .segments
+            .partition_point(|segment| segment.id.first_seq <= seq);
+        let follows = |pair: &[Segment]| pair[0].id.number + 1 == pair[1].id.number;
+        after > 0 && self.segments[after - 1..].windows(2).all(follows)
+    }
+
+    /// The stamps that are missing or damaged. Opening the channel writes them again.
+    pub fn damaged_stamps(&self) -> Vec<Damage> {
+        let damaged = self
+            .directories
+            .iter()
+            .filter(|dir| dir.is_claimed && dir.stamp.is_none());
+        let stamp_bytes = record::seal(&Stamp::default()).len() as u64;
+        let gap = Gap {
+            bytes: Offset(0)..Offset(stamp_bytes),
+            seqs: Seq(0)..Seq(0),
+        };
+        damaged
+            .map(|dir| Damage::new(&dir.path.join(STAMP_FILE), gap.clone(), 0))
+            .collect()
     }
 
     fn claimed(&self) -> u32 {

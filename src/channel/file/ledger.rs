@@ -42,6 +42,8 @@ pub enum Payload {
     State(StateChange),
     /// The whole state.
     Checkpoint(Ledger),
+    /// Nothing.
+    Void,
 }
 
 impl Payload {
@@ -49,6 +51,7 @@ impl Payload {
         match frame.kind {
             FrameKind::Events => Some(Self::Events),
             FrameKind::State | FrameKind::Seal => record::deserialize(bytes).map(Self::State),
+            FrameKind::Void => Some(Self::Void),
             FrameKind::Checkpoint => record::deserialize(bytes).map(Self::Checkpoint),
         }
     }
@@ -82,6 +85,7 @@ impl Ledger {
             }
             Payload::State(change) => self.apply(change),
             Payload::Checkpoint(ledger) => *self = ledger,
+            Payload::Void => {}
         }
     }
 }

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use super::Damage;
 use super::layout::{Layout, Segment};
 use super::ledger::{Checkpoint, Ledger, Payload};
+use super::replay_segment::Plan;
 use super::state_file;
 use crate::channel::Result;
 use crate::disk::{self, Disk};
-use crate::wal::{self, FrameKind, Gap, Item, LogId, Offset, Reading, SegmentId, Seq};
+use crate::wal::{FrameKind, Gap, Item, LogId, Offset, Reading, SegmentId, Seq};
 
 pub(super) const CHECKPOINT_FILE: &str = "penstock.checkpoint";
 
@@ -109,18 +110,6 @@ fn has_opening_checkpoint(disk: &dyn Disk, segment: &Segment) -> Result<bool, di
     }
 }
 
-/// Where `segment` ends, if the one after it says.
-pub(super) fn recorded_end(
-    disk: &dyn Disk,
-    segment: &Segment,
-    next: Option<&Segment>,
-) -> Result<Option<Offset>> {
-    match next.filter(|next| next.id.number == segment.id.number + 1) {
-        Some(next) => Ok(next.header(disk)?.map(|header| header.previous_end)),
-        None => Ok(None),
-    }
-}
-
 impl Recovered {
     fn start_from(&mut self, checkpoint: &Checkpoint) {
         self.ledger = checkpoint.ledger.clone();
@@ -134,50 +123,22 @@ impl Recovered {
         next: Option<&Segment>,
         from: Option<Offset>,
     ) -> Result<()> {
-        let mut scanner = segment.scan(disk, Reading::Copied)?;
-        let end = recorded_end(disk, segment, next)?;
-        if let Some(end) = end {
-            scanner.set_limit(end)?;
-        }
+        let mut plan = Plan::new(disk, segment, next)?;
         if let Some(from) = from {
-            scanner.seek(from);
+            plan.scanner.seek(from);
         }
-        let bad_header = scanner.bad_header()?;
         let ledger = &mut self.ledger;
-        let mut replayed = wal::replay(
-            &mut scanner,
-            ledger.next_seq.max(segment.id.first_seq),
-            end.unwrap_or_default(),
-            Payload::parse,
-            |frame, payload| ledger.replay(frame, payload),
-        )?;
-        ledger.next_seq = next.map_or(replayed.next_seq, |next| next.id.first_seq);
-        (self.last, self.end) = (segment.id, replayed.end);
-        if replayed.next_seq < ledger.next_seq {
-            // Only the next segment's name tells which events lay at the end of this one.
-            let last = replayed
-                .damage
-                .pop_if(|last| last.bytes.end == replayed.end);
-            replayed.damage.push(Gap {
-                bytes: last.as_ref().map_or(replayed.end, |last| last.bytes.start)..replayed.end,
-                seqs: last.map_or(replayed.next_seq, |last| last.seqs.start)..ledger.next_seq,
-            });
+        let next_seq = ledger.next_seq;
+        let outcome = plan.run(next_seq, Payload::parse, |frame, payload| {
+            ledger.replay(frame, payload)
+        })?;
+        ledger.next_seq = outcome.next_seq;
+        (self.last, self.end) = (segment.id, outcome.end);
+        if !outcome.unproven.is_empty() {
+            self.unproven.push((segment.clone(), outcome.unproven));
         }
-        if replayed.proven < replayed.end {
-            self.unproven
-                .push((segment.clone(), replayed.proven..replayed.end));
-        }
-        let damaged = bad_header
-            .into_iter()
-            .chain(replayed.damage)
-            .map(|gap| (gap, false));
-        for (gap, is_torn_tail) in damaged.chain(replayed.torn.map(|gap| (gap, true))) {
-            let damage = Damage {
-                is_torn_tail,
-                ..Damage::new(&segment.path, gap, 0)
-            };
-            self.damage.push((Some(segment.clone()), damage));
-        }
+        let located = |damage| (Some(segment.clone()), damage);
+        self.damage.extend(outcome.damage.into_iter().map(located));
         Ok(())
     }
 

@@ -1,0 +1,250 @@
+//! Reading a channel without its lock, and without changing it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::engine::absolute_and_distinct;
+use super::layout::Layout;
+pub use super::layout::Segment;
+pub use super::ledger::{Ledger, Payload, StateChange};
+use super::reader::{self, Reader, Request};
+use super::recovery::{self, Recovered};
+pub use super::repair::Repair;
+use super::{Damage, replay_segment};
+use crate::channel::{Error, Events, Result, SeqSet};
+use crate::disk::Disk;
+use crate::wal::{Frame, FrameKind, Gap, HeaderRead, Item, LogId, Offset, Reading, Seq};
+
+/// How often to look again when a running writer changes the directories mid-look.
+const OPEN_ATTEMPTS: usize = 20;
+
+/// A read-only view of a file channel as it was when the view was opened. It is safe to use while
+/// the channel is open elsewhere; events that are delivered meanwhile may be left out.
+///
+/// ```
+/// use penstock::channel::inspect::{Found, Inspector};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let channel = penstock::FileChannel::open(dir.path())?;
+/// let mut put = channel.put()?;
+/// put.put("hello")?;
+/// put.commit()?;
+///
+/// let inspector = Inspector::open(penstock::disk::os(), &[dir.path().into()])?;
+/// for found in inspector.events(inspector.ledger().queued()) {
+///     let Found::Events(events) = found? else { panic!("damage") };
+///     assert!(events.iter().map(|event| event.body).eq([b"hello"]));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Inspector {
+    disk: Arc<dyn Disk>,
+    dirs: Vec<PathBuf>,
+    layout: Layout,
+    recovered: Recovered,
+}
+
+/// What lies at some sequence numbers.
+#[derive(Clone, Debug)]
+pub enum Found {
+    /// Events.
+    Events(Events),
+    /// Damage in place of them.
+    Damage(Damage),
+}
+
+/// One item of a segment.
+#[derive(Clone, Debug)]
+pub enum Record {
+    /// A frame, with `None` for a payload that is damaged.
+    Frame(Frame, Option<Payload>),
+    /// Bytes that are no frame.
+    Unreadable(Range<Offset>),
+}
+
+impl Inspector {
+    /// Finds the channel in its data directories, all of which must be named.
+    pub fn open(disk: Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Self> {
+        let dirs = absolute_and_distinct(dirs)?;
+        let mut attempts = 1..OPEN_ATTEMPTS;
+        loop {
+            let layout = Layout::discover(&*disk, &dirs)?;
+            if !layout.exists() {
+                return Err(Error::NotFound(dirs[0].clone()));
+            }
+            let recovered = recovery::recover(&*disk, &dirs, &layout, None);
+            // A listing that races with a new segment can miss it, and so miss the takes in it.
+            let is_steady = Layout::discover(&*disk, &dirs)?.segments == layout.segments;
+            let hides_no_event = recovered.as_ref().is_ok_and(|recovered| {
+                layout.is_unbroken_from(recovered.ledger.acknowledged.first_missing())
+            });
+            if is_steady || hides_no_event || attempts.next().is_none() {
+                return Ok(Self {
+                    recovered: recovered?,
+                    disk,
+                    dirs,
+                    layout,
+                });
+            }
+        }
+    }
+
+    /// The channel's id, unless every file that names it is damaged.
+    pub fn channel_id(&self) -> Option<LogId> {
+        self.layout.channel
+    }
+
+    /// What it holds and has delivered, and its cursors.
+    pub fn ledger(&self) -> &Ledger {
+        &self.recovered.ledger
+    }
+
+    /// Its segments, oldest first, from the one with the oldest undelivered event.
+    pub fn segments(&self) -> &[Segment] {
+        let (segments, oldest) = (
+            &self.layout.segments,
+            self.ledger().acknowledged.first_missing(),
+        );
+        let later = segments.iter().skip(1);
+        &segments[later.take_while(|next| next.id.first_seq <= oldest).count()..]
+    }
+
+    /// The undelivered events among `wanted`, in order.
+    pub fn events(&self, wanted: SeqSet) -> impl Iterator<Item = Result<Found>> {
+        let queued = self.ledger().queued();
+        let mut left: SeqSet = wanted.iter().flat_map(|seqs| queued.within(seqs)).collect();
+        let (mut reader, mut found) = (Reader::default(), VecDeque::new());
+        std::iter::from_fn(move || {
+            while found.is_empty() && !left.is_empty() {
+                if let Err(error) = self.load(&mut reader, &mut left, &mut found) {
+                    left = SeqSet::default();
+                    return Some(Err(error));
+                }
+            }
+            found.pop_front().map(Ok)
+        })
+    }
+
+    fn load(
+        &self,
+        reader: &mut Reader,
+        left: &mut SeqSet,
+        found: &mut VecDeque<Found>,
+    ) -> Result<()> {
+        let seqs = left.iter().next().unwrap_or_default();
+        let mut request = Request::locate(&self.layout.segments, None, seqs);
+        request.reading = Reading::Copied;
+        let loaded = reader.load(&*self.disk, &request)?;
+        let mut in_order = Vec::new();
+        for run in loaded.runs {
+            let runs: Vec<_> = left
+                .within(run.seqs())
+                .map(|seqs| run.slice(seqs))
+                .collect();
+            left.remove(run.seqs());
+            in_order.push((run.first, Found::Events(Events { runs })));
+        }
+        for gap in loaded.gaps {
+            let lost = left.within(gap.seqs.clone()).collect::<SeqSet>().len();
+            left.remove(gap.seqs.clone());
+            if !request
+                .segment
+                .as_ref()
+                .is_some_and(|segment| self.is_retired(segment))
+            {
+                let first = gap.seqs.start;
+                let damage = Damage::new(&request.path(&self.dirs), gap, lost);
+                in_order.push((first, Found::Damage(damage)));
+            }
+        }
+        in_order.sort_by_key(|(first, _)| *first);
+        found.extend(in_order.into_iter().map(|(_, item)| item));
+        Ok(())
+    }
+
+    /// Whether a running writer has deleted or reused the segment, having delivered its events.
+    fn is_retired(&self, segment: &Segment) -> bool {
+        let header = segment
+            .scan(&*self.disk, Reading::Copied)
+            .and_then(|mut file| file.header());
+        header.map_or_else(
+            |error| error.is_not_found(),
+            |header| header == HeaderRead::Foreign,
+        )
+    }
+
+    /// The frames of one of [`Inspector::segments`], committed or not. One that has been retired
+    /// meanwhile has none.
+    pub fn records(
+        &self,
+        segment: &Segment,
+    ) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
+        let mut scanner = match segment.scan(&*self.disk, Reading::Copied) {
+            Err(error) if error.is_not_found() => None,
+            result => Some(result?),
+        };
+        let mut next = move || {
+            let Some(scanner) = &mut scanner else {
+                return Ok(None);
+            };
+            Ok(match scanner.next()? {
+                Item::Frame(frame) => {
+                    let payload = scanner.payload(&frame)?;
+                    Some(Record::Frame(
+                        frame,
+                        payload.and_then(|bytes| parse_fully(&frame, bytes)),
+                    ))
+                }
+                Item::Bad(bytes) => Some(Record::Unreadable(bytes)),
+                Item::End => None,
+            })
+        };
+        Ok(std::iter::from_fn(move || next().transpose()))
+    }
+
+    /// Checks every byte of [`Inspector::segments`] and returns the damage, with a torn tail if
+    /// there is one. `progress` is called with each segment once it is checked.
+    pub fn verify(&self, mut progress: impl FnMut(&Segment)) -> Result<Vec<Damage>> {
+        let (segments, ledger) = (self.segments(), self.ledger());
+        let mut found = self.layout.damaged_stamps();
+        let first_seq = segments
+            .first()
+            .map_or(ledger.next_seq, |first| first.id.first_seq);
+        let missing = Gap {
+            bytes: Offset(0)..Offset(0),
+            seqs: ledger.acknowledged.first_missing().min(first_seq)..first_seq,
+        };
+        found.push(Damage::new(&self.dirs[0], missing, 0));
+        for (index, segment) in segments.iter().enumerate() {
+            match self.verify_segment(segment, segments.get(index + 1)) {
+                Ok(damage) if damage.is_empty() => {}
+                _ if self.is_retired(segment) => {}
+                damage => found.extend(damage?),
+            }
+            progress(segment);
+        }
+        for damage in found.iter_mut().filter(|damage| !damage.is_torn_tail) {
+            damage.lost_events = ledger.acknowledged.missing_from(damage.seqs.clone()).len();
+        }
+        found.retain(|damage| !damage.bytes.is_empty() || damage.lost_events > 0);
+        Ok(found)
+    }
+
+    fn verify_segment(&self, segment: &Segment, next: Option<&Segment>) -> Result<Vec<Damage>> {
+        let mut plan = replay_segment::Plan::new(&*self.disk, segment, next)?;
+        if segment.id == self.recovered.last {
+            plan.proven = self.recovered.end;
+        }
+        Ok(plan.run(Seq(0), parse_fully, |_, _| {})?.damage)
+    }
+}
+
+/// Unlike recovery, this also decodes events.
+fn parse_fully(frame: &Frame, bytes: &[u8]) -> Option<Payload> {
+    if frame.kind == FrameKind::Events {
+        reader::decode(frame, bytes)?;
+    }
+    Payload::parse(frame, bytes)
+}
