@@ -6,6 +6,8 @@ pub mod event;
 pub mod wal;
 
 #[cfg(feature = "agent")]
+pub mod agent;
+#[cfg(feature = "agent")]
 pub mod codec;
 #[cfg(feature = "agent")]
 pub mod config;

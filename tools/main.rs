@@ -1,3 +1,65 @@
 //! The `penstock` command line.
 
-fn main() {}
+mod agent;
+mod check;
+mod components;
+mod configuration;
+mod flume_ng;
+mod logging;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A durable event channel, and an agent on it that runs Apache Flume's configurations.
+#[derive(Parser)]
+#[command(name = "penstock", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        value_name = "LEVEL",
+        default_value = "info",
+        display_order = 100
+    )]
+    log_level: tracing::Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an agent
+    #[command(alias = "node")]
+    Agent(agent::Args),
+    /// Report every problem in a configuration, and show its topology
+    Check(check::Args),
+    /// List the components, or the keys of one
+    Components(components::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse_from(flume_ng::translate(std::env::args_os().collect()));
+    logging::start(cli.log_level);
+    let result = match cli.command {
+        Command::Agent(args) => agent::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Components(args) => components::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        logging::report(&error);
+        ExitCode::FAILURE
+    })
+}
+
+/// Writes to standard output, whose reader may have seen enough and gone.
+fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    use io::Write;
+    match io::stdout().write_all(text.to_string().as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}

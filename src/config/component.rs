@@ -3,9 +3,9 @@
 use super::{Declaration, Diagnostics, Key, Name, Settings, foreign, key, keys};
 
 keys! {
-    TYPE_KEYS;
+    pub(crate) TYPE_KEYS;
     /// The component's alias or Java class name.
-    TYPE: Name = key("type");
+    pub(crate) TYPE: Name = key("type");
 }
 
 /// A type of source, sink, interceptor or other part, which configuring turns into a `T`.
@@ -30,7 +30,7 @@ impl<T> Component<T> {
         let errors = settings.error_count();
         let built = (self.configure)(settings);
         let is_sound = settings.error_count() == errors;
-        if built.is_none() && !settings.has_errors() {
+        if built.is_none() && !settings.has_errors() && !settings.has_unresolved() {
             settings.error(
                 TYPE,
                 "the component cannot be configured",
@@ -45,12 +45,11 @@ impl<T> Component<T> {
     pub fn from_text(&self, text: &str) -> Result<T, Diagnostics> {
         from_text(text, |settings| self.build(settings))
     }
+}
 
-    fn is_called(&self, name: &str) -> bool {
-        let class = |name| str::trim_end_matches(name, "$Builder");
-        self.alias.eq_ignore_ascii_case(name)
-            || self.classes.iter().any(|known| class(known) == class(name))
-    }
+pub(super) fn is_called(alias: &str, classes: &[&str], name: &str) -> bool {
+    let class = |name| str::trim_end_matches(name, "$Builder");
+    alias.eq_ignore_ascii_case(name) || classes.iter().any(|known| class(known) == class(name))
 }
 
 fn from_text<T>(text: &str, build: impl FnOnce(&Settings) -> Option<T>) -> Result<T, Diagnostics> {
@@ -74,7 +73,7 @@ impl<T> Table<T> {
     pub fn find(&self, name: &str) -> Option<&'static Component<T>> {
         self.components
             .iter()
-            .find(|component| component.is_called(name))
+            .find(|component| is_called(component.alias, component.classes, name))
     }
 
     /// Configures the component that the key `type` names.
@@ -100,8 +99,23 @@ impl<T> Table<T> {
             .iter()
             .map(|component| component.alias)
             .collect();
-        let (problem, remedy) = foreign::explain(self.kind, &name?, &aliases);
+        let classes: Vec<_> = self
+            .components
+            .iter()
+            .flat_map(|component| component.classes)
+            .copied()
+            .collect();
+        let (problem, remedy) = foreign::explain(self.kind, &name?, &aliases, &classes);
         outer.error(key, problem, remedy);
+        // These would be the next obstacle, so name them now.
+        for kind in ["serializer", "handler"] {
+            let is_custom =
+                |class: &&str| foreign::is_class_name(class) && !foreign::is_flumes_class(class);
+            if let Some(class) = inner.written(kind).filter(is_custom) {
+                let (problem, remedy) = foreign::explain(kind, class, &[], &[]);
+                inner.error(kind, problem, remedy);
+            }
+        }
         None
     }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use super::{Secrecy, redact};
+
 /// Makes text safe for one line of a terminal or a log, by escaping control characters and those
 /// that reorder text.
 ///
@@ -27,6 +29,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(escaped)
+}
+
+/// As much of `text` as helps, made printable.
+fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(600) {
+        Some((end, _)) => format!("{}...", printable(&text[..end])),
+        None => printable(text).into(),
+    }
 }
 
 /// A place in a configuration file.
@@ -85,8 +95,8 @@ impl Diagnostic {
             origin: origin.clone(),
             key: String::new(),
             text: None,
-            problem: problem.to_string(),
-            remedy: remedy.to_string(),
+            problem: redact(&problem.to_string(), Secrecy::Possible).into(),
+            remedy: redact(&remedy.to_string(), Secrecy::Certain).into(),
         }
     }
 }
@@ -97,19 +107,14 @@ impl fmt::Display for Diagnostic {
             Severity::Warning => "warning",
             Severity::Error => "error",
         };
-        write!(
-            f,
-            "{}: {severity}: {}",
-            self.origin,
-            printable(&self.problem)
-        )?;
+        write!(f, "{}: {severity}: {}", self.origin, excerpt(&self.problem))?;
         if !self.key.is_empty() {
-            write!(f, "\n    {}", printable(&self.key))?;
+            write!(f, "\n    {}", excerpt(&self.key))?;
         }
         if let Some(text) = &self.text {
-            write!(f, " = {}", printable(text))?;
+            write!(f, " = {}", excerpt(text))?;
         }
-        write!(f, "\n    remedy: {}", printable(&self.remedy))
+        write!(f, "\n    remedy: {}", excerpt(&self.remedy))
     }
 }
 
@@ -129,6 +134,32 @@ impl Diagnostics {
             .iter()
             .filter(|d| d.severity == Severity::Error)
             .count()
+    }
+
+    /// Such as "1 error, 2 warnings".
+    pub fn tally(&self) -> String {
+        let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        format!(
+            "{}, {}",
+            counted(self.errors(), "error"),
+            counted(self.0.len() - self.errors(), "warning")
+        )
+    }
+
+    /// Orders the problems by file and line.
+    pub fn sort(&mut self) {
+        self.0.sort_by(|a, b| a.origin.cmp(&b.origin));
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub(super) fn hide_values(&mut self, is_secret: impl Fn(&str) -> bool) {
+        self.0
+            .iter_mut()
+            .filter(|diagnostic| is_secret(&diagnostic.key))
+            .for_each(|diagnostic| diagnostic.text = None);
     }
 
     pub(crate) fn push(&mut self, diagnostic: Diagnostic) {

@@ -38,6 +38,7 @@ pub const fn key(name: &'static str) -> Declaration {
         default: None,
         optional: false,
         no_effect: false,
+        ends_at_comment: false,
         secret: false,
         lenient: false,
         batch_size: false,
@@ -58,6 +59,7 @@ pub struct Declaration {
     pub(crate) default: Option<&'static str>,
     pub(crate) optional: bool,
     pub(crate) no_effect: bool,
+    pub(crate) ends_at_comment: bool,
     pub(crate) secret: bool,
     pub(crate) lenient: bool,
     pub(crate) batch_size: bool,
@@ -178,6 +180,7 @@ impl<T: Value> Key<T> {
         declaration.choices = T::CHOICES;
         declaration.optional = T::OPTIONAL;
         declaration.no_effect = T::NO_EFFECT;
+        declaration.ends_at_comment = T::ENDS_AT_COMMENT;
         Self {
             declaration,
             value: PhantomData,
@@ -193,6 +196,7 @@ pub struct Family<T>(PhantomData<T>);
 impl<T: Value> Value for Family<T> {
     const TYPE_NAME: &'static str = T::TYPE_NAME;
     const CHOICES: &'static [&'static str] = T::CHOICES;
+    const ENDS_AT_COMMENT: bool = T::ENDS_AT_COMMENT;
     const OPTIONAL: bool = true;
     const NO_EFFECT: bool = T::NO_EFFECT;
     const NEEDS_UNIT: bool = T::NEEDS_UNIT;

@@ -73,18 +73,32 @@
 
 mod component;
 mod diagnostic;
+pub(crate) mod document;
+mod environment;
+pub(crate) mod filter;
 mod foreign;
 mod key;
 mod properties;
+mod reference;
+mod secret;
 mod settings;
+mod substitute;
+#[cfg(test)]
+mod tests;
 mod unknown;
 mod value;
 
 pub use component::{Component, Table};
+pub(crate) use component::{TYPE, TYPE_KEYS};
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity, printable};
+pub use document::Document;
+pub use environment::Environment;
 pub use key::{Declaration, Family, Key, KeyName, key};
 pub use properties::{Property, parse_properties};
+pub use reference::Description;
+pub use secret::{Secrecy, redact};
 pub use settings::Settings;
+pub use unknown::closest;
 pub use value::{Name, Value};
 
 #[doc(inline)]

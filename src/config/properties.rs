@@ -1,9 +1,10 @@
 //! The syntax of `java.util.Properties`, read as UTF-8.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::unknown::looks_secret;
+use super::secret::looks_secret;
 use super::{Diagnostic, Diagnostics, Origin, Severity};
 
 /// One key and its value.
@@ -18,42 +19,77 @@ pub struct Property {
     /// Where the key stands.
     pub origin: Origin,
     /// Remarks on the syntax, which matter only if the property does.
-    pub(crate) remarks: Vec<Remark>,
+    pub(super) remarks: Vec<Remark>,
+    /// Whether some bytes were not UTF-8, which is harmless in a trailing comment.
+    pub(super) is_garbled: bool,
+    /// Whether a variable is still in the value. A remark says why, and nothing more can be said.
+    pub(super) is_unresolved: bool,
 }
 
 /// A problem with how a property is written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Remark {
-    pub(crate) severity: Severity,
-    pub(crate) problem: &'static str,
-    pub(crate) remedy: &'static str,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Remark {
+    pub(super) severity: Severity,
+    pub(super) problem: Cow<'static, str>,
+    pub(super) remedy: Cow<'static, str>,
 }
 
-const NOT_UTF8: Remark = Remark {
-    severity: Severity::Error,
-    problem: "this line is not valid UTF-8",
-    remedy: "save the file as UTF-8, or write each such character as \\uXXXX",
-};
-const BAD_UNICODE_ESCAPE: Remark = Remark {
-    severity: Severity::Error,
-    problem: "`\\u` is not followed by the four hexadecimal digits of a character",
-    remedy: "write a backslash as `\\\\`",
-};
-const NOT_ASCII: Remark = Remark {
-    severity: Severity::Warning,
-    problem: "this line is read as UTF-8; Flume would read it as Latin-1",
-    remedy: "none is needed, unless Flume must read it too: then write \\uXXXX",
-};
-const LOST_BACKSLASH: Remark = Remark {
-    severity: Severity::Warning,
-    problem: "a single backslash vanishes here, as in Flume: `\\d` is read as `d`",
-    remedy: "write `\\\\` for a backslash",
-};
-const BLANK_AFTER_BACKSLASH: Remark = Remark {
-    severity: Severity::Warning,
-    problem: "blanks follow the final backslash, so the next line is not joined to this one",
-    remedy: "remove the blanks after the backslash",
-};
+impl Remark {
+    const fn fixed(severity: Severity, problem: &'static str, remedy: &'static str) -> Self {
+        Self {
+            severity,
+            problem: Cow::Borrowed(problem),
+            remedy: Cow::Borrowed(remedy),
+        }
+    }
+
+    pub(super) fn error(
+        problem: impl Into<Cow<'static, str>>,
+        remedy: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self {
+            severity: Severity::Error,
+            problem: problem.into(),
+            remedy: remedy.into(),
+        }
+    }
+
+    pub(super) fn warning(
+        problem: impl Into<Cow<'static, str>>,
+        remedy: impl Into<Cow<'static, str>>,
+    ) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(problem, remedy)
+        }
+    }
+}
+
+pub(super) const NOT_UTF8: Remark = Remark::fixed(
+    Severity::Error,
+    "this line is not valid UTF-8",
+    r"save the file as UTF-8, or write each such character as \uXXXX",
+);
+const BAD_UNICODE_ESCAPE: Remark = Remark::fixed(
+    Severity::Error,
+    r"`\u` is not followed by the four hexadecimal digits of a character",
+    r"write a backslash as `\\`",
+);
+const NOT_ASCII: Remark = Remark::fixed(
+    Severity::Warning,
+    "this line is read as UTF-8; Flume would read it as Latin-1",
+    r"none is needed, unless Flume must read it too: then write \uXXXX",
+);
+const LOST_BACKSLASH: Remark = Remark::fixed(
+    Severity::Warning,
+    r"a single backslash vanishes here, as in Flume: `\d` is read as `d`",
+    r"write `\\` for a backslash",
+);
+const BLANK_AFTER_BACKSLASH: Remark = Remark::fixed(
+    Severity::Warning,
+    "the next line is joined to this one; Flume would not, because blanks follow the backslash",
+    "remove the blanks after the backslash",
+);
 
 impl Property {
     /// A diagnostic that points at this property.
@@ -65,7 +101,8 @@ impl Property {
     ) -> Diagnostic {
         Diagnostic {
             key: self.key.clone(),
-            text: (!looks_secret(&self.key)).then(|| self.written.clone()),
+            text: (!looks_secret(&self.key) && !looks_secret(&self.written))
+                .then(|| self.written.clone()),
             ..Diagnostic::new(severity, &self.origin, problem, remedy)
         }
     }
@@ -91,7 +128,7 @@ pub fn parse_properties(file: &str, bytes: &[u8], diagnostics: &mut Diagnostics)
     }
 
     let mut properties = Vec::new();
-    let mut lines = (1..).zip(lines(bytes));
+    let mut lines = (1..).zip(lines(bytes)).peekable();
     while let Some((number, line)) = lines.next() {
         // Files joined with `cat` have marks at the start of later lines too.
         let unmarked = line.strip_prefix(b"\xef\xbb\xbf");
@@ -107,18 +144,37 @@ pub fn parse_properties(file: &str, bytes: &[u8], diagnostics: &mut Diagnostics)
                 "save the file without a byte order mark",
             ));
         }
-        let mut joined = line.to_vec();
+        let mut joined = Vec::new();
+        let mut remarks = Vec::new();
         let mut last = line;
-        while is_continued(last) {
-            joined.pop();
+        loop {
+            let trimmed = last.trim_ascii_end();
+            if !is_continued(last) {
+                if !is_continued(trimmed)
+                    || !lines.peek().is_some_and(|(_, next)| is_fragment(next))
+                {
+                    break;
+                }
+                remarks = vec![BLANK_AFTER_BACKSLASH];
+            }
+            joined.extend_from_slice(&trimmed[..trimmed.len() - 1]);
             last = lines.next().map_or(&[], |(_, line)| skip_blanks(line));
-            joined.extend_from_slice(last);
         }
+        joined.extend_from_slice(last);
         if !joined.is_empty() {
-            properties.push(parse_line(&joined, origin(number)));
+            properties.push(parse_line(&joined, origin(number), remarks));
         }
     }
     properties
+}
+
+/// Whether a line makes sense only as the rest of the one before.
+fn is_fragment(line: &[u8]) -> bool {
+    let line = String::from_utf8_lossy(skip_blanks(line));
+    let is_key = [".sources", ".channels", ".sink", ".configfilters"]
+        .iter()
+        .any(|part| line.contains(part));
+    !(line.is_empty() || line.starts_with(['#', '!']) || is_key)
 }
 
 /// Splits at LF, CR and CRLF.
@@ -130,12 +186,14 @@ fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// Java's blanks, and those that come with text pasted from a web page or typed in a CJK layout.
 fn is_blank(c: char) -> bool {
-    matches!(c, ' ' | '\t' | '\x0c')
+    matches!(c, ' ' | '\t' | '\x0c' | '\u{a0}' | '\u{200b}' | '\u{3000}')
 }
 
 fn skip_blanks(line: &[u8]) -> &[u8] {
-    &line[line.iter().take_while(|&&b| is_blank(b.into())).count()..]
+    let text = line.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    &line[text.len() - text.trim_start_matches(is_blank).len()..]
 }
 
 fn is_continued(line: &[u8]) -> bool {
@@ -147,17 +205,9 @@ pub(crate) fn trim(text: &str) -> &str {
     text.trim_matches(|c| c <= ' ')
 }
 
-fn parse_line(bytes: &[u8], origin: Origin) -> Property {
-    let mut remarks = Vec::new();
+fn parse_line(bytes: &[u8], origin: Origin, mut remarks: Vec<Remark>) -> Property {
     let line = String::from_utf8_lossy(bytes);
-    if line.as_bytes() != bytes {
-        remarks.push(NOT_UTF8);
-    } else if !line.is_ascii() {
-        remarks.push(NOT_ASCII);
-    }
-    if is_continued(bytes.trim_ascii_end()) {
-        remarks.push(BLANK_AFTER_BACKSLASH);
-    }
+    let is_garbled = line.as_bytes() != bytes;
 
     let mut escaped = false;
     let key_end = line.find(|c| {
@@ -171,12 +221,20 @@ fn parse_line(bytes: &[u8], origin: Origin) -> Property {
         .strip_prefix(['=', ':'])
         .unwrap_or(rest)
         .trim_start_matches(is_blank);
+    let written = written.trim_end_matches(is_blank);
+    if is_garbled && key.contains(char::REPLACEMENT_CHARACTER) {
+        remarks.push(NOT_UTF8);
+    } else if !is_garbled && !line.is_ascii() {
+        remarks.push(NOT_ASCII);
+    }
     Property {
         key: trim(&unescape(key, &mut remarks)).into(),
         value: trim(&unescape(written, &mut remarks)).into(),
-        written: written.trim_end_matches(is_blank).into(),
+        written: written.into(),
         origin,
         remarks,
+        is_garbled,
+        is_unresolved: false,
     }
 }
 
@@ -208,6 +266,7 @@ fn unescape(text: &str, remarks: &mut Vec<Remark>) -> String {
                 }
                 next
             }
+            ('\\', None) => break,
             (c, None) => c,
         };
         units.extend_from_slice(c.encode_utf16(&mut [0; 2]));

@@ -6,6 +6,8 @@ use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::properties::NOT_UTF8;
+use super::secret::{Secrecy, conceal};
 use super::unknown::{Known, report_unknown};
 use super::{
     Declaration, Diagnostic, Diagnostics, Family, Key, KeyName, Origin, Property, Severity, Value,
@@ -63,8 +65,8 @@ impl Settings {
             for remark in &property.remarks {
                 settings.record(property.diagnostic(
                     remark.severity,
-                    remark.problem,
-                    remark.remedy,
+                    &remark.problem,
+                    &remark.remedy,
                 ));
             }
         }
@@ -210,15 +212,27 @@ impl Settings {
         self.shared.batch_limit.set(Some(events));
     }
 
-    /// Reports the keys that nothing declared, and gives every problem found.
-    pub fn finish(&self) -> Diagnostics {
+    /// Reports the keys that nothing has declared.
+    pub(crate) fn report_unknown_keys(&self) {
         let known = self.shared.known.borrow();
         for property in self.shared.properties.values() {
             if let Some(diagnostic) = report_unknown(property, &self.prefix, &known) {
                 self.record(diagnostic);
             }
         }
-        self.shared.diagnostics.take()
+    }
+
+    /// Reports the keys that nothing declared, and gives every problem found.
+    pub fn finish(&self) -> Diagnostics {
+        self.report_unknown_keys();
+        let known = self.shared.known.borrow();
+        let mut diagnostics = self.shared.diagnostics.take();
+        diagnostics.hide_values(|key| {
+            known
+                .declaration(key)
+                .is_some_and(|declaration| declaration.secret)
+        });
+        diagnostics
     }
 
     /// The settings under `name` and a dot.
@@ -234,6 +248,20 @@ impl Settings {
     /// Keeps quiet about all keys here: their component is unknown, so they cannot be judged.
     pub(crate) fn excuse(&self) {
         self.shared.known.borrow_mut().excuse(&self.prefix);
+    }
+
+    /// Whether some value is still unknown, so that the component cannot be judged in full.
+    pub(crate) fn has_unresolved(&self) -> bool {
+        self.shared
+            .properties
+            .values()
+            .any(|property| property.is_unresolved)
+    }
+
+    /// The value as written, for showing it.
+    pub(crate) fn written(&self, key: impl KeyName) -> Option<&str> {
+        let written = &self.find(key.key_name())?.written;
+        Some(before_comment(written).unwrap_or(written))
     }
 
     pub(crate) fn error_count(&self) -> usize {
@@ -277,7 +305,7 @@ impl Settings {
     pub(crate) fn read<T: Value>(&self, name: &str, declaration: &Declaration) -> Option<T> {
         let property = self.find_among(name, declaration.old_names);
         let mut text = property.map_or("", |property| &property.value);
-        if T::ENDS_AT_COMMENT
+        if declaration.ends_at_comment
             && let Some(value) = before_comment(text)
         {
             text = value;
@@ -286,6 +314,15 @@ impl Settings {
                 "the text from `#` on is a comment here; Flume would take it as part of the value",
                 "move the comment to a line of its own",
             );
+        }
+        if property.is_some_and(|property| property.is_garbled)
+            && text.contains(char::REPLACEMENT_CHARACTER)
+        {
+            self.error(name, NOT_UTF8.problem, NOT_UTF8.remedy);
+            return None;
+        }
+        if declaration.secret {
+            conceal(text, "<secret>", Secrecy::Certain);
         }
         if !text.is_empty() {
             if let Some((problem, remedy)) = T::doubt(text) {
@@ -343,6 +380,7 @@ impl Settings {
 
     fn report(&self, severity: Severity, name: &str, problem: impl Display, remedy: impl Display) {
         self.record(match self.find(name) {
+            Some(property) if property.is_unresolved => return,
             Some(property) => property.diagnostic(severity, problem, remedy),
             None => {
                 let nearest = self

@@ -13,7 +13,7 @@ pub(super) struct Known {
 
 /// The empty prefix, and each part of `key` up to a dot.
 fn prefixes(key: &str) -> impl Iterator<Item = &str> {
-    std::iter::once("").chain(key.match_indices('.').map(|(dot, _)| &key[..=dot]))
+    std::iter::once("").chain(key.match_indices('.').take(16).map(|(dot, _)| &key[..=dot]))
 }
 
 impl Known {
@@ -28,6 +28,16 @@ impl Known {
         self.excused.insert(prefix.into());
     }
 
+    /// Whether the innermost part that `key` belongs to is of an unknown type.
+    fn is_excused(&self, key: &str) -> bool {
+        let parts = prefixes(key).filter(|prefix| {
+            self.excused.contains(*prefix) || self.by_prefix.contains_key(*prefix)
+        });
+        parts
+            .last()
+            .is_some_and(|prefix| self.excused.contains(prefix))
+    }
+
     pub(super) fn declaration(&self, key: &str) -> Option<Declaration> {
         prefixes(key).find_map(|prefix| {
             self.by_prefix
@@ -40,10 +50,7 @@ impl Known {
 }
 
 /// The candidate that `word` is most likely a slip for.
-pub(crate) fn closest<S: AsRef<str>>(
-    word: &str,
-    candidates: impl IntoIterator<Item = S>,
-) -> Option<S> {
+pub fn closest<S: AsRef<str>>(word: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
     let plain = |text: &str| text.to_lowercase().replace(['-', '_'], "");
     let word = plain(word);
     let allowed = (word.len() / 4).clamp(1, 3);
@@ -66,48 +73,35 @@ pub(crate) fn closest<S: AsRef<str>>(
         .map(|(_, name)| name)
 }
 
-fn mentions(key: &str, words: &[&str]) -> bool {
-    let key = key.to_ascii_lowercase();
-    words.iter().any(|word| key.contains(word))
-}
-
-/// Whether a key or variable is named as if it held a secret.
-pub(crate) fn looks_secret(name: &str) -> bool {
-    mentions(
-        name,
-        &[
-            "pass",
-            "pwd",
-            "secret",
-            "token",
-            "credential",
-            "jaas",
-            "auth",
-            "apikey",
-            "api_key",
-            "api-key",
-            "accesskey",
-            "access_key",
-        ],
-    )
-}
-
 fn asks_for_security(name: &str, value: &str) -> bool {
     let is_off = value.is_empty() || value.eq_ignore_ascii_case("false");
-    !is_off
-        && mentions(
-            name,
-            &[
-                "ssl",
-                "tls",
-                "keystore",
-                "truststore",
-                "encrypt",
-                "kerberos",
-                "keytab",
-                "sasl",
-            ],
-        )
+    let name = name.to_ascii_lowercase();
+    let words = [
+        "ssl",
+        "tls",
+        "keystore",
+        "truststore",
+        "encrypt",
+        "kerberos",
+        "keytab",
+        "sasl",
+    ];
+    // At the start of a part or the end of the key, so that `lossless` and `ttlSeconds` are innocent.
+    let mentions = |word| {
+        name.ends_with(word)
+            || name
+                .split(['.', '-', '_'])
+                .any(|part| part.starts_with(word))
+    };
+    !is_off && words.into_iter().any(mentions)
+}
+
+/// A warning that shows the key but not its value, which for all anyone knows is a secret.
+pub(super) fn report_unknown_key(property: &Property, problem: &str, remedy: String) -> Diagnostic {
+    Diagnostic {
+        text: None,
+        ..property.diagnostic(Severity::Warning, problem, remedy)
+    }
 }
 
 /// The problem with `property`, if no part of the component at `prefix` declares it.
@@ -117,18 +111,21 @@ pub(super) fn report_unknown(
     known: &Known,
 ) -> Option<Diagnostic> {
     let key = &property.key;
-    if known.declaration(key).is_some()
-        || prefixes(key).any(|prefix| known.excused.contains(prefix))
-    {
+    if known.declaration(key).is_some() || known.is_excused(key) {
         return None;
     }
     let name = key.strip_prefix(prefix)?;
     if asks_for_security(name, &property.value) {
-        return Some(property.diagnostic(
-            Severity::Error,
-            "this component cannot honour this security setting",
-            "remove the key if the data may go unprotected",
-        ));
+        let problem = "this component cannot honour this security setting";
+        let diagnostic = report_unknown_key(
+            property,
+            problem,
+            "remove the key if the data may go unprotected".into(),
+        );
+        return Some(Diagnostic {
+            severity: Severity::Error,
+            ..diagnostic
+        });
     }
     let names = known.by_prefix.iter().flat_map(|(nested, keys)| {
         let nested = nested.strip_prefix(prefix).unwrap_or(nested);
@@ -142,5 +139,5 @@ pub(super) fn report_unknown(
         Some(meant) => format!("did you mean `{meant}`?"),
         None => "remove it; `penstock components TYPE` lists the keys".into(),
     };
-    Some(property.diagnostic(Severity::Warning, "unknown key, ignored", remedy))
+    Some(report_unknown_key(property, "unknown key, ignored", remedy))
 }

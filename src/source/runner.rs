@@ -29,6 +29,12 @@ impl SourceRunner {
         })
     }
 
+    /// Whether a batch is waiting for room in a channel, or for a memory channel to deliver it.
+    pub fn is_blocked(&self) -> bool {
+        let [_, first_uncommitted, first_unsecured] = self.outlet.progress();
+        !self.outlet.is_ready() || first_unsecured < first_uncommitted
+    }
+
     fn step(
         &mut self,
         act: impl FnOnce(&mut dyn Source, &mut Outlet) -> anyhow::Result<Activity>,

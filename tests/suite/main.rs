@@ -4,3 +4,9 @@ mod channel;
 mod peers;
 mod source_rig;
 mod spooldir;
+
+mod agent;
+mod check;
+mod config;
+mod recorded;
+mod support;

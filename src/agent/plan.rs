@@ -1,0 +1,274 @@
+//! From an agent's part of a configuration to components that are ready to start.
+
+use std::collections::{HashMap, HashSet};
+
+use super::channels::{self, ChannelConfig};
+use super::directories::Directories;
+use super::{State, Topology};
+use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
+use crate::config::{
+    Diagnostics, Document, Environment, KeyName, Name, Settings, TYPE, closest, key, keys,
+};
+use crate::metrics::Counters;
+use crate::route::Routing;
+use crate::sink::{self, group};
+use crate::source::{self, SourcePlan};
+
+keys! {
+    pub(super) SOURCE_KEYS;
+    /// The channels that it writes to.
+    pub(super) SOURCE_CHANNELS: Vec<String> = key("channels");
+}
+
+keys! {
+    pub(super) SINK_KEYS;
+    /// The channel that it takes from.
+    pub(super) SINK_CHANNEL: Name = key("channel");
+}
+
+/// The keys that say what a source reads, as opposed to how.
+const INPUT_KEYS: &[&str] = &["spoolDir", "filegroups", "positionFile"];
+
+/// The components of an agent that can run. Making it opens and creates nothing.
+pub struct Plan {
+    /// How everything is connected, including the components that cannot run.
+    pub topology: Topology,
+    /// Whether a source that cannot start is left out, rather than keeping the agent from starting.
+    pub skips_invalid: bool,
+    pub(super) state: State,
+    pub(super) directories: Directories,
+    pub(super) channels: Vec<Planned<ChannelConfig>>,
+    pub(super) sources: Vec<Planned<WiredSource>>,
+    pub(super) sinks: Vec<Planned<WiredSink>>,
+    pub(super) groups: Vec<Planned<group::Plan>>,
+}
+
+pub(super) struct Planned<T> {
+    pub name: String,
+    pub counters: Counters,
+    pub plan: T,
+}
+
+pub(super) struct WiredSource {
+    pub source: SourcePlan,
+    pub routing: Routing,
+    pub channels: Vec<String>,
+    /// A fingerprint of what it reads.
+    pub input: u64,
+}
+
+pub(super) struct WiredSink {
+    pub sink: sink::Plan,
+    pub channel: String,
+}
+
+impl Plan {
+    /// Configures `agent`, and adds every problem to `diagnostics`.
+    pub fn new(
+        document: &Document,
+        agent: &str,
+        environment: &Environment,
+        state: State,
+        diagnostics: &mut Diagnostics,
+    ) -> Self {
+        let mut section = Section::new(document, agent, environment);
+        let [sources, channels, sinks, groups] =
+            [SOURCES, CHANNELS, SINKS, SINK_GROUPS].map(|list| section.components(list));
+        if sources.is_empty() && sinks.is_empty() {
+            section.lists.error(
+                SOURCES,
+                "the agent has no source and no sink",
+                "list at least one",
+            );
+        }
+        let mut plan = Self {
+            topology: Topology::new(agent),
+            skips_invalid: false,
+            state,
+            directories: Directories::default(),
+            channels: Vec::new(),
+            sources: Vec::new(),
+            sinks: Vec::new(),
+            groups: Vec::new(),
+        };
+        let fed: HashSet<_> = sources
+            .iter()
+            .flat_map(|source| source.get(SOURCE_CHANNELS))
+            .collect();
+        let drained: HashSet<_> = sinks.iter().map(|sink| sink.get(SINK_CHANNEL).0).collect();
+        for settings in &channels {
+            plan.add_channel(
+                settings,
+                fed.contains(settings.name()),
+                drained.contains(settings.name()),
+            );
+        }
+        sources
+            .iter()
+            .for_each(|settings| plan.add_source(settings, &channels));
+        sinks
+            .iter()
+            .for_each(|settings| plan.add_sink(settings, &channels));
+        let mut memberships = HashMap::new();
+        groups
+            .iter()
+            .for_each(|settings| plan.add_group(settings, &sinks, &mut memberships));
+        plan.topology.draw(&sources, &channels, &sinks, &groups);
+        section.finish(diagnostics);
+        plan
+    }
+
+    /// Whether any source or sink can run.
+    pub fn has_work(&self) -> bool {
+        !self.sources.is_empty() || !self.sinks.is_empty()
+    }
+
+    fn add_channel(&mut self, settings: &Settings, is_fed: bool, is_drained: bool) {
+        let mut config = channels::ALL.build(settings);
+        if !is_fed && !is_drained {
+            settings.warn(
+                TYPE,
+                "no source or sink uses this channel, so it is not opened",
+                "connect it, or remove it",
+            );
+            config = None;
+        } else if !is_drained && config.is_some() {
+            settings.warn(
+                TYPE,
+                "no sink takes from this channel, so it will fill up",
+                "add a sink, unless `penstock take` is to read it",
+            );
+        }
+        if let Some(ChannelConfig::File(config)) = &mut config {
+            self.directories.claim(settings, config, &self.state);
+        }
+        self.channels.extend(planned(settings, config));
+    }
+
+    fn add_source(&mut self, settings: &Settings, listed_channels: &[Settings]) {
+        settings.declare(SOURCE_KEYS);
+        let channels = settings.get(SOURCE_CHANNELS);
+        let is_connected = self.connect(
+            settings,
+            SOURCE_CHANNELS.key_name(),
+            &channels,
+            listed_channels,
+        );
+        let routing = Routing::configure(settings, &channels);
+        let source = source::ALL.build(settings).filter(|_| is_connected);
+        let input = settings.fingerprint(INPUT_KEYS);
+        let wired = source.zip(routing).map(|(source, routing)| WiredSource {
+            source,
+            routing,
+            channels,
+            input,
+        });
+        self.sources.extend(planned(settings, wired));
+    }
+
+    fn add_sink(&mut self, settings: &Settings, listed_channels: &[Settings]) {
+        settings.declare(SINK_KEYS);
+        let channel = settings.try_get(SINK_CHANNEL).map(|name| name.0);
+        let is_connected = self.connect(
+            settings,
+            SINK_CHANNEL.key_name(),
+            channel.as_slice(),
+            listed_channels,
+        );
+        let sink = sink::ALL.build(settings).filter(|_| is_connected);
+        let wired = sink
+            .zip(channel)
+            .map(|(sink, channel)| WiredSink { sink, channel });
+        self.sinks.extend(planned(settings, wired));
+    }
+
+    /// Whether all the channels that a component names can run. Fits its batches to them.
+    fn connect(
+        &self,
+        settings: &Settings,
+        key: &str,
+        names: &[String],
+        listed: &[Settings],
+    ) -> bool {
+        let mut limits = Vec::new();
+        for name in names
+            .iter()
+            .filter(|name| self.expect_listed(settings, key, name, CHANNELS, listed))
+        {
+            match self.channels.iter().find(|channel| channel.name == *name) {
+                Some(channel) => limits.push(channel.plan.limits().transaction_capacity),
+                None => settings.warn(
+                    key,
+                    format!("this cannot run while its channel `{name}` has errors"),
+                    "correct the channel",
+                ),
+            }
+        }
+        if let Some(&smallest) = limits.iter().min() {
+            settings.limit_batches(smallest);
+        }
+        limits.len() == names.len()
+    }
+
+    fn expect_listed(
+        &self,
+        settings: &Settings,
+        key: &str,
+        name: &str,
+        list: List,
+        listed: &[Settings],
+    ) -> bool {
+        let is_listed = listed.iter().any(|component| component.name() == name);
+        if !is_listed {
+            let remedy = match closest(name, listed.iter().map(Settings::name)) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None => "add it to the list, or correct the name".into(),
+            };
+            settings.error(
+                key,
+                format!(
+                    "`{name}` is not listed in `{}.{}`",
+                    self.topology.agent,
+                    list.key_name()
+                ),
+                remedy,
+            );
+        }
+        is_listed
+    }
+
+    fn add_group(
+        &mut self,
+        settings: &Settings,
+        listed_sinks: &[Settings],
+        memberships: &mut HashMap<String, String>,
+    ) {
+        let group = group::Plan::configure(settings);
+        let members = settings.get(group::SINKS);
+        for name in &members {
+            self.expect_listed(settings, group::SINKS.key_name(), name, SINKS, listed_sinks);
+            if let Some(other) = memberships.insert(name.clone(), settings.name().into()) {
+                settings.error(
+                    group::SINKS,
+                    format!("`{name}` is also in the group `{other}`"),
+                    "put each sink in one group at most",
+                );
+            }
+        }
+        match planned(settings, group) {
+            Some(group) => self.groups.push(group),
+            // On their own they would compete for events, which is not what was asked for.
+            None => self.sinks.retain(|sink| !members.contains(&sink.name)),
+        }
+    }
+}
+
+fn planned<T>(settings: &Settings, plan: Option<T>) -> Option<Planned<T>> {
+    settings.report_unknown_keys();
+    let plan = plan.filter(|_| !settings.has_errors())?;
+    Some(Planned {
+        name: settings.name().into(),
+        counters: settings.counters().clone(),
+        plan,
+    })
+}

@@ -1,0 +1,141 @@
+//! The agent's own directory, for whatever its configuration gives no place.
+//!
+//! Nothing is created here before it is needed. Many agents are called `a1`, so whatever holds
+//! positions in a source's input is kept apart by configuration file.
+
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
+use crate::disk::{self, Access, Context};
+use crate::route::SideChannel;
+
+/// What dead letters and unrouted events may each hold.
+const SIDE_CHANNEL_BYTES: u64 = 1 << 30;
+const SIDE_CHANNEL_MEMORY_BYTES: usize = 4 << 20;
+
+/// Where an agent keeps dead letters, unrouted events, memory channels' cursors, and the file
+/// channels that name no directories.
+#[derive(Clone, Debug)]
+pub struct State {
+    dir: PathBuf,
+    /// Whether the directory follows from the agent's name, so that a namesake may have it too.
+    is_default: bool,
+    /// The absolute paths of the configuration files, a line each.
+    identity: Vec<u8>,
+}
+
+impl State {
+    /// The state of `agent` as configured by `files`: in `dir`, or else in `~/.penstock/AGENT`.
+    pub fn new(agent: &str, dir: Option<&Path>, files: &[PathBuf]) -> Self {
+        let default = || home().join(".penstock").join(file_name(agent));
+        let line = |file: &PathBuf| [absolute(file).as_os_str().as_bytes(), b"\n"].concat();
+        Self {
+            dir: dir.map_or_else(default, absolute),
+            is_default: dir.is_none(),
+            identity: files.iter().flat_map(line).collect(),
+        }
+    }
+
+    /// The default data directory of a file channel.
+    pub(super) fn channel_dir(&self, channel: &str) -> PathBuf {
+        self.channels_dir().join(file_name(channel))
+    }
+
+    pub(super) fn channels_dir(&self) -> PathBuf {
+        self.dir.join("channels")
+    }
+
+    /// The cursor file of a memory channel whose sources read what `inputs` stands for.
+    pub(super) fn cursor_file(&self, channel: &str, inputs: &[u64]) -> PathBuf {
+        let mut hash = crc32fast::Hasher::new();
+        if self.is_default {
+            hash.update(&self.identity);
+        }
+        inputs
+            .iter()
+            .for_each(|input| hash.update(&input.to_le_bytes()));
+        self.dir
+            .join("cursors")
+            .join(format!("{}-{:08x}", file_name(channel), hash.finalize()))
+    }
+
+    /// The channel for `dead-letters` or for `unrouted` events. `on_open` learns where it is.
+    pub(super) fn side_channel(
+        &self,
+        name: &'static str,
+        on_open: impl Fn(&Path, &Channel) + Send + Sync + 'static,
+    ) -> SideChannel {
+        let state = self.clone();
+        SideChannel::new(move |create| {
+            let plain = state.dir.join(name);
+            let apart = state
+                .dir
+                .join(format!("{name}-{:08x}", crc32fast::hash(&state.identity)));
+            let is_owner = !state.is_default || state.is_owner(create)?;
+            let mut locked = None;
+            for dir in is_owner.then_some(plain).into_iter().chain([apart]) {
+                if !create && !dir.exists() {
+                    return Ok(None);
+                }
+                match open_side_channel(&dir) {
+                    Ok(channel) => {
+                        on_open(&dir, &channel);
+                        return Ok(Some(channel));
+                    }
+                    Err(error @ Error::Locked(_)) => locked = Some(error),
+                    Err(error) => return Err(error),
+                }
+            }
+            locked.filter(|_| create).map_or(Ok(None), Err)
+        })
+    }
+
+    /// Whether this configuration was the first to need a side channel here. With `claim`, it
+    /// becomes that if none was.
+    fn is_owner(&self, claim: bool) -> Result<bool> {
+        let path = self.dir.join("owner");
+        if claim && !path.exists() {
+            disk::os()
+                .create_dirs(&self.dir, Access::Private)
+                .doing("create", &self.dir)?;
+            let mut file = tempfile::NamedTempFile::new_in(&self.dir).doing("write", &path)?;
+            file.write_all(&self.identity)
+                .and_then(|()| file.as_file().sync_all())
+                .doing("write", &path)?;
+            // If another agent was quicker, the file says so.
+            let _ = file.persist_noclobber(&path);
+        }
+        Ok(std::fs::read(&path).is_ok_and(|owner| owner == self.identity))
+    }
+}
+
+fn open_side_channel(dir: &Path) -> Result<Channel> {
+    let mut config = FileChannelConfig::new(dir);
+    config.limits.capacity = u64::MAX;
+    config.limits.byte_capacity = SIDE_CHANNEL_BYTES;
+    // It must take whatever the other channels could not.
+    config.limits.transaction_capacity = usize::MAX;
+    config.limits.max_event_bytes = crate::Limits::TRANSACTION_BYTES;
+    config.memory_bytes = SIDE_CHANNEL_MEMORY_BYTES;
+    Ok(FileChannel::open_with(config)?.into())
+}
+
+/// Without a home, this is a place that cannot be created, and that says why in the error.
+pub(super) fn home() -> PathBuf {
+    std::env::home_dir().unwrap_or_else(|| "/dev/null/no-home-directory".into())
+}
+
+pub(super) fn absolute(path: &Path) -> PathBuf {
+    std::path::absolute(path).unwrap_or_else(|_| path.into())
+}
+
+/// A component's name as one part of a path, different for different names.
+fn file_name(name: &str) -> String {
+    name.replace('%', "%25")
+        .replace('/', "%2F")
+        .replace('.', "%2E")
+        .replace(',', "%2C")
+        .replace('\0', "%00")
+}

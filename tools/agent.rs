@@ -1,0 +1,138 @@
+//! `penstock agent`: runs a configuration until a signal, or until the work is done.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
+use penstock::agent::{Agent, Plan, STOP_LIMIT, Stopper, Until};
+use penstock::config::Diagnostics;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing::{info, warn};
+
+use crate::configuration::Options;
+use crate::logging::to_stderr;
+use crate::{check, flume_ng, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+
+    /// Exit once the sources have nothing more and the channels are empty, and print what went where
+    #[arg(long)]
+    until_idle: bool,
+
+    /// Run the components that have no errors, rather than refusing to start
+    #[arg(long)]
+    skip_invalid: bool,
+
+    #[arg(short, long, hide = true)]
+    dryrun: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.dryrun {
+        return check::run(check::Args {
+            options: args.options,
+            format: check::Format::Text,
+        });
+    }
+    if let Some(script) = args.options.script() {
+        flume_ng::restart_after(&script)?;
+    }
+    let running = Arc::default();
+    stop_on_signals(Arc::clone(&running))?;
+    raise_descriptor_limit();
+
+    let agent = Agent::open(plan(&args)?)?;
+    *running.lock() = Some(agent.stopper());
+    let report = agent.run(if args.until_idle {
+        Until::Idle
+    } else {
+        Until::Stopped
+    });
+    if args.until_idle {
+        print(&report)?;
+    } else {
+        report.to_string().lines().for_each(|line| info!("{line}"));
+    }
+    report.failure.map_or(Ok(ExitCode::SUCCESS), Err)
+}
+
+fn plan(args: &Args) -> anyhow::Result<Plan> {
+    let options = &args.options;
+    let mut environment = options.environment();
+    environment.may_run_commands = true;
+    if let Some(zone) = environment.system_properties.get("user.timezone") {
+        flume_ng::use_time_zone(zone)?;
+    }
+    if environment
+        .system_properties
+        .contains_key("flume.monitoring.type")
+    {
+        warn!("-Dflume.monitoring.type has no effect: monitoring is not supported");
+    }
+
+    let mut diagnostics = Diagnostics::default();
+    let mut plan = None;
+    if let Some(document) = options.read(&mut diagnostics)? {
+        plan = match document.agents(options.name.as_deref(), &mut diagnostics)[..] {
+            [] => None,
+            [agent] => Some(options.plan(&document, agent, &environment, &mut diagnostics)?),
+            ref agents => bail!(
+                "the configuration has several agents; give -n one of: {}",
+                agents.join(", ")
+            ),
+        };
+    }
+    diagnostics.sort();
+    to_stderr(&diagnostics);
+    let refusal = || format!("not started: the configuration has {}", diagnostics.tally());
+    let mut plan = plan.filter(Plan::has_work).with_context(refusal)?;
+    ensure!(
+        diagnostics.errors() == 0 || args.skip_invalid,
+        "{}; --skip-invalid runs the rest",
+        refusal()
+    );
+    plan.skips_invalid = args.skip_invalid;
+    Ok(plan)
+}
+
+fn stop_on_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    std::thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || {
+            signals.forever().next();
+            match &*running.lock() {
+                Some(stopper) => stopper.stop(),
+                // Nothing has been read yet, and recovery can be cut short at any point.
+                None => std::process::exit(0),
+            }
+            std::thread::sleep(STOP_LIMIT);
+            warn!("exiting without waiting any longer; file channels recover at the next start");
+            std::process::exit(0);
+        })?;
+    Ok(())
+}
+
+fn raise_descriptor_limit() {
+    // Commands inherit the limit, and some close every descriptor up to it.
+    const ENOUGH: u64 = 1 << 16;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(ENOUGH).min(ENOUGH);
+    if current.is_some_and(|current| current < wanted)
+        && let Err(error) = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(wanted),
+                maximum,
+            },
+        )
+    {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+}

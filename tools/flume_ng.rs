@@ -1,0 +1,89 @@
+//! What Flume's `flume-ng` script does before its agent sees the command line.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Context;
+
+/// Rewrites Java's and Flume's spellings of options into ones that clap takes.
+pub fn translate(mut args: Vec<OsString>) -> Vec<OsString> {
+    match args.get(1).and_then(|command| command.to_str()) {
+        Some("agent" | "node" | "check") => args.into_iter().filter_map(translate_option).collect(),
+        Some("version") => {
+            args[1] = "--version".into();
+            args
+        }
+        _ => args,
+    }
+}
+
+fn translate_option(arg: OsString) -> Option<OsString> {
+    let text = arg.to_string_lossy();
+    if ["-X", "-agentlib", "-agentpath", "-javaagent"]
+        .iter()
+        .any(|option| text.starts_with(option))
+    {
+        return None;
+    }
+    // Flume's parser also takes a long option with one dash.
+    match text.split('=').next() {
+        Some("-name" | "-conf" | "-conf-file" | "-no-reload-conf" | "-user" | "-pwd" | "-prov") => {
+            Some(format!("-{text}").into())
+        }
+        _ => Some(arg),
+    }
+}
+
+/// Replaces this process with a shell that reads `script` and then runs the same command line, so
+/// that whatever the script exports or limits applies as it did to Flume. Returns only on failure.
+pub fn restart_after(script: &Path) -> anyhow::Result<()> {
+    // The arguments are saved first, since the script may change `$@`.
+    const SHELL_TEXT: &str = r#"penstock_command=("$@"); JAVA_OPTS=; source "$0" >&2
+        exec "${penstock_command[@]}" "--sourced-java-opts=$JAVA_OPTS $FLUME_JAVA_OPTS""#;
+    let mut shell = Command::new("bash");
+    shell
+        .args(["-c", SHELL_TEXT])
+        .arg(script)
+        .arg(std::env::current_exe()?);
+    Err(shell.args(std::env::args_os().skip(1)).exec())
+        .with_context(|| format!("cannot run bash to read {script:?}"))
+}
+
+/// Makes Java's `user.timezone` this process's zone, by starting it again with `TZ` set.
+pub fn use_time_zone(zone: &str) -> anyhow::Result<()> {
+    let zone = posix_zone(zone);
+    if std::env::var("TZ").is_ok_and(|current| current == zone) {
+        return Ok(());
+    }
+    let is_known =
+        jiff::tz::TimeZone::get(&zone).is_ok() || jiff::tz::TimeZone::posix(&zone).is_ok();
+    anyhow::ensure!(
+        is_known,
+        "-Duser.timezone names no time zone; write one such as Europe/Prague or GMT+8"
+    );
+    let mut again = Command::new(std::env::current_exe()?);
+    Err(again
+        .args(std::env::args_os().skip(1))
+        .env("TZ", zone)
+        .exec())
+    .context("cannot restart in the time zone")
+}
+
+/// `GMT+8` is east of Greenwich for Java, and west of it for `TZ`.
+fn posix_zone(java: &str) -> String {
+    let Some((sign, offset)) = java
+        .strip_prefix("GMT")
+        .and_then(|rest| rest.split_at_checked(1))
+    else {
+        return java.into();
+    };
+    let sign = if sign == "+" { '-' } else { '+' };
+    match offset.split_at_checked(offset.len().saturating_sub(2)) {
+        Some((hours, minutes)) if !hours.is_empty() => {
+            format!("GMT{sign}{}:{minutes}", hours.trim_end_matches(':'))
+        }
+        _ => format!("GMT{sign}{offset}"),
+    }
+}
