@@ -1,0 +1,190 @@
+//! How soon an agent delivers after `kill -9`, and how that depends on the backlog.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::support::{self, Samples, at_most, files_in, penstock};
+
+const RUNS: usize = 5;
+const CHUNK_LINES: usize = 100_000;
+
+/// Enough to fill most of a segment, which is the most that recovery reads.
+const TAIL_LINES: usize = 150_000;
+
+const CHANNEL: &str = "
+a1.channels = c1
+a1.channels.c1.type = file
+a1.channels.c1.dataDirs = data
+a1.channels.c1.checkpointDir = checkpoint
+a1.channels.c1.capacity = 100000000
+";
+
+const SINK: &str = "
+a1.sinks = k1
+a1.sinks.k1.type = file_roll
+a1.sinks.k1.channel = c1
+a1.sinks.k1.sink.directory = out
+";
+
+const SOURCE: &str = "
+a1.sources = r1
+a1.sources.r1.type = spooldir
+a1.sources.r1.spoolDir = in
+a1.sources.r1.channels = c1
+";
+
+pub fn run() {
+    println!(
+        "Lines of {} bytes, a cold page cache; median and range of {RUNS} runs.\n",
+        support::LINE_BYTES
+    );
+    support::table("Queued | Checkpoint directory | Seconds to the first event | Peak MiB");
+    let (mut slowest, mut peak, mut drains) = (0.0_f64, 0.0_f64, Vec::new());
+    for events in [5_000_000, 50_000_000] {
+        let scratch = support::scratch();
+        let dir = scratch.path();
+        peak = peak.max(fill(dir, events));
+        for has_checkpoint in [true, false] {
+            let runs: Vec<_> = (0..RUNS)
+                .map(|_| crash_and_restart(dir, has_checkpoint))
+                .collect();
+            let seconds: Samples = runs.iter().map(|(seconds, _)| *seconds).collect();
+            let mib = runs.iter().map(|(_, mib)| *mib).collect::<Samples>().max();
+            let checkpoint = if has_checkpoint { "kept" } else { "deleted" };
+            println!("| {events} | {checkpoint} | {seconds:.3} | {mib:.0} |");
+            (slowest, peak) = (slowest.max(seconds.median()), peak.max(mib));
+        }
+        drains.push(drain(dir, events, &mut peak));
+    }
+    println!("\n{}\n", drains.join("\n"));
+    at_most("Seconds to the first event", slowest, 0.25);
+    at_most(
+        "Peak memory in MiB, filling and draining included",
+        peak,
+        96.0,
+    );
+}
+
+/// Queues the backlog, and returns the peak memory of doing so.
+fn fill(dir: &Path, events: usize) -> f64 {
+    support::write_lines(&dir.join("chunk"), CHUNK_LINES);
+    support::write_lines(&dir.join("tail"), TAIL_LINES);
+    let chunk = fs::read(dir.join("chunk")).unwrap();
+    let mut put = penstock(dir, "put data")
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    (0..events / CHUNK_LINES).for_each(|_| put.stdin.as_ref().unwrap().write_all(&chunk).unwrap());
+    let peak = support::peak_mib(&put).unwrap();
+    assert!(put.wait().unwrap().success());
+    ["in", "out"]
+        .iter()
+        .for_each(|name| fs::create_dir(dir.join(name)).unwrap());
+    peak
+}
+
+fn start(dir: &Path, config: String) -> Child {
+    fs::write(dir.join("agent.conf"), config).unwrap();
+    penstock(dir, "agent -f agent.conf").spawn().unwrap()
+}
+
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(
+            start.elapsed() < Duration::from_secs(600),
+            "the agent is stuck"
+        );
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Returns its peak memory.
+fn kill(mut agent: Child) -> f64 {
+    let peak = support::peak_mib(&agent).unwrap();
+    agent.kill().unwrap();
+    agent.wait().unwrap();
+    peak
+}
+
+fn crash_and_restart(dir: &Path, has_checkpoint: bool) -> (f64, f64) {
+    for path in files_in(&dir.join("in"))
+        .into_iter()
+        .chain(files_in(&dir.join("out")))
+    {
+        fs::remove_file(path).unwrap();
+    }
+    let input = dir.join("in/tail.log");
+    fs::copy(dir.join("tail"), &input).unwrap();
+    // A clean stop leaves a checkpoint, which the killed run then outdates.
+    fs::write(
+        dir.join("agent.conf"),
+        format!("{CHANNEL}{}", SOURCE.replace("= in", "= out")),
+    )
+    .unwrap();
+    support::measure(&mut penstock(dir, "agent -f agent.conf --until-idle"));
+    let filling = start(dir, format!("{CHANNEL}{SOURCE}"));
+    wait_until(|| !input.exists());
+    let filling_peak = kill(filling);
+    if !has_checkpoint {
+        fs::remove_dir_all(dir.join("checkpoint")).unwrap();
+    }
+    evict(&dir.join("data"));
+
+    let launched = Instant::now();
+    let agent = start(dir, format!("{CHANNEL}{SINK}"));
+    let has_output = |path: &_| fs::metadata(path).is_ok_and(|file| file.len() > 0);
+    wait_until(|| files_in(&dir.join("out")).iter().any(has_output));
+    (
+        launched.elapsed().as_secs_f64(),
+        kill(agent).max(filling_peak),
+    )
+}
+
+fn evict(dir: &Path) {
+    support::settle();
+    for file in files_in(dir).iter().map(|path| File::open(path).unwrap()) {
+        rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+    }
+}
+
+fn drain(dir: &Path, events: usize, peak: &mut f64) -> String {
+    let data = [dir.join("data")];
+    let segments = || {
+        let mut files = files_in(&data[0]);
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "seg"));
+        files
+    };
+    evict(&data[0]);
+    let launched = Instant::now();
+    let agent = start(
+        dir,
+        format!(
+            "{CHANNEL}{}",
+            SINK.replace("file_roll", "null")
+                .replace("a1.sinks.k1.sink.directory = out", "")
+        ),
+    );
+    wait_until(|| {
+        std::thread::sleep(Duration::from_millis(20));
+        segments().len() <= 2
+    });
+    let seconds = launched.elapsed().as_secs_f64();
+    std::thread::sleep(Duration::from_secs(3));
+    let queued = penstock::channel::inspect::Inspector::open(penstock::disk::os(), &data).unwrap();
+    assert!(queued.ledger().queued().is_empty());
+    let kib = segments()
+        .iter()
+        .map(|path| fs::metadata(path).unwrap().len())
+        .sum::<u64>()
+        / 1024;
+    *peak = peak.max(kill(agent));
+    format!(
+        "{events} events drained into the null sink and left at most two segments in {seconds:.1} s. \
+         3 s later there was {} of {kib} KiB.",
+        segments().len()
+    )
+}
