@@ -6,8 +6,10 @@ use std::path::{Component, Path, PathBuf};
 use super::State;
 use super::channels::{CHECKPOINT_DIR, DATA_DIRS};
 use super::state::{absolute, home};
-use crate::channel::{FileChannel, FileChannelConfig};
+use crate::channel::FileChannelConfig;
+use crate::channel::inspect::Inspector;
 use crate::config::Settings;
+use crate::disk;
 
 /// The directories that channels have claimed so far, each with its channel's name.
 #[derive(Default)]
@@ -85,9 +87,13 @@ impl Directories {
 }
 
 fn undelivered_events(dir: &Path) -> Option<u64> {
-    let mut config = FileChannelConfig::new(dir);
-    config.create = false;
-    Some(FileChannel::open_with(config).ok()?.stats().events)
+    Some(
+        Inspector::open(disk::os(), &[dir.into()])
+            .ok()?
+            .ledger()
+            .queued()
+            .len(),
+    )
 }
 
 /// One spelling for each directory, whether or not it exists yet.

@@ -222,6 +222,7 @@ impl Running<'_> {
                 .iter()
                 .all(|worker| worker.condition() == Condition::Finished)
         };
+        self.sinks.iter().for_each(Worker::ask_to_hurry);
         self.sources.iter().for_each(Worker::ask_to_stop);
         wait(SOURCES_DEADLINE, &|| have_finished(&self.sources));
         wait(DRAIN_DEADLINE, &|| {

@@ -48,6 +48,7 @@ struct Shared {
     condition: Mutex<Condition>,
     /// Its latest error, until it has been idle or free of errors for a while.
     failure: Mutex<Option<(Instant, String)>>,
+    must_hurry: AtomicBool,
     must_stop: AtomicBool,
     has_panicked: AtomicBool,
 }
@@ -103,6 +104,12 @@ impl Worker {
         self.shared.has_panicked.load(Ordering::Acquire)
     }
 
+    /// Cuts its pauses after failures short from now on.
+    pub fn ask_to_hurry(&self) {
+        self.shared.must_hurry.store(true, Ordering::Release);
+        self.signal.raise();
+    }
+
     pub fn ask_to_stop(&self) {
         self.shared.must_stop.store(true, Ordering::Release);
         self.signal.raise();
@@ -134,7 +141,10 @@ impl Thread {
                 Ok(activity) => self.rest(activity, task.is_blocked()),
                 Err(error) => {
                     let pause = self.fail(&error);
-                    self.signal.wait_until(pause, || self.must_stop());
+                    let must_hurry = || self.shared.must_hurry.load(Ordering::Acquire);
+                    std::thread::sleep(FIRST_PAUSE);
+                    self.signal
+                        .wait_until(pause - FIRST_PAUSE, || must_hurry() || self.must_stop());
                 }
             }
         }

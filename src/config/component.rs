@@ -109,9 +109,10 @@ impl<T> Table<T> {
         outer.error(key, problem, remedy);
         // These would be the next obstacle, so name them now.
         for kind in ["serializer", "handler"] {
-            let is_custom =
-                |class: &&str| foreign::is_class_name(class) && !foreign::is_flumes_class(class);
-            if let Some(class) = inner.written(kind).filter(is_custom) {
+            if let Some(class) = inner
+                .written(kind)
+                .filter(|name| foreign::is_custom_part(name))
+            {
                 let (problem, remedy) = foreign::explain(kind, class, &[], &[]);
                 inner.error(kind, problem, remedy);
             }

@@ -96,7 +96,7 @@ impl Diagnostic {
             key: String::new(),
             text: None,
             problem: redact(&problem.to_string(), Secrecy::Possible).into(),
-            remedy: redact(&remedy.to_string(), Secrecy::Certain).into(),
+            remedy: redact(&remedy.to_string(), Secrecy::Possible).into(),
         }
     }
 }

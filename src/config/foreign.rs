@@ -112,11 +112,34 @@ const REPLACEMENTS: &[(&str, &[&str], &str)] = &[
     ),
 ];
 
-pub(super) fn is_class_name(name: &str) -> bool {
+/// The serializers and handlers that come with Flume's unsupported components.
+const STOCK_PARTS: &str = "BodyTextEventSerializer HeaderAndBodyTextEventSerializer FlumeEventAvroEventSerializer \
+    AvroEventSerializer JSONHandler BLOBHandler BlobHandler SimpleHbaseEventSerializer RegexHbaseEventSerializer \
+    SimpleAsyncHbaseEventSerializer SimpleHBase2EventSerializer RegexHBase2EventSerializer \
+    ElasticSearchLogStashEventSerializer ElasticSearchDynamicSerializer";
+
+/// Whether a serializer or handler is a class that does not come with Flume.
+pub(super) fn is_custom_part(name: &str) -> bool {
+    let is_stock = is_flumes_class(name)
+        && STOCK_PARTS
+            .split(' ')
+            .any(|stock| stock == simple_name(name));
+    is_class_name(name) && !is_stock
+}
+
+fn simple_name(class: &str) -> &str {
+    class
+        .trim_end_matches("$Builder")
+        .rsplit('.')
+        .next()
+        .unwrap_or(class)
+}
+
+fn is_class_name(name: &str) -> bool {
     name.contains(['.', '$'])
 }
 
-pub(super) fn is_flumes_class(name: &str) -> bool {
+fn is_flumes_class(name: &str) -> bool {
     const PACKAGES: &[&str] = &[
         "source",
         "channel",
@@ -138,11 +161,7 @@ pub(super) fn explain(
     aliases: &[&str],
     classes: &[&str],
 ) -> (String, String) {
-    let simple_name = name
-        .trim_end_matches("$Builder")
-        .rsplit('.')
-        .next()
-        .unwrap_or(name);
+    let simple_name = simple_name(name);
     let unsupported = UNSUPPORTED
         .iter()
         .filter(|(known, _)| *known == kind)

@@ -383,15 +383,31 @@ impl Settings {
             Some(property) if property.is_unresolved => return,
             Some(property) => property.diagnostic(severity, problem, remedy),
             None => {
-                let nearest = self
-                    .find("type")
-                    .map_or(&self.shared.origin, |property| &property.origin);
+                let nearest = self.declared_at();
                 Diagnostic {
                     key: format!("{}{name}", self.prefix),
                     ..Diagnostic::new(severity, nearest, problem, remedy)
                 }
             }
         });
+    }
+
+    /// The line that best stands for this component or part.
+    fn declared_at(&self) -> &Origin {
+        let first = || {
+            self.properties()
+                .map(|(_, property)| &property.origin)
+                .min()
+        };
+        let own = self
+            .find("type")
+            .map(|property| &property.origin)
+            .or_else(first);
+        own.unwrap_or_else(|| {
+            self.parent
+                .as_ref()
+                .map_or(&self.shared.origin, |parent| parent.declared_at())
+        })
     }
 
     fn record(&self, diagnostic: Diagnostic) {

@@ -111,7 +111,18 @@ fn is_separator(c: char) -> bool {
     c.is_whitespace() || c == ','
 }
 
-fn doubt_comment(text: &str) -> Option<(&'static str, &'static str)> {
+fn doubt_text(text: &str) -> Option<(&'static str, &'static str)> {
+    let is_quoted_by = |quote| {
+        text.strip_prefix(quote)
+            .and_then(|rest| rest.split_once(quote))
+            .is_some_and(|(_, after)| after.is_empty())
+    };
+    if is_quoted_by('"') || is_quoted_by('\'') {
+        return Some((
+            "the quotes are part of this value, as in Flume",
+            "remove them, unless that is meant",
+        ));
+    }
     (text.contains(" #") || text.contains("\t#")).then_some((
         "the `#` and what follows it are part of this value, as in Flume",
         "if it is a comment, move it to a line of its own",
@@ -131,7 +142,7 @@ impl Value for String {
     }
 
     fn doubt(text: &str) -> Option<(&'static str, &'static str)> {
-        doubt_comment(text)
+        doubt_text(text)
     }
 }
 
@@ -154,19 +165,13 @@ impl Value for PathBuf {
     }
 
     fn doubt(text: &str) -> Option<(&'static str, &'static str)> {
-        if text.starts_with(['"', '\'']) {
-            return Some((
-                "the quotes are part of this path, as in Flume",
-                "remove the quotes",
-            ));
-        }
         if text.starts_with("~/") {
             return Some((
                 "`~` is a directory of that name, as in Flume",
                 "write ${env:HOME} for the home directory",
             ));
         }
-        doubt_comment(text)
+        doubt_text(text)
     }
 }
 

@@ -38,13 +38,19 @@ fn every_problem_is_reported_at_once_with_its_line_and_a_remedy() {
         .says("did you mean `sink.rollInterval`?")
         .says("a1.sources.r1.interceptors.i1.regex = (")
         .says("a1.sources.r1.interceptors.i2.type")
-        .says("5 errors, 1 warning\n");
+        .says("5 errors, 3 warnings\n");
 }
 
 #[test]
 fn mistakes_in_the_wiring_are_errors() {
     for (lines, message) in [
         ("a1.sources.r1.channels = c1 cl", "did you mean `c1`?"),
+        (
+            "a1.sinks.k1.type = \"file_roll\"",
+            "did you mean `file_roll`?",
+        ),
+        ("a1.sinks.k1.channel = c1.", "did you mean `c1`?"),
+        ("a1.sinks.k1.channel = ｃ１", "`ｃ１` is not listed"),
         ("a1.sinks.k1.channel = c1 c2", "a single name"),
         ("a1.sinks.k1.channel =", "a required key has no value"),
         ("a1.sinks = k1 k2", "a1.sinks.k2.type"),
@@ -83,6 +89,11 @@ fn what_flume_ignores_or_drops_is_a_warning() {
         ),
         ("a1.channels.c1.transactionCapacity = 7", "so they hold 7"),
         ("a1.channels.c1.capacity = 500", "above the capacity"),
+        (
+            "a1.sources.r1.fileHeaderKey = \"file\"",
+            "the quotes are part of this value",
+        ),
+        ("a1.sources.r1.fileHeader = yes", "means false"),
         ("a1.sinks =", "no sink takes from this channel"),
         (
             "a1.channels = c1 c2\na1.channels.c2.type = memory",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::{NamedTempFile, TempDir};
 
 /// The binary under test.
@@ -142,8 +142,15 @@ impl Process {
     /// Waits until its standard error contains `text`.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let has_ended = || {
+            waitid(WaitId::Pid(Pid::from_child(&self.child)), options)
+                .unwrap()
+                .is_some()
+        };
+        eventually(|| has_ended() || self.log().contains(text));
         assert!(
-            eventually(|| self.log().contains(text)),
+            self.log().contains(text),
             "{text:?} is not in the log:\n{}",
             self.log()
         );
