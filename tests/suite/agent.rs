@@ -289,3 +289,44 @@ fn the_multiplexing_example_routes_each_line_by_its_state() {
         assert!(!lines.is_empty() && sandbox.output(dir) == lines, "{dir}");
     }
 }
+
+#[test]
+fn a_group_runs_on_when_one_of_its_sinks_fails() {
+    for processor in ["failover", "load_balance"] {
+        let sandbox = Sandbox::new(&["out"]);
+        sandbox.write("in/a.log", numbers(500));
+        let more = "a1.sinks = k0 k1\na1.sinks.k0.type = file_roll\na1.sinks.k0.channel = c1\n\
+                    a1.sinks.k0.sink.directory = agent.conf/out\na1.sinkgroups = g\na1.sinkgroups.g.sinks = k0 k1\n";
+        let outcome = sandbox.run_until_idle(format!(
+            "{PIPELINE}{more}a1.sinkgroups.g.processor.type = {processor}"
+        ));
+        outcome.says("group g: ");
+        assert_eq!(sandbox.output("out"), numbers(500), "{processor}");
+    }
+}
+
+#[test]
+fn a_memory_channel_loses_no_line_of_a_file_to_kill_9() {
+    let sandbox = Sandbox::new(&["out"]);
+    sandbox.write("in/a.log", numbers(1000));
+    let memory = format!("{PIPELINE}a1.channels.c1.type = memory\n");
+    // A second channel with no sink fills up, and holds the source in the middle of the file.
+    let full = "a1.channels = c1 c2\na1.sources.r1.channels = c1 c2\na1.channels.c2.type = file\n\
+                a1.channels.c2.transactionCapacity = 100\n";
+    sandbox.write(
+        "agent.conf",
+        format!("{memory}{full}a1.channels.c2.capacity = 300"),
+    );
+    let agent = sandbox.start("agent -f agent.conf");
+    let has_cursors = || !sandbox.list("home/.penstock/a1/cursors").is_empty();
+    wait_for("the first part", || {
+        sandbox.output("out") == numbers(300) && has_cursors()
+    });
+    drop(agent);
+
+    sandbox.run_until_idle(format!("{memory}{full}"));
+    let output = sandbox.output("out");
+    let lines: std::collections::BTreeSet<_> = output.lines().collect();
+    assert_eq!(lines.len(), 1000);
+    assert_eq!(events_in(&sandbox, "home/.penstock/a1/channels/c2"), 1000);
+}
