@@ -5,3 +5,4 @@ pub mod read;
 pub mod serializer;
 
 pub use read::LineReader;
+pub mod jsonl;

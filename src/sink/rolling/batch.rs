@@ -1,8 +1,10 @@
 //! The bytes of one write.
 
+use std::sync::Arc;
+
 use super::output::Output;
 use crate::channel::Events;
-use crate::codec::serializer::Serializer;
+use crate::codec::serializer::{Container, Framing, Serializer};
 use crate::disk::AlignedBuffer;
 use crate::sink::dead_letters::DeadLetter;
 
@@ -12,13 +14,25 @@ pub(super) enum Fit {
     Only(usize),
 }
 
+/// A place among the records.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    records: usize,
+    bytes: usize,
+}
+
 pub(super) struct Batch {
     serializer: Serializer,
     max_file_bytes: u64,
     /// Where in the file the bytes will go.
     offset: u64,
-    buffer: AlignedBuffer,
-    records: usize,
+    /// That of the file's records, unless they are plain.
+    container: Option<Arc<Container>>,
+    records: AlignedBuffer,
+    count: usize,
+    /// Where the container's blocks end, except the last.
+    block_ends: Vec<Mark>,
+    framed: AlignedBuffer,
     dead_letters: Vec<DeadLetter>,
 }
 
@@ -28,50 +42,109 @@ impl Batch {
             serializer,
             max_file_bytes: max_file_bytes.unwrap_or(u64::MAX),
             offset: 0,
-            buffer: AlignedBuffer::default(),
-            records: 0,
+            container: None,
+            records: AlignedBuffer::default(),
+            count: 0,
+            block_ends: Vec::new(),
+            framed: AlignedBuffer::default(),
             dead_letters: Vec::new(),
         }
     }
 
-    /// Empties the batch for a write to `output`, or to a new file.
+    /// Empties the batch for a write to the file of the last one, or to a new file.
     pub fn begin(&mut self, output: Option<&Output>) {
         self.offset = output.map_or(0, Output::len);
-        self.buffer.reset(self.offset);
-        self.records = 0;
+        self.records.reset(self.offset);
+        self.count = 0;
+        self.block_ends.clear();
         self.dead_letters.clear();
     }
 
     /// Adds all the events, or none of them.
     pub fn add(&mut self, events: &Events) -> Fit {
-        let before = (self.buffer.len(), self.records, self.dead_letters.len());
+        let (before, letters) = (self.mark(), self.dead_letters.len());
         for (index, event) in events.iter().enumerate() {
-            let is_first = self.offset == 0 && self.records == 0;
-            if let Err(reason) = self.serializer.write(event, self.buffer.tail()) {
-                self.dead_letters.push(DeadLetter::new(event, reason));
-                continue;
+            let previous = self.mark();
+            let container = match self.serializer.write(event, self.records.tail()) {
+                Ok(container) => container,
+                Err(reason) => {
+                    self.dead_letters.push(DeadLetter::new(event, reason));
+                    continue;
+                }
+            };
+            let is_first = self.offset == 0 && self.count == 0;
+            if is_first {
+                self.container = container.cloned();
             }
-            self.records += 1;
-            if !is_first && self.offset + self.buffer.len() as u64 > self.max_file_bytes {
-                self.buffer.resize(before.0);
-                self.records = before.1;
-                self.dead_letters.truncate(before.2);
+            let is_alike = container == self.container.as_ref();
+            self.count += 1;
+            let file_bytes = self.offset + self.place_after(previous) as u64;
+            if !is_first && (!is_alike || file_bytes > self.max_file_bytes) {
+                self.records.resize(before.bytes);
+                self.count = before.records;
+                self.block_ends.retain(|end| end.records < before.records);
+                self.dead_letters.truncate(letters);
                 return Fit::Only(index);
             }
         }
         Fit::All
     }
 
+    /// Finds a block for the record after `previous`, and says how large that makes the write.
+    #[inline]
+    fn place_after(&mut self, previous: Mark) -> usize {
+        let Some(container) = &self.container else {
+            return self.records.len();
+        };
+        let block_start = self.block_ends.last().map_or(0, |end| end.bytes);
+        if previous.bytes - block_start >= container.block_bytes() {
+            self.block_ends.push(previous);
+        }
+        let header = if self.offset == 0 {
+            container.header_bytes()
+        } else {
+            0
+        };
+        header + self.records.len() + (self.block_ends.len() + 1) * Container::BLOCK_OVERHEAD_BYTES
+    }
+
+    fn mark(&self) -> Mark {
+        Mark {
+            records: self.count,
+            bytes: self.records.len(),
+        }
+    }
+
+    /// The number of events that have a record.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Whether there is anything to write. Empty records do not call for a plain file.
     pub fn has_bytes(&self) -> bool {
-        !self.buffer.is_empty()
+        !self.records.is_empty() || self.count > 0 && self.container.is_some()
     }
 
-    pub fn bytes(&mut self) -> &[u8] {
-        self.buffer.aligned_for(self.offset)
+    pub fn container(&self) -> Option<&Container> {
+        self.container.as_deref()
     }
 
-    pub fn records(&self) -> usize {
-        self.records
+    /// What to write to a file with this framing.
+    pub fn bytes(&mut self, framing: Option<&Framing>) -> anyhow::Result<&[u8]> {
+        let (Some(container), Some(framing)) = (&self.container, framing) else {
+            return Ok(self.records.aligned_for(self.offset));
+        };
+        self.framed.reset(self.offset);
+        if self.offset == 0 {
+            container.write_header(framing, self.framed.tail());
+        }
+        let mut start = Mark::default();
+        for end in self.block_ends.iter().copied().chain([self.mark()]) {
+            let records = &self.records.bytes()[start.bytes..end.bytes];
+            framing.write_block(records, end.records - start.records, self.framed.tail())?;
+            start = end;
+        }
+        Ok(self.framed.aligned_for(self.offset))
     }
 
     pub fn take_dead_letters(&mut self) -> Vec<DeadLetter> {
@@ -84,6 +157,6 @@ impl Batch {
 
     /// Gives back the buffers' memory.
     pub fn release(&mut self) {
-        self.buffer = AlignedBuffer::default();
+        (self.records, self.framed, self.block_ends) = Default::default();
     }
 }

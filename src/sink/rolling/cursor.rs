@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Result, record};
+use crate::codec::serializer::Framing;
 use crate::disk::Metadata;
 use crate::sink::Context;
 
@@ -37,6 +38,8 @@ pub(super) struct FileCursor {
     pub identity: Option<Identity>,
     /// The events up to here have left the channel.
     pub len: u64,
+    /// `None` if the records are plain.
+    pub framing: Option<Framing>,
 }
 
 impl FileCursor {

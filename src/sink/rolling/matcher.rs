@@ -108,25 +108,87 @@ impl<'a> Matcher<'a> {
     }
 }
 
+/// The parts of `len` bytes from `offset` that lie in each sector.
+fn sectors(len: usize, offset: u64) -> impl Iterator<Item = Range<usize>> {
+    let before = (offset % SECTOR_BYTES as u64) as usize;
+    let starts = (0..before + len).step_by(SECTOR_BYTES);
+    starts.map(move |start| start.saturating_sub(before)..len.min(start + SECTOR_BYTES - before))
+}
+
 /// Where a power cut may have lost bytes: a sector that was not written again reads as zeros from
 /// the file's earlier end to its own.
-pub(super) fn holes(bytes: &[u8], offset: u64) -> Vec<Range<usize>> {
+fn holes(bytes: &[u8], offset: u64) -> Vec<Range<usize>> {
     let mut holes: Vec<Range<usize>> = Vec::new();
-    let mut start = 0;
-    while start < bytes.len() {
-        let into_sector = ((offset + start as u64) % SECTOR_BYTES as u64) as usize;
-        let end = bytes.len().min(start + SECTOR_BYTES - into_sector);
-        let zeros = bytes[start..end]
+    for sector in sectors(bytes.len(), offset) {
+        let zeros = bytes[sector.clone()]
             .iter()
             .rev()
             .take_while(|&&byte| byte == 0);
-        let hole = end - zeros.count()..end;
+        let hole = sector.end - zeros.count()..sector.end;
         match holes.last_mut() {
-            Some(last) if last.end == hole.start => last.end = end,
+            Some(last) if last.end == hole.start => last.end = hole.end,
             _ if !hole.is_empty() => holes.push(hole),
             _ => {}
         }
-        start = end;
     }
     holes
+}
+
+/// Where the first sector starts that has nothing but zeros.
+pub(super) fn first_lost_sector(bytes: &[u8], offset: u64) -> Option<usize> {
+    let is_lost = |sector: &Range<usize>| bytes[sector.clone()].iter().all(|&byte| byte == 0);
+    Some(sectors(bytes.len(), offset).find(is_lost)?.start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(bytes: &[u8], offset: u64, records: &[Vec<u8>]) -> bool {
+        let mut matcher = Matcher::for_file(bytes, offset);
+        records.iter().for_each(|record| matcher.offer(record));
+        matcher.is_complete()
+    }
+
+    #[test]
+    fn any_torn_subsequence_matches_and_one_foreign_byte_does_not() {
+        for seed in 0..1500 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let (longest, ending) = (
+                [3, 40, 1500][rng.usize(..3)],
+                ["\n", "", "\0"][rng.usize(..3)],
+            );
+            let records: Vec<Vec<u8>> = (0..rng.usize(1..150))
+                .map(|n| format!("line {n} {}{ending}", "x".repeat(rng.usize(..longest))).into())
+                .collect();
+            let mut is_ours = true;
+            let ours = records.iter().filter(|_| {
+                is_ours ^= rng.u8(..10) == 0;
+                is_ours
+            });
+            let mut bytes: Vec<u8> = ours.flatten().copied().collect();
+            bytes.truncate(rng.usize(..=bytes.len()));
+            let offset = rng.u64(..2000);
+            for sector in sectors(bytes.len(), offset) {
+                match rng.u8(..8) {
+                    0 | 1 => bytes[sector].fill(0),
+                    2 => bytes[rng.usize(sector.start..=sector.end)..sector.end].fill(0),
+                    _ => {}
+                }
+            }
+            assert!(matches(&bytes, offset, &records), "seed {seed}");
+            if let Some(at) = rng.choice(0..bytes.len()) {
+                bytes[at] = b'!';
+                assert!(!matches(&bytes, offset, &records), "seed {seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn records_out_of_order_or_repeated_do_not_match() {
+        let records = [b"one\n".to_vec(), b"two\n".to_vec()];
+        assert!(matches(b"one\ntw", 0, &records));
+        assert!(!matches(b"two\none\n", 0, &records));
+        assert!(!matches(b"one\none\n", 0, &records));
+    }
 }

@@ -9,6 +9,7 @@ mod cursor;
 mod matcher;
 mod output;
 mod recovery;
+mod tail;
 
 use std::path::PathBuf;
 use std::task::Waker;
@@ -159,16 +160,23 @@ impl RollingSink {
         if self.batch.has_bytes() {
             let output = match &mut self.output {
                 Some(output) => output,
-                none => none.insert(Output::create(&self.context, &mut self.next_path)?),
+                none => {
+                    let marker = || [self.context.disk.random(), self.context.disk.random()];
+                    let framing = self
+                        .batch
+                        .container()
+                        .map(|container| container.framing(marker()));
+                    none.insert(Output::create(&self.context, &mut self.next_path, framing)?)
+                }
             };
-            output.append(self.batch.bytes())?;
+            output.append(self.batch.bytes(output.framing())?)?;
             step.set_cursor(&cursor::name(&self.context), output.cursor())?;
         }
         let mut letters = self.batch.take_dead_letters();
         dead_letters::send(&self.context, &mut letters)?;
         self.dead_letters.add(letters.len() as u64);
         self.commits.submit(step)?;
-        self.events_written.add(self.batch.records() as u64);
+        self.events_written.add(self.batch.count() as u64);
         Ok(())
     }
 

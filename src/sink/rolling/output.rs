@@ -7,6 +7,7 @@ use super::NextPath;
 use super::cursor::{self, FileCursor, Identity};
 use super::recovery::Written;
 use crate::channel::record;
+use crate::codec::serializer::Framing;
 use crate::disk::{self, Access, Context as _, File, Open};
 use crate::sink::Context;
 
@@ -20,7 +21,11 @@ pub(super) struct Output {
 
 impl Output {
     /// Creates the next file, and returns once recovery would find it.
-    pub fn create(context: &Context, next_path: &mut NextPath) -> anyhow::Result<Self> {
+    pub fn create(
+        context: &Context,
+        next_path: &mut NextPath,
+        framing: Option<Framing>,
+    ) -> anyhow::Result<Self> {
         let disk = &context.disk;
         let (mut cursor, file) = loop {
             let path = next_path();
@@ -43,6 +48,7 @@ impl Output {
                 path: path.clone().into(),
                 identity: None,
                 len: 0,
+                framing: framing.clone(),
             };
             cursor::commit(context, Some(&cursor))?;
             match disk.open(&path, Open::Create(Access::Umask)) {
@@ -92,6 +98,10 @@ impl Output {
     /// The cursor's value that commits what is synced.
     pub fn cursor(&self) -> Vec<u8> {
         record::serialize(&self.cursor)
+    }
+
+    pub fn framing(&self) -> Option<&Framing> {
+        self.cursor.framing.as_ref()
     }
 
     pub fn len(&self) -> u64 {

@@ -1,0 +1,175 @@
+//! Checking that bytes are exactly one datum of a schema.
+//!
+//! The library's decoder builds every value, and allocates by the lengths that it reads.
+
+use std::collections::HashMap;
+
+use apache_avro::Schema;
+use apache_avro::schema::{InnerDecimalSchema, Name, ResolvedSchema, UuidSchema};
+
+use super::binary::{read_bytes, read_count, read_long};
+
+/// How deep values may nest.
+const DEPTH: usize = 512;
+
+/// Some values take no bytes, so their number needs a limit: this many, and so many more a byte.
+const VALUES: usize = 1 << 16;
+const VALUES_PER_BYTE: usize = 64;
+
+pub(super) struct Validator {
+    root: Schema,
+    named: HashMap<Name, Schema>,
+}
+
+impl Validator {
+    pub fn new(root: Schema) -> apache_avro::AvroResult<Self> {
+        let resolved = ResolvedSchema::new(&root)?;
+        let named = resolved.get_names().iter();
+        let named = named.map(|(name, &schema)| (name.clone(), schema.clone()));
+        Ok(Self {
+            named: named.collect(),
+            root,
+        })
+    }
+
+    pub fn accepts(&self, bytes: &[u8]) -> bool {
+        let mut walk = Walk {
+            named: &self.named,
+            rest: bytes,
+            values_left: VALUES + VALUES_PER_BYTE * bytes.len(),
+        };
+        walk.value(&self.root, DEPTH).is_some() && walk.rest.is_empty()
+    }
+}
+
+struct Walk<'a> {
+    named: &'a HashMap<Name, Schema>,
+    rest: &'a [u8],
+    values_left: usize,
+}
+
+impl Walk<'_> {
+    fn value(&mut self, schema: &Schema, depth: usize) -> Option<()> {
+        let depth = depth.checked_sub(1)?;
+        self.values_left = self.values_left.checked_sub(1)?;
+        match schema {
+            Schema::Null => Some(()),
+            Schema::Boolean => (*self.rest.split_off_first()? < 2).then_some(()),
+            Schema::Int | Schema::Date | Schema::TimeMillis => self.int().map(drop),
+            Schema::Long
+            | Schema::TimeMicros
+            | Schema::TimestampMillis
+            | Schema::TimestampMicros
+            | Schema::TimestampNanos
+            | Schema::LocalTimestampMillis
+            | Schema::LocalTimestampMicros
+            | Schema::LocalTimestampNanos => read_long(&mut self.rest).map(drop),
+            Schema::Float => self.skip(4),
+            Schema::Double => self.skip(8),
+            Schema::Bytes | Schema::BigDecimal | Schema::Uuid(UuidSchema::Bytes) => self.bytes(),
+            Schema::String | Schema::Uuid(UuidSchema::String) => self.string(),
+            Schema::Fixed(fixed)
+            | Schema::Duration(fixed)
+            | Schema::Uuid(UuidSchema::Fixed(fixed)) => self.skip(fixed.size),
+            Schema::Decimal(decimal) => match &decimal.inner {
+                InnerDecimalSchema::Bytes => self.bytes(),
+                InnerDecimalSchema::Fixed(fixed) => self.skip(fixed.size),
+            },
+            Schema::Enum(choices) => choices.symbols.get(self.index()?).map(drop),
+            Schema::Union(union) => {
+                let variant = union.variants().get(self.index()?)?;
+                self.value(variant, depth)
+            }
+            Schema::Record(record) => {
+                let mut fields = record.fields.iter();
+                fields.try_for_each(|field| self.value(&field.schema, depth))
+            }
+            Schema::Array(array) => self.items(|walk| walk.value(&array.items, depth)),
+            Schema::Map(map) => self.items(|walk| {
+                walk.string()?;
+                walk.value(&map.types, depth)
+            }),
+            Schema::Ref { name } => self.value(self.named.get(name)?, depth),
+        }
+    }
+
+    fn items(&mut self, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        loop {
+            let count = read_long(&mut self.rest)?;
+            if count == 0 {
+                return Some(());
+            }
+            // A negative count is followed by the items' size, which readers use to skip them.
+            let size = if count < 0 {
+                Some(read_count(&mut self.rest)?)
+            } else {
+                None
+            };
+            let before = self.rest.len();
+            (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
+            if size.is_some_and(|size| size != before - self.rest.len()) {
+                return None;
+            }
+        }
+    }
+
+    fn int(&mut self) -> Option<i32> {
+        let before = self.rest.len();
+        let number = read_long(&mut self.rest)?.try_into().ok();
+        number.filter(|_| before - self.rest.len() <= 5)
+    }
+
+    fn index(&mut self) -> Option<usize> {
+        self.int()?.try_into().ok()
+    }
+
+    fn skip(&mut self, len: usize) -> Option<()> {
+        self.rest.split_off(..len).map(drop)
+    }
+
+    fn bytes(&mut self) -> Option<()> {
+        read_bytes(&mut self.rest).map(drop)
+    }
+
+    fn string(&mut self) -> Option<()> {
+        str::from_utf8(read_bytes(&mut self.rest)?).ok().map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn accepts(schema: &str, bytes: &[u8]) -> bool {
+        Validator::new(Schema::parse_str(schema).unwrap())
+            .unwrap()
+            .accepts(bytes)
+    }
+
+    #[test]
+    fn only_exactly_one_datum_passes() {
+        assert!(accepts(r#""string""#, b"\x04hi"));
+        for bad in [&b""[..], b"\x04h", b"\x04hi!", b"\x03hi", b"\x04h\xff"] {
+            assert!(!accepts(r#""string""#, bad), "{bad:?}");
+        }
+        assert!(accepts(r#"["null","boolean"]"#, b"\x02\x01"));
+        assert!(!accepts(r#"["null","boolean"]"#, b"\x02\x02"));
+        assert!(!accepts(r#"["null","boolean"]"#, b"\x04"));
+        assert!(!accepts(r#""int""#, b"\x80\x80\x80\x80\x10"));
+        let ints = r#"{"type":"array","items":"int"}"#;
+        assert!(accepts(ints, b"\x03\x04\x02\x04\x02\x06\x00"));
+        assert!(!accepts(ints, b"\x03\x06\x02\x04\x00"));
+    }
+
+    #[test]
+    fn endless_and_bottomless_datums_are_refused() {
+        let nulls = r#"{"type":"array","items":"null"}"#;
+        assert!(accepts(nulls, b"\x7e\x00"));
+        assert!(!accepts(nulls, b"\xfe\xff\xff\xff\xff\xff\xff\xff\x7f\x00"));
+        let list = r#"{"type":"record","name":"Node","namespace":"a.b",
+                       "fields":[{"name":"next","type":["null","Node"]}]}"#;
+        let of_length = |length| [vec![2; length], vec![0]].concat();
+        assert!(accepts(list, &of_length(100)));
+        assert!(!accepts(list, &of_length(1_000_000)));
+    }
+}
