@@ -1,8 +1,8 @@
 //! Turning bytes into events, and events into bytes.
 
 pub mod java_regex;
+pub mod jsonl;
 pub mod read;
 pub mod serializer;
 
 pub use read::LineReader;
-pub mod jsonl;

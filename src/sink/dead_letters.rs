@@ -23,6 +23,12 @@ impl DeadLetter {
     }
 }
 
+/// The most letters that one step may have. They go in one transaction, because sending only some
+/// would repeat those at each retry.
+pub(super) fn limit(channel: &SideChannel) -> Result<usize> {
+    Ok(channel.get()?.limits().transaction_capacity)
+}
+
 /// Returns once the letters are durable, so that their take may commit.
 pub(super) fn send(context: &Context, letters: &mut [DeadLetter]) -> anyhow::Result<()> {
     let origin = format!("sink {}", context.name);
@@ -35,24 +41,17 @@ pub(super) fn send(context: &Context, letters: &mut [DeadLetter]) -> anyhow::Res
     };
     let reason = printable(&first.reason);
     put(&context.dead_letters, letters)
-        .with_context(|| format!("cannot move to dead letters an event of which {reason}"))?;
+        .with_context(|| format!("cannot move an event to dead letters ({reason})"))?;
     let count = letters.len();
-    tracing::warn!("{origin}: moved {count} events to dead letters; of the first, {reason}");
+    tracing::warn!("{origin}: events moved to dead letters: {count} (the first: {reason})");
     Ok(())
 }
 
 fn put(channel: &SideChannel, letters: &[DeadLetter]) -> Result<()> {
-    let channel = channel.get()?;
-    let chain = channel.chain()?;
-    // Room is claimed for all before any commits, or each retry would add copies of the first.
-    let mut puts = Vec::new();
-    for letters in letters.chunks(channel.limits().transaction_capacity) {
-        let mut put = chain.put();
-        letters
-            .iter()
-            .try_for_each(|letter| put.put(&letter.event))?;
-        put.reserve(Duration::ZERO)?;
-        puts.push(put);
-    }
-    puts.into_iter().try_for_each(|put| put.commit())
+    let mut put = channel.get()?.put()?;
+    letters
+        .iter()
+        .try_for_each(|letter| put.put(&letter.event))?;
+    put.reserve(Duration::ZERO)?;
+    put.commit()
 }

@@ -14,7 +14,8 @@ keys! {
     DIRECTORY: PathBuf = key("sink.directory");
     /// How long a file stays open after its first event; 0 for no limit.
     ROLL_INTERVAL: Duration = key("sink.rollInterval").seconds().default("30");
-    /// The most bytes in a file, unless one event is larger; 0 for no limit.
+    /// The most bytes in a file, unless one event is larger; 0 for no limit. Only roughly so with
+    /// compression.
     ROLL_SIZE: u64 = key("sink.rollSize").default("0");
     /// How events are written.
     SERIALIZER: Name = key("sink.serializer").default("text");

@@ -2,6 +2,10 @@
 
 mod channel;
 mod peers;
+mod sinks;
+mod sinks_avro;
+mod sinks_recovery;
+mod sinks_rig;
 mod source_rig;
 mod spooldir;
 

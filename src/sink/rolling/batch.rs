@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::output::Output;
-use crate::channel::Events;
+use crate::channel::{Events, Result};
 use crate::codec::serializer::{Container, Framing, Serializer};
 use crate::disk::AlignedBuffer;
-use crate::sink::dead_letters::DeadLetter;
+use crate::route::SideChannel;
+use crate::sink::dead_letters::{self, DeadLetter};
 
-/// How many events of a take belong in the same file as those before them.
+/// How many events of a take can join those before them in a write.
 pub(super) enum Fit {
     All,
     Only(usize),
@@ -61,13 +62,16 @@ impl Batch {
     }
 
     /// Adds all the events, or none of them.
-    pub fn add(&mut self, events: &Events) -> Fit {
-        let (before, letters) = (self.mark(), self.dead_letters.len());
+    pub fn add(&mut self, events: &Events, dead_letters: &SideChannel) -> Result<Fit> {
+        let before = (self.mark(), self.dead_letters.len());
         for (index, event) in events.iter().enumerate() {
             let previous = self.mark();
             let container = match self.serializer.write(event, self.records.tail()) {
                 Ok(container) => container,
                 Err(reason) => {
+                    if self.dead_letters.len() >= dead_letters::limit(dead_letters)? {
+                        return Ok(self.undo(before, index));
+                    }
                     self.dead_letters.push(DeadLetter::new(event, reason));
                     continue;
                 }
@@ -80,14 +84,18 @@ impl Batch {
             self.count += 1;
             let file_bytes = self.offset + self.place_after(previous) as u64;
             if !is_first && (!is_alike || file_bytes > self.max_file_bytes) {
-                self.records.resize(before.bytes);
-                self.count = before.records;
-                self.block_ends.retain(|end| end.records < before.records);
-                self.dead_letters.truncate(letters);
-                return Fit::Only(index);
+                return Ok(self.undo(before, index));
             }
         }
-        Fit::All
+        Ok(Fit::All)
+    }
+
+    fn undo(&mut self, (mark, letters): (Mark, usize), fitting_events: usize) -> Fit {
+        self.records.resize(mark.bytes);
+        self.count = mark.records;
+        self.block_ends.retain(|end| end.records < mark.records);
+        self.dead_letters.truncate(letters);
+        Fit::Only(fitting_events)
     }
 
     /// Finds a block for the record after `previous`, and says how large that makes the write.

@@ -141,7 +141,7 @@ impl RollingSink {
                 return Ok(step);
             };
             // A take commits whole, so one that straddles two files goes back to be taken in parts.
-            match self.batch.add(&events) {
+            match self.batch.add(&events, &self.context.dead_letters)? {
                 Fit::All => step.push(take, &events),
                 Fit::Only(0) => {
                     self.is_rolling = step.is_empty();
