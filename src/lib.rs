@@ -13,6 +13,8 @@ pub mod codec;
 pub mod config;
 #[cfg(feature = "agent")]
 pub mod metrics;
+#[cfg(feature = "net")]
+pub mod net;
 #[cfg(feature = "agent")]
 pub mod route;
 #[cfg(feature = "agent")]

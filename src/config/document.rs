@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::filter::FILTERS;
 use super::substitute::Substituter;
@@ -176,6 +177,7 @@ pub(crate) struct Section<'a> {
     document: &'a Document,
     agent: &'a str,
     substituter: Substituter<'a>,
+    environment: Rc<Environment>,
     /// The lists of components.
     pub(crate) lists: Settings,
     components: Vec<Settings>,
@@ -206,6 +208,7 @@ impl<'a> Section<'a> {
             document,
             agent,
             substituter,
+            environment: Rc::new(environment.clone()),
             lists,
             components: Vec::new(),
             claimed,
@@ -254,7 +257,8 @@ impl<'a> Section<'a> {
                 .collect();
             self.claimed
                 .extend(properties.iter().map(|property| property.key.clone()));
-            components.push(Settings::new(&name, &prefix, origin.clone(), properties));
+            let settings = Settings::new(&name, &prefix, origin.clone(), properties);
+            components.push(settings.in_environment(self.environment.clone()));
         }
         self.components.extend(components.iter().cloned());
         components

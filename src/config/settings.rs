@@ -1,6 +1,6 @@
 //! Reading the keys of one component.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 use std::path::Path;
@@ -10,8 +10,8 @@ use super::properties::NOT_UTF8;
 use super::secret::{Secrecy, conceal};
 use super::unknown::{Known, report_unknown};
 use super::{
-    Declaration, Diagnostic, Diagnostics, Family, Key, KeyName, Origin, Property, Severity, Value,
-    parse_properties,
+    Declaration, Diagnostic, Diagnostics, Environment, Family, Key, KeyName, Origin, Property,
+    Severity, Value, parse_properties,
 };
 use crate::metrics::Counters;
 
@@ -27,6 +27,7 @@ struct Shared {
     errors: Cell<usize>,
     batch_limit: Cell<Option<usize>>,
     counters: Counters,
+    environment: OnceCell<Rc<Environment>>,
 }
 
 /// The keys of one component, or of a part nested in it, and the problems found with them.
@@ -91,6 +92,23 @@ impl Settings {
     /// The name of the source, channel, sink or group.
     pub fn name(&self) -> &str {
         &self.shared.name
+    }
+
+    /// Gives the component the process's global settings. Without this it has none.
+    #[must_use]
+    pub fn in_environment(self, environment: Rc<Environment>) -> Self {
+        self.shared.environment.get_or_init(|| environment);
+        self
+    }
+
+    /// One of Flume's global settings: the system property, or else the environment variable.
+    pub fn global(&self, property: &str, variable: &str) -> Option<String> {
+        let environment = self.shared.environment.get()?;
+        let property = environment.system_properties.get(property);
+        let mut values = property
+            .into_iter()
+            .chain(environment.variables.get(variable));
+        values.find(|value| !value.is_empty()).cloned()
     }
 
     /// The counters of the source, channel, sink or group, which the agent reports.

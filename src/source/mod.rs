@@ -1,6 +1,8 @@
 //! Sources bring events into the agent.
 
 mod file;
+#[cfg(feature = "net")]
+pub mod intake;
 mod runner;
 mod spooldir;
 

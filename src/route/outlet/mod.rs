@@ -7,7 +7,7 @@ mod target;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +47,7 @@ pub struct Outlet {
     router: Router,
     fingerprint: u64,
     max_batch_events: usize,
+    keep_alive: Duration,
     /// The channels, then dead letters, then unrouted events.
     targets: Vec<Target>,
     next_batch: BatchId,
@@ -103,6 +104,7 @@ impl Outlet {
             .channels
             .iter()
             .map(|(_, channel)| channel.limits());
+        let keep_alive = limits.clone().map(|limits| limits.keep_alive).max();
         let max_batch_events = limits.map(|limits| limits.transaction_capacity).min();
         let run = disk.random();
         // A fingerprint that no later run shares keeps it from skipping anything.
@@ -136,6 +138,7 @@ impl Outlet {
             router,
             fingerprint,
             max_batch_events: max_batch_events.unwrap_or(usize::MAX),
+            keep_alive: keep_alive.unwrap_or_default(),
             targets: targets.collect(),
             next_batch: BatchId::default(),
             waiting: VecDeque::new(),
@@ -192,6 +195,11 @@ impl Outlet {
     /// The most events that one batch may have.
     pub fn max_batch_events(&self) -> usize {
         self.max_batch_events
+    }
+
+    /// How long a batch that can be refused should wait for room: its channels' longest keep-alive.
+    pub fn keep_alive(&self) -> Duration {
+        self.keep_alive
     }
 
     /// Whether every batch so far has found room. A source reads no more while this is false.
@@ -288,13 +296,19 @@ impl Outlet {
         Ok(id)
     }
 
-    /// Takes back the last batch sent if it is still waiting for room, so that no channel gets it.
-    /// Only for batches of no stream, whose sender can be told to try again.
+    /// Takes back `batch` and all after it if it is still waiting for room, so that no channel gets
+    /// them. Only for batches of no stream, whose sender can be told to try again.
     pub fn withdraw(&mut self, batch: BatchId) -> bool {
-        let is_it = |delivery: &mut Delivery| {
-            delivery.batch == batch && matches!(delivery.content, Content::Events(None))
-        };
-        self.waiting.pop_back_if(is_it).is_some()
+        let start = self
+            .waiting
+            .partition_point(|earlier| earlier.batch < batch);
+        let is_plain = |delivery: &Delivery| matches!(delivery.content, Content::Events(None));
+        let is_waiting = self.waiting.get(start).is_some_and(|it| it.batch == batch);
+        let can_withdraw = is_waiting && self.waiting.range(start..).all(is_plain);
+        if can_withdraw {
+            self.waiting.truncate(start);
+        }
+        can_withdraw
     }
 
     /// Whether `batch`, and all before it, are committed in all their channels.

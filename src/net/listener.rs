@@ -1,0 +1,217 @@
+//! Accepting TCP connections, within limits.
+
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::net::SendFlags;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::{Budget, Scope, Socket, Throttle, runtime};
+use crate::config::{Key, Settings, key, keys, printable};
+use crate::metrics::Counter;
+
+const BACKLOG: u32 = 4096;
+/// Files that connections leave for channels and sinks to open.
+const RESERVED_FILES: u64 = 256;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const YEAR_MILLIS: i64 = 365 * 24 * 3_600_000;
+
+keys! {
+    pub LIMIT_KEYS;
+    /// The most connections at once. Further ones are closed at once.
+    MAX_CONNECTIONS: usize = key("maxConnections").default("10000").at_least(1).at_most(1 << 24);
+    /// A connection with no traffic for this long is closed.
+    IDLE_TIMEOUT: Duration =
+        key("idleTimeout").millis().default("3600000").at_least(1).at_most(YEAR_MILLIS);
+    /// The most bytes of unfinished requests and uncommitted events, over all connections.
+    MAX_BUFFERED: usize = key("maxBufferedBytes").default("268435456").at_least(1 << 16);
+}
+
+/// The limits of one source, from [`LIMIT_KEYS`]. Clones, and so all its listeners, share them.
+#[derive(Clone)]
+pub struct Limits {
+    /// For unfinished requests and uncommitted events.
+    pub budget: Budget,
+    /// For whatever its clients do wrong.
+    pub warnings: Throttle,
+    max_connections: usize,
+    places: Arc<Semaphore>,
+    idle: Duration,
+    accepted: Counter,
+    refused: Counter,
+}
+
+impl Limits {
+    /// Reads them.
+    pub fn configure(settings: &Settings) -> Self {
+        Self::with_idle_key(settings, IDLE_TIMEOUT)
+    }
+
+    pub(crate) fn with_idle_key(settings: &Settings, idle: Key<Duration>) -> Self {
+        let max_connections = settings.get(MAX_CONNECTIONS);
+        Self {
+            budget: Budget::new(settings.get(MAX_BUFFERED)),
+            warnings: Throttle::new(&format!("source {}", settings.name())),
+            max_connections,
+            places: Arc::new(Semaphore::new(max_connections)),
+            idle: settings.get(idle),
+            accepted: settings.counters().counter("connections"),
+            refused: settings.counters().counter("connections refused"),
+        }
+    }
+
+    fn admit(&self) -> Result<Place, String> {
+        let permit = self.places.clone().try_acquire_owned();
+        let permit = permit.map_err(|_| format!("maxConnections is {}", self.max_connections))?;
+        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let open = ALL_CONNECTIONS.fetch_add(1, Ordering::Relaxed);
+        let place = Place { _permit: permit };
+        if open >= files - RESERVED_FILES.min(files / 2) {
+            return Err(format!("the process may open only {files} files"));
+        }
+        Ok(place)
+    }
+}
+
+static ALL_CONNECTIONS: AtomicU64 = AtomicU64::new(0);
+
+/// One connection's place, among those of its source and those of the process.
+struct Place {
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        ALL_CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A client, as a [`Listener`] hands it over.
+pub struct Connection {
+    /// Bare TCP. The handler adds [TLS](super::tls::ServerTls::accept) and any other layer.
+    pub socket: Socket,
+    /// The client's address. An IPv4 client of an IPv6 listener shows as IPv4.
+    pub peer: SocketAddr,
+    /// Tells when the source is stopping.
+    pub scope: Scope,
+}
+
+/// A bound TCP port.
+pub struct Listener {
+    listener: TcpListener,
+    address: SocketAddr,
+    limits: Limits,
+    refusal: &'static [u8],
+}
+
+/// The address to listen on. As in Java, a name with both kinds of address means its IPv4 one.
+pub(super) fn resolve(host: &str, port: u16) -> io::Result<SocketAddr> {
+    let addresses = (host.trim_matches(['[', ']']), port).to_socket_addrs()?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6);
+    address.ok_or_else(|| io::Error::other("the name has no address"))
+}
+
+impl Listener {
+    /// Binds the port, and logs `source NAME: listening on ADDRESS:PORT`. Port 0 takes a free one.
+    pub fn bind(host: &str, port: u16, limits: &Limits) -> anyhow::Result<Self> {
+        let _runtime = runtime()?.enter();
+        let listen = || {
+            let address = resolve(host, port)?;
+            let socket = match address {
+                SocketAddr::V4(_) => TcpSocket::new_v4()?,
+                SocketAddr::V6(_) => TcpSocket::new_v6()?,
+            };
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        };
+        let listener =
+            listen().with_context(|| format!("cannot listen on {}:{port}", printable(host)))?;
+        let address = listener.local_addr()?;
+        tracing::info!("{}: listening on {address}", limits.warnings.origin());
+        Ok(Self {
+            listener,
+            address,
+            limits: limits.clone(),
+            refusal: b"",
+        })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Sets what a client past the limit is sent before its connection is closed.
+    #[must_use]
+    pub fn with_refusal(mut self, refusal: &'static [u8]) -> Self {
+        self.refusal = refusal;
+        self
+    }
+
+    /// Runs `handle` for each connection, as a task of `scope`, until that stops. An error ends
+    /// only its own connection, and is logged with the client's address.
+    pub fn serve<F>(self, scope: &Scope, handle: impl Fn(Connection) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let (outer, scope) = (scope, scope.clone());
+        outer.spawn(async move {
+            loop {
+                let accepted = tokio::select! {
+                    biased;
+                    () = scope.stopping() => return,
+                    accepted = self.listener.accept() => accepted,
+                };
+                match accepted {
+                    Ok((stream, peer)) => self.start(stream, peer, &scope, &handle),
+                    Err(error) => {
+                        let warnings = &self.limits.warnings;
+                        warnings.warn(format_args!("cannot accept a connection: {error}"));
+                        tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                    }
+                }
+            }
+        });
+    }
+
+    fn start<F>(
+        &self,
+        stream: TcpStream,
+        peer: SocketAddr,
+        scope: &Scope,
+        handle: &impl Fn(Connection) -> F,
+    ) where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let warnings = self.limits.warnings.clone();
+        let place = match self.limits.admit() {
+            Ok(place) => place,
+            Err(why) => {
+                self.limits.refused.add(1);
+                warnings.warn(format_args!("refused a connection from {peer}: {why}"));
+                let _ = rustix::net::send(&stream, self.refusal, SendFlags::NOSIGNAL);
+                return;
+            }
+        };
+        self.limits.accepted.add(1);
+        let handled = Box::pin(handle(Connection {
+            socket: Socket::new(stream, self.limits.idle),
+            peer,
+            scope: scope.clone(),
+        }));
+        scope.spawn(async move {
+            if let Err(error) = handled.await {
+                warnings.warn(format_args!("the connection from {peer} ended: {error:#}"));
+            }
+            drop(place);
+        });
+    }
+}

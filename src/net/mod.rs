@@ -1,0 +1,17 @@
+//! What the network components share: the runtime, listeners, limits and TLS.
+//!
+//! Sockets are served by tasks on one [`runtime`]. Those tasks never touch a channel or a disk:
+//! they hand batches to the component's own thread, as [`crate::source::intake`] does for sources.
+
+mod budget;
+mod listener;
+mod runtime;
+mod socket;
+mod throttle;
+pub mod tls;
+
+pub use budget::{Budget, Exhausted, Lease};
+pub use listener::{Connection, LIMIT_KEYS, Limits, Listener};
+pub use runtime::{Scope, Tasks, runtime};
+pub use socket::{BoxStream, Socket, Stream, connect};
+pub use throttle::Throttle;

@@ -1,0 +1,216 @@
+//! The [`Source`] of every network source: connections submit batches, and are answered once those
+//! are committed.
+//!
+//! ```
+//! use penstock::config::Settings;
+//! use penstock::net::{Connection, Limits, Listener};
+//! use penstock::source::intake::{Intake, Lane, Submission, WhenFull};
+//! use tokio::io::{AsyncReadExt, AsyncWriteExt};
+//!
+//! async fn serve(mut client: Connection, lane: Lane) -> anyhow::Result<()> {
+//!     lane.ready().await;
+//!     let byte = client.socket.read_u8().await?;
+//!     let events = [&[byte]].into_iter().collect();
+//!     let answer = lane.submit(Submission::new(events, WhenFull::Refuse)).await;
+//!     Ok(client.socket.write_u8(answer.is_ok().into()).await?)
+//! }
+//!
+//! // While configuring:
+//! let settings = Settings::from_text("");
+//! let (limits, counters) = (Limits::configure(&settings), settings.counters().clone());
+//! // In the `SourcePlan`, whose result is `Box::new(intake)`:
+//! let intake = Intake::new(&limits.budget, &counters)?;
+//! intake.serve(Listener::bind("127.0.0.1", 0, &limits)?, serve);
+//! # anyhow::Ok(())
+//! ```
+
+mod lane;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Source;
+use crate::event::EventBatch;
+use crate::metrics::{Counter, Counters};
+use crate::net::{Budget, Connection, Listener, Scope, Tasks};
+use crate::route::{Activity, BatchId, Outlet};
+use lane::{Entry, Inbox};
+pub use lane::{Lane, Receipt, Refusal, Submission, WhenFull};
+
+/// Carries the batches of all of a source's connections to its outlet, without waiting for one to
+/// be committed before it sends the next, so that they share syncs.
+pub struct Intake {
+    tasks: Tasks,
+    inbox: Arc<Inbox>,
+    /// Not yet given to the outlet.
+    queued: VecDeque<Entry>,
+    /// Given to the outlet. Only the last can still be waiting for room.
+    sent: VecDeque<Sent>,
+    refused: Counter,
+    /// Since when a stopping source has had nothing to answer.
+    quiet_since: Option<Instant>,
+}
+
+struct Sent {
+    entry: Entry,
+    /// Its first and last part, which differ if it was over `transactionCapacity`.
+    first: BatchId,
+    last: BatchId,
+    /// Whether its first part has yet to find room.
+    may_withdraw: bool,
+}
+
+impl Intake {
+    /// An intake whose batches count against `budget` until they are answered.
+    pub fn new(budget: &Budget, counters: &Counters) -> anyhow::Result<Self> {
+        Ok(Self {
+            tasks: Tasks::new()?,
+            inbox: Arc::new(Inbox::new(budget)),
+            queued: VecDeque::new(),
+            sent: VecDeque::new(),
+            refused: counters.counter("events refused"),
+            quiet_since: None,
+        })
+    }
+
+    /// Runs `handle` for each of the listener's connections, with a lane of its own.
+    pub fn serve<F>(
+        &self,
+        listener: Listener,
+        handle: impl Fn(Connection, Lane) -> F + Send + Sync + 'static,
+    ) where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        let lane = self.lane();
+        listener.serve(self.scope(), move |client| handle(client, lane.another()));
+    }
+
+    /// Where the source's tasks run. Stopping waits for them.
+    pub fn scope(&self) -> &Scope {
+        self.tasks.scope()
+    }
+
+    /// A new lane.
+    pub fn lane(&self) -> Lane {
+        Lane::new(self.inbox.clone())
+    }
+
+    fn send_queued(&mut self, outlet: &mut Outlet) -> anyhow::Result<()> {
+        while outlet.is_ready()
+            && let Some(mut entry) = self.queued.pop_front()
+        {
+            if entry.follows_refusal() {
+                entry.refuse(Refusal::AfterRefusal, &self.refused);
+                continue;
+            }
+            let events = std::mem::take(&mut entry.submission.events);
+            let mut parts = split(events, outlet.max_batch_events()).into_iter();
+            let first = outlet.send(parts.next().unwrap_or_default(), None)?;
+            let last = parts.try_fold(first, |_, part| outlet.send(part, None))?;
+            self.sent.push_back(Sent {
+                may_withdraw: entry.submission.when_full == WhenFull::Refuse,
+                entry,
+                first,
+                last,
+            });
+        }
+        Ok(())
+    }
+
+    /// Refuses what has waited for room for the keep-alive. Says when the next will have.
+    fn refuse_overdue(&mut self, outlet: &mut Outlet) -> Option<Duration> {
+        if outlet.is_ready() {
+            return None;
+        }
+        // A wait with an end, as for an optional channel, is no reason to refuse anything.
+        match outlet.pump() {
+            Ok(Activity::Waiting(Some(left))) => return Some(left),
+            _ if outlet.is_ready() => return Some(Duration::ZERO),
+            _ => {}
+        }
+        let (keep_alive, mut next) = (outlet.keep_alive(), None::<Duration>);
+        let mut is_overdue = |entry: &Entry| {
+            let left = keep_alive.saturating_sub(entry.since.elapsed());
+            if !left.is_zero() {
+                next = Some(next.map_or(left, |next| next.min(left)));
+            }
+            left.is_zero()
+        };
+        if let Some(sent) = self.sent.back_mut()
+            && sent.may_withdraw
+            && is_overdue(&sent.entry)
+        {
+            // Once a part is in a channel, the rest must follow however long that takes.
+            sent.may_withdraw = false;
+            if outlet.withdraw(sent.first)
+                && let Some(sent) = self.sent.pop_back()
+            {
+                sent.entry.refuse(Refusal::Full, &self.refused);
+                // The next may be for channels that have room.
+                return Some(Duration::ZERO);
+            }
+        }
+        for entry in std::mem::take(&mut self.queued) {
+            if entry.follows_refusal() {
+                entry.refuse(Refusal::AfterRefusal, &self.refused);
+            } else if entry.submission.when_full == WhenFull::Refuse && is_overdue(&entry) {
+                entry.refuse(Refusal::Full, &self.refused);
+            } else {
+                self.queued.push_back(entry);
+            }
+        }
+        next
+    }
+}
+
+/// Cuts a batch into transactions.
+fn split(events: EventBatch, limit: usize) -> Vec<EventBatch> {
+    if events.len() <= limit {
+        return vec![events];
+    }
+    let mut rest = events.iter();
+    let parts = 0..events.len().div_ceil(limit);
+    parts.map(|_| rest.by_ref().take(limit).collect()).collect()
+}
+
+impl Source for Intake {
+    fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        self.inbox.collect(&mut self.queued, outlet.waker());
+        self.send_queued(outlet)?;
+        while let Some(sent) = self
+            .sent
+            .pop_front_if(|sent| outlet.is_committed(sent.last))
+        {
+            sent.entry.acknowledge();
+        }
+        Ok(match self.refuse_overdue(outlet) {
+            Some(Duration::ZERO) => Activity::Busy,
+            _ if self.queued.is_empty() && self.sent.is_empty() => Activity::Idle(None),
+            next => Activity::Waiting(next),
+        })
+    }
+
+    fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        self.tasks.stop();
+        // Asked first, since a task may submit a batch just before it ends.
+        let have_ended = self.tasks.have_ended(outlet.waker());
+        let activity = self.poll(outlet)?;
+        if have_ended || activity != Activity::Idle(None) {
+            self.quiet_since = None;
+            return Ok(activity);
+        }
+        let quiet = self.quiet_since.get_or_insert_with(Instant::now).elapsed();
+        let left = Scope::GRACE.checked_sub(quiet);
+        if left.is_none() {
+            self.tasks.cancel();
+        }
+        Ok(Activity::Waiting(left))
+    }
+}
+
+impl Drop for Intake {
+    fn drop(&mut self) {
+        self.inbox.close();
+    }
+}
