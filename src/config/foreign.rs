@@ -136,7 +136,7 @@ fn simple_name(class: &str) -> &str {
 }
 
 fn is_class_name(name: &str) -> bool {
-    name.contains(['.', '$'])
+    name.trim_matches('.').contains(['.', '$'])
 }
 
 fn is_flumes_class(name: &str) -> bool {
