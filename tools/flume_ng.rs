@@ -41,7 +41,7 @@ fn translate_option(arg: OsString) -> Option<OsString> {
 pub fn restart_after(script: &Path) -> anyhow::Result<()> {
     // The arguments are saved first, since the script may change `$@`.
     const SHELL_TEXT: &str = r#"penstock_command=("$@"); JAVA_OPTS=; source "$0" >&2
-        exec "${penstock_command[@]}" "--sourced-java-opts=$JAVA_OPTS $FLUME_JAVA_OPTS""#;
+        exec "${penstock_command[@]}" "--sourced-java-opts=${JAVA_OPTS-} ${FLUME_JAVA_OPTS-}""#;
     let mut shell = Command::new("bash");
     shell
         .args(["-c", SHELL_TEXT])
