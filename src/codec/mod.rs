@@ -1,5 +1,6 @@
 //! Turning bytes into events, and events into bytes.
 
+pub mod java_date;
 pub mod java_regex;
 pub mod jsonl;
 pub mod read;

@@ -63,7 +63,7 @@ impl Flags {
             .chain("iIİı".chars());
         let others = candidates.filter(|&c| match self.unicode_case {
             false => within(c.to_ascii_lowercase()) || within(c.to_ascii_uppercase()),
-            true if start == end => folded(c) == folded(start),
+            true if start == end => folded(start) != upper(start) && folded(c) == folded(start),
             true => within(upper(c)) || within(folded(c)),
         });
         class.union(&ClassUnicode::new(

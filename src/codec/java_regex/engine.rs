@@ -8,7 +8,7 @@ use regex_automata::util::syntax;
 use regex_automata::{Input, meta};
 
 use super::parse::Parsed;
-use super::tree::{Dialect, Node};
+use super::tree::{Anchor, Dialect, Node};
 use super::{Invalid, Overrun, class};
 
 const MAX_COMPILED_BYTES: usize = 32 << 20;
@@ -58,6 +58,9 @@ impl Engine {
             let regex = fancy_regex::RegexBuilder::new(&spelling)
                 .backtrack_limit(MAX_BACKTRACKS)
                 .delegate_size_limit(MAX_COMPILED_BYTES)
+                .allow_input_assertion_overrides(
+                    root.has_anchor(|anchor| anchor == Anchor::PreviousMatchEnd),
+                )
                 .backref_fold(Some(fold))
                 .build();
             return Ok(Self::Backtracking(regex.map_err(too_large)?.into()));
@@ -127,9 +130,10 @@ impl Engine {
                 Ok(true)
             }
             Self::Backtracking(regex) => {
-                let input = RegexInput::new(text)
-                    .from_pos(from)
-                    .continue_from_previous_match_end(is_adjacent);
+                let mut input = RegexInput::new(text).from_pos(from);
+                if !is_adjacent {
+                    input = input.continue_from_previous_match_end(false);
+                }
                 let Some(groups) = regex.captures_input(input).map_err(|_| Overrun)? else {
                     return Ok(false);
                 };

@@ -1,14 +1,18 @@
 //! Interceptors change or drop a source's events before they are routed.
 
+mod edit;
+mod json;
+#[cfg(feature = "lua")]
+mod lua;
 mod regex_extractor;
 mod regex_filter;
 mod remove_header;
+mod search_replace;
 mod stamps;
-
-use std::fmt::Display;
+mod zone;
 
 use crate::config::Table;
-use crate::event::{EventBatch, HeaderMap};
+use crate::event::EventBatch;
 
 /// Every type of interceptor.
 pub const ALL: Table<Box<dyn Interceptor>> = Table {
@@ -21,6 +25,10 @@ pub const ALL: Table<Box<dyn Interceptor>> = Table {
         remove_header::REMOVE_HEADER,
         regex_filter::REGEX_FILTER,
         regex_extractor::REGEX_EXTRACTOR,
+        search_replace::SEARCH_REPLACE,
+        json::JSON,
+        #[cfg(feature = "lua")]
+        lua::LUA,
     ],
 };
 
@@ -61,55 +69,4 @@ pub enum Repeatability<'a> {
     ExceptHeader(&'a str),
     /// Anything may differ.
     Never,
-}
-
-/// What becomes of one event.
-enum Verdict {
-    Keep,
-    Drop,
-    Reject(String),
-}
-
-/// Applies the verdict that `judge` gives on each event's body.
-#[inline]
-fn sift(
-    batch: &mut EventBatch,
-    rejections: &mut Vec<Rejection>,
-    mut judge: impl FnMut(&[u8]) -> Verdict,
-) {
-    let mut kept = 0;
-    batch.retain(|event| {
-        match judge(event.body) {
-            Verdict::Keep => {}
-            Verdict::Drop => return false,
-            Verdict::Reject(reason) => rejections.push(Rejection {
-                index: kept,
-                reason,
-            }),
-        }
-        kept += 1;
-        true
-    });
-}
-
-/// Lets `edit` change each event's headers, given its body. If it fails, the event is rejected with
-/// the headers it had.
-#[inline]
-fn edit_or_reject<E: Display>(
-    batch: &mut EventBatch,
-    rejections: &mut Vec<Rejection>,
-    mut edit: impl FnMut(&mut HeaderMap, &[u8]) -> Result<(), E>,
-) {
-    let mut headers = HeaderMap::new();
-    for index in 0..batch.len() {
-        let Some(event) = batch.get(index) else { break };
-        headers.assign(event.headers);
-        match edit(&mut headers, event.body) {
-            Ok(()) => batch.set_headers(index, headers.view()),
-            Err(reason) => rejections.push(Rejection {
-                index,
-                reason: reason.to_string(),
-            }),
-        }
-    }
 }

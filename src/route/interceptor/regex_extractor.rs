@@ -1,8 +1,14 @@
 //! Copies parts of the body into headers.
 
-use super::{Interceptor, Rejection, edit_or_reject};
+use std::borrow::Cow;
+
+use jiff::tz::TimeZone;
+
+use super::edit::{Verdict, apply};
+use super::{Interceptor, Rejection, zone};
+use crate::codec::java_date::DateFormat;
 use crate::codec::java_regex::Finder;
-use crate::config::{Component, Family, Name, Settings, key, keys};
+use crate::config::{Component, Family, Key, Name, Settings, key, keys};
 use crate::event::EventBatch;
 
 keys! {
@@ -17,6 +23,10 @@ keys! {
     /// `org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer`, reads it as a date
     /// and gives milliseconds since 1970.
     TYPE: Family<Name> = key("serializers.<S>.type").default("DEFAULT");
+    /// For `millis`, the date's Joda-Time pattern. An event whose date does not fit is rejected.
+    PATTERN: Family<String> = key("serializers.<S>.pattern");
+    /// For `millis`, the zone of dates that name none, if not this machine's.
+    TIME_ZONE: Family<TimeZone> = key("serializers.<S>.timeZone");
 }
 
 pub(super) const REGEX_EXTRACTOR: Component<Box<dyn Interceptor>> = Component {
@@ -27,24 +37,26 @@ pub(super) const REGEX_EXTRACTOR: Component<Box<dyn Interceptor>> = Component {
     configure,
 };
 
-const PASS_THROUGH: &str =
-    "org.apache.flume.interceptor.RegexExtractorInterceptorPassThroughSerializer";
+const CLASS_PREFIX: &str = "org.apache.flume.interceptor.RegexExtractorInterceptor";
 
 struct RegexExtractor {
     finder: Finder,
     serializers: Vec<Serializer>,
+    outside_input: Vec<u8>,
 }
 
 struct Serializer {
     header: String,
+    date: Option<DateFormat>,
 }
 
 fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
     let finder = settings.parse(REGEX, Finder::new);
     let names = settings.get(SERIALIZERS);
+    let mut outside_input = Vec::new();
     let serializers: Vec<_> = names
         .iter()
-        .filter_map(|name| serializer(settings, name))
+        .filter_map(|name| serializer(settings, name, &mut outside_input))
         .collect();
     let mut finder = finder?;
     if let Some(surplus) = names.get(finder.group_count()) {
@@ -62,41 +74,74 @@ fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
     Some(Box::new(RegexExtractor {
         finder,
         serializers,
+        outside_input,
     }))
 }
 
-fn serializer(settings: &Settings, name: &str) -> Option<Serializer> {
-    let header = settings.member(NAME, name);
-    if header.is_none() {
-        settings.error(
-            NAME.at(name),
-            "a required key has no value",
-            "set it to the header that gets this group",
-        );
-    }
+fn serializer(settings: &Settings, name: &str, outside_input: &mut Vec<u8>) -> Option<Serializer> {
+    let required = |key: Key<Family<String>>, remedy| {
+        let value = settings.member(key, name);
+        if value.is_none() {
+            settings.error(key.at(name), "a required key has no value", remedy);
+        }
+        value
+    };
+    let header = required(NAME, "set it to the header that gets this group");
     let kind = settings.member(TYPE, name)?;
-    if !kind.eq_ignore_ascii_case("default") && *kind != *PASS_THROUGH {
+    let is = |alias, class: &str| {
+        kind.eq_ignore_ascii_case(alias) || kind.strip_prefix(CLASS_PREFIX) == Some(class)
+    };
+    if is("default", "PassThroughSerializer") {
+        return Some(Serializer {
+            header: header?,
+            date: None,
+        });
+    }
+    if !is("millis", "MillisSerializer") {
         settings.error(
             TYPE.at(name),
             "there is no serializer of this type, and Penstock cannot run Java classes",
             "use DEFAULT or millis, or compute the header with a `lua` interceptor",
         );
+        return None;
     }
-    Some(Serializer { header: header? })
+    const EXAMPLE: &str = "write a Joda-Time pattern such as yyyy-MM-dd HH:mm:ss";
+    let zone = zone::or_local(settings.member(TIME_ZONE, name), outside_input);
+    let date = DateFormat::new(&required(PATTERN, EXAMPLE)?, zone)
+        .map_err(|problem| settings.error(PATTERN.at(name), problem, EXAMPLE));
+    Some(Serializer {
+        header: header?,
+        date: Some(date.ok()?),
+    })
 }
 
 impl Interceptor for RegexExtractor {
     fn intercept(&mut self, batch: &mut EventBatch, rejections: &mut Vec<Rejection>) {
-        edit_or_reject(batch, rejections, |headers, body| {
-            let Some(groups) = self.finder.first(body)? else {
-                return anyhow::Ok(());
+        apply(batch, rejections, |event, edit| {
+            let Some(groups) = self.finder.first(event.body)? else {
+                return Ok(Verdict::Keep);
             };
+            let headers = edit.headers(event);
             for (index, serializer) in self.serializers.iter().enumerate() {
-                if let Some(group) = groups.get(index + 1) {
-                    headers.insert(&serializer.header, &String::from_utf8_lossy(&body[group]));
+                let Some(group) = groups.get(index + 1) else {
+                    continue;
+                };
+                let bytes = &event.body[group];
+                let text = str::from_utf8(bytes)
+                    .map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+                match &serializer.date {
+                    Some(date) => headers.insert(
+                        &serializer.header,
+                        itoa::Buffer::new().format(date.millis(&text)?),
+                    ),
+                    None => headers.insert(&serializer.header, &text),
                 }
             }
-            Ok(())
+            Ok(Verdict::Keep)
         });
+    }
+
+    fn outside_input(&self) -> &[u8] {
+        &self.outside_input
     }
 }

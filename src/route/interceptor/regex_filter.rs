@@ -1,6 +1,7 @@
 //! Keeps or drops events by their body.
 
-use super::{Interceptor, Rejection, Verdict, sift};
+use super::edit::{Verdict, apply};
+use super::{Interceptor, Rejection};
 use crate::codec::java_regex::Pattern;
 use crate::config::{Component, key, keys};
 use crate::event::EventBatch;
@@ -33,12 +34,13 @@ struct RegexFilter {
 
 impl Interceptor for RegexFilter {
     fn intercept(&mut self, batch: &mut EventBatch, rejections: &mut Vec<Rejection>) {
-        sift(batch, rejections, |body| {
-            match self.pattern.is_match(body) {
-                Ok(is_match) if is_match == self.exclude => Verdict::Drop,
-                Ok(_) => Verdict::Keep,
-                Err(overrun) => Verdict::Reject(overrun.to_string()),
-            }
+        apply(batch, rejections, |event, _| {
+            let is_dropped = self.pattern.is_match(event.body)? == self.exclude;
+            Ok(if is_dropped {
+                Verdict::Drop
+            } else {
+                Verdict::Keep
+            })
         });
     }
 }

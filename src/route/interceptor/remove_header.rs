@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::{Interceptor, Rejection, edit_or_reject};
+use super::edit::{Verdict, apply};
+use super::{Interceptor, Rejection};
 use crate::codec::java_regex::{Finder, Overrun, Pattern};
 use crate::config::{Component, Settings, key, keys};
 use crate::event::EventBatch;
@@ -85,15 +86,15 @@ impl RemoveHeader {
 
 impl Interceptor for RemoveHeader {
     fn intercept(&mut self, batch: &mut EventBatch, rejections: &mut Vec<Rejection>) {
-        edit_or_reject(batch, rejections, |headers, _| {
-            let mut outcome = Ok(());
-            headers.retain(|name| {
+        apply(batch, rejections, |event, edit| {
+            let mut outcome = Ok(Verdict::Keep);
+            edit.headers(event).retain(|name| {
                 !self
                     .removes(name)
                     .inspect_err(|&overrun| outcome = Err(overrun))
                     .unwrap_or(false)
             });
-            outcome
+            Ok(outcome?)
         });
     }
 }
