@@ -3,6 +3,7 @@
 //! Each prints a table. Speeds are judged as ratios to something measured in the same run, and a
 //! missed target is printed as missed. Files go under `target/tmp`, or `PENSTOCK_BENCH_DIR`.
 
+mod interceptors;
 mod library;
 mod pipeline;
 mod recovery;
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 const BENCHMARKS: &[(&str, fn())] = &[
     ("pipeline", pipeline::one_channel),
     ("multiplexing", pipeline::four_channels),
+    ("interceptors", interceptors::run),
     ("recovery", recovery::run),
     ("library", library::run),
     ("tools", tools::run),
