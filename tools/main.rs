@@ -4,8 +4,14 @@ mod agent;
 mod check;
 mod components;
 mod configuration;
+mod data_dirs;
+mod dump;
 mod flume_ng;
 mod logging;
+mod repair;
+mod replay;
+mod selection;
+mod verify;
 
 use std::io;
 use std::process::ExitCode;
@@ -39,6 +45,14 @@ enum Command {
     Check(check::Args),
     /// List the components, or the keys of one
     Components(components::Args),
+    /// List a channel's undelivered events, without changing it
+    Dump(dump::Args),
+    /// Check a channel for damage, without changing it
+    Verify(verify::Args),
+    /// Mend a stopped channel, or move an event out of it
+    Repair(repair::Args),
+    /// Move dead letters, or any other events, from one stopped channel into another
+    Replay(replay::Args),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +62,10 @@ fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args),
         Command::Check(args) => check::run(args),
         Command::Components(args) => components::run(args),
+        Command::Dump(args) => dump::run(args),
+        Command::Verify(args) => verify::run(args),
+        Command::Repair(args) => repair::run(args),
+        Command::Replay(args) => replay::run(args),
     };
     result.unwrap_or_else(|error| {
         logging::report(&error);

@@ -14,3 +14,4 @@ mod check;
 mod config;
 mod recorded;
 mod support;
+mod tools;

@@ -250,6 +250,9 @@ pub(super) fn start_session(
     }
     let known = written_off.within(Seq(0)..recovered.ledger.next_seq);
     recovered.ledger.acknowledged.extend(known);
+    if recovered.ledger.queued_events() == 0 {
+        recovered.ledger.queued_bytes = 0;
+    }
 
     let from = Checkpoint {
         channel,

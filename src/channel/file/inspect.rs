@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use super::engine::absolute_and_distinct;
 use super::layout::Layout;
@@ -109,6 +110,18 @@ impl Inspector {
         );
         let later = segments.iter().skip(1);
         &segments[later.take_while(|next| next.id.first_seq <= oldest).count()..]
+    }
+
+    /// When its oldest readable event was put, to the second.
+    pub fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
+        for found in self.events(self.ledger().queued()) {
+            if let Found::Events(Events { runs }) = found?
+                && let Some(run) = runs.first()
+            {
+                return Ok(Some(run.put_at.into()));
+            }
+        }
+        Ok(None)
     }
 
     /// The undelivered events among `wanted`, in order.

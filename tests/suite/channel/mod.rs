@@ -1,6 +1,7 @@
 //! The channel library, through its public interface.
 
 mod contract;
+mod damage;
 mod file;
 
 use std::fs;

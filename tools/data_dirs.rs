@@ -1,0 +1,39 @@
+//! The `DIR` argument of the commands that work on a channel.
+
+use std::path::PathBuf;
+
+use penstock::channel::inspect::Inspector;
+use penstock::{FileChannelConfig, Limits};
+
+#[derive(clap::Args)]
+pub struct DataDirs {
+    /// The channel's data directory; commas separate several
+    #[arg(
+        value_name = "DIR",
+        value_delimiter = ',',
+        num_args = 1,
+        required = true
+    )]
+    dirs: Vec<PathBuf>,
+}
+
+impl DataDirs {
+    pub fn config(&self) -> FileChannelConfig {
+        unlimited(self.dirs.clone())
+    }
+
+    pub fn inspect(&self) -> penstock::Result<Inspector> {
+        Inspector::open(penstock::disk::os(), &self.dirs)
+    }
+}
+
+/// Limits are the agent's settings, and are not stored in a channel.
+pub fn unlimited(dirs: Vec<PathBuf>) -> FileChannelConfig {
+    let mut config = FileChannelConfig::with_data_dirs(dirs);
+    config.limits.capacity = u64::MAX;
+    config.limits.transaction_capacity = usize::MAX;
+    config.limits.max_event_bytes = Limits::TRANSACTION_BYTES;
+    // What Flume allows at the least, so that a rescue works on a nearly full disk.
+    config.minimum_required_space = 1 << 20;
+    config
+}

@@ -1,0 +1,82 @@
+//! Choosing some of a channel's events by header, sequence number and count.
+
+use std::ops::ControlFlow;
+
+use penstock::channel::inspect::{Found, Inspector};
+use penstock::channel::{Damage, SeqSet};
+use penstock::{EventRef, Seq};
+
+#[derive(clap::Args)]
+#[group(id = "selection")]
+pub struct Selection {
+    /// Only events with this header, and with this value if one is given; repeat to require several
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    header: Vec<String>,
+
+    /// Only events from this sequence number on
+    #[arg(long, value_name = "SEQ")]
+    from: Option<u64>,
+
+    /// Only events up to and including this sequence number
+    #[arg(long, value_name = "SEQ")]
+    to: Option<u64>,
+
+    /// At most this many events
+    #[arg(long, short = 'n', value_name = "N")]
+    count: Option<u64>,
+}
+
+impl Selection {
+    /// Lowers the count by events that have been dealt with.
+    pub fn count_off(&mut self, events: u64) {
+        self.count = self.count.map(|count| count.saturating_sub(events));
+    }
+
+    /// Calls `visit` with each chosen event, in order, until it breaks. Damage in the chosen range
+    /// is logged and returned.
+    pub fn for_each(
+        &self,
+        inspector: &Inspector,
+        mut visit: impl FnMut(Seq, EventRef<'_>) -> anyhow::Result<ControlFlow<()>>,
+    ) -> anyhow::Result<Vec<Damage>> {
+        let range = Seq(self.from.unwrap_or(0))..Seq(self.to.unwrap_or(u64::MAX)) + 1;
+        let headers: Vec<_> = self
+            .header
+            .iter()
+            .map(|filter| split_filter(filter))
+            .collect();
+        let is_chosen = |event: &EventRef| {
+            headers.iter().all(|(name, wanted)| {
+                let value = event.headers.get_bytes(name);
+                value.is_some_and(|value| wanted.is_none_or(|wanted| wanted.as_bytes() == value))
+            })
+        };
+        let (mut left, mut damage) = (self.count.unwrap_or(u64::MAX), Vec::new());
+        let mut found = inspector.events(SeqSet::from_iter([range]));
+        while left > 0
+            && let Some(found) = found.next().transpose()?
+        {
+            match found {
+                Found::Events(events) => {
+                    for (seq, event) in events.numbered().filter(|(_, event)| is_chosen(event)) {
+                        left -= 1;
+                        if visit(seq, event)?.is_break() || left == 0 {
+                            return Ok(damage);
+                        }
+                    }
+                }
+                Found::Damage(found) => {
+                    tracing::warn!("{found}");
+                    damage.push(found);
+                }
+            }
+        }
+        Ok(damage)
+    }
+}
+
+fn split_filter(filter: &str) -> (&str, Option<&str>) {
+    filter
+        .split_once('=')
+        .map_or((filter, None), |(name, value)| (name, Some(value)))
+}
