@@ -15,3 +15,5 @@ mod config;
 mod recorded;
 mod support;
 mod tools;
+mod crash;
+mod fan_out;

@@ -1,5 +1,6 @@
 //! The channel library, through its public interface.
 
+mod backlog;
 mod contract;
 mod damage;
 mod file;

@@ -1,5 +1,7 @@
 //! Runs the real binary in a scratch directory.
 
+pub mod four_way;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
