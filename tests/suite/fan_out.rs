@@ -38,7 +38,8 @@ fn sandbox() -> Sandbox {
 #[test]
 fn a_full_optional_channel_misses_counted_events_while_the_other_flows() {
     let sandbox = sandbox();
-    let outcome = sandbox.run_until_idle(format!("{CONFIG}a1.sources.r1.selector.optional = stuck"));
+    let outcome =
+        sandbox.run_until_idle(format!("{CONFIG}a1.sources.r1.selector.optional = stuck"));
     outcome.says("70 missed by optional channels");
     assert_eq!(sandbox.output("out"), lines(0..120));
     assert_eq!(sandbox.run("take stuck").stdout, lines(0..50));
@@ -50,7 +51,9 @@ fn a_full_required_channel_holds_the_source_and_the_other_gains_no_copies() {
     sandbox.write("agent.conf", CONFIG);
     for (first, end) in [(0, 50), (50, 100), (100, 120)] {
         let agent = sandbox.start("agent -f agent.conf");
-        wait_for("what fits", || sandbox.output("out").len() >= lines(0..end).len());
+        wait_for("what fits", || {
+            sandbox.output("out").len() >= lines(0..end).len()
+        });
         agent.stop(Signal::TERM).exited(0);
         assert_eq!(sandbox.output("out"), lines(0..end));
         assert_eq!(sandbox.run("take stuck").stdout, lines(first..end));

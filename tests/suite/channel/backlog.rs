@@ -53,7 +53,11 @@ fn starting_after_a_kill_reads_the_same_however_long_the_backlog() {
             put_numbers(&channel, [0]);
             assert_eq!(take_numbers(&channel, 1), [0]);
             let reads = reads.lock().unwrap().clone();
-            assert_eq!(BTreeSet::from_iter(&reads).len(), 2, "only the newest and the oldest");
+            assert_eq!(
+                BTreeSet::from_iter(&reads).len(),
+                2,
+                "only the newest and the oldest"
+            );
             reads.len()
         });
         assert_eq!(short, long);
@@ -72,5 +76,9 @@ fn a_backlog_many_times_its_memory_stays_on_disk_and_is_read_once_in_order() {
     let reads = reads.lock().unwrap();
     assert!(reads.is_sorted());
     // One read for each segment, but for the few whose events fit in memory.
-    assert!((segments - 4..=segments).contains(&reads.len()), "{} of {segments}", reads.len());
+    assert!(
+        (segments - 4..=segments).contains(&reads.len()),
+        "{} of {segments}",
+        reads.len()
+    );
 }

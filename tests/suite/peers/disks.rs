@@ -17,7 +17,10 @@ fn a_power_cut_loses_what_was_not_synced() {
         let volume = Volume::new(&sandbox, file_system);
         sandbox.write("disk/unsynced", "text");
         volume.cut_power(|| {});
-        assert_ne!(fs::read(sandbox.path("disk/unsynced")).unwrap_or_default(), b"text");
+        assert_ne!(
+            fs::read(sandbox.path("disk/unsynced")).unwrap_or_default(),
+            b"text"
+        );
     }
 }
 
@@ -64,7 +67,9 @@ fn a_channel_with_no_free_block_drains_and_takes_puts_again_without_another_rest
     for file_system in FILE_SYSTEMS {
         let sandbox = Sandbox::new(&["in", "out"]);
         let volume = Volume::new(&sandbox, file_system);
-        let lines = |numbers: std::ops::Range<u32>| numbers.map(|n| format!("{n:<199}\n")).collect::<String>();
+        let lines = |numbers: std::ops::Range<u32>| {
+            numbers.map(|n| format!("{n:<199}\n")).collect::<String>()
+        };
         sandbox.write("in/1.log", lines(0..50_000));
         sandbox.run_until_idle(SOURCE);
         sandbox.write("in/2.log", lines(50_000..150_000));
@@ -79,9 +84,13 @@ fn a_channel_with_no_free_block_drains_and_takes_puts_again_without_another_rest
         sandbox.write("agent.conf", format!("{SOURCE}{SINK}"));
         let agent = sandbox.start("agent -f agent.conf");
         let expected = lines(0..150_000);
-        wait_for("all lines", || sandbox.output_bytes("out").len() >= expected.len());
+        wait_for("all lines", || {
+            sandbox.output_bytes("out").len() >= expected.len()
+        });
         wait_for("the space to come back", || {
-            let files = segments(&sandbox.path("disk/data")).into_iter().flat_map(fs::metadata);
+            let files = segments(&sandbox.path("disk/data"))
+                .into_iter()
+                .flat_map(fs::metadata);
             files.map(|file| file.len()).sum::<u64>() <= 1 << 20
         });
         agent.stop(Signal::TERM).exited(0);

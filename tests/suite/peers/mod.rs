@@ -1,5 +1,5 @@
 //! Tests against real programs. `tests/peers/run` installs those and runs these.
 
-pub mod flume;
 mod disks;
+pub mod flume;
 pub mod volume;

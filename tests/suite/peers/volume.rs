@@ -21,8 +21,14 @@ pub struct Volume {
 }
 
 fn run(command: &mut Command) {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }
 
 impl Volume {
@@ -48,7 +54,9 @@ impl Volume {
     }
 
     fn mount(&self) {
-        run(Command::new("mount").args(["-o", "loop"]).args([&self.image, &self.dir]));
+        run(Command::new("mount")
+            .args(["-o", "loop"])
+            .args([&self.image, &self.dir]));
     }
 
     fn is_mounted(&self) -> bool {
@@ -62,20 +70,29 @@ impl Volume {
         // Otherwise the call would reach the machine's own file system.
         assert!(self.is_mounted());
         // This is `EXT4_IOC_SHUTDOWN`, which ext4 and xfs share, with the no-log-flush flag.
-        run(Command::new("xfs_io").args(["-x", "-c", "shutdown"]).arg(&self.dir));
+        run(Command::new("xfs_io")
+            .args(["-x", "-c", "shutdown"])
+            .arg(&self.dir));
         then();
         wait_for("the volume to unmount", || self.unmount());
         self.mount();
     }
 
     fn unmount(&self) -> bool {
-        Command::new("umount").arg(&self.dir).output().is_ok_and(|output| output.status.success())
+        Command::new("umount")
+            .arg(&self.dir)
+            .output()
+            .is_ok_and(|output| output.status.success())
     }
 
     /// Takes every free block.
     pub fn fill(&self) {
         assert!(self.is_mounted());
-        let mut file = File::options().create(true).append(true).open(self.dir.join("ballast")).unwrap();
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(self.dir.join("ballast"))
+            .unwrap();
         for chunk_bytes in [1 << 20, 4096] {
             // Syncing returns the space that delayed allocation had set aside.
             for _ in 0..3 {

@@ -62,14 +62,24 @@ impl<'a> FourWay<'a> {
     /// Starts the agent with plenty to do, and returns at a random moment: now and then during
     /// start-up, but mostly once output is flowing.
     pub fn start_and_let_run(&mut self) -> Process {
-        while self.sandbox.list("disk/in").iter().filter(|name| name.ends_with(".log")).count() < 3 {
+        while self
+            .sandbox
+            .list("disk/in")
+            .iter()
+            .filter(|name| name.ends_with(".log"))
+            .count()
+            < 3
+        {
             self.spool_a_file();
         }
         let files_before = self.sandbox.list("disk/out4");
         let agent = self.sandbox.start("agent -f agent.conf");
         if self.rng.u8(..5) > 0 {
             wait_for("output", || {
-                self.sandbox.list("disk/out4").iter().any(|name| !files_before.contains(name))
+                self.sandbox
+                    .list("disk/out4")
+                    .iter()
+                    .any(|name| !files_before.contains(name))
             });
         }
         std::thread::sleep(Duration::from_micros(self.rng.u64(..40_000)));
@@ -82,8 +92,16 @@ impl<'a> FourWay<'a> {
             let routes = [("CZ", 0..1), ("US", 1..3), ("DE", 3..4), ("", 3..4)];
             let (state, sinks) = self.rng.choice(routes).unwrap();
             let start = text.len();
-            writeln!(text, "{} state={state} {}", self.lines, "é".repeat(self.rng.usize(..150))).unwrap();
-            self.expected[sinks].iter_mut().for_each(|expected| *expected += &text[start..]);
+            writeln!(
+                text,
+                "{} state={state} {}",
+                self.lines,
+                "é".repeat(self.rng.usize(..150))
+            )
+            .unwrap();
+            self.expected[sinks]
+                .iter_mut()
+                .for_each(|expected| *expected += &text[start..]);
             self.lines += 1;
         }
         self.sandbox.write(&name, text);
@@ -92,18 +110,34 @@ impl<'a> FourWay<'a> {
 
     /// Whether the sinks lag the input, as they do when a crash came in mid-flow.
     pub fn is_behind(&self) -> bool {
-        let len = |name: &String| fs::metadata(self.sandbox.path("disk/out4").join(name)).unwrap().len();
+        let len = |name: &String| {
+            fs::metadata(self.sandbox.path("disk/out4").join(name))
+                .unwrap()
+                .len()
+        };
         self.sandbox.list("disk/out4").iter().map(len).sum::<u64>() < self.expected[3].len() as u64
     }
 
     /// Runs to the end. Each sink must then have each of its lines once, whole and in order.
     pub fn finish(self) {
-        self.sandbox.run("agent -f agent.conf --until-idle").exited(0);
+        self.sandbox
+            .run("agent -f agent.conf --until-idle")
+            .exited(0);
         for (n, expected) in (1..).zip(&self.expected) {
             let output = self.sandbox.output(&format!("disk/out{n}"));
-            let difference = output.lines().zip(expected.lines()).find(|(got, wanted)| got != wanted);
-            assert_eq!((difference, output.len()), (None, expected.len()), "sink k{n}");
-            self.sandbox.run(&format!("verify disk/c{n}")).exited(0).says(" 0 readable events");
+            let difference = output
+                .lines()
+                .zip(expected.lines())
+                .find(|(got, wanted)| got != wanted);
+            assert_eq!(
+                (difference, output.len()),
+                (None, expected.len()),
+                "sink k{n}"
+            );
+            self.sandbox
+                .run(&format!("verify disk/c{n}"))
+                .exited(0)
+                .says(" 0 readable events");
         }
         println!("{} lines: none lost, duplicated or torn", self.lines);
     }
