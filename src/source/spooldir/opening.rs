@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::Instant;
 
+use super::listing::Order;
 use super::retire::Noted;
 use super::{Current, Spool};
 use crate::codec::read::Ending;
@@ -46,8 +47,9 @@ impl Spool {
             let name = path.as_os_str();
             !self.finished_paths.contains(name) && self.passed_over.get(name) != Some(stamp)
         });
-        if !self.unfinished.is_empty() {
-            // A file that was begun goes on, whatever has come since.
+        // A file that was begun goes on, whatever has come since. But a crash can keep one file's
+        // cursor and lose an older one's, in another channel, and the older must still go first.
+        if !self.unfinished.is_empty() && self.listing.order != Order::Oldest {
             files.sort_by_cached_key(|(path, _)| !self.unfinished.contains_key(path.as_os_str()));
         }
         self.queue = files.into();
