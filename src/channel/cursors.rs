@@ -11,8 +11,15 @@ pub type CursorChanges = BTreeMap<String, Option<Vec<u8>>>;
 /// What storing a cursor takes beyond its name and value.
 const OVERHEAD_BYTES: usize = 16;
 
-pub(super) fn stored_bytes(name: &str, value: &[u8]) -> usize {
+fn stored_bytes(name: &str, value: &[u8]) -> usize {
     OVERHEAD_BYTES + name.len() + value.len()
+}
+
+pub(super) fn changed_bytes(changes: &CursorChanges) -> u64 {
+    let size = |(name, value): (&String, &Option<Vec<u8>>)| {
+        stored_bytes(name, value.as_deref().unwrap_or_default()) as u64
+    };
+    changes.iter().map(size).sum()
 }
 
 /// A channel's named values.

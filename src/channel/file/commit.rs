@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::engine::{Engine, Guard};
+use super::session::log_bytes;
 use super::writer::{Purpose, RollError, Writer};
 use crate::channel::queue::Room;
 use crate::channel::store::{Commit, Epoch};
 use crate::channel::sync::MutexGuard;
 use crate::channel::ticket::{Flush, Outcome};
-use crate::channel::{Error, Result, Ticket};
+use crate::channel::{Error, Result, Ticket, cursors};
 use crate::disk;
-use crate::wal::FrameKind;
+use crate::wal::{FRAME_HEADER_BYTES, FrameKind};
 
 impl Engine {
     /// Waits until the log has space for the reserved puts, and memory to gather them in.
@@ -50,22 +51,46 @@ impl Engine {
         self.roll(state, writer, purpose)
     }
 
+    /// Waits until `commit` can join the pending group. A group with events cannot move to another
+    /// segment, so its state frame must fit behind them: on a full disk the file will not grow.
+    fn fit_in_group(
+        &self,
+        state: &mut Guard<'_>,
+        epoch: Epoch,
+        commit: &Commit,
+        cursor_bytes: u64,
+    ) -> Result<()> {
+        let has_events = !commit.put.is_empty();
+        loop {
+            let session = state.session(epoch)?;
+            let has_frames = session.group_bytes() > 0;
+            let overhead = session.state_bytes(session.pending.cursor_bytes + cursor_bytes)
+                + (FRAME_HEADER_BYTES * (commit.put.len() + commit.taken.len())) as u64;
+            if has_events && session.is_rolling {
+                self.progressed.wait(state);
+            } else if !(has_events || has_frames)
+                || session.has_room_for(log_bytes(commit.reserved) + overhead)
+            {
+                return Ok(());
+            } else if has_frames {
+                self.with_writer(state, |state, writer| self.write_group(state, writer))?;
+            } else {
+                session.reserved.bytes += overhead;
+                let made = self.make_room(state, epoch);
+                state.session(epoch)?.reserved.bytes -= overhead;
+                made?;
+            }
+        }
+    }
+
     /// Adds a commit to the pending group.
     pub(super) fn submit(self: &Arc<Self>, epoch: Epoch, commit: Commit) -> Result<Ticket> {
         let mut state = self.state.lock();
         let has_events = !commit.put.is_empty();
-        let mut admitted = commit.check_cursors(&state.session(epoch)?.ledger.cursors);
-        while has_events && admitted.is_ok() {
-            let session = state.session(epoch)?;
-            if session.is_rolling {
-                self.progressed.wait(&mut state);
-            } else if session.open.is_none() {
-                // The disk has filled since the room was claimed.
-                admitted = self.make_room(&mut state, epoch);
-            } else {
-                break;
-            }
-        }
+        let cursor_bytes = cursors::changed_bytes(&commit.cursors);
+        let admitted = commit
+            .check_cursors(&state.session(epoch)?.ledger.cursors)
+            .and_then(|()| self.fit_in_group(&mut state, epoch, &commit, cursor_bytes));
         let session = state.session(epoch)?;
         session.reserved -= commit.reserved;
         if let Err(error) = admitted {
@@ -93,6 +118,7 @@ impl Engine {
                 .acknowledged
                 .extend(commit.taken.iter().map(|run| run.seqs()));
             pending.cursors.extend(commit.cursors);
+            pending.cursor_bytes += cursor_bytes;
             if !commit.blocking && session.writer.is_some() {
                 self.work.notify_one();
             }

@@ -18,6 +18,11 @@ use crate::disk::BLOCK_BYTES;
 use crate::event::{self, EventBatch};
 use crate::wal::{Appender, FRAME_HEADER_BYTES, FrameKind, Offset, Seq, Timestamp};
 
+/// About what events take in the log.
+pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
+    bytes + bytes / 512 + events * 8
+}
+
 /// The segment that frames are appended to.
 pub(super) struct OpenSegment {
     pub appender: Appender,
@@ -34,6 +39,8 @@ pub(super) struct Effects {
     pub taken: Room,
     pub acknowledged: SeqSet,
     pub cursors: CursorChanges,
+    /// Their size at most: one that changes twice counts twice.
+    pub cursor_bytes: u64,
     /// The new events that there is memory for. The others will be read back.
     cached: Vec<Run>,
     uncached: SeqSet,
@@ -125,8 +132,7 @@ impl Session {
 
     /// About what the reserved puts will take in the log.
     pub fn reserved_log_bytes(&self) -> u64 {
-        let Room { events, bytes } = self.reserved;
-        bytes + bytes / 512 + events * 8 + BLOCK_BYTES as u64 / 4
+        log_bytes(self.reserved) + BLOCK_BYTES as u64 / 4
     }
 
     pub fn has_room_for_puts(&self) -> bool {
@@ -139,13 +145,18 @@ impl Session {
 
     /// Whether a state frame with `cursors` fits in the blocks that the segment already has.
     pub fn has_room_for_state(&self, cursors: &CursorChanges) -> bool {
-        let size = |(name, value): (&String, &Option<Vec<u8>>)| {
-            cursors::stored_bytes(name, value.as_deref().unwrap_or_default())
-        };
+        self.has_room_for(self.state_bytes(cursors::changed_bytes(cursors)))
+    }
+
+    /// The most that the pending group's state frame takes, with this much for cursors.
+    pub fn state_bytes(&self, cursor_bytes: u64) -> u64 {
         let ranges = self.ledger.acknowledged.ranges() + self.pending.acknowledged.ranges();
-        let needed = 3 * FRAME_HEADER_BYTES + 18 * ranges + cursors.iter().map(size).sum::<usize>();
+        (3 * FRAME_HEADER_BYTES + 18 * ranges) as u64 + cursor_bytes
+    }
+
+    pub fn has_room_for(&self, bytes: u64) -> bool {
         let open = self.open.as_ref();
-        open.is_some_and(|open| open.appender.end() + needed as u64 <= open.allocated)
+        open.is_some_and(|open| open.appender.end() + bytes <= open.allocated)
     }
 
     pub fn group_bytes(&self) -> u64 {
