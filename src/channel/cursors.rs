@@ -58,6 +58,16 @@ impl Cursors {
         self.stored_bytes
     }
 
+    /// How much `changes` add to the stored size, when they follow `earlier` ones.
+    pub(super) fn growth(&self, earlier: &CursorChanges, changes: &CursorChanges) -> u64 {
+        let growth = |(name, new): (&String, &Option<Vec<u8>>)| {
+            let size = |value: Option<&[u8]>| value.map_or(0, |value| stored_bytes(name, value));
+            let old = earlier.get(name).map_or(self.get(name), Option::as_deref);
+            size(new.as_deref()).saturating_sub(size(old)) as u64
+        };
+        changes.iter().map(growth).sum()
+    }
+
     /// Refuses to add names once the limit is passed. Those that exist can still change or go.
     pub(super) fn check_room_for(&self, changes: &CursorChanges) -> Result<()> {
         let is_new = |(name, value): (&String, &Option<_>)| {

@@ -51,6 +51,28 @@ impl Engine {
         self.roll(state, writer, purpose)
     }
 
+    /// Enlarges the state file before the cursors outgrow it, since the disk may be full by the time
+    /// that it is needed. If that fails a put is refused, but never a take.
+    fn fit_in_state_file(
+        &self,
+        state: &mut Guard<'_>,
+        epoch: Epoch,
+        commit: &Commit,
+        growth: u64,
+    ) -> Result<()> {
+        let session = state.session(epoch)?;
+        let needed = session.ledger.stored_bytes() + session.unsynced_cursor_growth + growth;
+        if growth == 0 || needed <= session.state_file_room {
+            return Ok(());
+        }
+        let enlarged = self.with_writer(state, |state, writer| {
+            let ledger = state.session.ledger.clone();
+            let room = MutexGuard::unlocked(state, || writer.prepare_state_file(&ledger, needed));
+            Ok(room.map(|room| state.session.state_file_room = room))
+        })?;
+        if commit.is_take { Ok(()) } else { enlarged }
+    }
+
     /// Waits until `commit` can join the pending group. A group with events cannot move to another
     /// segment, so its state frame must fit behind them: on a full disk the file will not grow.
     fn fit_in_group(
@@ -88,8 +110,11 @@ impl Engine {
         let mut state = self.state.lock();
         let has_events = !commit.put.is_empty();
         let cursor_bytes = cursors::changed_bytes(&commit.cursors);
+        let session = state.session(epoch)?;
+        let growth = (session.ledger.cursors).growth(&session.pending.cursors, &commit.cursors);
         let admitted = commit
-            .check_cursors(&state.session(epoch)?.ledger.cursors)
+            .check_cursors(&session.ledger.cursors)
+            .and_then(|()| self.fit_in_state_file(&mut state, epoch, &commit, growth))
             .and_then(|()| self.fit_in_group(&mut state, epoch, &commit, cursor_bytes));
         let session = state.session(epoch)?;
         session.reserved -= commit.reserved;
@@ -119,6 +144,8 @@ impl Engine {
                 .extend(commit.taken.iter().map(|run| run.seqs()));
             pending.cursors.extend(commit.cursors);
             pending.cursor_bytes += cursor_bytes;
+            pending.cursor_growth += growth;
+            session.unsynced_cursor_growth += growth;
             if !commit.blocking && session.writer.is_some() {
                 self.work.notify_one();
             }

@@ -41,6 +41,7 @@ pub(super) struct Effects {
     pub cursors: CursorChanges,
     /// Their size at most: one that changes twice counts twice.
     pub cursor_bytes: u64,
+    pub cursor_growth: u64,
     /// The new events that there is memory for. The others will be read back.
     cached: Vec<Run>,
     uncached: SeqSet,
@@ -74,6 +75,9 @@ pub(super) struct Session {
     /// Events that can be taken, but are not in `queue`.
     pub on_disk: SeqSet,
     unsynced_cache_bytes: usize,
+    pub unsynced_cursor_growth: u64,
+    /// How large puts may make the ledger, as far as is known.
+    pub state_file_room: u64,
     /// Each is taken out by the thread that uses it, so that I/O needs no lock.
     pub writer: Option<Writer>,
     pub reader: Option<Reader>,
@@ -103,6 +107,8 @@ impl Session {
             writing: None,
             reserved: Room::default(),
             unsynced_cache_bytes: 0,
+            unsynced_cursor_growth: 0,
+            state_file_room: 0,
             writer: Some(writer),
             reader: Some(Reader::default()),
             last_cursors: CursorChanges::new(),
@@ -226,6 +232,7 @@ impl Session {
         }
         self.ledger.next_seq = self.ledger.next_seq + effects.put.events;
         self.ledger.apply(change);
+        self.unsynced_cursor_growth -= effects.cursor_growth;
         for run in effects.cached {
             self.unsynced_cache_bytes -= run.memory_bytes();
             self.queue.offer(run);

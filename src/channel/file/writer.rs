@@ -141,18 +141,27 @@ impl Writer {
         }
     }
 
-    /// Starts a segment that opens with `ledger`. Everything before it must be synced.
-    pub fn roll(&mut self, ledger: &Ledger, purpose: Purpose) -> Result<Rolled, RollError> {
-        let config = Arc::clone(&self.config);
+    /// Makes the state file large enough for `ledger` to grow to `stored_bytes`, and says how large
+    /// puts may make it. The rest is kept for takes.
+    pub fn prepare_state_file(&mut self, ledger: &Ledger, stored_bytes: u64) -> Result<u64, Error> {
         // While commits go to the state file, a replacement for it must hold them too.
         let is_in_use = self.file.is_none() && self.last != SegmentId::default();
         let content = is_in_use.then(|| self.next_state(ledger.clone()));
+        let (disk, dir) = (&*self.config.disk, &self.config.data_dirs[0]);
+        match state_file::prepare(disk, dir, stored_bytes, content.as_ref()) {
+            Ok(slot_bytes) => Ok(slot_bytes / 4 * 3),
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    /// Starts a segment that opens with `ledger`. Everything before it must be synced.
+    pub fn roll(&mut self, ledger: &Ledger, purpose: Purpose) -> Result<Rolled, RollError> {
+        let config = Arc::clone(&self.config);
         let (disk, dirs) = (&*config.disk, &config.data_dirs);
-        let slot_bytes =
-            state_file::prepare(disk, &dirs[0], ledger.stored_bytes(), content.as_ref());
-        let slot_bytes = match (slot_bytes, purpose) {
-            (Ok(slot_bytes), _) => slot_bytes,
-            (Err(error), Purpose::Puts(_)) => return Err(RollError::Refused(self.explain(error))),
+        let ledger_room = self.prepare_state_file(ledger, ledger.stored_bytes());
+        let ledger_room = match (ledger_room, purpose) {
+            (Ok(room), _) => room,
+            (Err(error), Purpose::Puts(_)) => return Err(RollError::Refused(error)),
             (Err(_), Purpose::Takes) => 0,
         };
         let header = SegmentHeader {
@@ -172,7 +181,7 @@ impl Writer {
         for dir in dirs[turn..].iter().chain(&dirs[..turn]) {
             match self.roll_into(dir, &header, &checkpoint, purpose) {
                 Ok(mut rolled) => {
-                    rolled.put_ledger_bytes = rolled.put_ledger_bytes.min(slot_bytes / 4 * 3);
+                    rolled.put_ledger_bytes = rolled.put_ledger_bytes.min(ledger_room);
                     return Ok(rolled);
                 }
                 Err(RollError::Refused(error)) => refusal = error,
