@@ -6,6 +6,8 @@ mod cursors;
 mod error;
 mod events;
 mod file;
+#[cfg(all(test, shuttle))]
+mod interleavings;
 mod limits;
 mod memory;
 mod put;
@@ -15,6 +17,8 @@ pub(crate) mod record;
 mod signal;
 mod store;
 mod sync;
+#[cfg(shuttle)]
+mod sync_shuttle;
 mod take;
 mod ticket;
 

@@ -2,6 +2,7 @@
 
 mod channel;
 mod peers;
+mod simulation;
 mod sinks;
 mod sinks_avro;
 mod sinks_recovery;

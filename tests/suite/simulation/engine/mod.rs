@@ -1,0 +1,201 @@
+//! The file channel alone.
+
+pub mod check;
+mod clients;
+mod damage;
+mod model;
+mod scenarios;
+
+use fastrand::Rng;
+use penstock::disk::SimDisk;
+use penstock::{FileChannel, Result};
+
+use self::check::{Checker, cursors, open, small_channel};
+use self::clients::{Clients, Sizes};
+use self::model::Model;
+use super::explore::{explore, one_in, pick, spacing};
+use super::faults::{Crash, Faults};
+
+/// What goes wrong, beside the crashes that are tried at every step.
+#[derive(Clone, Copy, Default)]
+struct Hazards {
+    faults: bool,
+    full_disk: bool,
+}
+
+/// One channel's life, through many processes.
+struct World {
+    disk: SimDisk,
+    rng: Rng,
+    hazards: Hazards,
+    faults: Faults,
+    checker: Checker,
+    clients: Clients,
+    channel: Option<FileChannel>,
+    /// How many of the channel's failures the model has caught up with.
+    failures: u64,
+    has_opened: bool,
+}
+
+impl World {
+    fn new(rng: &mut Rng, hazards: Hazards) -> Self {
+        let mut config = small_channel(pick(rng, [&["/var/data"][..], &["/var/a", "/mnt/disk/b"]]));
+        config.checkpoint_dir = rng.bool().then(|| "/var/checkpoint".into());
+        config.max_file_size = pick(rng, [8 << 10, 8 << 10, 16 << 10]);
+        config.memory_bytes = pick(rng, [0, 16 << 10, 32 << 20]);
+        config.minimum_required_space = pick(rng, [0, 16 << 10]);
+        config.limits.capacity = pick(rng, [20, 1000]);
+        let mut sizes = Sizes {
+            largest_event_words: 200,
+            largest_cursor_bytes: 4,
+        };
+        match rng.u32(..16) {
+            // Larger than a frame, in segments that start small and grow.
+            0 => (sizes.largest_event_words, config.max_file_size) = (20_000, 2 << 20),
+            1 => sizes.largest_event_words = 10_000,
+            // Enough to outgrow the state file.
+            2..6 => sizes.largest_cursor_bytes = 6000,
+            _ => {}
+        }
+        tracing::info!("{config:?} {sizes:?}");
+        let disk = SimDisk::new(rng.u64(..));
+        Self {
+            faults: match pick(rng, [20, 60]) {
+                rarity if hazards.faults => Faults::inject(&disk, rng, rarity),
+                _ => Faults::default(),
+            },
+            disk,
+            rng: rng.fork(),
+            hazards,
+            checker: Checker {
+                config,
+                rng: rng.fork(),
+            },
+            clients: Clients::new(sizes),
+            channel: None,
+            failures: 0,
+            has_opened: false,
+        }
+    }
+
+    fn run(&mut self, steps: u32) {
+        let spacing = spacing(&mut self.rng);
+        self.disk.keep_history();
+        for _ in 0..steps {
+            self.faults.forget();
+            let result = self.step();
+            // Until the step is over, its commits need not have survived.
+            let allowed = self.clients.model.outcomes();
+            for moment in self.disk.take_history() {
+                if one_in(&mut self.rng, spacing) {
+                    self.checker.crash_at(&moment, &allowed);
+                }
+            }
+            self.clients.settle();
+            match result {
+                Ok(true) => self.catch_up(),
+                Ok(false) => {}
+                Err(error) => {
+                    tracing::info!("the step failed: {error}");
+                    assert!(error.is_full() || self.faults.have_struck(), "{error}");
+                    assert!(
+                        self.channel.is_some() || self.faults.have_struck(),
+                        "{error}"
+                    );
+                }
+            }
+            if !self.disk.is_running() {
+                self.end_process();
+            }
+        }
+    }
+
+    /// Says whether the channel was opened or reopened.
+    fn step(&mut self) -> Result<bool> {
+        let Some(channel) = &self.channel else {
+            tracing::info!("opening");
+            self.channel = Some(open(&self.checker.config, &self.disk)?);
+            return Ok(true);
+        };
+        if channel.stats().failures != self.failures {
+            tracing::info!("reopening");
+            self.clients.expect_all_broken();
+            if one_in(&mut self.rng, 4) {
+                self.disk.evict_cache();
+            }
+            return channel.chain().map(|_| true);
+        }
+        match self.rng.u32(..60) {
+            0 => Crash::either(&mut self.rng).strike(&self.disk),
+            1 => {
+                tracing::info!("closing");
+                let closed = channel.close();
+                self.disk.kill();
+                closed?;
+            }
+            2..5 => channel.flush()?,
+            5..8 => channel.maintain()?,
+            8..12 if self.hazards.full_disk && self.has_opened => {
+                let blocks = pick(&mut self.rng, [None, Some(0), Some(0), Some(2), Some(9)]);
+                tracing::info!("free blocks: {blocks:?}");
+                self.disk.set_free_bytes(blocks.map(|blocks| blocks * 4096));
+            }
+            12 if self.hazards.faults => self.disk.evict_cache(),
+            _ => (self.clients).step(channel, &mut self.rng, || self.faults.have_struck())?,
+        }
+        Ok(false)
+    }
+
+    /// Learns which of the commits in doubt the channel kept, which a power cut must not change.
+    fn catch_up(&mut self) {
+        let channel = self.channel.as_ref().unwrap();
+        let allowed = self.clients.model.outcomes();
+        let kept = (self.checker).recover(&self.disk, Crash::PowerCut, &allowed, 0);
+        assert_eq!(channel.stats().events, kept.events.len() as u64);
+        assert!(cursors(channel).unwrap() == kept.cursors, "{kept:?}");
+        assert_eq!(channel.stats().damaged_events, 0);
+        self.clients.model = Model {
+            confirmed: kept,
+            ..Model::default()
+        };
+        self.failures = channel.stats().failures;
+        // A channel that could not be created whole has nothing to drain.
+        self.has_opened |= !self.faults.have_struck();
+    }
+
+    fn end_process(&mut self) {
+        if let Some(channel) = self.channel.take() {
+            // The disk is off, so this only fails the commits that are left.
+            let _ = channel.close();
+        }
+        self.clients.expect_all_broken();
+        self.disk.restart();
+    }
+}
+
+fn simulate(rng: &mut Rng, hazards: Hazards) {
+    World::new(rng, hazards).run(120);
+}
+
+#[test]
+fn commits_survive_a_crash_at_every_step() {
+    explore(2000, |rng| simulate(rng, Hazards::default()));
+}
+
+#[test]
+fn commits_survive_a_crash_at_every_step_on_a_failing_disk() {
+    let (faults, full_disk) = (true, false);
+    explore(2000, |rng| simulate(rng, Hazards { faults, full_disk }));
+}
+
+#[test]
+fn commits_survive_a_crash_at_every_step_on_a_full_disk() {
+    let (faults, full_disk) = (false, true);
+    explore(2000, |rng| simulate(rng, Hazards { faults, full_disk }));
+}
+
+#[test]
+fn commits_survive_a_crash_at_every_step_on_a_full_and_failing_disk() {
+    let (faults, full_disk) = (true, true);
+    explore(2000, |rng| simulate(rng, Hazards { faults, full_disk }));
+}

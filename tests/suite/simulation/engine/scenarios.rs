@@ -1,0 +1,239 @@
+//! Particular mishaps, most of which have cost users of other log shippers their events.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use penstock::disk::{Fault, Op, SimDisk, Unsynced};
+use penstock::{FileChannel, FileChannelConfig};
+
+use super::check::{CHECKPOINT_FILE, cursors, drain, open, put_items, small_channel};
+use super::model::Item;
+use crate::simulation::faults::Crash;
+
+/// About ten fill a segment.
+fn items(ids: Range<u32>) -> Vec<Item> {
+    ids.map(|id| Item::new(id, 60)).collect()
+}
+
+fn drained(channel: &FileChannel) -> Vec<Item> {
+    drain(channel).into_values().collect()
+}
+
+fn take(channel: &FileChannel, count: usize) {
+    let mut take = channel.take().unwrap();
+    assert_eq!(take.take(count).unwrap().len(), count);
+    take.commit().unwrap();
+}
+
+struct Rig {
+    config: FileChannelConfig,
+    disk: SimDisk,
+    channel: FileChannel,
+}
+
+impl Rig {
+    /// A channel that has been given `count` events, five at a time.
+    fn with_events(count: u32) -> Self {
+        let mut config = small_channel(&["/var/lib/data"]);
+        config.checkpoint_dir = Some("/var/checkpoint".into());
+        let disk = SimDisk::new(1);
+        let channel = open(&config, &disk).unwrap();
+        for batch in items(0..count).chunks(5) {
+            put_items(&channel, batch).unwrap();
+        }
+        Self {
+            config,
+            disk,
+            channel,
+        }
+    }
+
+    /// Opens the channel again after the disk has stopped.
+    fn restart(&mut self) {
+        // This can only fail, and lets go of the old files.
+        let _ = self.channel.close();
+        self.disk.restart();
+        self.channel = open(&self.config, &self.disk).unwrap();
+    }
+
+    /// What the channel would deliver if the power went now and took everything unsynced.
+    fn after_power_cut(&self) -> Vec<Item> {
+        let copy = self.disk.fork(0);
+        copy.cut_power_with(Unsynced::Lost);
+        copy.restart();
+        drained(&open(&self.config, &copy).unwrap())
+    }
+
+    /// What the channel would deliver after crashes at each step of `work`, and at its end.
+    fn after_crashes_in(&self, work: impl FnOnce()) -> Vec<Vec<Item>> {
+        self.disk.keep_history();
+        work();
+        let mut moments = self.disk.take_history();
+        moments.push(self.disk.fork(0));
+        let mut rng = Rng::with_seed(1);
+        let crashes = [
+            Crash::Kill,
+            Crash::PowerCut,
+            Crash::PowerCut,
+            Crash::PowerCut,
+        ];
+        let copies = moments
+            .iter()
+            .flat_map(|moment| crashes.map(|crash| crash.on_copy_of(moment, &mut rng)));
+        copies
+            .map(|copy| drained(&open(&self.config, &copy).unwrap()))
+            .collect()
+    }
+}
+
+#[test]
+fn every_acknowledged_batch_comes_out_after_power_cuts_at_random() {
+    let (mut rig, mut rng) = (Rig::with_events(0), Rng::with_seed(1));
+    let mut next = 0;
+    for _ in 0..30 {
+        let first = next;
+        rig.disk.fail_after(rng.u64(..60), Fault::PowerCut);
+        while put_items(&rig.channel, &items(next..next + 3)).is_ok() {
+            next += 3;
+        }
+        rig.restart();
+        let found = drained(&rig.channel);
+        assert!(found == items(first..next) || found == items(first..next + 3));
+        next += 3;
+    }
+}
+
+#[test]
+fn nothing_acknowledged_vanishes_with_a_new_directory_or_segment() {
+    let rig = Rig::with_events(0);
+    for id in 0..40 {
+        put_items(&rig.channel, &items(id..id + 1)).unwrap();
+        assert_eq!(rig.after_power_cut(), items(0..id + 1));
+    }
+    assert!(rig.channel.stats().segments > 2);
+}
+
+#[test]
+fn a_rollback_while_every_write_fails_loses_nothing() {
+    let rig = Rig::with_events(100);
+    for stops_channel in [false, true] {
+        let mut take = rig.channel.take().unwrap();
+        assert_eq!(take.take(100).unwrap().len(), 100);
+        rig.disk
+            .inject(|op, _| op.changes_disk().then_some(Fault::Io));
+        if stops_channel {
+            put_items(&rig.channel, &items(100..101)).unwrap_err();
+        }
+        take.rollback();
+        rig.disk.heal();
+    }
+    assert_eq!(drained(&rig.channel)[..100], items(0..100));
+}
+
+#[test]
+fn a_crash_between_any_two_steps_of_deleting_segments_goes_on_from_the_next() {
+    let rig = Rig::with_events(60);
+    let segments = rig.channel.stats().segments;
+    let outcomes = rig.after_crashes_in(|| {
+        take(&rig.channel, 50);
+        rig.channel.maintain().unwrap();
+    });
+    assert!(rig.channel.stats().segments + 3 <= segments);
+    assert!(
+        outcomes
+            .iter()
+            .all(|found| *found == items(0..60) || *found == items(50..60))
+    );
+    assert_eq!(outcomes.last(), Some(&items(50..60)));
+}
+
+#[test]
+fn running_out_of_descriptors_while_checkpointing_loses_nothing() {
+    for working in 0.. {
+        let rig = Rig::with_events(30);
+        rig.channel.maintain().unwrap();
+        let before = rig.disk.read_file(CHECKPOINT_FILE).unwrap();
+        take(&rig.channel, 10);
+        let mut opened = 0..;
+        rig.disk.inject(move |op, _| {
+            (op.needs_descriptor() && opened.next() >= Some(working)).then_some(Fault::TooManyFiles)
+        });
+        rig.channel.maintain().unwrap();
+        rig.disk.heal();
+        assert_eq!(rig.after_power_cut(), items(10..30));
+        assert_eq!(drained(&rig.channel), items(10..30));
+        if rig.disk.read_file(CHECKPOINT_FILE).unwrap() != before {
+            assert!(working > 0);
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_hundred_crashes_in_mid_write_splice_no_events() {
+    let (mut rig, mut expected, mut torn_tails) = (Rig::with_events(0), Vec::new(), 0);
+    for round in 0..100 {
+        let batch = items(round * 4..round * 4 + 4);
+        let fault = [Fault::PowerCut, Fault::Kill][round as usize % 2];
+        rig.disk.fail_next(Op::Write, fault);
+        put_items(&rig.channel, &batch).unwrap_err();
+        rig.restart();
+        torn_tails += rig.channel.damage().len();
+        assert!(
+            rig.channel
+                .damage()
+                .iter()
+                .all(|damage| damage.is_torn_tail)
+        );
+        if rig.channel.stats().events > expected.len() as u64 {
+            expected.extend(batch);
+        }
+    }
+    assert!(torn_tails > 10 && !expected.is_empty());
+    assert_eq!(drained(&rig.channel), expected);
+}
+
+#[test]
+fn a_kill_during_a_checkpoint_resends_nothing() {
+    let rig = Rig::with_events(60);
+    rig.channel.maintain().unwrap();
+    let before = rig.disk.read_file(CHECKPOINT_FILE).unwrap();
+    take(&rig.channel, 55);
+    for found in rig.after_crashes_in(|| rig.channel.maintain().unwrap()) {
+        assert_eq!(found, items(55..60));
+    }
+    assert_ne!(rig.disk.read_file(CHECKPOINT_FILE).unwrap(), before);
+}
+
+#[test]
+fn a_put_whose_cursor_overflows_the_segment_on_a_full_disk_is_refused_and_harms_no_take() {
+    let rig = Rig::with_events(5);
+    rig.disk.set_free_bytes(Some(0));
+    let mut take = rig.channel.take().unwrap();
+    take.take(2).unwrap();
+    let ticket = take.submit().unwrap();
+    let mut put = rig.channel.put().unwrap();
+    put.put("small").unwrap();
+    put.set_cursor("large", vec![1; 7000]).unwrap();
+    assert!(put.commit().unwrap_err().is_full());
+    ticket.wait().unwrap();
+    assert_eq!(rig.after_power_cut(), items(2..5));
+}
+
+#[test]
+fn a_channel_whose_cursors_grew_just_before_the_disk_filled_still_drains() {
+    let mut rig = Rig::with_events(5);
+    rig.config.max_file_size = 1 << 20;
+    rig.disk.kill();
+    rig.restart();
+    let mut put = rig.channel.put().unwrap();
+    for file in 0..500 {
+        put.set_cursor(format!("file {file}"), [1; 100]).unwrap();
+    }
+    put.commit().unwrap();
+    rig.disk.kill();
+    rig.disk.set_free_bytes(Some(0));
+    rig.restart();
+    assert_eq!(drained(&rig.channel), items(0..5));
+    assert_eq!(cursors(&rig.channel).unwrap().len(), 500);
+}

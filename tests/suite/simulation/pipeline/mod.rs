@@ -1,0 +1,313 @@
+//! Files in, four channels, files out.
+
+mod agent;
+mod model;
+mod scenarios;
+
+use std::path::Path;
+
+use fastrand::Rng;
+use penstock::Channel;
+use penstock::disk::{Fault, SimDisk, Unsynced};
+
+use self::agent::{Agent, SPOOL_DIR, Setup, output_dir};
+use self::model::{CHANNELS, Model, PLACES, Promise, Routes, UNROUTED};
+use super::engine::check::files_in;
+use super::explore::{count_crash_point, explore, one_in, pick, spacing};
+use super::faults::{Crash, Faults};
+
+const TRACKER_POLICY: &str = "trackingPolicy=tracker_dir";
+
+/// What happens, beside the crashes that are tried at every step.
+#[derive(Clone, Copy, Default)]
+struct Hazards {
+    /// Failing operations, and a disk that fills up.
+    faults: bool,
+    /// An optional channel, a memory channel or a channel with two sinks.
+    mixed_channels: bool,
+    routing_changes: bool,
+}
+
+/// One agent's life, through many processes.
+struct World {
+    disk: SimDisk,
+    rng: Rng,
+    hazards: Hazards,
+    setup: Setup,
+    model: Model,
+    faults: Faults,
+    agent: Option<Agent>,
+    /// The routing has changed after a crash, which may repeat lines.
+    is_rerouted: bool,
+}
+
+impl World {
+    fn new(rng: &mut Rng, hazards: Hazards) -> Self {
+        let mut setup = Setup {
+            extra_settings: pick(rng, ["", "", "deletePolicy=immediate", TRACKER_POLICY]),
+            batch_size: pick(rng, [1, 2, 5]),
+            capacities: [(); CHANNELS].map(|()| pick(rng, [5, 12, 1000])),
+            roll_bytes: pick(rng, [0, 0, 2000]),
+            step_bytes: pick(rng, [1000, 1 << 20]),
+            ..Setup::default()
+        };
+        let mut routes = pick(
+            rng,
+            [
+                Routes::FOUR_WAY,
+                Routes::FOUR_WAY,
+                Routes::WITHOUT_DEFAULT,
+                Routes::ONE_WAY,
+            ],
+        );
+        match rng.u32(..5) {
+            _ if !hazards.mixed_channels => {}
+            0 | 1 => routes = Routes::WITH_OPTIONAL,
+            2 | 3 => setup.memory_channel = Some(rng.usize(..CHANNELS)),
+            _ => setup.shared_channel = Some(0),
+        }
+        tracing::info!("{setup:?} {routes:?}");
+        let disk = SimDisk::new(rng.u64(..));
+        disk.write_file(Path::new(SPOOL_DIR).join(".keep"), b"")
+            .unwrap();
+        // Creating channels is the engine simulation's business.
+        drop(Agent::start(&setup, routes, &disk).unwrap());
+        let mut model = Model::default();
+        model.routes.push(routes);
+        Self {
+            faults: match pick(rng, [40, 120]) {
+                rarity if hazards.faults => Faults::inject(&disk, rng, rarity),
+                _ => Faults::default(),
+            },
+            disk,
+            rng: rng.fork(),
+            hazards,
+            setup,
+            model,
+            agent: None,
+            is_rerouted: false,
+        }
+    }
+
+    fn routes(&self) -> Routes {
+        *self.model.routes.last().unwrap()
+    }
+
+    /// Names are used again once they are free.
+    fn drop_file(&mut self) {
+        let content = self.model.add_file(&mut self.rng);
+        let mut paths = (0..).map(|number| format!("{SPOOL_DIR}/{number}.log"));
+        let path = paths
+            .find(|path| self.disk.read_file(path).is_err())
+            .unwrap();
+        tracing::info!("dropping {path} with {} lines", content.lines().count());
+        self.disk.write_file(path, content.as_bytes()).unwrap();
+    }
+
+    fn run(&mut self, steps: u32) {
+        let spacing = spacing(&mut self.rng);
+        (0..3).for_each(|_| self.drop_file());
+        self.disk.keep_history();
+        for _ in 0..steps {
+            self.faults.forget();
+            if let Err(error) = self.step() {
+                tracing::info!("the step failed: {error:#}");
+                assert!(self.hazards.faults || !self.disk.is_running(), "{error:#}");
+            }
+            for moment in self.disk.take_history() {
+                if one_in(&mut self.rng, spacing) {
+                    self.crash_at(&moment);
+                }
+            }
+            if !self.disk.is_running() {
+                self.agent = None;
+                self.disk.restart();
+                self.is_rerouted |= self.change_routing();
+                if one_in(&mut self.rng, 4) {
+                    self.disk.renumber_device();
+                }
+            }
+        }
+        // Once the disk is well, the agent must catch up with no restart.
+        self.disk.heal();
+        self.disk.set_free_bytes(None);
+        let agent = self.agent.take();
+        self.finish(agent, &self.disk, self.hazards.faults);
+    }
+
+    fn step(&mut self) -> anyhow::Result<()> {
+        if self.agent.is_none() {
+            tracing::info!("starting with {:?}", self.routes());
+            self.agent = Some(Agent::start(&self.setup, self.routes(), &self.disk)?);
+            return Ok(());
+        }
+        match self.rng.u32(..100) {
+            0..3 => self.drop_file(),
+            3..7 => {
+                let fault = pick(&mut self.rng, [Fault::Kill, Fault::PowerCut]);
+                self.disk.fail_after(self.rng.u64(..20), fault);
+            }
+            7..9 if self.hazards.faults => {
+                let blocks = pick(&mut self.rng, [None, None, Some(0), Some(3)]);
+                tracing::info!("free blocks: {blocks:?}");
+                self.disk.set_free_bytes(blocks.map(|blocks| blocks * 4096));
+            }
+            9 if self.hazards.faults => self.disk.evict_cache(),
+            7..10 if self.hazards.routing_changes => self.stop_and_reroute()?,
+            _ => self.agent.as_mut().unwrap().step(&mut self.rng)?,
+        }
+        Ok(())
+    }
+
+    /// After a clean stop, not even a change of routing repeats a line.
+    fn stop_and_reroute(&mut self) -> anyhow::Result<()> {
+        tracing::info!("stopping");
+        self.disk.heal();
+        self.agent.take().unwrap().stop()?;
+        // Those moments came before the change.
+        self.disk.take_history();
+        self.change_routing();
+        Ok(())
+    }
+
+    fn change_routing(&mut self) -> bool {
+        let all = [
+            Routes::FOUR_WAY,
+            Routes::SWAPPED,
+            Routes::ONE_WAY,
+            Routes::WITHOUT_DEFAULT,
+        ];
+        let routes = pick(&mut self.rng, all);
+        let changes = self.hazards.routing_changes && routes != self.routes();
+        self.model.routes.extend(changes.then_some(routes));
+        changes
+    }
+
+    fn crash_at(&mut self, moment: &SimDisk) {
+        count_crash_point();
+        let _span = tracing::trace_span!("copy").entered();
+        let disk = Crash::PowerCut.on_copy_of(moment, &mut self.rng);
+        disk.set_free_bytes(None);
+        let before = (self.model.routes.len(), self.is_rerouted);
+        self.is_rerouted |= self.rng.bool() && self.change_routing();
+        self.finish(None, &disk, false);
+        self.model.routes.truncate(before.0);
+        self.is_rerouted = before.1;
+    }
+
+    /// Runs the pipeline dry, stops it, cuts the power, and checks what came out.
+    fn finish(&self, agent: Option<Agent>, disk: &SimDisk, may_meet_old_errors: bool) {
+        let start = || Agent::start(&self.setup, self.routes(), disk).expect("it starts unaided");
+        let mut agent = agent.unwrap_or_else(start);
+        let ran = agent.run_until_idle();
+        assert!(may_meet_old_errors || ran.is_ok(), "{ran:?}");
+        agent.stop().unwrap();
+        if !may_meet_old_errors {
+            agent.channels.iter().for_each(expect_no_open_files);
+        }
+        let set_aside = (agent.side_channels.iter()).map(|side| side.existing().unwrap());
+        let set_aside: Vec<_> = set_aside
+            .map(|channel| channel.iter().flat_map(lines_in).collect())
+            .collect();
+        disk.cut_power_with(Unsynced::Lost);
+        drop(agent);
+        disk.restart();
+
+        let written = (0..CHANNELS).map(|channel| lines_under(disk, &output_dir(channel)));
+        let outputs: Vec<_> = written.chain(set_aside).collect();
+        self.model.check(&outputs, &self.promises());
+        if self.setup.extra_settings != TRACKER_POLICY {
+            let mut unread = files_in(disk, SPOOL_DIR.as_ref());
+            unread.retain(|path| path.extension() == Some("log".as_ref()));
+            assert!(unread.is_empty(), "{unread:?} were not retired");
+        }
+    }
+
+    fn promises(&self) -> [Promise; PLACES] {
+        std::array::from_fn(|place| {
+            let is_durable = self.setup.memory_channel != Some(place);
+            let exactly_once = is_durable && !self.is_rerouted;
+            let order_in_file = exactly_once && self.setup.shared_channel != Some(place);
+            let has_room = place == UNROUTED || self.setup.capacities.get(place) == Some(&1000);
+            Promise {
+                exactly_once,
+                whole_lines: is_durable,
+                order_in_file,
+                order_of_files: order_in_file && !self.hazards.faults,
+                misses_none: has_room && !self.hazards.faults,
+            }
+        })
+    }
+}
+
+/// A source's or a sink's cursor for a file must go when the file is finished.
+fn expect_no_open_files(channel: &Channel) {
+    let cursors = channel.chain().unwrap().cursors("").unwrap();
+    let left: Vec<_> = cursors.iter().map(|(name, _)| name).collect();
+    assert!(left.iter().all(|name| *name == "source/r1"), "{left:?}");
+}
+
+fn lines_in(channel: &Channel) -> Vec<String> {
+    let events = channel.take().unwrap().take(usize::MAX).unwrap();
+    let bodies = events
+        .iter()
+        .map(|event| String::from_utf8_lossy(event.body));
+    bodies.map(|body| format!("{body}\n")).collect()
+}
+
+fn lines_under(disk: &SimDisk, dir: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    for path in files_in(disk, dir.as_ref()) {
+        let text = String::from_utf8(disk.read_file(&path).unwrap()).unwrap();
+        // An empty file counts as a torn line.
+        lines.extend(text.is_empty().then(String::new));
+        lines.extend(text.split_inclusive('\n').map(String::from));
+    }
+    lines
+}
+
+fn simulate(quick_crash_points: u64, hazards: Hazards) {
+    explore(quick_crash_points, |rng| World::new(rng, hazards).run(120));
+}
+
+#[test]
+fn each_line_arrives_once_and_in_order_through_crashes() {
+    simulate(250, Hazards::default());
+}
+
+#[test]
+fn each_line_arrives_once_on_a_full_and_failing_disk() {
+    let hazards = Hazards {
+        faults: true,
+        ..Hazards::default()
+    };
+    simulate(250, hazards);
+}
+
+#[test]
+fn optional_memory_and_shared_channels_keep_their_promises() {
+    let hazards = Hazards {
+        mixed_channels: true,
+        ..Hazards::default()
+    };
+    simulate(250, hazards);
+}
+
+#[test]
+fn optional_memory_and_shared_channels_keep_their_promises_on_a_failing_disk() {
+    let hazards = Hazards {
+        mixed_channels: true,
+        faults: true,
+        ..Hazards::default()
+    };
+    simulate(250, hazards);
+}
+
+#[test]
+fn a_change_of_routing_between_restarts_loses_no_line() {
+    let hazards = Hazards {
+        routing_changes: true,
+        ..Hazards::default()
+    };
+    simulate(250, hazards);
+}
