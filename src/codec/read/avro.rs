@@ -1,14 +1,16 @@
 //! The records of an Avro container file, each as the bytes that encode it.
 
 use std::collections::HashMap;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
 use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::{Codec, Schema, rabin::Rabin};
+use apache_avro::{Codec, Schema};
 
 use super::{BadInput, Deserializer, Ending, Events, Format, Input, Layout};
+use crate::codec::avro_binary::{read_bytes, read_long};
+use crate::codec::avro_hash::schema_hash;
 use crate::config::{Component, choices, key, keys};
-use crate::event::{HeaderMap, varint};
+use crate::event::HeaderMap;
 
 choices! {
     /// How an event names its schema.
@@ -60,15 +62,6 @@ fn bad(offset: u64, problem: impl Display) -> BadInput {
     BadInput { offset, problem }
 }
 
-fn read_long(input: &mut &[u8]) -> Option<i64> {
-    varint::read(input).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-}
-
-fn read_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let len = usize::try_from(read_long(input)?).ok()?;
-    input.split_off(..len)
-}
-
 fn read_metadata<'a>(input: &mut &'a [u8]) -> Option<HashMap<&'a [u8], &'a [u8]>> {
     let mut metadata = HashMap::new();
     loop {
@@ -113,11 +106,8 @@ pub(super) fn open(
     let schema_header = match naming {
         SchemaHeader::Literal => ("flume.avro.schema.literal", literal.into_owned()),
         SchemaHeader::Hash => {
-            let mut hex = String::new();
-            for byte in schema.fingerprint::<Rabin>().bytes {
-                let _ = write!(hex, "{byte:02x}");
-            }
-            ("flume.avro.schema.hash", hex)
+            let hash = schema_hash(&literal).map_err(|error| bad(0, error))?;
+            ("flume.avro.schema.hash", hash)
         }
     };
     Ok(Some(Box::new(Container {

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use apache_avro::Schema;
-use apache_avro::rabin::Rabin;
 
 use super::container::{Blocks, Container};
 use super::validate::Validator;
+use crate::codec::avro_hash::schema_hash;
 use crate::codec::serializer::{Format, Serializer};
 use crate::config::{Component, key, keys};
 use crate::disk;
@@ -71,7 +71,7 @@ impl Parsed {
         let text = str::from_utf8(text)?.trim_start_matches('\u{feff}').trim();
         let schema = Schema::parse_str(text)?;
         Ok(Arc::new(Self {
-            hash: schema.fingerprint::<Rabin>().to_string(),
+            hash: schema_hash(text)?,
             validator: Validator::new(schema)?,
             container: Arc::new(Container::new(text, blocks)),
         }))

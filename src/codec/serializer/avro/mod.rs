@@ -1,6 +1,5 @@
 //! The serializers that write Avro container files.
 
-mod binary;
 mod container;
 mod datum;
 mod validate;
@@ -10,9 +9,9 @@ use std::sync::Arc;
 pub(crate) use self::container::{Container, Framing};
 pub(super) use self::datum::{DATUM, Datums};
 
-use self::binary::{write_bytes, write_count};
 use self::container::{Blocks, Compression};
 use super::{Format, Serializer};
+use crate::codec::avro_binary::{write_bytes, write_count};
 use crate::config::{Component, Settings, key, keys};
 use crate::event::EventRef;
 
