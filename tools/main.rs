@@ -8,9 +8,11 @@ mod data_dirs;
 mod dump;
 mod flume_ng;
 mod logging;
+mod put;
 mod repair;
 mod replay;
 mod selection;
+mod take;
 mod verify;
 
 use std::io;
@@ -45,6 +47,10 @@ enum Command {
     Check(check::Args),
     /// List the components, or the keys of one
     Components(components::Args),
+    /// Store the lines of standard input in a channel
+    Put(put::Args),
+    /// Move a channel's events to standard output
+    Take(take::Args),
     /// List a channel's undelivered events, without changing it
     Dump(dump::Args),
     /// Check a channel for damage, without changing it
@@ -62,6 +68,8 @@ fn main() -> ExitCode {
         Command::Agent(args) => agent::run(args),
         Command::Check(args) => check::run(args),
         Command::Components(args) => components::run(args),
+        Command::Put(args) => put::run(args),
+        Command::Take(args) => take::run(args),
         Command::Dump(args) => dump::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Repair(args) => repair::run(args),

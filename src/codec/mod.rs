@@ -1,8 +1,8 @@
 //! Turning bytes into events, and events into bytes.
 
-pub mod java_date;
 mod avro_binary;
 mod avro_hash;
+pub mod java_date;
 pub mod java_regex;
 pub mod jsonl;
 pub mod read;

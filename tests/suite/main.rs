@@ -15,6 +15,7 @@ mod check;
 mod config;
 mod crash;
 mod fan_out;
+mod put_take;
 mod recorded;
 mod support;
 mod tools;
