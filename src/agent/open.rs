@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::channels::ChannelConfig;
 use super::plan::{Planned, WiredSink, WiredSource};
@@ -17,7 +17,7 @@ use crate::disk;
 use crate::metrics::Counters;
 use crate::route::{Activity, Destinations, Outlet, SideChannel};
 use crate::sink::{self, Sink, group};
-use crate::source::SourceRunner;
+use crate::source::{SourcePlan, SourceRunner};
 
 /// The buffers of all file channels together, unless that leaves each too little.
 const CHANNELS_MEMORY_BYTES: usize = 48 << 20;
@@ -29,7 +29,8 @@ pub struct Agent {
     pub(super) channels: Vec<OpenChannel>,
     /// Those for dead letters and unrouted events, once they are open.
     pub(super) side_channels: Arc<Mutex<Vec<OpenChannel>>>,
-    pub(super) sources: Vec<Job>,
+    pub(super) sources: Vec<ReadySource>,
+    pub(super) skips_invalid: bool,
     pub(super) sinks: Vec<Job>,
     pub(super) source_counters: Vec<(String, Counters)>,
     pub(super) sink_counters: Vec<(String, Counters)>,
@@ -57,9 +58,35 @@ pub(super) struct Job {
     pub signal: Arc<Signal>,
 }
 
+/// A source with its cursors read. Starting it may run a command, which only an orderly stop ends.
+pub(super) struct ReadySource {
+    title: String,
+    source: SourcePlan,
+    outlet: Outlet,
+    signal: Arc<Signal>,
+}
+
+impl ReadySource {
+    pub fn start(self) -> anyhow::Result<Job> {
+        let Self {
+            title,
+            source,
+            outlet,
+            signal,
+        } = self;
+        let source = source
+            .start(disk::os())
+            .with_context(|| format!("{title} cannot start"))?;
+        Ok(Job {
+            title,
+            task: Box::new(SourceRunner::new(source, outlet)),
+            signal,
+        })
+    }
+}
+
 impl Agent {
-    /// Fails if a channel cannot be opened or a source's input is missing. Ending the process while
-    /// this runs is safe.
+    /// Fails if a channel cannot be opened. Ending the process while this runs is safe.
     pub fn open(plan: Plan) -> anyhow::Result<Self> {
         let channels = open_channels(&plan)?;
         for message in plan.directories.stranded(&plan.state) {
@@ -80,6 +107,7 @@ impl Agent {
             channels: plan.channels.iter().map(describe).collect(),
             side_channels: Arc::default(),
             sources: Vec::new(),
+            skips_invalid: plan.skips_invalid,
             sinks: Vec::new(),
             source_counters: Vec::new(),
             sink_counters: Vec::new(),
@@ -110,22 +138,13 @@ impl Agent {
                 dead_letters: dead_letters.clone(),
                 unrouted: unrouted.clone(),
             };
-            let title = format!("source {}", source.name);
-            match agent.add_source(title.clone(), source, destinations) {
-                Err(error) if plan.skips_invalid => error!("{title} is skipped: {error:#}"),
-                added => added.with_context(|| format!("{title} cannot start"))?,
-            }
+            agent.add_source(source, destinations)?;
         }
-        anyhow::ensure!(
-            !agent.sources.is_empty() || !agent.sinks.is_empty(),
-            "no source or sink can run"
-        );
         Ok(agent)
     }
 
     fn add_source(
         &mut self,
-        title: String,
         source: Planned<WiredSource>,
         destinations: Destinations,
     ) -> anyhow::Result<()> {
@@ -134,7 +153,7 @@ impl Agent {
             counters,
             plan,
         } = source;
-        let signal = Signal::new();
+        let (title, signal) = (format!("source {name}"), Signal::new());
         let outlet = Outlet::open(
             &name,
             plan.routing,
@@ -142,12 +161,13 @@ impl Agent {
             &counters,
             disk::os(),
             signal.waker(),
-        )?;
-        let task = Box::new(SourceRunner::new(plan.source.start(disk::os())?, outlet));
+        )
+        .with_context(|| format!("{title} cannot read its cursors"))?;
         self.source_counters.push((title.clone(), counters));
-        self.sources.push(Job {
+        self.sources.push(ReadySource {
             title,
-            task,
+            source: plan.source,
+            outlet,
             signal,
         });
         Ok(())

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
-use tracing::{info, warn};
+use anyhow::{Context, anyhow, bail, ensure};
+use tracing::{error, info, warn};
 
-use super::open::{Job, OpenChannel};
+use super::open::{Job, OpenChannel, ReadySource};
 use super::worker::{Condition, Worker};
 use super::{Agent, Report};
 use crate::channel::Signal;
@@ -56,6 +56,7 @@ impl Agent {
     }
 
     /// Runs each source and each sink or group on a thread of its own, then stops them in order.
+    /// A source whose input is missing is a [failure](Report::failure) before any event moves.
     pub fn run(self, until: Until) -> Report {
         let mut running = Running {
             channels: &self.channels,
@@ -63,10 +64,12 @@ impl Agent {
             sources: Vec::new(),
             sinks: Vec::new(),
         };
-        let mut result = running.start(self.sources, self.sinks).and_then(|()| {
-            info!("agent {} started", self.name);
-            running.supervise(until)
-        });
+        let mut result = running
+            .start(self.sources, self.sinks, self.skips_invalid)
+            .and_then(|()| {
+                info!("agent {} started", self.name);
+                running.supervise(until)
+            });
         running.stop();
 
         let mut report = Report::default();
@@ -114,7 +117,23 @@ struct Running<'a> {
 }
 
 impl Running<'_> {
-    fn start(&mut self, sources: Vec<Job>, sinks: Vec<Job>) -> anyhow::Result<()> {
+    fn start(
+        &mut self,
+        ready: Vec<ReadySource>,
+        sinks: Vec<Job>,
+        skips_invalid: bool,
+    ) -> anyhow::Result<()> {
+        let mut sources = Vec::new();
+        for source in ready {
+            match source.start() {
+                Err(error) if skips_invalid => error!("{error:#}; it is skipped"),
+                started => sources.push(started?),
+            }
+        }
+        ensure!(
+            !sources.is_empty() || !sinks.is_empty(),
+            "no source or sink can run"
+        );
         for (jobs, workers) in [(sinks, &mut self.sinks), (sources, &mut self.sources)] {
             for job in jobs {
                 let worker =

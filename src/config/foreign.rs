@@ -89,12 +89,8 @@ const REPLACEMENTS: &[(&str, &[&str], &str)] = &[
         "`file_roll` or `penstock take`, feeding a program of your own",
     ),
     ("channel", &[""], "`file`"),
-    (
-        "serializer",
-        &["avro"],
-        "`avro_event`, or the Avro datum serializer",
-    ),
-    ("serializer", &["json"], "the JSON lines serializer"),
+    ("serializer", &["avro"], "`avro_event` or `avro_datum`"),
+    ("serializer", &["json"], "`jsonl`"),
     (
         "serializer",
         &[""],
