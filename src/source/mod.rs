@@ -1,24 +1,45 @@
 //! Sources bring events into the agent.
 
+mod exec;
 mod file;
+mod generate;
 #[cfg(feature = "net")]
 pub mod intake;
+mod readiness;
 mod runner;
 mod spooldir;
+mod taildir;
 
 use std::sync::Arc;
 
 pub use runner::SourceRunner;
 
-use crate::config::Table;
+use crate::config::{Table, key, keys};
 use crate::disk::Disk;
 use crate::route::{Activity, Outlet};
 
 /// Every type of source.
 pub const ALL: Table<SourcePlan> = Table {
     kind: "source",
-    components: &[spooldir::SPOOLDIR],
+    components: &[
+        spooldir::SPOOLDIR,
+        taildir::TAILDIR,
+        exec::EXEC,
+        generate::SEQ,
+        generate::STRESS,
+    ],
 };
+
+keys! {
+    BACKOFF_KEYS;
+    /// An idle source is woken, so it needs no back-off.
+    _BACKOFF_STEP: () = key("backoffSleepIncrement");
+    /// An idle source is woken, so it needs no back-off.
+    _MAX_BACKOFF: () = key("maxBackoffSleep");
+}
+
+/// The most batches that one poll sends, so that a stop is noticed.
+const BATCHES_PER_POLL: usize = 64;
 
 type Start = dyn FnOnce(Arc<dyn Disk>) -> anyhow::Result<Box<dyn Source>> + Send;
 

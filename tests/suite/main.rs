@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
 mod channel;
+mod exec;
 mod peers;
 mod simulation;
 mod sinks;
@@ -9,6 +10,9 @@ mod sinks_recovery;
 mod sinks_rig;
 mod source_rig;
 mod spooldir;
+mod spooldir_formats;
+mod taildir;
+mod taildir_rotation;
 
 mod agent;
 mod check;

@@ -1,5 +1,4 @@
 //! Runs one source on the test's own thread, and collects what it sends.
-#![allow(dead_code)]
 
 use std::fs;
 use std::io::Write;
@@ -158,6 +157,13 @@ impl Rig {
         self.settle();
     }
 
+    /// Fails unless `change` wakes the source.
+    pub fn sleep_through(&self, change: impl FnOnce(&Self)) {
+        self.signal.wait(Some(Duration::ZERO));
+        change(self);
+        assert!(self.signal.wait(Some(PATIENCE)));
+    }
+
     pub fn stop(&mut self) {
         let step = |rig: &mut Self| rig.runner.as_mut().unwrap().stop().unwrap();
         self.drive(step, |_, activity| matches!(activity, Activity::Idle(_)));
@@ -227,4 +233,31 @@ pub fn numbered(prefix: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
 /// The lines as a file would hold them.
 pub fn text(lines: &[String]) -> String {
     lines.iter().flat_map(|line| [line, "\n"]).collect()
+}
+
+pub fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// With a byte order mark, as Windows saves it.
+pub fn utf16le(text: &str) -> Vec<u8> {
+    let units = std::iter::once(0xfeff).chain(text.encode_utf16());
+    units.flat_map(u16::to_le_bytes).collect()
+}
+
+pub fn gbk(text: &str) -> Vec<u8> {
+    encoding_rs::GBK.encode(text).0.into()
+}
+
+/// An agent that carries the events of a source through a file channel to the directory `out`.
+pub fn pipeline(source_keys: &str) -> String {
+    let keys = source_keys
+        .lines()
+        .map(|key| format!("a.sources.r.{key}\n"));
+    keys.collect::<String>()
+        + "a.sources = r\na.channels = c\na.sinks = k\na.sources.r.channels = c\n\
+           a.channels.c.type = file\na.sinks.k.type = file_roll\na.sinks.k.channel = c\n\
+           a.sinks.k.sink.directory = out\na.sinks.k.sink.rollInterval = 0\n"
 }

@@ -39,7 +39,6 @@ impl LineReader {
     }
 
     /// For text that stays in `charset`.
-    #[expect(dead_code)]
     pub(crate) fn keeping(charset: Charset, max_length: usize) -> Self {
         Self::with(Lines {
             charset,

@@ -76,7 +76,6 @@ pub(crate) enum Ending {
     /// More may.
     Open,
     /// More may, but a multi-line event is to wait no longer.
-    #[expect(dead_code)]
     Pause,
     /// Nothing.
     Closed,

@@ -2,6 +2,7 @@
 
 use super::lines::{Limit, Splitter};
 use super::{BadInput, Ending, Events, Input};
+use crate::codec::java_regex::Pattern;
 use crate::config::{Settings, choices, key, keys};
 
 choices! {
@@ -22,7 +23,7 @@ keys! {
 /// The rule that groups lines.
 #[derive(Clone)]
 pub(crate) struct Multiline {
-    pattern: regex::bytes::Regex,
+    pattern: Pattern,
     role: Role,
     max_bytes: usize,
 }
@@ -31,7 +32,7 @@ impl Multiline {
     pub fn configure(settings: &Settings) -> Option<Self> {
         let (role, max_bytes) = (settings.get(ROLE), settings.get(MAX_BYTES));
         Some(Self {
-            pattern: settings.parse(PATTERN, regex::bytes::Regex::new)?,
+            pattern: settings.parse(PATTERN, Pattern::new)?,
             role,
             max_bytes,
         })
@@ -77,7 +78,8 @@ impl Multiline {
             }
             let line_start = out.text.len();
             let line_repairs = splitter.decode(&rest[..line.len], end, &mut out.text)?;
-            let matches = || self.pattern.is_match(&out.text[line_start..]);
+            // A line that the pattern cannot decide is not lost: it just does not match.
+            let matches = || self.pattern.is_match(&out.text[line_start..]) == Ok(true);
             let is_last = self.role == Role::Last && matches();
             let starts_another = !is_first
                 && match self.role {

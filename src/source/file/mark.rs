@@ -83,6 +83,8 @@ impl Fingerprint {
 pub(crate) struct Mark {
     pub path: PathBuf,
     pub identity: Identity,
+    /// Since 1970: a time before which no copy was made of what is read from it.
+    pub began_nanos: i64,
     /// As its deserializer counts: for lines, in bytes.
     pub offset: u64,
     pub fingerprint: Fingerprint,
@@ -94,13 +96,29 @@ impl Mark {
         Self {
             path: path.to_owned(),
             identity: Identity::of(metadata),
+            began_nanos: nanos_since_1970(metadata.modified) as i64,
             offset: 0,
             fingerprint: Fingerprint::default(),
         }
     }
 
+    /// Notes that no copy made until now has anything unread of the file.
+    pub fn begin_now(&mut self) {
+        self.began_nanos = nanos_since_1970(SystemTime::now()) as i64;
+    }
+
+    /// The start of the same file.
+    pub fn rewound(&self) -> Self {
+        Self {
+            offset: 0,
+            fingerprint: Fingerprint::default(),
+            ..self.clone()
+        }
+    }
+
     pub fn to_position(&self) -> Position {
-        let mut state = record::serialize(&(VERSION, self.identity, self.fingerprint));
+        let mut state =
+            record::serialize(&(VERSION, self.identity, self.began_nanos, self.fingerprint));
         state.push(0);
         state.extend_from_slice(self.path.as_os_str().as_bytes());
         Position {
@@ -113,13 +131,15 @@ impl Mark {
     pub fn from_position(position: &Position) -> Option<Self> {
         // A path has no zero byte, so the last one is the separator.
         let separator = memchr::memrchr(0, &position.state)?;
-        let (VERSION, identity, fingerprint) = record::deserialize(&position.state[..separator])?
+        let (VERSION, identity, began_nanos, fingerprint) =
+            record::deserialize(&position.state[..separator])?
         else {
             return None;
         };
         Some(Self {
             path: OsStr::from_bytes(&position.state[separator + 1..]).into(),
             identity,
+            began_nanos,
             offset: position.offset,
             fingerprint,
         })
@@ -165,6 +185,13 @@ impl Place {
             }
         }
         places
+    }
+
+    /// Its stream, which is begun here if it has none.
+    pub fn open_stream(&mut self, outlet: &mut Outlet) -> StreamId {
+        *self
+            .stream
+            .get_or_insert_with(|| outlet.open_stream(self.mark.to_position()))
     }
 
     /// The last bytes that the file is known by.

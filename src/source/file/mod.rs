@@ -2,16 +2,16 @@
 
 mod content;
 mod mark;
+mod probe;
 mod reader;
 mod reports;
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 
 pub(super) use content::Content;
-pub(super) use mark::{Fingerprint, Mark, Place, Stamp};
+pub(super) use mark::{Fingerprint, Identity, Mark, Place, Stamp};
 pub(super) use reader::{Fault, Progress, Reader, Reading};
 pub(super) use reports::Reports;
 
@@ -26,22 +26,6 @@ keys! {
     FILE_HEADER: bool = key("fileHeader").default("false");
     /// The name of that header.
     FILE_HEADER_KEY: String = key("fileHeaderKey").default("file");
-}
-
-/// The most batches that one poll sends, so that a stop is noticed.
-pub(super) const BATCHES_PER_POLL: usize = 64;
-
-/// A Java pattern that must match the whole of a file's name.
-pub(super) struct NamePattern(regex::bytes::Regex);
-
-impl NamePattern {
-    pub fn new(pattern: &str) -> Result<Self, regex::Error> {
-        regex::bytes::Regex::new(&format!("^(?:{pattern})$")).map(Self)
-    }
-
-    pub fn matches(&self, name: &OsStr) -> bool {
-        self.0.is_match(name.to_string_lossy().as_bytes())
-    }
 }
 
 /// The name of the header for a file's path, if there is to be one.

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::mark::SAMPLE_BYTES;
-use super::{BATCH_SIZE, Content, Fingerprint, Mark, Place};
+use super::{BATCH_SIZE, Content, Place};
 use crate::codec::read::{BadInput, Deserializer, Ending, Events, Format, Window};
 use crate::config::Settings;
 use crate::event::HeaderMap;
@@ -49,6 +49,8 @@ pub(crate) struct Reading {
     /// An earlier run ended an event at this byte, so this one must.
     boundary: u64,
     pub headers: HeaderMap,
+    /// The bytes that the fingerprint's `head` is of.
+    pub head: Vec<u8>,
     /// `None` while the file is too short to tell.
     deserializer: Option<Box<dyn Deserializer>>,
     is_at_end: bool,
@@ -60,7 +62,7 @@ pub(crate) struct Reader {
     /// The header that gets the offset at which each event starts.
     pub offset_header: Option<&'static str>,
     batch_size: usize,
-    window: Window,
+    pub(super) window: Window,
     events: Events,
     cuts: Counter,
     repairs: Counter,
@@ -79,42 +81,16 @@ impl Reader {
         })
     }
 
-    /// The fingerprint of `content` before `byte`, if it is that long.
-    fn fingerprint(&mut self, content: &mut Content, byte: u64) -> io::Result<Option<Fingerprint>> {
-        let len = byte.min(SAMPLE_BYTES as u64);
-        let mut checksum = |start| {
-            self.window.reset(start);
-            while self.window.end() < start + len && !self.read(content, SAMPLE_BYTES)? {}
-            let sample = self.window.before(start + len, len as usize);
-            io::Result::Ok((self.window.end() >= start + len).then(|| crc32fast::hash(sample)))
-        };
-        let Some(head) = checksum(0)? else {
-            return Ok(None);
-        };
-        let tail = match byte - len {
-            0 => Some(head),
-            start => checksum(start)?,
-        };
-        Ok(tail.map(|tail| Fingerprint { byte, head, tail }))
-    }
-
-    /// Whether `content` has the bytes that were read before `place`.
-    pub fn recognises(&mut self, content: &mut Content, place: &Place) -> io::Result<bool> {
-        Ok(self.fingerprint(content, place.proof().byte)? == Some(place.proof()))
-    }
-
-    /// The mark at `byte` of a file of lines, if it is that long.
-    pub fn mark_at(
-        &mut self,
-        content: &mut Content,
-        file: &Mark,
-        byte: u64,
-    ) -> io::Result<Option<Mark>> {
-        Ok(self.fingerprint(content, byte)?.map(|fingerprint| Mark {
-            offset: byte,
-            fingerprint,
-            ..file.clone()
-        }))
+    /// Another reader of the same kind, with buffers of its own.
+    pub fn twin(&self) -> Self {
+        Self {
+            format: self.format.clone(),
+            window: Window::default(),
+            events: Events::default(),
+            cuts: self.cuts.clone(),
+            repairs: self.repairs.clone(),
+            ..*self
+        }
     }
 
     /// Starts to read at `place`, if the bytes before it are still the same.
@@ -124,6 +100,7 @@ impl Reader {
             boundary: place.furthest.byte,
             place,
             headers: HeaderMap::new(),
+            head: Vec::new(),
             deserializer: None,
             is_at_end: false,
         };
@@ -144,6 +121,7 @@ impl Reader {
             let head = self.window.input(Ending::Open).bytes;
             reading.deserializer = self.format.open(head, reading.is_at_end)?;
         }
+        reading.head = self.window.before(len as u64, len).into();
         if self.window.end() < print.byte {
             // One read brings both the proof and the new bytes, so no rewrite can come between.
             self.window.reset(print.byte - len as u64);
@@ -180,10 +158,7 @@ impl Reader {
         let batch = self
             .events
             .to_batch(&self.window, &mut reading.headers, self.offset_header);
-        let stream = *reading
-            .place
-            .stream
-            .get_or_insert_with(|| outlet.open_stream(reading.place.mark.to_position()));
+        let stream = reading.place.open_stream(outlet);
         let byte = self.next_byte(reading);
         let mark = &mut reading.place.mark;
         if mark.fingerprint.byte < SAMPLE_BYTES as u64 {
@@ -191,6 +166,7 @@ impl Reader {
                 .window
                 .before(byte.min(SAMPLE_BYTES as u64), SAMPLE_BYTES);
             mark.fingerprint.head = crc32fast::hash(head);
+            reading.head = head.into();
         }
         mark.fingerprint.tail = crc32fast::hash(self.window.before(byte, SAMPLE_BYTES));
         mark.fingerprint.byte = byte;
@@ -280,7 +256,7 @@ impl Reader {
     }
 
     /// Says whether the content has ended.
-    fn read(&mut self, content: &mut Content, room: usize) -> io::Result<bool> {
+    pub(super) fn read(&mut self, content: &mut Content, room: usize) -> io::Result<bool> {
         let (offset, mut is_at_end) = (self.window.end(), false);
         self.window.append(room, |buffer| {
             let count;

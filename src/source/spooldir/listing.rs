@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::codec::java_regex::Pattern;
 use crate::config::choices;
 use crate::disk::{self, Context, Disk, Kind};
-use crate::source::file::{NamePattern, Stamp};
+use crate::source::file::Stamp;
 
 choices! {
     /// Which file goes first.
@@ -17,8 +18,8 @@ pub(super) struct Listing {
     pub dir: PathBuf,
     pub tracker_dir: PathBuf,
     pub suffix: String,
-    pub include: Option<NamePattern>,
-    pub ignore: Option<NamePattern>,
+    pub include: Option<Pattern>,
+    pub ignore: Option<Pattern>,
     pub is_recursive: bool,
     pub order: Order,
 }
@@ -42,7 +43,7 @@ impl Listing {
             };
             for name in names {
                 let bytes = name.as_encoded_bytes();
-                let matches = |pattern: &NamePattern| pattern.matches(&name);
+                let matches = |pattern: &Pattern| pattern.matches_name(&name);
                 if bytes.starts_with(b".")
                     || bytes.ends_with(self.suffix.as_bytes())
                     || self.ignore.as_ref().is_some_and(matches)

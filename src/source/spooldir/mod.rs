@@ -16,10 +16,8 @@ use std::time::{Duration, Instant};
 
 pub(super) use settings::SPOOLDIR;
 
-use super::Source;
-use super::file::{
-    BATCHES_PER_POLL, Content, Fault, Place, Progress, Reader, Reading, Reports, Stamp,
-};
+use super::file::{Content, Fault, Place, Progress, Reader, Reading, Reports, Stamp};
+use super::{BATCHES_PER_POLL, Source};
 use crate::codec::read::Ending;
 use crate::disk::{Disk, if_present};
 use crate::metrics::{Counter, Counters};
@@ -48,6 +46,8 @@ struct Spool {
     /// When the directory was last listed, and whether to do so again without waiting.
     listed_at: Option<Instant>,
     is_listing_stale: bool,
+    /// A large directory as it was when it last had nothing to read, and when that was.
+    barren: Option<(Stamp, Instant)>,
     queue: VecDeque<(PathBuf, Stamp)>,
     current: Option<Current>,
     last_batch: Option<BatchId>,
@@ -127,6 +127,7 @@ impl Spool {
             retirer,
             listed_at: None,
             is_listing_stale: true,
+            barren: None,
             queue: VecDeque::new(),
             current: None,
             last_batch: None,

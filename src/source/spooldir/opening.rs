@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::listing::Order;
 use super::retire::Noted;
@@ -12,6 +12,12 @@ use crate::codec::read::Ending;
 use crate::disk::{Kind, Open, if_present};
 use crate::route::{Outlet, StreamId};
 use crate::source::file::{Content, Fault, Mark, Place, Stamp};
+
+/// A directory of this size with nothing but finished files is listed again only when
+/// its time changes, or else after `TRUST`.
+const LARGE_DIRECTORY_BYTES: u64 = 64 << 10;
+const TRUST: Duration = Duration::from_secs(30);
+const COARSEST_TIME: Duration = Duration::from_secs(2);
 
 impl Spool {
     /// Takes over the streams of earlier runs.
@@ -22,6 +28,15 @@ impl Spool {
     }
 
     pub(super) fn list(&mut self) -> anyhow::Result<()> {
+        let (began, directory) = (Instant::now(), self.disk.metadata(&self.listing.dir));
+        let directory = directory.ok().map(|metadata| Stamp::of(&metadata));
+        if self
+            .barren
+            .is_some_and(|(stamp, since)| Some(stamp) == directory && since.elapsed() < TRUST)
+        {
+            (self.listed_at, self.is_listing_stale) = (Some(began), false);
+            return Ok(());
+        }
         let mut files = self.listing.list(&*self.disk, |path, error| {
             self.reports
                 .warn(path, format_args!("cannot be examined: {error}"));
@@ -29,6 +44,13 @@ impl Spool {
         self.listed_at = Some(Instant::now());
         self.is_listing_stale = false;
         self.is_settling = false;
+        // Times are coarse, so a directory that changed just now could change again unnoticed.
+        self.barren = directory
+            .filter(|stamp| {
+                files.is_empty() && !self.listing.is_recursive && stamp.age() > COARSEST_TIME
+            })
+            .filter(|stamp| stamp.len >= LARGE_DIRECTORY_BYTES)
+            .map(|stamp| (stamp, began));
 
         self.unfinished.retain(|name, places| {
             let path = Path::new(name);

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::Spool;
 use super::listing::{Listing, Order};
 use super::retire::{Policy, Retirer};
+use crate::codec::java_regex::Pattern;
 use crate::codec::read::{Charset, DESERIALIZERS, DecodePolicy, Layout};
 use crate::config::{Component, Name, Settings, choices, key, keys};
 use crate::source::SourcePlan;
-use crate::source::file::{self, FILE_KEYS, NamePattern, Reader};
+use crate::source::file::{self, FILE_KEYS, Reader};
 
 choices! {
     /// Whether a finished file is deleted.
@@ -95,8 +96,8 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
         (Delete::Never, Tracking::Rename) => Policy::Rename,
         (Delete::Never, Tracking::TrackerDir) => Policy::Note,
     };
-    let include = settings.parse(INCLUDE, NamePattern::new);
-    let ignore = settings.parse(IGNORE, NamePattern::new);
+    let include = settings.parse(INCLUDE, Pattern::whole);
+    let ignore = settings.parse(IGNORE, Pattern::whole);
     let (is_recursive, order) = (settings.get(RECURSIVE), settings.get(ORDER));
     let basename_header = settings.get(BASENAME_HEADER_KEY);
     let options = Options {

@@ -2,4 +2,5 @@
 
 mod disks;
 pub mod flume;
+mod logrotate;
 pub mod volume;

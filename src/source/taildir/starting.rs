@@ -1,0 +1,96 @@
+//! Where each file is read from when the source starts.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::rotation::Lost;
+use super::scan::Scan;
+use super::watch::Watch;
+use super::{Phase, Release, Tailer, names};
+use crate::EventBatch;
+use crate::route::Outlet;
+use crate::source::file::Place;
+
+impl Tailer {
+    pub(super) fn start(&mut self, outlet: &mut Outlet) -> anyhow::Result<()> {
+        self.watch = Watch::new(outlet.waker().clone())
+            .inspect_err(|error| {
+                let name = &self.options.name;
+                tracing::warn!("source {name}: cannot watch files, so it only polls them: {error}");
+            })
+            .ok();
+        let mut places = Place::take_resumed(outlet);
+        let exported = std::mem::take(&mut self.positions.exported);
+        if places.is_empty() {
+            places.extend(exported.into_iter().map(|mark| Place::new(None, mark)));
+        }
+        for place in places {
+            let group = self.groups.containing(&place.mark.path);
+            match group {
+                Some(group) => self.missing.push(Lost::new(place, group)),
+                // The configuration no longer has it.
+                None => self
+                    .releases
+                    .push_back((None, Release::Forget(place.stream))),
+            }
+        }
+        self.scan(outlet)?;
+        for file in self.files.all.values_mut() {
+            file.place.open_stream(outlet);
+        }
+        self.positions.overrides = HashMap::new();
+        outlet.save_marks();
+        self.release(outlet);
+        self.phase = Phase::Importing(outlet.send(EventBatch::new(), None)?);
+        Ok(())
+    }
+
+    /// Applies `skipToEnd` and the positions that someone else wrote.
+    pub(super) fn apply_starting_places(&mut self, scan: &Scan) {
+        let overrides = &self.positions.overrides;
+        // Flume's position in a file that has been rotated since still holds.
+        let by_inode: BTreeMap<_, _> = (overrides.iter())
+            .map(|((inode, path), byte)| (*inode, (path, *byte)))
+            .collect();
+        let keys: Vec<_> = self.files.all.keys().copied().collect();
+        for key in keys {
+            let Some(file) = self.files.all.get_mut(&key) else {
+                continue;
+            };
+            let (inode, path) = (file.id.inode, file.place.mark.path.clone());
+            let is_new = file.place.stream.is_none() && file.place.mark.offset == 0;
+            let rotated = by_inode
+                .get(&inode)
+                .filter(|(old, _)| is_new && names::are_related(&path, old));
+            let byte =
+                (overrides.get(&(inode, path.clone())).copied()).or(rotated.map(|(_, byte)| *byte));
+            let skips = is_new && scan.fresh_groups.contains(&file.group);
+            if byte.is_none() && !skips {
+                continue;
+            }
+            let mut jump = || {
+                let Some(file) = self.files.opened(&*self.disk, key)? else {
+                    return Ok(());
+                };
+                let start = file.place.mark.rewound();
+                let Some(content) = file.content() else {
+                    return Ok(());
+                };
+                let byte = match byte {
+                    Some(byte) => byte,
+                    None => self.prober.last_line_start(content)?,
+                };
+                // As in Flume, a file that is shorter than its position starts again.
+                let mark = self.prober.mark_at(content, &start, byte)?.unwrap_or(start);
+                let old = std::mem::replace(&mut file.place, Place::new(None, mark));
+                self.releases.push_back((None, Release::Forget(old.stream)));
+                std::io::Result::Ok(())
+            };
+            if let Err(error) = jump() {
+                self.reports.warn(
+                    &path,
+                    format_args!("cannot be given its starting position: {error}"),
+                );
+            }
+        }
+    }
+}

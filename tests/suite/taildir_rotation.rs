@@ -1,0 +1,306 @@
+//! `TAILDIR` through every kind of rotation.
+
+use std::fs;
+use std::io::Write;
+
+use crate::source_rig::{Rig, gzip, numbered, text};
+use crate::taildir::tail;
+
+/// Has `rotate` happen to a log of which 100 lines are sent and 100 more are not: while the source
+/// runs and while it is stopped, with and without rotated names in the pattern. In the end the
+/// lines up to `total` must each have come once, in order.
+fn survives(total: usize, rotate: impl Fn(&Rig)) {
+    for pattern in ["app.log", "app.*"] {
+        for is_stopped in [false, true] {
+            let mut rig = tail(pattern, "");
+            rig.write("app.log", lines(0..100));
+            rig.expect(100);
+            if is_stopped {
+                rig.kill();
+            }
+            rig.append("app.log", lines(100..200));
+            rotate(&rig);
+            rig.expect(total);
+            rig.kill();
+            rig.append("app.log", lines(total..total + 1));
+            rig.expect(total + 1);
+            let output = text(&rig.bodies());
+            assert!(
+                output == lines(0..total + 1),
+                "{pattern}, stopped: {is_stopped}\n{output}"
+            );
+        }
+    }
+}
+
+fn lines(numbers: std::ops::Range<usize>) -> String {
+    text(&numbered("this is line", numbers))
+}
+
+fn copy(rig: &Rig, to: &str) {
+    fs::copy(rig.path("app.log"), rig.path(to)).unwrap();
+}
+
+fn backdate(rig: &Rig, name: &str) {
+    let file = fs::File::open(rig.path(name)).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+}
+
+fn compress(rig: &Rig, name: &str) {
+    rig.write(
+        format!("{name}.gz"),
+        gzip(fs::read(rig.path(name)).unwrap()),
+    );
+    fs::remove_file(rig.path(name)).unwrap();
+}
+
+#[test]
+fn a_renamed_log_is_finished_and_not_sent_again() {
+    survives(400, |rig| {
+        rig.rename("app.log", "app.log.1");
+        rig.append("app.log.1", lines(200..300));
+        rig.write("app.log", lines(300..400));
+    });
+}
+
+#[test]
+fn of_a_copied_and_truncated_log_only_the_unread_part_is_sent() {
+    survives(600, |rig| {
+        copy(rig, "app.log.1");
+        rig.write("app.log", lines(200..600));
+    });
+}
+
+#[test]
+fn a_log_that_was_rotated_and_compressed_is_finished_from_the_archive() {
+    survives(300, |rig| {
+        rig.rename("app.log", "app.log-20270101");
+        rig.write("app.log", lines(200..300));
+        compress(rig, "app.log-20270101");
+    });
+    survives(300, |rig| {
+        copy(rig, "app.log.1");
+        rig.write("app.log", lines(200..300));
+        compress(rig, "app.log.1");
+    });
+}
+
+#[test]
+fn a_generation_that_came_and_went_unseen_is_read_in_its_place() {
+    survives(400, |rig| {
+        rig.rename("app.log", "app.2.log");
+        rig.write("app.1.log", lines(200..300));
+        rig.write("app.log", lines(300..400));
+    });
+}
+
+#[test]
+fn a_log_that_was_empty_at_the_stop_is_followed_through_rotation() {
+    for is_copied in [false, true] {
+        let mut rig = tail("app.log", "");
+        rig.settle();
+        rig.write("app.log", "");
+        backdate(&rig, "app.log");
+        rig.settle();
+        rig.kill();
+        rig.append("app.log", "one\n");
+        match is_copied {
+            true => copy(&rig, "app.log.1"),
+            false => rig.rename("app.log", "app.log.1"),
+        }
+        rig.write("app.log", "two\n");
+        rig.expect(2);
+        assert_eq!(rig.bodies(), ["one", "two"]);
+    }
+}
+
+#[test]
+fn a_forgotten_log_is_not_taken_for_a_copy_of_its_empty_successor() {
+    let mut rig = tail("app.log", "idleTimeout = 0\npollDelay = 5");
+    rig.write("app.log", "one\n");
+    rig.expect(1);
+    rig.rename("app.log", "app.log.1");
+    rig.write("app.log", "");
+    backdate(&rig, "app.log");
+    rig.append("app.log.1", "two\n");
+    rig.run_until(|rig, _| rig.events.len() == 2 && rig.cursors() == 1);
+    rig.stop();
+    rig.append("app.log", "three\n");
+    rig.expect(3);
+    assert_eq!(rig.bodies(), ["one", "two", "three"]);
+}
+
+#[test]
+fn old_archives_and_other_logs_outside_the_pattern_stay_unread() {
+    let mut rig = tail("app.log", "");
+    rig.write("app.log.2", "last week\n");
+    backdate(&rig, "app.log.2");
+    rig.write("app.log", "one\n");
+    rig.expect(1);
+    rig.rename("app.log", "app.log.1");
+    rig.write("app-secret.log", "secret\n");
+    rig.write("app.log", "two\n");
+    rig.expect(2);
+    assert_eq!(rig.bodies(), ["one", "two"]);
+}
+
+#[test]
+fn a_copy_that_the_source_has_overtaken_is_not_sent() {
+    for (count, is_compressed) in [(3, false), (300, false), (300, true)] {
+        let mut rig = tail("app.*", "");
+        rig.write("app.log", lines(0..count));
+        rig.expect(count);
+        copy(&rig, "app.log.1");
+        // The source gets further than the copy did.
+        rig.append("app.log", lines(count..count + 2));
+        rig.run_until(|rig, _| rig.events.len() >= count + 2);
+        rig.write("app.log", lines(count + 2..count + 3));
+        if is_compressed {
+            compress(&rig, "app.log.1");
+        }
+        rig.expect(count + 3);
+        rig.kill();
+        rig.settle();
+        assert_eq!(text(&rig.bodies()), lines(0..count + 3));
+    }
+}
+
+#[test]
+fn a_log_that_is_compressed_after_it_was_read_is_not_read_again() {
+    let mut rig = tail("app.*", "");
+    rig.write("app.log.1", lines(0..100));
+    rig.expect(100);
+    rig.write("app.log.1.gz", gzip(lines(0..100)));
+    rig.settle();
+    fs::remove_file(rig.path("app.log.1")).unwrap();
+    rig.settle();
+    rig.rename("app.log.1.gz", "app.log.2.gz");
+    rig.write("app.log", lines(100..101));
+    rig.expect(101);
+    rig.stop();
+    rig.settle();
+    assert_eq!(text(&rig.bodies()), lines(0..101));
+}
+
+#[test]
+fn a_longer_log_of_the_same_name_and_inode_is_read_from_its_start() {
+    let mut rig = tail("app.log", "");
+    let banner = format!("{}\n", "#".repeat(2000));
+    let (old, new) = (banner.clone() + &lines(0..10), banner + &lines(10..100));
+    rig.write("app.log", &old);
+    rig.expect(11);
+    rig.stop();
+    rig.write("app.log", &new);
+    rig.expect(102);
+    assert_eq!(text(&rig.bodies()), old + &new);
+}
+
+#[test]
+fn a_new_log_with_the_same_lines_as_the_deleted_one_is_not_taken_for_it() {
+    let mut rig = tail("app.log", "");
+    for round in 1..=3 {
+        rig.write("app.log", "started\n");
+        rig.expect(round);
+        fs::remove_file(rig.path("app.log")).unwrap();
+    }
+    assert_eq!(rig.bodies(), ["started"; 3]);
+}
+
+#[test]
+fn truncating_and_refilling_between_polls_gives_exactly_the_lines_written() {
+    let mut rig = tail("app.log", "");
+    rig.write("app.log", lines(0..10));
+    rig.expect(10);
+    rig.write("app.log", lines(10..110));
+    rig.expect(110);
+    assert_eq!(text(&rig.bodies()), lines(0..110));
+}
+
+#[test]
+fn the_hole_left_by_a_writer_that_keeps_its_offset_is_not_sent() {
+    let mut rig = tail("app.log", "");
+    let mut writer = fs::File::create(rig.path("app.log")).unwrap();
+    for round in 1..=3 {
+        writer.set_len(0).unwrap();
+        writer
+            .write_all(lines(round * 100 - 100..round * 100).as_bytes())
+            .unwrap();
+        rig.expect(round * 100);
+    }
+    assert_eq!(text(&rig.bodies()), lines(0..300));
+}
+
+#[test]
+fn a_deleted_log_is_followed_for_as_long_as_its_writer_has_it() {
+    let mut rig = tail("app.log", "");
+    let mut writer = fs::File::create(rig.path("app.log")).unwrap();
+    rig.settle();
+    fs::remove_file(rig.path("app.log")).unwrap();
+    writer.write_all(b"one\ntw").unwrap();
+    rig.expect(1);
+    writer.write_all(b"o").unwrap();
+    drop(writer);
+    rig.expect(2);
+    assert_eq!(rig.bodies(), ["one", "two"]);
+}
+
+#[test]
+fn rotating_and_deleting_a_thousand_times_keeps_no_descriptor_or_cursor() {
+    let mut rig = tail("app.log", "idleTimeout = 0");
+    let dir = rig.path("");
+    let descriptors = || {
+        let all = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let targets = all.filter_map(|entry| fs::read_link(entry.path()).ok());
+        targets.filter(|target| target.starts_with(&dir)).count()
+    };
+    for round in 0..1000 {
+        rig.write("app.log", lines(round..round + 1));
+        rig.run_until(|rig, _| rig.events.len() > round);
+        rig.rename("app.log", "app.log.1");
+        fs::remove_file(rig.path("app.log.1")).unwrap();
+        if round % 100 == 0 {
+            assert!((1..50).contains(&descriptors()));
+        }
+    }
+    rig.config += "\npollDelay = 5";
+    rig.run_until(|_, _| descriptors() == 0);
+    rig.stop();
+    rig.run_until(|rig, _| rig.cursors() == 0);
+    assert_eq!(text(&rig.bodies()), lines(0..1000));
+}
+
+#[test]
+fn rotation_in_a_tight_loop_under_load_repeats_and_loses_nothing() {
+    const GENERATIONS: usize = 200;
+    for pattern in ["app.log", "app.*"] {
+        let mut rig = tail(pattern, "");
+        rig.write("app.log", "");
+        rig.settle();
+        let path = rig.path("app.log");
+        let writer = std::thread::spawn(move || {
+            for generation in 0..GENERATIONS {
+                let mut file = fs::File::options()
+                    .create(true)
+                    .append(true)
+                    .open(&path)
+                    .unwrap();
+                for number in generation * 50..(generation + 1) * 50 {
+                    file.write_all(lines(number..number + 1).as_bytes())
+                        .unwrap();
+                    if number % 50 == 40 {
+                        fs::rename(&path, path.with_added_extension(generation.to_string()))
+                            .unwrap();
+                    }
+                }
+            }
+        });
+        rig.expect(GENERATIONS * 50);
+        writer.join().unwrap();
+        rig.settle();
+        let (mut bodies, mut expected) =
+            (rig.bodies(), numbered("this is line", 0..GENERATIONS * 50));
+        bodies.sort();
+        expected.sort();
+        assert!(bodies == expected, "{pattern}: {} events", bodies.len());
+    }
+}
