@@ -4,6 +4,7 @@ mod backlog;
 mod contract;
 mod damage;
 mod file;
+mod format;
 
 use std::fs;
 use std::path::{Path, PathBuf};
