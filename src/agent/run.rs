@@ -11,6 +11,7 @@ use super::open::{Job, OpenChannel, ReadySource};
 use super::worker::{Condition, Worker};
 use super::{Agent, Report};
 use crate::channel::Signal;
+use crate::metrics::Counters;
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -60,6 +61,7 @@ impl Agent {
     pub fn run(self, until: Until) -> Report {
         let mut running = Running {
             channels: &self.channels,
+            source_counters: &self.source_counters,
             stopper: &self.stopper,
             sources: Vec::new(),
             sinks: Vec::new(),
@@ -111,6 +113,7 @@ impl Agent {
 
 struct Running<'a> {
     channels: &'a [OpenChannel],
+    source_counters: &'a [(String, Counters)],
     stopper: &'a Stopper,
     sources: Vec<Worker>,
     sinks: Vec<Worker>,
@@ -207,6 +210,19 @@ impl Running<'_> {
             .find_map(|worker| Some((worker, worker.failure()?)))
         {
             return Some(format!("{} keeps failing: {error}", worker.title));
+        }
+        // A source that retries by itself, as `exec` restarts its command, only counts its failures.
+        for (title, counters) in self.source_counters {
+            let is_waiting = |source: &Worker| {
+                source.title == *title && source.condition() == Condition::Waiting
+            };
+            let failures = counters
+                .list()
+                .into_iter()
+                .find(|(name, count)| name.ends_with("failures") && *count > 0);
+            if let Some((name, count)) = failures.filter(|_| self.sources.iter().any(is_waiting)) {
+                return Some(format!("{title} keeps failing: {count} {name}"));
+            }
         }
         if let Some(open) = self.channels.iter().find(|open| open.awaits_sink()) {
             return Some(format!("no sink is taking the events of {}", open.title));

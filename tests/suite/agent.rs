@@ -110,6 +110,10 @@ fn a_failing_sink_is_retried_until_it_works() {
 fn until_idle_gives_up_on_what_cannot_finish() {
     let cases = [
         (
+            "a1.sources.r1.type = exec\na1.sources.r1.command = false\na1.sources.r1.restart = true",
+            "source r1 keeps failing",
+        ),
+        (
             "a1.sinks.k1.sink.directory = agent.conf/out",
             "sink k1 keeps failing",
         ),
