@@ -4,22 +4,29 @@ use std::sync::Arc;
 
 use super::queue::Room;
 use crate::event::{EventBatch, EventRef, Iter};
-use crate::wal::{Seq, Timestamp};
+use crate::wal::{LogId, Seq, Timestamp};
 
 /// Consecutive events of a channel, sharing the batch they were put or read in.
 #[derive(Clone)]
 pub(super) struct Run {
     pub first: Seq,
     pub put_at: Timestamp,
+    written_by: Option<LogId>,
     batch: Arc<EventBatch>,
     indexes: Range<usize>,
 }
 
 impl Run {
-    pub fn new(first: Seq, put_at: Timestamp, batch: Arc<EventBatch>) -> Self {
+    pub fn new(
+        first: Seq,
+        put_at: Timestamp,
+        written_by: Option<LogId>,
+        batch: Arc<EventBatch>,
+    ) -> Self {
         Self {
             first,
             put_at,
+            written_by,
             indexes: 0..batch.len(),
             batch,
         }
@@ -35,6 +42,7 @@ impl Run {
         Self {
             first: seqs.start,
             put_at: self.put_at,
+            written_by: self.written_by,
             batch: Arc::clone(&self.batch),
             indexes: index(seqs.start)..index(seqs.end),
         }
@@ -83,6 +91,15 @@ impl Events {
             let events = run.iter().enumerate();
             events.map(|(index, event)| (run.first + index as u64, event))
         })
+    }
+
+    /// The events' sequence numbers, in order, with the opening of the channel that they were put
+    /// in, unless damage has erased that.
+    ///
+    /// An opening and a number together name one event for good. A number alone does not: a copy
+    /// of a channel, or one restored from a backup, gives it to another event.
+    pub fn spans(&self) -> impl Iterator<Item = (Option<LogId>, Range<Seq>)> {
+        self.runs.iter().map(|run| (run.written_by, run.seqs()))
     }
 
     /// The number of events.

@@ -13,7 +13,7 @@ use super::sync::{Mutex, thread};
 use super::ticket::Outcome;
 use super::{Channel, Error, Limits, Result, SeqSet, Signal, Stats, Ticket, record};
 use crate::disk::{self, Access, Context, Disk};
-use crate::wal::{Seq, Timestamp};
+use crate::wal::{LogId, Seq, Timestamp};
 
 /// The least time between two saves of the cursor file: what a crash repeats at most.
 const SAVE_INTERVAL: Duration = Duration::from_millis(200);
@@ -81,6 +81,7 @@ struct MemoryStore {
 
 #[derive(Default)]
 struct State {
+    opening: LogId,
     queue: Queue,
     next_seq: Seq,
     delivered: SeqSet,
@@ -103,6 +104,7 @@ struct UndeliveredPut {
 impl MemoryStore {
     fn new(limits: Limits, cursors: Cursors) -> Self {
         let state = State {
+            opening: LogId(disk::os().random()),
             secured_cursors: cursors.clone(),
             cursors,
             ..State::default()
@@ -135,6 +137,7 @@ impl MemoryStore {
     fn commit_take(&self, state: &mut State, commit: Commit) -> Ticket {
         let freed = state.queue.acknowledge(&commit.taken);
         state.delivered.extend(commit.taken.iter().map(Run::seqs));
+        state.stats.delivered_before = state.delivered.first_missing();
         state.stats.events -= freed.events;
         state.stats.bytes -= freed.bytes;
         state.stats.taken_events += freed.events;
@@ -147,7 +150,7 @@ impl State {
     fn commit_put(&mut self, commit: Commit) -> Ticket {
         let now = Timestamp::now();
         for batch in commit.put {
-            let run = Run::new(self.next_seq, now, batch);
+            let run = Run::new(self.next_seq, now, Some(self.opening), batch);
             self.next_seq = run.seqs().end;
             self.queue.offer(run);
         }

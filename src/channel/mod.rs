@@ -120,6 +120,8 @@ pub struct Stats {
     pub events: u64,
     /// Their size.
     pub bytes: u64,
+    /// Every event with a lower number has been taken, or lost to damage.
+    pub delivered_before: Seq,
     /// The total of events put.
     pub put_events: u64,
     /// The total of events taken.

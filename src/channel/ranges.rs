@@ -85,7 +85,7 @@ impl SeqSet {
         self.ranges.iter().cloned()
     }
 
-    pub(super) fn ranges(&self) -> usize {
+    pub(crate) fn ranges(&self) -> usize {
         self.ranges.len()
     }
 

@@ -187,6 +187,7 @@ impl Store for FileStore {
         Stats {
             events: state.session.ledger.queued_events(),
             bytes: state.session.ledger.queued_bytes,
+            delivered_before: state.session.ledger.acknowledged.first_missing(),
             segments: state.session.segments.len() as u64,
             quarantine_bytes,
             ..state.totals

@@ -9,7 +9,8 @@ use crate::channel::events::Run;
 use crate::disk::{self, Context, Disk};
 use crate::event::{self, EventBatch, Packed};
 use crate::wal::{
-    Frame, FrameKind, Gap, Item, Offset, Reading, SEGMENT_HEADER_BYTES, Scanner, SegmentId, Seq,
+    Frame, FrameKind, Gap, HeaderRead, Item, LogId, Offset, Reading, SEGMENT_HEADER_BYTES, Scanner,
+    SegmentId, Seq,
 };
 
 /// One read stops after about this much.
@@ -68,6 +69,8 @@ pub(super) struct Reader {
     scanner: Option<Scanner>,
     /// The first event at or after the scanner's position.
     next_seq: Seq,
+    /// The opening that wrote the scanner's segment, if its header says.
+    written_by: Option<LogId>,
 }
 
 impl Reader {
@@ -117,7 +120,15 @@ impl Reader {
                 let stamp = segment.path.with_file_name(STAMP_FILE);
                 disk.metadata(&stamp).doing("find", &stamp).map(|_| None)
             }
-            result => result.map(Some),
+            Err(error) => Err(error),
+            Ok(mut scanner) => {
+                self.written_by = match scanner.header()? {
+                    // A header that was repaired names no opening.
+                    HeaderRead::Valid(header) if header.run != LogId::default() => Some(header.run),
+                    _ => None,
+                };
+                Ok(Some(scanner))
+            }
         }
     }
 
@@ -160,11 +171,12 @@ impl Reader {
             if seqs.end > wanted.start {
                 loaded_bytes += frame.event_bytes as usize + 64 * usize::from(frame.events);
                 match read_twice_if_bad(scanner, &frame)? {
-                    Some(batch) => {
-                        loaded
-                            .runs
-                            .push(Run::new(seqs.start, frame.time, Arc::new(batch)))
-                    }
+                    Some(batch) => loaded.runs.push(Run::new(
+                        seqs.start,
+                        frame.time,
+                        self.written_by,
+                        Arc::new(batch),
+                    )),
                     None => loaded.gaps.push(Gap {
                         bytes: frame.extent(),
                         seqs,

@@ -16,7 +16,7 @@ use crate::channel::ticket::Outcome;
 use crate::channel::{SeqSet, record};
 use crate::disk::BLOCK_BYTES;
 use crate::event::{self, EventBatch};
-use crate::wal::{Appender, FRAME_HEADER_BYTES, FrameKind, Offset, Seq, Timestamp};
+use crate::wal::{Appender, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
 
 /// About what events take in the log.
 pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
@@ -54,6 +54,8 @@ impl Effects {
 }
 
 pub(super) struct Session {
+    /// What the headers of its segments call it.
+    opening: LogId,
     /// Only what is durable.
     pub ledger: Ledger,
     pub segments: Vec<Segment>,
@@ -92,6 +94,7 @@ pub(super) struct Session {
 impl Session {
     pub fn new(ledger: Ledger, segments: Vec<Segment>, writer: Writer) -> Self {
         Self {
+            opening: writer.run,
             queue: Queue::with_backlog(Room {
                 events: ledger.queued_events(),
                 bytes: ledger.queued_bytes,
@@ -184,7 +187,7 @@ impl Session {
                 });
             done += usize::from(frame.events);
         }
-        let run = Run::new(first, now, batch);
+        let run = Run::new(first, now, Some(self.opening), batch);
         self.next_seq = run.seqs().end;
         let cache_bytes = self.unsynced_cache_bytes + run.memory_bytes();
         if cache_bytes + self.queue.memory_bytes() <= config.cache_bytes() {

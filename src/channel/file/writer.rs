@@ -45,7 +45,7 @@ pub(super) struct Rolled {
 pub(super) struct Writer {
     config: Arc<FileChannelConfig>,
     channel: LogId,
-    run: LogId,
+    pub run: LogId,
     /// The newest segment and its synced end.
     last: SegmentId,
     end: Offset,

@@ -232,3 +232,32 @@ fn it_need_not_create_a_channel() {
     ));
     assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn events_name_the_opening_that_wrote_them_unless_its_header_is_damaged() {
+    let dir = tempfile::tempdir().unwrap();
+    let spans = |channel: &FileChannel| {
+        let events = channel.take().unwrap().take(100).unwrap();
+        events.spans().collect::<Vec<_>>()
+    };
+    let channel = open(dir.path());
+    put_numbers(&channel, 0..3);
+    let first = spans(&channel).remove(0);
+    drop(channel);
+    let channel = open(dir.path());
+    put_numbers(&channel, 3..5);
+    let both = spans(&channel);
+    assert_eq!(both[0], first);
+    assert!(first.0.is_some() && both[1].0.is_some() && both[1].0 != first.0);
+    drop(channel);
+
+    let oldest = &segments(dir.path())[0];
+    let mut bytes = fs::read(oldest).unwrap();
+    bytes[25] ^= 1;
+    fs::write(oldest, bytes).unwrap();
+    let channel = open(dir.path());
+    assert_eq!(spans(&channel), [(None, first.1), both[1].clone()]);
+    assert_eq!(channel.stats().delivered_before.0, 0);
+    drain(&channel);
+    assert_eq!(channel.stats().delivered_before.0, 5);
+}
