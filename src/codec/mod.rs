@@ -1,11 +1,14 @@
 //! Turning bytes into events, and events into bytes.
 
-mod avro_binary;
 mod avro_hash;
 pub mod java_date;
+pub mod avro;
+mod collector;
 pub mod java_regex;
 pub mod jsonl;
 pub mod read;
+pub mod rpc;
 pub mod serializer;
 
+pub use collector::{Collector, Malformed};
 pub use read::LineReader;

@@ -7,7 +7,7 @@ use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::{Codec, Schema};
 
 use super::{BadInput, Deserializer, Ending, Events, Format, Input, Layout};
-use crate::codec::avro_binary::{read_bytes, read_long};
+use crate::codec::avro::binary::{read_long, read_map};
 use crate::codec::avro_hash::schema_hash;
 use crate::config::{Component, choices, key, keys};
 use crate::event::HeaderMap;
@@ -64,18 +64,8 @@ fn bad(offset: u64, problem: impl Display) -> BadInput {
 
 fn read_metadata<'a>(input: &mut &'a [u8]) -> Option<HashMap<&'a [u8], &'a [u8]>> {
     let mut metadata = HashMap::new();
-    loop {
-        let count = read_long(input)?;
-        match count {
-            0 => return Some(metadata),
-            // A negative count is followed by the entries' size.
-            ..0 => drop(read_long(input)?),
-            1.. => {}
-        }
-        for _ in 0..count.unsigned_abs() {
-            metadata.insert(read_bytes(input)?, read_bytes(input)?);
-        }
-    }
+    read_map(input, |name, value| metadata.extend([(name, value)]))?;
+    Some(metadata)
 }
 
 pub(super) fn open(

@@ -63,7 +63,7 @@ impl Serializer {
             Format::Text(text) => text.write(event, out),
             Format::Jsonl => jsonl::write(out, None, event),
             Format::AvroEvent(container) => {
-                avro::write_event(event, out);
+                super::avro::write_event(event, out);
                 return Ok(Some(container));
             }
             Format::AvroDatum(datums) => return datums.write(event, out).map(Some),

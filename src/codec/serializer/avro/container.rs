@@ -3,7 +3,7 @@
 use apache_avro::{Codec, XzSettings};
 use serde::{Deserialize, Serialize};
 
-use crate::codec::avro_binary::{read_count, write_bytes, write_count};
+use crate::codec::avro::binary::{read_count, write_bytes, write_count};
 use crate::config::choices;
 
 const MARKER_BYTES: usize = 16;

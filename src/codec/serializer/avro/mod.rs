@@ -11,9 +11,7 @@ pub(super) use self::datum::{DATUM, Datums};
 
 use self::container::{Blocks, Compression};
 use super::{Format, Serializer};
-use crate::codec::avro_binary::{write_bytes, write_count};
 use crate::config::{Component, Settings, key, keys};
-use crate::event::EventRef;
 
 const EVENT_SCHEMA: &str = concat!(
     r#"{"type":"record","name":"Event","fields":["#,
@@ -45,18 +43,4 @@ fn blocks(settings: &Settings) -> Blocks {
         bytes: settings.get(BLOCK_BYTES),
         compression: settings.get(COMPRESSION),
     }
-}
-
-/// Appends the event as a datum of [`EVENT_SCHEMA`].
-#[inline]
-pub(super) fn write_event(event: EventRef<'_>, out: &mut Vec<u8>) {
-    if !event.headers.is_empty() {
-        write_count(out, event.headers.iter_bytes().count());
-        for (name, value) in event.headers.iter_bytes() {
-            write_bytes(out, name);
-            write_bytes(out, value);
-        }
-    }
-    write_count(out, 0);
-    write_bytes(out, event.body);
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use apache_avro::Schema;
 use apache_avro::schema::{InnerDecimalSchema, Name, ResolvedSchema, UuidSchema};
 
-use crate::codec::avro_binary::{read_bytes, read_count, read_long};
+use crate::codec::avro::binary::{read_bytes, read_count, read_long};
 
 /// How deep values may nest.
 const DEPTH: usize = 512;

@@ -1,0 +1,191 @@
+//! The calls and replies of Flume's `ThriftSourceProtocol`.
+
+use super::frames::write_buffer;
+use super::thrift_values::{Head, Kind, Reader, Writer};
+use super::{Addressed, Answer, Call, Request, ThriftProtocol};
+use crate::codec::{Collector, Malformed};
+use crate::event::{EventBatch, EventRef};
+
+// What a message is.
+const CALL: u8 = 1;
+const REPLY: u8 = 2;
+const EXCEPTION: u8 = 3;
+
+// Kinds of `TApplicationException`.
+const UNKNOWN_METHOD: u8 = 1;
+const PROTOCOL_ERROR: u8 = 7;
+
+const APPEND: &[u8] = b"append";
+const APPEND_BATCH: &[u8] = b"appendBatch";
+/// How much of an unknown method's name a reply repeats.
+const NAME_BYTES: usize = 256;
+
+const UNDECODABLE: Malformed = Malformed("the call is cut short, or nests more than 64 deep");
+
+pub(super) struct Envelope {
+    protocol: ThriftProtocol,
+    name: Vec<u8>,
+    serial: u32,
+}
+
+pub(super) fn read_request(message: &[u8]) -> Result<Request, Malformed> {
+    let mut input = Reader::new(message);
+    let head = input
+        .head()
+        .filter(|head| head.role == CALL)
+        .ok_or(Malformed("this is not a Thrift call"))?;
+    let envelope = super::Envelope(Addressed::Thrift(Envelope {
+        protocol: input.protocol,
+        name: head.name[..head.name.len().min(NAME_BYTES)].to_vec(),
+        serial: head.serial,
+    }));
+    let call = Some(read_call(head.name, input));
+    Ok(Request { call, envelope })
+}
+
+fn read_call(name: &[u8], mut input: Reader<'_>) -> Result<Call, Malformed> {
+    let wanted = match name {
+        APPEND => Kind::Struct,
+        APPEND_BATCH => Kind::List,
+        _ => return Err(Malformed("the only methods are append and appendBatch")),
+    };
+    let bytes = input.rest.len();
+    let mut events = EventBatch::with_capacity((bytes / 5).min(100), bytes);
+    let mut collector = Collector::new(&mut events);
+    let (mut id, mut has_argument) = (0, false);
+    loop {
+        match input.field(&mut id).ok_or(UNDECODABLE)? {
+            Kind::Stop if has_argument && input.rest.is_empty() => break,
+            Kind::Stop => {
+                return Err(Malformed(
+                    "the call lacks its events, or has bytes after them",
+                ));
+            }
+            kind if id == 1 && kind == wanted => {
+                let list = if kind == Kind::List {
+                    input.list()
+                } else {
+                    Some((kind, 1))
+                };
+                let Some((Kind::Struct, count)) = list else {
+                    return Err(Malformed("the call's argument is not a list of events"));
+                };
+                (0..count).try_for_each(|_| read_event(&mut input, &mut collector))?;
+                has_argument = true;
+            }
+            kind => input.skip_field(kind).ok_or(UNDECODABLE)?,
+        }
+    }
+    Ok(Call {
+        events,
+        claim: None,
+    })
+}
+
+#[inline]
+fn read_event<'a>(input: &mut Reader<'a>, events: &mut Collector<'a, '_>) -> Result<(), Malformed> {
+    events.begin();
+    let (mut id, mut has_headers, mut body) = (0, false, None);
+    let mut read_fields = || loop {
+        match (input.field(&mut id)?, id) {
+            (Kind::Stop, _) => return Some(()),
+            (Kind::Map, 1) => {
+                let (kinds, len) = input.map()?;
+                if len > 0 && kinds != [Kind::Bytes; 2] {
+                    return Some(());
+                }
+                for _ in 0..len {
+                    events.header(input.bytes()?, input.bytes()?);
+                }
+                has_headers = true;
+            }
+            (Kind::Bytes, 2) => body = Some(input.bytes()?),
+            (kind, _) => input.skip_field(kind)?,
+        }
+    };
+    read_fields().ok_or(UNDECODABLE)?;
+    let lacking = Malformed("an event lacks its map of string headers, or its body");
+    events.finish(body.filter(|_| has_headers).ok_or(lacking)?)
+}
+
+impl Envelope {
+    pub fn write(&self, answer: &Answer, out: &mut Vec<u8>) {
+        let (protocol, name, serial) = (self.protocol, self.name.as_slice(), self.serial);
+        write_buffer(out, |out| {
+            let mut out = Writer { protocol, out };
+            if let Answer::Error(text) = answer {
+                out.head(Head {
+                    role: EXCEPTION,
+                    name,
+                    serial,
+                });
+                out.field(Kind::Bytes, 1);
+                out.bytes(text.as_bytes());
+                out.field(Kind::I32, 2);
+                out.int(match name {
+                    APPEND | APPEND_BATCH => PROTOCOL_ERROR,
+                    _ => UNKNOWN_METHOD,
+                });
+            } else {
+                out.head(Head {
+                    role: REPLY,
+                    name,
+                    serial,
+                });
+                out.field(Kind::I32, 0);
+                out.int((*answer == Answer::Failed).into());
+            }
+            out.stop();
+        });
+    }
+}
+
+pub(super) fn write_call<'a>(
+    protocol: ThriftProtocol,
+    serial: u32,
+    count: usize,
+    events: impl Iterator<Item = EventRef<'a>>,
+    out: &mut Vec<u8>,
+) {
+    write_buffer(out, |out| {
+        let mut out = Writer { protocol, out };
+        out.head(Head {
+            role: CALL,
+            name: APPEND_BATCH,
+            serial,
+        });
+        out.field(Kind::List, 1);
+        out.list(Kind::Struct, count);
+        for event in events {
+            out.field(Kind::Map, 1);
+            out.map_of_strings(event.headers.iter_bytes().count());
+            for (name, value) in event.headers.iter_bytes() {
+                out.bytes(name);
+                out.bytes(value);
+            }
+            out.field(Kind::Bytes, 2);
+            out.bytes(event.body);
+            out.stop();
+        }
+        out.stop();
+    });
+}
+
+pub(super) fn read_reply(message: &[u8]) -> Option<(u32, Answer)> {
+    let mut input = Reader::new(message);
+    let (head, mut id) = (input.head()?, 0);
+    let answer = loop {
+        match (head.role, input.field(&mut id)?, id) {
+            (REPLY, Kind::I32, 0) if input.int()? == 0 => break Answer::Ok,
+            (REPLY, Kind::I32, 0) => break Answer::Failed,
+            (EXCEPTION, Kind::Bytes, 1) => {
+                break Answer::Error(String::from_utf8_lossy(input.bytes()?).into());
+            }
+            (EXCEPTION, Kind::Stop, _) => {
+                break Answer::Error("an exception without a message".into());
+            }
+            (_, kind, _) => input.skip_field(kind)?,
+        }
+    };
+    Some((head.serial, answer))
+}
