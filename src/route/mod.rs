@@ -10,5 +10,5 @@ pub mod selector;
 
 pub use activity::Activity;
 pub use dead_letters::{ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate};
-pub use outlet::{BatchId, Destinations, Outlet, Position, Resume, StreamId, Stretch};
+pub use outlet::{BatchId, Destinations, Hop, Outlet, Position, Resume, StreamId, Stretch};
 pub use routing::Routing;

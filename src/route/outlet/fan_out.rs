@@ -124,6 +124,14 @@ impl Outlet {
 
     fn submit(&mut self, delivery: Delivery, puts: Vec<Option<Put>>) {
         let is_atomic = self.is_alone(&delivery.shares);
+        let mut hop_cursors = Vec::new().into_iter();
+        if let Content::Hop(claim) = &delivery.content {
+            let shares = delivery.shares.iter().zip(&puts);
+            let targets: Vec<_> = shares
+                .filter_map(|(share, put)| put.as_ref().map(|_| share.target))
+                .collect();
+            hop_cursors = self.hops.record(claim, &targets, is_atomic).into_iter();
+        }
         for (share, put) in delivery.shares.into_iter().zip(puts) {
             let mut parcel = Parcel {
                 batch: delivery.batch,
@@ -137,6 +145,7 @@ impl Outlet {
             };
             match &delivery.content {
                 Content::Events(None) => {}
+                Content::Hop(_) => parcel.cursors = hop_cursors.next().unwrap_or_default(),
                 Content::Events(Some((stream, end))) => {
                     self.targets[share.target].hold(*stream, end);
                     let mark = is_atomic.then_some(end);

@@ -1,6 +1,7 @@
 //! What a source writes to: routing, fan-out, and the cursors that make replay exact.
 
 mod fan_out;
+mod hops;
 mod stream;
 mod target;
 
@@ -11,12 +12,15 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::routing::{Router, Share};
+use super::routing::{Router, Share, Split};
 use super::{Activity, Routing, SideChannel};
 use crate::channel::{Channel, Error, Result};
+use crate::codec::rpc::Claim;
 use crate::disk::Disk;
 use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters};
+pub use hops::Hop;
+use hops::Hops;
 pub use stream::{Position, Resume, StreamId, Stretch};
 use target::{Sender, Target};
 
@@ -57,6 +61,7 @@ pub struct Outlet {
     ends: VecDeque<(BatchId, StreamId, Position)>,
     streams: BTreeMap<StreamId, Stream>,
     resumed: Vec<Resume>,
+    hops: Hops,
     counts: Counts,
 }
 
@@ -78,12 +83,15 @@ struct Delivery {
 enum Content {
     /// Events, and where they end if they are from a stream.
     Events(Option<(StreamId, Position)>),
+    /// Events from another agent.
+    Hop(Claim),
     /// The streams' cursors are to be brought up to date, or removed if they are forgotten.
     Cursors(Vec<StreamId>),
 }
 
 struct Counts {
     read: Counter,
+    repeats: Counter,
     filtered: Counter,
     unrouted: Counter,
     dead_letters: Counter,
@@ -123,14 +131,17 @@ impl Outlet {
             ]);
         let counts = Counts {
             read: counters.counter("events read"),
+            repeats: counters.counter("repeats skipped"),
             filtered: counters.counter("dropped by interceptors"),
             unrouted: counters.counter("unrouted"),
             dead_letters: counters.counter("dead letters"),
         };
+        let progress_cursor = format!("source/{name}");
         let mut outlet = Self {
             disk,
+            hops: Hops::new(&progress_cursor, fingerprint),
             sender: Sender {
-                progress_cursor: format!("source/{name}"),
+                progress_cursor,
                 run,
                 waker,
                 missed: counters.counter("missed by optional channels"),
@@ -153,8 +164,10 @@ impl Outlet {
 
     fn read_cursors(&mut self) -> Result<()> {
         let mut resumed = BTreeMap::new();
-        for target in &mut self.targets {
-            for (stream, cursor) in target.stored_streams(&self.sender)? {
+        for (index, target) in self.targets.iter_mut().enumerate() {
+            let cursors = target.stored_cursors(&self.sender)?;
+            self.hops.load(index, &cursors);
+            for (stream, cursor) in self.sender.streams_in(&cursors) {
                 let held = cursor.held.unwrap_or_else(|| cursor.mark.clone());
                 let resume = resumed.entry(stream).or_insert_with(|| Resume {
                     stream,
@@ -260,9 +273,7 @@ impl Outlet {
     ///
     /// Fails only if the batch has more than [`Outlet::max_batch_events`].
     pub fn send(&mut self, batch: EventBatch, from: Option<Stretch<'_>>) -> Result<BatchId> {
-        let (events, limit) = (batch.len() as u64, self.max_batch_events as u64);
-        Error::check_limit("the number of events in a batch", events, limit)?;
-        self.counts.read.add(events);
+        self.admit(&batch)?;
         let held_to = |target: &Target, from: &Stretch| {
             let held = target.held.get(&from.stream)?.as_ref()?.offset;
             (held >= *from.event_ends.first()?).then_some(held)
@@ -286,14 +297,25 @@ impl Outlet {
             }
             _ => self.router.split(batch, |_, _| true),
         };
+        let end = from.map(|from| (from.stream, from.end));
+        Ok(self.dispatch(split, Content::Events(end)))
+    }
+
+    fn admit(&self, batch: &EventBatch) -> Result<()> {
+        let (events, limit) = (batch.len() as u64, self.max_batch_events as u64);
+        Error::check_limit("the number of events in a batch", events, limit)?;
+        self.counts.read.add(events);
+        Ok(())
+    }
+
+    fn dispatch(&mut self, split: Split, content: Content) -> BatchId {
         self.counts.filtered.add(split.filtered);
         self.counts.unrouted.add(split.unrouted);
         self.counts.dead_letters.add(split.dead_letters);
-        let end = from.map(|from| (from.stream, from.end));
-        let id = self.enqueue(split.shares, Content::Events(end));
+        let id = self.enqueue(split.shares, content);
         // Whatever stops the batch now stops it in the next `pump` too, which reports it.
         let _ = self.advance();
-        Ok(id)
+        id
     }
 
     /// Takes back `batch` and all after it if it is still waiting for room, so that no channel gets
@@ -302,7 +324,9 @@ impl Outlet {
         let start = self
             .waiting
             .partition_point(|earlier| earlier.batch < batch);
-        let is_plain = |delivery: &Delivery| matches!(delivery.content, Content::Events(None));
+        let is_plain = |delivery: &Delivery| {
+            matches!(delivery.content, Content::Events(None) | Content::Hop(_))
+        };
         let is_waiting = self.waiting.get(start).is_some_and(|it| it.batch == batch);
         let can_withdraw = is_waiting && self.waiting.range(start..).all(is_plain);
         if can_withdraw {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::stream::{ProgressCursor, StreamCursor};
 use super::{BatchId, Position, StreamId};
-use crate::channel::{Chain, Put, Result, Ticket, record};
+use crate::channel::{Chain, Cursors, Put, Result, Ticket, record};
 use crate::event::EventBatch;
 use crate::metrics::Counter;
 use crate::route::SideChannel;
@@ -37,6 +37,16 @@ pub(super) struct Sender {
 impl Sender {
     pub fn stream_cursor(&self, stream: StreamId) -> String {
         format!("{}/{stream}", self.progress_cursor)
+    }
+
+    /// The stream cursors among `cursors`.
+    pub fn streams_in(&self, cursors: &Cursors) -> Vec<(StreamId, StreamCursor)> {
+        let prefix = format!("{}/", self.progress_cursor);
+        let parse = |(name, value): (&str, &[u8])| {
+            let stream = StreamId::parse(name.strip_prefix(&prefix)?)?;
+            Some((stream, record::deserialize(value)?))
+        };
+        cursors.iter().filter_map(parse).collect()
     }
 }
 
@@ -75,18 +85,14 @@ impl Target {
         }
     }
 
-    /// The stream cursors that earlier runs left here.
-    pub fn stored_streams(&self, sender: &Sender) -> Result<Vec<(StreamId, StreamCursor)>> {
+    /// The cursors that earlier runs left here.
+    pub fn stored_cursors(&self, sender: &Sender) -> Result<Cursors> {
         let Some(channel) = self.channel.existing()? else {
-            return Ok(Vec::new());
+            return Ok(Cursors::default());
         };
-        let prefix = format!("{}/", sender.progress_cursor);
-        let cursors = channel.chain()?.cursors(&prefix)?;
-        let parse = |(name, value): (&str, &[u8])| {
-            let stream = StreamId::parse(name.strip_prefix(&prefix)?)?;
-            Some((stream, record::deserialize(value)?))
-        };
-        Ok(cursors.iter().filter_map(parse).collect())
+        channel
+            .chain()?
+            .cursors(&format!("{}/", sender.progress_cursor))
     }
 
     pub fn keep_alive(&self) -> Duration {
