@@ -10,7 +10,9 @@ use anyhow::Context;
 /// Rewrites Java's and Flume's spellings of options into ones that clap takes.
 pub fn translate(mut args: Vec<OsString>) -> Vec<OsString> {
     match args.get(1).and_then(|command| command.to_str()) {
-        Some("agent" | "node" | "check") => args.into_iter().filter_map(translate_option).collect(),
+        Some("agent" | "node" | "check" | "avro-client") => {
+            args.into_iter().filter_map(translate_option).collect()
+        }
         Some("version") => {
             args[1] = "--version".into();
             args
@@ -29,9 +31,10 @@ fn translate_option(arg: OsString) -> Option<OsString> {
     }
     // Flume's parser also takes a long option with one dash.
     match text.split('=').next() {
-        Some("-name" | "-conf" | "-conf-file" | "-no-reload-conf" | "-user" | "-pwd" | "-prov") => {
-            Some(format!("-{text}").into())
-        }
+        Some(
+            "-name" | "-conf" | "-conf-file" | "-no-reload-conf" | "-user" | "-pwd" | "-prov"
+            | "-host" | "-port" | "-filename" | "-dirname" | "-headerFile" | "-rpcProps",
+        ) => Some(format!("-{text}").into()),
         _ => Some(arg),
     }
 }

@@ -1,6 +1,8 @@
 //! The `penstock` command line.
 
 mod agent;
+#[cfg(feature = "net")]
+mod avro_client;
 mod check;
 mod components;
 mod configuration;
@@ -43,6 +45,9 @@ enum Command {
     /// Run an agent
     #[command(alias = "node")]
     Agent(agent::Args),
+    /// Send lines to an avro or thrift source
+    #[cfg(feature = "net")]
+    AvroClient(avro_client::Args),
     /// Report every problem in a configuration, and show its topology
     Check(check::Args),
     /// List the components, or the keys of one
@@ -66,6 +71,8 @@ fn main() -> ExitCode {
     logging::start(cli.log_level);
     let result = match cli.command {
         Command::Agent(args) => agent::run(args),
+        #[cfg(feature = "net")]
+        Command::AvroClient(args) => avro_client::run(args),
         Command::Check(args) => check::run(args),
         Command::Components(args) => components::run(args),
         Command::Put(args) => put::run(args),

@@ -1,9 +1,9 @@
 //! Turning bytes into events, and events into bytes.
 
-mod avro_hash;
-pub mod java_date;
 pub mod avro;
+mod avro_hash;
 mod collector;
+pub mod java_date;
 pub mod java_regex;
 pub mod jsonl;
 pub mod read;

@@ -6,7 +6,7 @@ use super::unknown::closest;
 const UNSUPPORTED: &[(&str, &str)] = &[
     (
         "source",
-        "avro AvroSource thrift ThriftSource http HTTPSource netcat NetcatSource netcatudp NetcatUdpSource \
+        "http HTTPSource netcat NetcatSource netcatudp NetcatUdpSource \
          syslogtcp SyslogTcpSource syslogudp SyslogUDPSource multiport_syslogtcp MultiportSyslogTCPSource \
          jms JMSSource KafkaSource ScribeSource TwitterSource AvroLegacySource ThriftLegacySource",
     ),
@@ -16,7 +16,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ),
     (
         "sink",
-        "hdfs HDFSEventSink avro AvroSink thrift ThriftSink KafkaSink http HttpSink hive HiveSink hbase HBaseSink \
+        "hdfs HDFSEventSink KafkaSink http HttpSink hive HiveSink hbase HBaseSink \
          asynchbase AsyncHBaseSink hbase2 HBase2Sink morphline_solr MorphlineSolrSink MorphlineSink irc IRCSink \
          KuduSink elasticsearch ElasticSearchSink DatasetSink",
     ),

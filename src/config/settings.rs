@@ -41,7 +41,7 @@ pub struct Settings {
 
 impl Settings {
     /// The component `name`, declared at `origin`, whose `properties` all start with `prefix`.
-    pub(crate) fn new(
+    pub fn new(
         name: &str,
         prefix: &str,
         origin: Origin,

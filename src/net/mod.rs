@@ -4,6 +4,8 @@
 //! they hand batches to the component's own thread, as [`crate::source::intake`] does for sources.
 
 mod budget;
+mod deflate;
+mod kerberos;
 mod listener;
 mod runtime;
 mod socket;
@@ -11,6 +13,8 @@ mod throttle;
 pub mod tls;
 
 pub use budget::{Budget, Exhausted, Lease};
+pub(crate) use deflate::{COMPRESSION_TYPE, CompressionType, DEFLATE_KEYS, Deflated};
+pub(crate) use kerberos::{KERBEROS_KEYS, refuse_kerberos};
 pub use listener::{Connection, LIMIT_KEYS, Limits, Listener};
 pub use runtime::{Scope, Tasks, runtime};
 pub use socket::{BoxStream, Socket, Stream, connect};

@@ -22,6 +22,8 @@ mod null;
 pub mod path_manager;
 mod plan;
 mod rolling;
+#[cfg(feature = "net")]
+mod rpc;
 
 use std::task::Waker;
 
@@ -33,7 +35,15 @@ use crate::route::Activity;
 /// Every sink. The key `channel` is the agent's to read.
 pub const ALL: Table<Plan> = Table {
     kind: "sink",
-    components: &[file_roll::FILE_ROLL, logger::LOGGER, null::NULL],
+    components: &[
+        #[cfg(feature = "net")]
+        rpc::AVRO,
+        file_roll::FILE_ROLL,
+        logger::LOGGER,
+        null::NULL,
+        #[cfg(feature = "net")]
+        rpc::THRIFT,
+    ],
 };
 
 /// Takes events from its channel and delivers them, one step at a time.

@@ -6,6 +6,8 @@ mod generate;
 #[cfg(feature = "net")]
 pub mod intake;
 mod readiness;
+#[cfg(feature = "net")]
+mod rpc;
 mod runner;
 mod spooldir;
 mod taildir;
@@ -27,6 +29,10 @@ pub const ALL: Table<SourcePlan> = Table {
         exec::EXEC,
         generate::SEQ,
         generate::STRESS,
+        #[cfg(feature = "net")]
+        rpc::AVRO,
+        #[cfg(feature = "net")]
+        rpc::THRIFT,
     ],
 };
 

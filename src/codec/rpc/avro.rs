@@ -59,6 +59,16 @@ impl Server {
         Ok(Request { call, envelope })
     }
 
+    pub fn envelope_for_unread(&self, serial: u32) -> Envelope {
+        // A client reads an error only after a handshake that succeeded: `BOTH`, and three nulls.
+        let handshake = vec![0; if self.is_compatible.is_some() { 0 } else { 4 }];
+        Envelope {
+            serial,
+            handshake,
+            has_call: true,
+        }
+    }
+
     /// Reads a handshake request, and returns the response.
     fn shake_hands(&mut self, input: &mut &[u8]) -> Option<Vec<u8>> {
         let client_hash = input.split_off(..HASH.len())?;
@@ -128,10 +138,10 @@ impl Envelope {
         }
         write_buffer(out, |out| write_metadata(None, out));
         write_buffer(out, |out| {
-            out.push(matches!(answer, Answer::Error(_)).into());
+            out.push(answer.error().is_some().into());
             // The status, or the branch of the union of errors that is a string.
             write_count(out, (*answer == Answer::Failed).into());
-            if let Answer::Error(text) = answer {
+            if let Some(text) = answer.error() {
                 write_bytes(out, text.as_bytes());
             }
         });

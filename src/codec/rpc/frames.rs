@@ -106,6 +106,11 @@ impl Frames {
         }
     }
 
+    /// The serial of the latest frame, whole or not.
+    pub fn serial(&self) -> u32 {
+        self.serial
+    }
+
     /// How much of an unfinished message it holds.
     pub fn held_bytes(&self) -> usize {
         if self.is_whole { 0 } else { self.message.len() }

@@ -51,8 +51,6 @@ pub struct Claim {
 impl Claim {
     /// The most spans that are read. A sender with more sends fewer events at a time.
     pub const SPANS: usize = 1024;
-    /// The most bytes that a claim takes.
-    pub const BYTES: usize = 32 + 30 * Self::SPANS;
 
     /// Names `events`.
     pub fn of(events: &Events, low_water: Seq) -> Self {

@@ -45,6 +45,22 @@ pub enum Answer {
     Failed,
     /// The call itself was not understood, for this reason.
     Error(String),
+    /// The call was not read, being over a limit. In Avro it is an error like any other.
+    TooLarge {
+        /// The reason, for people.
+        text: String,
+        /// The limit in bytes.
+        limit: usize,
+    },
+}
+
+impl Answer {
+    fn error(&self) -> Option<&str> {
+        match self {
+            Self::Ok | Self::Failed => None,
+            Self::Error(text) | Self::TooLarge { text, .. } => Some(text),
+        }
+    }
 }
 
 /// What a frame asks of a server.
@@ -86,19 +102,24 @@ impl Server {
         Self { dialect, avro }
     }
 
-    /// Decodes a request. An error means that not even a refusal can be addressed to its sender.
+    /// For a last refusal, of a frame that cannot be read.
+    pub fn envelope_for_unread(&self, serial: u32) -> Envelope {
+        Envelope(match self.dialect {
+            Dialect::Avro => Addressed::Avro(self.avro.envelope_for_unread(serial)),
+            Dialect::Thrift(protocol) => Addressed::Thrift(thrift::Envelope::nameless(protocol)),
+        })
+    }
+
+    /// Decodes a request. After an error the connection is of no more use.
     pub fn read(&mut self, frame: Frame<'_>) -> Result<Request, Malformed> {
         match self.dialect {
             Dialect::Avro => self.avro.read(frame),
-            Dialect::Thrift(_) => thrift::read_request(frame.message),
+            Dialect::Thrift(ref mut protocol) => thrift::read_request(frame.message, protocol),
         }
     }
 }
 
 impl Dialect {
-    /// The most that a call takes beyond its events and its claim.
-    pub const CALL_OVERHEAD_BYTES: usize = 128;
-
     /// Appends the frame of an `appendBatch` of `count` events. Only Avro can carry the claim.
     pub fn write_call<'a>(
         self,

@@ -12,8 +12,8 @@ const REPLY: u8 = 2;
 const EXCEPTION: u8 = 3;
 
 // Kinds of `TApplicationException`.
-const UNKNOWN_METHOD: u8 = 1;
-const PROTOCOL_ERROR: u8 = 7;
+const UNKNOWN_METHOD: usize = 1;
+const PROTOCOL_ERROR: usize = 7;
 
 const APPEND: &[u8] = b"append";
 const APPEND_BATCH: &[u8] = b"appendBatch";
@@ -28,8 +28,13 @@ pub(super) struct Envelope {
     serial: u32,
 }
 
-pub(super) fn read_request(message: &[u8]) -> Result<Request, Malformed> {
+/// Sets `protocol` to the request's.
+pub(super) fn read_request(
+    message: &[u8],
+    protocol: &mut ThriftProtocol,
+) -> Result<Request, Malformed> {
     let mut input = Reader::new(message);
+    *protocol = input.protocol;
     let head = input
         .head()
         .filter(|head| head.role == CALL)
@@ -109,11 +114,19 @@ fn read_event<'a>(input: &mut Reader<'a>, events: &mut Collector<'a, '_>) -> Res
 }
 
 impl Envelope {
+    pub fn nameless(protocol: ThriftProtocol) -> Self {
+        Self {
+            protocol,
+            name: Vec::new(),
+            serial: 0,
+        }
+    }
+
     pub fn write(&self, answer: &Answer, out: &mut Vec<u8>) {
         let (protocol, name, serial) = (self.protocol, self.name.as_slice(), self.serial);
         write_buffer(out, |out| {
             let mut out = Writer { protocol, out };
-            if let Answer::Error(text) = answer {
+            if let Some(text) = answer.error() {
                 out.head(Head {
                     role: EXCEPTION,
                     name,
@@ -123,9 +136,14 @@ impl Envelope {
                 out.bytes(text.as_bytes());
                 out.field(Kind::I32, 2);
                 out.int(match name {
-                    APPEND | APPEND_BATCH => PROTOCOL_ERROR,
+                    APPEND | APPEND_BATCH | b"" => PROTOCOL_ERROR,
                     _ => UNKNOWN_METHOD,
                 });
+                // A field of our own, which other clients pass over.
+                if let Answer::TooLarge { limit, .. } = answer {
+                    out.field(Kind::I32, 3);
+                    out.int(*limit);
+                }
             } else {
                 out.head(Head {
                     role: REPLY,
@@ -174,16 +192,17 @@ pub(super) fn write_call<'a>(
 pub(super) fn read_reply(message: &[u8]) -> Option<(u32, Answer)> {
     let mut input = Reader::new(message);
     let (head, mut id) = (input.head()?, 0);
+    let (mut text, mut limit) = (String::new(), None);
     let answer = loop {
         match (head.role, input.field(&mut id)?, id) {
             (REPLY, Kind::I32, 0) if input.int()? == 0 => break Answer::Ok,
             (REPLY, Kind::I32, 0) => break Answer::Failed,
-            (EXCEPTION, Kind::Bytes, 1) => {
-                break Answer::Error(String::from_utf8_lossy(input.bytes()?).into());
-            }
-            (EXCEPTION, Kind::Stop, _) => {
-                break Answer::Error("an exception without a message".into());
-            }
+            (EXCEPTION, Kind::Bytes, 1) => text = String::from_utf8_lossy(input.bytes()?).into(),
+            (EXCEPTION, Kind::I32, 3) => limit = input.int()?.try_into().ok(),
+            (EXCEPTION, Kind::Stop, _) => match limit {
+                Some(limit) => break Answer::TooLarge { text, limit },
+                None => break Answer::Error(text),
+            },
             (_, kind, _) => input.skip_field(kind)?,
         }
     };

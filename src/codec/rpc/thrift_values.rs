@@ -240,10 +240,10 @@ impl Writer<'_> {
         self.out.push(0);
     }
 
-    pub fn int(&mut self, value: u8) {
+    pub fn int(&mut self, value: usize) {
         match self.protocol {
-            Compact => write_count(self.out, value.into()),
-            Binary => self.len(value.into()),
+            Compact => write_count(self.out, value),
+            Binary => self.len(value),
         }
     }
 

@@ -27,6 +27,16 @@ pub struct Hop {
     pub connected: Instant,
 }
 
+impl Hop {
+    /// The same for the events at `indexes`.
+    pub fn part(&self, indexes: Range<usize>) -> Self {
+        Self {
+            claim: self.claim.part(indexes),
+            connected: self.connected,
+        }
+    }
+}
+
 /// The value of the cursor `source/NAME/hop/STREAM`.
 #[derive(Serialize, Deserialize)]
 struct HopCursor<H = Held> {

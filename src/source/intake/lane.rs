@@ -13,6 +13,7 @@ use tokio::sync::{Notify, oneshot};
 use crate::event::EventBatch;
 use crate::metrics::Counter;
 use crate::net::{Budget, Lease};
+use crate::route::Hop;
 
 /// More than this in flight makes no sync larger in any useful way.
 const IN_FLIGHT_BYTES: usize = 16 << 20;
@@ -37,12 +38,18 @@ pub struct Submission {
     pub events: EventBatch,
     /// What to do if a channel is full.
     pub when_full: WhenFull,
+    /// Which events they are, if another agent says so. Those that came before are skipped.
+    pub hop: Option<Hop>,
 }
 
 impl Submission {
     /// A plain batch.
     pub fn new(events: EventBatch, when_full: WhenFull) -> Self {
-        Self { events, when_full }
+        Self {
+            events,
+            when_full,
+            hop: None,
+        }
     }
 }
 

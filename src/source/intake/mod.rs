@@ -106,8 +106,17 @@ impl Intake {
             }
             let events = std::mem::take(&mut entry.submission.events);
             let mut parts = split(events, outlet.max_batch_events()).into_iter();
-            let first = outlet.send(parts.next().unwrap_or_default(), None)?;
-            let last = parts.try_fold(first, |_, part| outlet.send(part, None))?;
+            let mut done = 0;
+            let mut send = |part: EventBatch| {
+                let indexes = done..done + part.len();
+                done = indexes.end;
+                match &entry.submission.hop {
+                    Some(hop) => outlet.send_hop(part, hop.part(indexes)),
+                    None => outlet.send(part, None),
+                }
+            };
+            let first = send(parts.next().unwrap_or_default())?;
+            let last = parts.try_fold(first, |_, part| send(part))?;
             self.sent.push_back(Sent {
                 may_withdraw: entry.submission.when_full == WhenFull::Refuse,
                 entry,
