@@ -21,5 +21,6 @@ mod crash;
 mod fan_out;
 mod put_take;
 mod recorded;
+mod routing;
 mod support;
 mod tools;

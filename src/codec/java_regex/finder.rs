@@ -6,13 +6,15 @@ use std::ops::{ControlFlow, Range};
 use regex_automata::util::primitives::NonMaxUsize;
 
 use super::engine::Slot;
-use super::{Invalid, Overrun, Pattern, parse};
+use super::{Compiled, Invalid, Overrun, parse};
 
 /// Finds where a pattern matches, as repeated calls of `Matcher.find` do.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Finder {
-    pattern: Pattern,
+    pattern: Compiled,
     pub(super) names: Vec<String>,
+    /// The groups that may not get the text that they do in Java.
+    unsure: Vec<usize>,
     slots: Vec<Slot>,
 }
 
@@ -21,7 +23,7 @@ pub struct Finder {
 pub struct Groups<'a>(&'a [Slot]);
 
 impl Groups<'_> {
-    /// A group, unless it took no part. Group 0 is the whole match.
+    /// A tracked group, unless it took no part. Group 0 is the whole match.
     #[inline]
     pub fn get(&self, group: usize) -> Option<Range<usize>> {
         let slot = |index: usize| Some((*self.0.get(index)?)?.get());
@@ -39,9 +41,21 @@ impl Finder {
     /// Compiles a pattern that may match anywhere in a text.
     pub fn new(text: &str) -> Result<Self, Invalid> {
         let parsed = parse(text)?;
+        if parsed
+            .root
+            .has_hollow_loop(|_, inner| inner.prefers_nothing())
+        {
+            return Err(Invalid::hollow_loop());
+        }
+        let is_unsure = |&group: &usize| {
+            parsed
+                .root
+                .has_hollow_loop(|_, inner| inner.has_group_among(|index| index == group))
+        };
         Ok(Self {
-            pattern: Pattern::compile(text, &parsed)?,
-            slots: vec![None; 2 * (parsed.names.len() + 1)],
+            pattern: Compiled::new(text, &parsed)?,
+            slots: vec![None; 2],
+            unsure: (1..=parsed.names.len()).filter(is_unsure).collect(),
             names: parsed.names,
         })
     }
@@ -51,9 +65,19 @@ impl Finder {
         self.names.len()
     }
 
-    /// Stops tracking the groups after `group`, which is often faster.
-    pub fn ignore_groups_after(&mut self, group: usize) {
-        self.slots.truncate(2 * (group + 1));
+    /// Has matches tell where `groups` lie. Tracking only those needed is often faster.
+    pub fn track(&mut self, groups: impl IntoIterator<Item = usize>) -> Result<(), Invalid> {
+        for group in groups
+            .into_iter()
+            .filter(|&group| group <= self.names.len())
+        {
+            if self.unsure.contains(&group) {
+                return Err(Invalid::hollow_loop());
+            }
+            self.slots
+                .resize(self.slots.len().max(2 * (group + 1)), None);
+        }
+        Ok(())
     }
 
     /// The first match.

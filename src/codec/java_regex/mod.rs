@@ -37,6 +37,12 @@ use tree::{Anchor, Dialect, Node, WORD};
 #[error("{0}")]
 pub struct Invalid(String);
 
+impl Invalid {
+    fn hollow_loop() -> Self {
+        Self("the pattern repeats something that can match nothing, as `(a*)*` does, in a way that only Java can run; make the repeated part take at least one character".into())
+    }
+}
+
 /// A pattern that backtracks took too many steps on one text. The same text always does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the pattern backtracks too much on this text")]
@@ -44,8 +50,13 @@ pub struct Overrun;
 
 /// Tells whether texts match. Clones share it. [`Finder`] also tells where.
 #[derive(Clone)]
-pub struct Pattern(Arc<Compiled>);
+pub struct Pattern {
+    compiled: Arc<Compiled>,
+    /// Gives the same answers sooner on a single line of ASCII: `x` in place of `^.*x.*$`.
+    for_one_line: Option<Arc<Compiled>>,
+}
 
+#[derive(Debug)]
 struct Compiled {
     text: String,
     ascii: Engine,
@@ -62,7 +73,7 @@ struct Compiled {
 impl Pattern {
     /// A pattern that may match anywhere in a text, like `Matcher.find`.
     pub fn new(text: &str) -> Result<Self, Invalid> {
-        Self::compile(text, &parse(text)?)
+        Self::trimmed(text, parse(text)?)
     }
 
     /// A pattern that must match all of a text, like `Matcher.matches`.
@@ -73,18 +84,22 @@ impl Pattern {
             parsed.root,
             Node::Anchor(Anchor::End),
         ]);
-        Self::compile(text, &parsed)
+        Self::trimmed(text, parsed)
     }
 
     /// The pattern as it was written.
     pub fn as_str(&self) -> &str {
-        &self.0.text
+        &self.compiled.text
     }
 
     /// Whether `text` matches.
     #[inline]
     pub fn is_match(&self, text: &[u8]) -> Result<bool, Overrun> {
-        let (engine, text) = self.prepare(text);
+        let shortcut = self
+            .for_one_line
+            .as_ref()
+            .filter(|_| text.is_ascii() && memchr::memchr2(b'\n', b'\r', text).is_none());
+        let (engine, text) = shortcut.unwrap_or(&self.compiled).prepare(text);
         engine.is_match(&text)
     }
 
@@ -98,8 +113,37 @@ impl Pattern {
             })
     }
 
-    fn compile(text: &str, parsed: &Parsed) -> Result<Self, Invalid> {
+    /// A `.*` at either end cannot change whether a text matches, but makes the engine walk all of it.
+    fn trimmed(text: &str, mut parsed: Parsed) -> Result<Self, Invalid> {
+        parsed.root.trim(false);
+        let compiled = Compiled::new(text, &parsed)?.into();
+        let for_one_line = parsed
+            .root
+            .trim(true)
+            .then(|| Compiled::new(text, &parsed))
+            .transpose()?;
+        Ok(Self {
+            compiled,
+            for_one_line: for_one_line.map(Arc::new),
+        })
+    }
+}
+
+impl Compiled {
+    fn new(text: &str, parsed: &Parsed) -> Result<Self, Invalid> {
         let root = &parsed.root;
+        let is_referenced = |index| {
+            root.any(&|node| matches!(node, Node::Backreference { group, .. } if *group == index))
+        };
+        let is_atomic = root.any(&|node| matches!(node, Node::Atomic(_)));
+        if root.has_hollow_loop(|repeat, inner| {
+            let is_conditional = inner.has_anchor(|_| true) || inner.needs_backtracking();
+            (repeat.min > 1 && is_conditional)
+                || (is_atomic && inner.prefers_nothing())
+                || inner.has_group_among(is_referenced)
+        }) {
+            return Err(Invalid::hollow_loop());
+        }
         let minds_last_line = root.has_anchor(|anchor| {
             matches!(
                 anchor,
@@ -130,7 +174,7 @@ impl Pattern {
         let engine =
             |is_needed: bool, dialect| is_needed.then(|| Engine::new(parsed, dialect)).transpose();
         let awkward = (!awkward.is_empty()).then(|| regex::Regex::new(&format!("[{awkward}]")));
-        Ok(Self(Arc::new(Compiled {
+        Ok(Self {
             text: text.into(),
             ascii: Engine::new(parsed, Dialect::Ascii)?,
             unicode: engine(minds_unicode, Dialect::Unicode)?,
@@ -139,38 +183,37 @@ impl Pattern {
             awkward: awkward
                 .transpose()
                 .map_err(|error| Invalid(error.to_string()))?,
-        })))
+        })
     }
 
     /// The engine for `text`, and what to give it: a copy if it needs UTF-8 and `text` is not.
     #[inline]
     fn prepare<'a>(&self, text: &'a [u8]) -> (&Engine, Cow<'a, [u8]>) {
-        let compiled = &*self.0;
-        let ends_oddly = compiled.minds_last_line
+        let ends_oddly = self.minds_last_line
             && matches!(
                 text,
                 [] | [.., b'\n' | b'\r'] | [.., 0xc2, 0x85] | [.., 0xe2, 0x80, 0xa8 | 0xa9]
             );
-        if !ends_oddly && (compiled.unicode.is_none() || text.is_ascii()) {
-            return (&compiled.ascii, Cow::Borrowed(text));
+        if !ends_oddly && (self.unicode.is_none() || text.is_ascii()) {
+            return (&self.ascii, Cow::Borrowed(text));
         }
         let decoded =
             str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed);
         let is_awkward = ends_oddly
-            || compiled
+            || self
                 .awkward
                 .as_ref()
                 .is_some_and(|awkward| awkward.is_match(&decoded));
         let engine = if is_awkward {
-            &compiled.exact
+            &self.exact
         } else {
-            &compiled.unicode
+            &self.unicode
         };
         let decoded = match decoded {
             Cow::Borrowed(_) => Cow::Borrowed(text),
             Cow::Owned(copy) => Cow::Owned(copy.into_bytes()),
         };
-        (engine.as_ref().unwrap_or(&compiled.ascii), decoded)
+        (engine.as_ref().unwrap_or(&self.ascii), decoded)
     }
 }
 
@@ -179,3 +222,6 @@ impl fmt::Debug for Pattern {
         self.as_str().fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests;

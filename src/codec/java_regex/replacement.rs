@@ -33,13 +33,9 @@ impl Replacement {
         Ok(replacement)
     }
 
-    /// The highest group that it uses.
-    pub fn last_group(&self) -> usize {
-        self.groups
-            .iter()
-            .map(|(_, group)| *group)
-            .max()
-            .unwrap_or(0)
+    /// The groups that it uses.
+    pub fn groups(&self) -> impl Iterator<Item = usize> {
+        self.groups.iter().map(|(_, group)| *group)
     }
 
     /// Appends the replacement for one match in `text`.

@@ -91,7 +91,30 @@ impl Node {
     }
 
     pub fn has_group(&self) -> bool {
-        self.any(&|node| matches!(node, Self::Group(..)))
+        self.has_group_among(|_| true)
+    }
+
+    /// Whether it repeats, more than once, something that can match nothing and that passes `test`.
+    /// Java ends such a loop after an empty round, and the engines do not quite.
+    pub fn has_hollow_loop(&self, test: impl Fn(Repeat, &Node) -> bool) -> bool {
+        self.any(&|node| matches!(node, Self::Repeat(repeat, inner) if repeat.max.is_none_or(|max| max > 1) && inner.width(Dialect::Ascii).0 == 0 && test(*repeat, inner)))
+    }
+
+    pub fn has_group_among(&self, wanted: impl Fn(usize) -> bool) -> bool {
+        self.any(&|node| matches!(node, Self::Group(index, _) if wanted(*index)))
+    }
+
+    /// Whether some part may try to match nothing before it tries to match something.
+    pub fn prefers_nothing(&self) -> bool {
+        self.any(&|node| match node {
+            Self::Repeat(repeat, _) => repeat.lazy && repeat.min == 0,
+            Self::Either(choices) => choices
+                .iter()
+                .rev()
+                .skip(1)
+                .any(|choice| choice.width(Dialect::Ascii).0 == 0),
+            _ => false,
+        })
     }
 
     /// Whether it has something that no finite automaton can do.
@@ -105,6 +128,48 @@ impl Node {
                     | Self::Anchor(Anchor::PreviousMatchEnd)
             )
         })
+    }
+
+    /// Removes from both ends the repeats that a search can do without, and says whether there were
+    /// any. For texts that are `one_line` of ASCII, those include `^.*` and `.*$`.
+    pub fn trim(&mut self, one_line: bool) -> bool {
+        let is_spare = |node: &Node| matches!(node, Self::Repeat(Repeat { min: 0, .. }, inner) if matches!(**inner, Self::Class(_)));
+        let spans_line = |node: &Node| match node {
+            Self::Repeat(
+                Repeat {
+                    min: 0, max: None, ..
+                },
+                inner,
+            ) if one_line => matches!(&**inner, Self::Class(class) if has_all_of_a_line(class)),
+            _ => false,
+        };
+        match self {
+            Self::Either(choices) => choices
+                .iter_mut()
+                .fold(false, |any, choice| choice.trim(one_line) | any),
+            Self::Sequence(nodes) => {
+                let mut kept = &nodes[..];
+                loop {
+                    kept = match kept {
+                        [first, rest @ ..] if is_spare(first) => rest,
+                        [rest @ .., last] if is_spare(last) => rest,
+                        [Self::Anchor(Anchor::Start), first, rest @ ..] if spans_line(first) => {
+                            rest
+                        }
+                        [
+                            rest @ ..,
+                            last,
+                            Self::Anchor(Anchor::End | Anchor::LastLineEnd { .. }),
+                        ] if spans_line(last) => rest,
+                        _ => break,
+                    };
+                }
+                let is_shorter = kept.len() < nodes.len();
+                *nodes = kept.to_vec();
+                is_shorter
+            }
+            _ => false,
+        }
     }
 
     /// The fewest and the most bytes that it matches; `usize::MAX` for no limit.
@@ -181,6 +246,15 @@ impl Node {
             }
         }
     }
+}
+
+fn has_all_of_a_line(class: &ClassUnicode) -> bool {
+    let has = |c| {
+        class
+            .iter()
+            .any(|range| (range.start()..=range.end()).contains(&c))
+    };
+    ('\0'..='\x7f').all(|c| c == '\n' || c == '\r' || has(c))
 }
 
 fn spell_class(class: &ClassUnicode, dialect: Dialect, out: &mut String) {

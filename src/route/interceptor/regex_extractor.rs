@@ -70,7 +70,9 @@ fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
             "put brackets around the part of the pattern to extract",
         );
     }
-    finder.ignore_groups_after(serializers.len());
+    if let Err(problem) = finder.track(1..=names.len()) {
+        settings.error(REGEX, problem, "rewrite the pattern");
+    }
     Some(Box::new(RegexExtractor {
         finder,
         serializers,

@@ -58,10 +58,12 @@ fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
             "the replacement has a character that {} lacks",
             charset.name()
         );
-        Ok(Replacement::new(text, &finder)?)
+        let replacement = Replacement::new(text, &finder)?;
+        finder.track(replacement.groups())?;
+        Ok(replacement)
     });
     let replacement = replacement.unwrap_or_default();
-    finder.ignore_groups_after(replacement.last_group());
+
     let replacer = Replacer {
         finder,
         replacement,

@@ -1,0 +1,147 @@
+//! The expected values are those of `java.util.regex` in Java 17.
+
+use std::ops::ControlFlow;
+
+use super::*;
+
+fn replace_all(pattern: &str, replacement: &str, text: &[u8]) -> Result<Vec<u8>, Invalid> {
+    let mut finder = Finder::new(pattern)?;
+    let replacement = Replacement::new(replacement, &finder)?;
+    finder.track(replacement.groups())?;
+    let (mut out, mut copied) = (Vec::new(), 0);
+    let outcome = finder.each(text, |groups| {
+        out.extend_from_slice(&text[copied..groups.whole().start]);
+        replacement.expand(text, groups, &mut out);
+        copied = groups.whole().end;
+        ControlFlow::Continue(())
+    });
+    assert_eq!(outcome, Ok(()));
+    Ok([&out, &text[copied..]].concat())
+}
+
+/// A pattern, a replacement, a text, and the result.
+const REPLACEMENTS: &[[&str; 4]] = &[
+    [r"\w+", "<$0>", "café ١2", "<caf>é ١<2>"],
+    [r"(?U)\w+", "<$0>", "café ١2", "<café> <١2>"],
+    [r"\s", "_", "a\u{a0}b\u{b}c", "a\u{a0}b_c"],
+    [r"\h", "_", "a\u{a0}b\nc", "a_b\nc"],
+    [r"(?i)[ék]", "_", "éÉKk\u{212a}", "_É__\u{212a}"],
+    [r"(?iu)é|i|ß", "_", "éÉıİẞ", "____ẞ"],
+    [r"a(?i)b|c", "_", "aB C Ab", "_ _ Ab"],
+    [r"(a(?i)b)c", "_", "aBc aBC", "_ aBC"],
+    [r".", "_", "a\r\n\u{85}\u{2028}😀", "_\r\n\u{85}\u{2028}_"],
+    [r"(?d).", "_", "a\r\n", "__\n"],
+    [r"$", "|", "a\r\n", "a|\r\n|"],
+    [r"$", "|", "a\n\n", "a\n|\n|"],
+    [r"a\Z", "_", "a\u{2028}", "_\u{2028}"],
+    [r"(?m)^", "|", "a\r\nb\u{85}c\n", "|a\r\n|b\u{85}|c\n"],
+    [r"(?m)^", "|", "", ""],
+    [r"(?m)$", "|", "a\r\nb\rc", "a|\r\nb|\rc|"],
+    [r"\b", "|", "né 北a", "|né| |北a|"],
+    [
+        r"\b",
+        "|",
+        "e\u{301}x a\u{203f}b",
+        "|e\u{301}x| |a|\u{203f}|b|",
+    ],
+    [r".*", "x", "a", "xx"],
+    [r"", "-", "é北", "-é-北-"],
+    [r"\Ga", "_", "aaba", "__ba"],
+    [r"\Gb*", "_", "ab", "_ab"],
+    [r"\Qa.*\E+", "_", "a.** ab", "_ ab"],
+    [r"\R", "_", "a\r\nb\n\r", "a_b__"],
+    [r"\0101\x42\u0043\x{44}\cA\e", "_", "ABCD\x01\x1b", "_"],
+    [r"[\uD83D\uDE00-\uD83D\uDE4F]", "", "a😀b", "ab"],
+    [r"[[:alpha:]]", "_", "a:z", "__z"],
+    [r"\p{Punct}|\p{Alpha}", "_", "$¿aé", "_¿_é"],
+    [r"\p{IsHan}\p{InCJKUnifiedIdeographs}", "_", "北京a", "_a"],
+    [r"\<a\>", "_", "<a> a", "_ a"],
+    [r"[]a-]", "_", "]a-b", "___b"],
+    [r"[a-z&&[^b]]", "_", "abc", "_b_"],
+    [r"[^a[b]]", "_", "abc", "ab_"],
+    [r"[\w-.]+", "_", "a-b.c d", "_ _"],
+    [r"[a--b~~]", "_", "", "refused"],
+    ["(?x) a [b c] # note\n d", "_", "abd a d", "_ a d"],
+    [r"a{2}{3}", "_", "aaaaaa", "___"],
+    [r"a*+a|(?>b*)b", "_", "aabb", "aabb"],
+    [r"(?<=\d{1,3})x(?!y)", "_", "1x x 2xy", "1_ x 2xy"],
+    [r"(?i)(?<c>.)\k<c>", "${c}", "aAéÉ", "aéÉ"],
+    [r"(a)\11", "_", "aa1", "_"],
+    [r"(a)|(b)", "[$1a$2]", "ab", "[aa][ab]"],
+    [r"(a)", r"$11\$\n\\", "a", r"a1$n\"],
+    [r"(\d{2})-(\w+):(.)", "$3$2$1", "x12-ab:é", "xéab12"],
+    [r"(a+)(b+)(c+)", "$3$2$1", "abbccc", "cccbba"],
+    [r".*=(\d+).*", "$1", "a=1 b=22 c\nd=3", "22\n3"],
+    [r"\d+\.\d+", "_", "v1.2.3 10. .5 77.88", "v_.3 10. .5 _"],
+    [r"(?:\s*\w*)*;", "_", "a b;c", "_c"],
+];
+
+#[test]
+fn patterns_and_replacements_mean_what_they_do_in_java() {
+    for [pattern, replacement, text, expected] in REPLACEMENTS {
+        let replaced = replace_all(pattern, replacement, text.as_bytes());
+        let replaced = replaced.map_or("refused".into(), |bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(replaced, *expected, "{pattern} on {text:?}");
+    }
+}
+
+#[test]
+fn a_whole_match_covers_all_of_the_text() {
+    for (pattern, text, expected) in [
+        ("a|ab", "ab", true),
+        ("a|b", "ab", false),
+        ("^$", "", true),
+        ("a$", "a\n", false),
+        (".*", "a\rb", false),
+        (r".*\.log", "a.log.1", false),
+        ("(?x)a # note", "a", true),
+        (r"^((?!\.tmp$).)*$", "a.tmp", false),
+        (r"^((?!\.tmp$).)*$", "a.tmp.é", true),
+    ] {
+        assert_eq!(
+            Pattern::whole(pattern).unwrap().matches_name(text),
+            expected,
+            "{pattern} on {text:?}"
+        );
+    }
+}
+
+#[test]
+fn bytes_that_are_not_utf8_match_as_characters_and_stay_as_they_are() {
+    let replaced = |pattern, replacement| {
+        replace_all(pattern, replacement, b"a\xff\xe5\x8c=\xc3\xa9b").unwrap()
+    };
+    assert_eq!(replaced("b", "c"), b"a\xff\xe5\x8c=\xc3\xa9c");
+    assert_eq!(replaced("(.*)=(.*)", "$2=$1"), b"\xc3\xa9b=a\xff\xe5\x8c");
+    assert_eq!(replaced(r"[^\x00-\x7f]", "?"), b"a??=?b");
+    assert_eq!(replaced("(?<=a).", "?"), b"a?\xe5\x8c=\xc3\xa9b");
+}
+
+#[test]
+fn what_is_wrong_or_cannot_be_translated_is_refused_with_the_reason() {
+    let deep = "(".repeat(10_000);
+    for (pattern, replacement, reason) in [
+        ("ab(c", "", "not closed, at character 4"),
+        ("{\"a\"", "", "starts no count"),
+        ("*.log", "", "nothing to repeat"),
+        (r"\y", "", "means nothing in Java"),
+        (r"\X", "", "not supported"),
+        (r"\p{InTagalog}", "", "not supported"),
+        (r"\2(a)(b)", "", "ends before it"),
+        ("[a&&[b]c]", "", "one pair of brackets"),
+        ("(?:^|a){2}b", "", "can match nothing"),
+        ("(a*)*", "$1", "can match nothing"),
+        ("(?:|a)*", "", "can match nothing"),
+        ("((a{1000}){1000}){1000}", "", "too large"),
+        (&deep, "", "nest more than"),
+        ("(a)", "$2", "no group 2"),
+        ("(a)", "${b}", "no group named"),
+        ("a", "5$", "names no group"),
+        ("a", "\\", "ends in a backslash"),
+    ] {
+        let problem = replace_all(pattern, replacement, b"")
+            .unwrap_err()
+            .to_string();
+        assert!(problem.contains(reason), "{pattern}: {problem}");
+    }
+}
