@@ -7,8 +7,10 @@ use penstock::{Event, EventBatch};
 
 use crate::support::{STATES, Samples, table};
 
-const BATCHES: usize = 50;
-const ROUNDS: usize = 40;
+const EVENTS: usize = 5000;
+/// Rounds are short, so that few of them meet a busy machine's other work.
+const ROUND_EVENTS: usize = 500;
+const ROUNDS: usize = 200;
 
 type Input = fn(&mut fastrand::Rng, &str) -> String;
 
@@ -133,8 +135,8 @@ fn measure(input: Input, keys: &str) -> Samples {
     let event = |index: usize| {
         Event::new(input(&mut rng, STATES[index % 4])).with_header("file", "/var/log/shop/app.log")
     };
-    let events: Vec<_> = (0..BATCHES * 100).map(event).collect();
-    let round = |_| {
+    let events: Vec<_> = (0..EVENTS).map(event).collect();
+    let round = |events: &[Event]| {
         let mut seconds = 0.0;
         for events in events.chunks(100) {
             let (mut batch, mut rejections) = (EventBatch::from_iter(events), Vec::new());
@@ -145,5 +147,10 @@ fn measure(input: Input, keys: &str) -> Samples {
         }
         seconds * 1e9 / events.len() as f64
     };
-    (0..ROUNDS).map(round).collect()
+    events
+        .chunks(ROUND_EVENTS)
+        .cycle()
+        .take(ROUNDS)
+        .map(round)
+        .collect()
 }

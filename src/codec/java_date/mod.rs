@@ -34,13 +34,15 @@ impl DateFormat {
     /// Reads a pattern such as `yyyy-MM-dd HH:mm:ss`.
     pub fn new(pattern: &str, zone: TimeZone) -> Result<Self> {
         let tokens = tokens(pattern);
-        let years = tokens
-            .iter()
-            .filter(|token| matches!(token, Token::Letters('x' | 'y' | 'Y', _)));
-        ensure!(
-            years.count() <= 1,
-            "a pattern with two years is not supported"
-        );
+        for alike in ["xyY", "Hk", "Kh", "eE"] {
+            let given = tokens.iter().filter(
+                |token| matches!(token, Token::Letters(letter, _) if alike.contains(*letter)),
+            );
+            ensure!(
+                given.count() <= 1,
+                "a pattern that gives the year, hour or weekday twice is not supported"
+            );
+        }
         let mut pieces = Vec::new();
         for (index, token) in tokens.iter().enumerate() {
             let is_before_number = match tokens.get(index + 1) {

@@ -175,5 +175,7 @@ fn offset(bytes: &[u8]) -> Option<(i32, usize)> {
         seconds += value * unit;
         length += 2;
     }
-    Some((sign * seconds, length))
+    // Joda-Time would go on to read a fraction of a second.
+    let has_fraction = !has_colons && bytes.get(length).is_some_and(u8::is_ascii_digit);
+    (!has_fraction).then_some((sign * seconds, length))
 }

@@ -7,6 +7,7 @@ use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::util::syntax;
 use regex_automata::{Input, meta};
 
+use super::chain::Chain;
 use super::parse::Parsed;
 use super::tree::{Anchor, Dialect, Node};
 use super::{Invalid, Overrun, class};
@@ -26,6 +27,7 @@ pub(super) enum Engine {
         /// Each slot, up to the first whose place does not follow from the match's. That saves the
         /// slower engine that tracks groups.
         places: Vec<Place>,
+        chain: Option<Chain>,
     },
     Backtracking(Box<fancy_regex::Regex>),
 }
@@ -80,6 +82,7 @@ impl Engine {
         Ok(Self::Automaton {
             regex: regex.map_err(too_large)?,
             width: root.fixed_width(dialect),
+            chain: Chain::new(root, is_unicode),
             places: places.into_iter().map_while(|place| place).collect(),
         })
     }
@@ -106,9 +109,25 @@ impl Engine {
                 regex,
                 width,
                 places,
+                chain,
             } => {
+                let needs_groups = slots.len() > places.len();
+                if let Some(chain) = chain
+                    && (needs_groups || chain.can_search())
+                    && let Ok(is_found) = chain.find(text, from, slots)
+                {
+                    return Ok(is_found);
+                }
                 let input = Input::new(text).span(from..text.len());
-                if slots.len() > places.len() {
+                if needs_groups {
+                    if let Some(chain) = chain.as_ref().filter(|chain| !chain.can_search()) {
+                        let Some(found) = regex.search(&input) else {
+                            return Ok(false);
+                        };
+                        if let Ok(is_found) = chain.find(text, found.start(), slots) {
+                            return Ok(is_found);
+                        }
+                    }
                     slots.fill(None);
                     return Ok(regex.search_slots(&input, slots).is_some());
                 }

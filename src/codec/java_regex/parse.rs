@@ -48,6 +48,11 @@ pub(super) fn parse(pattern: &str) -> Result<Parsed> {
     if parser.next().is_some() {
         return parser.fail("a `)` closes no group");
     }
+    if root.has_late_continuation() {
+        return Err(Invalid(
+            r"`\G` is supported only at the start of a pattern".into(),
+        ));
+    }
     Ok(Parsed {
         root,
         names: parser.names,

@@ -104,6 +104,20 @@ impl Node {
         self.any(&|node| matches!(node, Self::Group(index, _) if wanted(*index)))
     }
 
+    /// Whether a `\G` can come after some text, which the backtracking engine gets wrong.
+    pub fn has_late_continuation(&self) -> bool {
+        let continues = |node: &Node| node.has_anchor(|anchor| anchor == Anchor::PreviousMatchEnd);
+        self.any(&|node| match node {
+            Self::Sequence(nodes) => nodes
+                .iter()
+                .skip_while(|node| node.width(Dialect::Ascii).1 == 0)
+                .skip(1)
+                .any(continues),
+            Self::Repeat(..) => continues(node),
+            _ => false,
+        })
+    }
+
     /// Whether some part may try to match nothing before it tries to match something.
     pub fn prefers_nothing(&self) -> bool {
         self.any(&|node| match node {

@@ -88,7 +88,7 @@ impl Sandbox {
 }
 
 fn is_out_of_memory(error: &anyhow::Error) -> bool {
-    error.to_string().contains("not enough memory")
+    error.to_string().trim_start_matches("memory error: ") == "not enough memory"
 }
 
 impl Script {

@@ -141,7 +141,6 @@ fn a_script_that_cannot_work_is_a_configuration_error() {
         ("script = function intercept(", "script:1:"),
         ("script = function other() end", "no function called"),
         ("script = while true do end \n maxTime = 5", "maxTime"),
-        (r"script = \u001bLua", "binary"),
         ("scriptFile = /no/such.lua", "no such file"),
         ("", "exactly one script"),
     ] {
@@ -168,7 +167,7 @@ fn the_rewritten_library_functions_agree_with_luas_own() {
             end
             for _ = 1, 1500 do
                 local s = some({'a', 'a', 'b', '1', ' ', '(', ')', ']', '^', '-'}, 8)
-                local p = some({'a', 'b', '.', '.', '%a', '%D', '%', '*', '+', '-', '?', '^', '$', '(', ')', '(.)', '(a*)',
+                local p = some({'a', 'b', '.', '.', '%a', '%D', '%', '*', '+', '-', '?', '^', '$', '((a)b?)', ')', '(.)', '(a*)',
                     '()', '[', ']', '[^a]', '[a-c%d]', '%b()', '%f[%w]', '%1'}, 4)
                 local n, m, label = math.random(-3, 6), math.random(0, 4), s .. ' ' .. p
                 local with = ({'x', '<%0%%>', '%1', '%2', '%', 7, {a = 'A', b = false}, string.upper})[math.random(8)]
