@@ -58,6 +58,8 @@ impl Engine {
                 _ => |c| c.to_ascii_lowercase(),
             };
             let regex = fancy_regex::RegexBuilder::new(&spelling)
+                // Its rewriting of neighbouring repeats can change which match is found.
+                .optimize(false)
                 .backtrack_limit(MAX_BACKTRACKS)
                 .delegate_size_limit(MAX_COMPILED_BYTES)
                 .allow_input_assertion_overrides(
