@@ -266,6 +266,7 @@ fn json_fields_are_found_however_they_are_written() {
         headers(r#"{"a":{"b":1.10},"x.y":[0,false]}"#),
         r#"{"a": "{\"b\":1.10}", "b": "1.10", "c": "false"}"#
     );
+    assert_eq!(headers(r#"{"x.y":1e999,"a":2}"#), r#"{"a": "2"}"#);
     let deep = format!("{{\"d\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000));
     for body in [
         r#"{"a":null,"z":{"a":1}}"#,

@@ -62,13 +62,17 @@ impl Paths {
     /// Reads `text`, which must be one JSON object or array.
     #[inline]
     pub fn read(&mut self, text: &str) -> serde_json::Result<()> {
-        self.found.fill(None);
-        Picker {
-            node: &self.root,
-            origin: text.as_ptr().addr(),
-            found: &mut self.found,
-        }
-        .read(text)
+        let mut read = |is_hopeful| {
+            self.found.fill(None);
+            Picker {
+                node: &self.root,
+                origin: text.as_ptr().addr(),
+                is_hopeful,
+                found: &mut self.found,
+            }
+            .read(text)
+        };
+        read(true).or_else(|_| read(false))
     }
 
     /// A path's value as written in `text`, which was read last. `None` if it is absent or null.
@@ -112,6 +116,8 @@ struct Picker<'a> {
     node: &'a Node,
     /// The address of the whole text.
     origin: usize,
+    /// Whether to expect an object or array wherever a path goes on, which saves scanning it twice.
+    is_hopeful: bool,
     found: &'a mut [Option<Range<usize>>],
 }
 
@@ -131,13 +137,24 @@ impl Picker<'_> {
         if node.children.is_empty() || !value.starts_with(['{', '[']) {
             return Ok(());
         }
+        self.within(node).read(value).map_err(E::custom)
+    }
+
+    fn within<'a>(&'a mut self, node: &'a Node) -> Picker<'a> {
         Picker {
             node,
             origin: self.origin,
+            is_hopeful: self.is_hopeful,
             found: self.found,
         }
-        .read(value)
-        .map_err(E::custom)
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Picker<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<(), D::Error> {
+        value.deserialize_any(self)
     }
 }
 
@@ -151,6 +168,9 @@ impl<'de> Visitor<'de> for Picker<'_> {
     fn visit_map<Map: MapAccess<'de>>(mut self, mut map: Map) -> Result<(), Map::Error> {
         while let Some(child) = map.next_key_seed(Child(self.node))? {
             match child {
+                Some(child) if self.is_hopeful && child.path.is_none() => {
+                    map.next_value_seed(self.within(child))?
+                }
                 Some(child) => self.pick(child, map.next_value()?)?,
                 None => drop(map.next_value::<IgnoredAny>()?),
             }
