@@ -205,15 +205,19 @@ impl Engine {
         state: &mut Guard<'_>,
         writer: &mut Writer,
     ) -> Result<(), disk::Error> {
-        let session = &state.session;
-        if session.pending.outcome.is_none() {
+        if state.session.pending.outcome.is_none() {
             return Ok(());
         }
-        if session.group_bytes() == 0
+        // More cursors can join the group while a segment is made for it.
+        while let session = &state.session
+            && session.group_bytes() == 0
             && !session.has_room_for_state(&session.pending.cursors)
-            && self.roll(state, writer, Purpose::Takes)?.is_err()
         {
-            state.session.open = None;
+            let bytes = session.state_bytes(session.pending.cursor_bytes);
+            if self.roll(state, writer, Purpose::Takes(bytes))?.is_err() {
+                state.session.open = None;
+                break;
+            }
         }
         let session = &mut state.session;
         let mut effects = std::mem::take(&mut session.pending);

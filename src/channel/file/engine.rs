@@ -268,7 +268,7 @@ pub(super) fn start_session(
         .filter(|last| last.id == from.segment)
         .cloned();
     // Either way, where the last run ended is on record before anyone acts on it.
-    let rolled = match writer.roll(&from.ledger, Purpose::Takes) {
+    let rolled = match writer.roll(&from.ledger, Purpose::Takes(0)) {
         Ok(rolled) => Some(rolled),
         Err(RollError::Failed(error)) => return Err(error.into()),
         Err(RollError::Refused(_)) => {

@@ -100,7 +100,7 @@ impl Engine {
 
     /// Moves on to a small segment or, if there is no room even for that, to the state file.
     fn leave_segment(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
-        if self.roll(state, writer, Purpose::Takes)?.is_err() {
+        if self.roll(state, writer, Purpose::Takes(0))?.is_err() {
             state.session.open = None;
             let ledger = state.session.ledger.clone();
             MutexGuard::unlocked(state, || writer.save_state(ledger))?;

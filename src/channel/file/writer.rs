@@ -21,8 +21,8 @@ const GROWTH: u64 = 4;
 pub(super) enum Purpose {
     /// For this many bytes of puts. The minimum required space is left free.
     Puts(u64),
-    /// For takes and cursors, which may use the last free block.
-    Takes,
+    /// For at least this many bytes of takes and cursors, which may use the last free block.
+    Takes(u64),
 }
 
 pub(super) enum RollError {
@@ -162,7 +162,7 @@ impl Writer {
         let ledger_room = match (ledger_room, purpose) {
             (Ok(room), _) => room,
             (Err(error), Purpose::Puts(_)) => return Err(RollError::Refused(error)),
-            (Err(_), Purpose::Takes) => 0,
+            (Err(_), Purpose::Takes(_)) => 0,
         };
         let header = SegmentHeader {
             id: SegmentId {
@@ -255,7 +255,7 @@ impl Writer {
         let whole_blocks = |bytes: u64| bytes.next_multiple_of(BLOCK_BYTES as u64);
         let smallest = config.first_segment_bytes();
         let (needed, wanted, kept_free) = match purpose {
-            Purpose::Takes => (opening_bytes + smallest / 2, smallest, 0),
+            Purpose::Takes(bytes) => (opening_bytes + bytes.max(smallest / 2), smallest, 0),
             Purpose::Puts(bytes) => {
                 let last_bytes = self.file.as_ref().map_or(0, |file| file.allocated.0);
                 let grown = (last_bytes * GROWTH).clamp(smallest, config.max_segment_bytes());
