@@ -5,6 +5,11 @@ use std::time::Instant;
 
 use fastrand::Rng;
 
+/// A crash is tried before one in this many disk operations. Sampling lets a short run see many
+/// different histories.
+pub const SAMPLED: u32 = 25;
+pub const EVERY_STEP: u32 = 1;
+
 thread_local! {
     static CRASH_POINTS: Cell<u64> = const { Cell::new(0) };
 }
@@ -67,10 +72,4 @@ pub fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
 /// True once in `times`.
 pub fn one_in(rng: &mut Rng, times: u32) -> bool {
     rng.u32(..times) == 0
-}
-
-/// One in this many of a simulation's disk operations is a crash point. Some simulations crash at
-/// every one, and the others sample, so that a short run still sees many different histories.
-pub fn spacing(rng: &mut Rng) -> u32 {
-    if one_in(rng, 40) { 1 } else { 25 }
 }

@@ -9,7 +9,7 @@ use penstock::{Channel, FileChannelConfig};
 
 use super::check::{cursors, drain, files_in, open, put_items, small_channel};
 use super::model::Item;
-use crate::simulation::explore::{count_crash_point, explore, one_in, pick, spacing};
+use crate::simulation::explore::{count_crash_point, explore, one_in, pick};
 use crate::simulation::faults::Crash;
 
 /// A channel at rest, some of whose events have been taken.
@@ -119,7 +119,7 @@ fn peek(channel: &Channel) -> BTreeMap<u64, Item> {
 
 #[test]
 fn a_flipped_bit_costs_at_most_its_frame_which_is_reported_and_kept() {
-    explore(600, |rng| {
+    explore(800, |rng| {
         let backlog = Backlog::new(rng);
         for _ in 0..12 {
             flip_a_bit(&backlog, rng);
@@ -175,9 +175,8 @@ fn flip_a_bit(backlog: &Backlog, rng: &mut Rng) {
             "{reports:?}"
         );
     }
-    let spacing = spacing(rng).min(8);
     for moment in disk.take_history() {
-        if one_in(rng, spacing) {
+        if one_in(rng, 8) {
             check(&Crash::PowerCut.on_copy_of(&moment, rng));
         }
     }

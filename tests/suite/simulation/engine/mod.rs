@@ -13,11 +13,14 @@ use penstock::{FileChannel, Result};
 use self::check::{Checker, cursors, open, small_channel};
 use self::clients::{Clients, Sizes};
 use self::model::Model;
-use super::explore::{explore, one_in, pick, spacing};
+use super::explore::{EVERY_STEP, SAMPLED, explore, one_in, pick};
 use super::faults::{Crash, Faults};
 
-/// What goes wrong, beside the crashes that are tried at every step.
-#[derive(Clone, Copy, Default)]
+/// The length of one simulated life.
+const STEPS: u32 = 120;
+
+/// What goes wrong, beside crashes.
+#[derive(Clone, Copy)]
 struct Hazards {
     faults: bool,
     full_disk: bool,
@@ -78,10 +81,9 @@ impl World {
         }
     }
 
-    fn run(&mut self, steps: u32) {
-        let spacing = spacing(&mut self.rng);
+    fn run(&mut self, spacing: u32) {
         self.disk.keep_history();
-        for _ in 0..steps {
+        for _ in 0..STEPS {
             self.faults.forget();
             let result = self.step();
             // Until the step is over, its commits need not have survived.
@@ -173,29 +175,36 @@ impl World {
     }
 }
 
-fn simulate(rng: &mut Rng, hazards: Hazards) {
-    World::new(rng, hazards).run(120);
+fn simulate(faults: bool, full_disk: bool) {
+    explore(1300, |rng| {
+        World::new(rng, Hazards { faults, full_disk }).run(SAMPLED)
+    });
 }
 
 #[test]
 fn commits_survive_a_crash_at_every_step() {
-    explore(2000, |rng| simulate(rng, Hazards::default()));
+    explore(3000, |rng| {
+        let (faults, full_disk) = (rng.bool(), rng.bool());
+        World::new(rng, Hazards { faults, full_disk }).run(EVERY_STEP);
+    });
 }
 
 #[test]
-fn commits_survive_a_crash_at_every_step_on_a_failing_disk() {
-    let (faults, full_disk) = (true, false);
-    explore(2000, |rng| simulate(rng, Hazards { faults, full_disk }));
+fn commits_survive_crashes_on_a_sound_disk() {
+    simulate(false, false);
 }
 
 #[test]
-fn commits_survive_a_crash_at_every_step_on_a_full_disk() {
-    let (faults, full_disk) = (false, true);
-    explore(2000, |rng| simulate(rng, Hazards { faults, full_disk }));
+fn commits_survive_crashes_on_a_failing_disk() {
+    simulate(true, false);
 }
 
 #[test]
-fn commits_survive_a_crash_at_every_step_on_a_full_and_failing_disk() {
-    let (faults, full_disk) = (true, true);
-    explore(2000, |rng| simulate(rng, Hazards { faults, full_disk }));
+fn commits_survive_crashes_on_a_full_disk() {
+    simulate(false, true);
+}
+
+#[test]
+fn commits_survive_crashes_on_a_full_and_failing_disk() {
+    simulate(true, true);
 }

@@ -3,11 +3,13 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use penstock::disk::{Fault, Op, SimDisk, Unsynced};
+use penstock::disk::{Disk, Fault, Op, SimDisk, Unsynced};
 use penstock::{FileChannel, FileChannelConfig};
 
-use super::check::{CHECKPOINT_FILE, cursors, drain, open, put_items, small_channel};
-use super::model::Item;
+use super::check::{
+    CHECKPOINT_FILE, Checker, cursors, drain, files_in, open, put_items, small_channel,
+};
+use super::model::{Contents, Item};
 use crate::simulation::faults::Crash;
 
 /// About ten fill a segment.
@@ -48,9 +50,9 @@ impl Rig {
         }
     }
 
-    /// Opens the channel again after the disk has stopped.
+    /// Opens the channel again, as the next process.
     fn restart(&mut self) {
-        // This can only fail, and lets go of the old files.
+        // It fails if the disk has stopped, but still lets go of the old files.
         let _ = self.channel.close();
         self.disk.restart();
         self.channel = open(&self.config, &self.disk).unwrap();
@@ -70,7 +72,7 @@ impl Rig {
         work();
         let mut moments = self.disk.take_history();
         moments.push(self.disk.fork(0));
-        let mut rng = Rng::with_seed(1);
+        let mut rng = Rng::with_seed(self.disk.random());
         let crashes = [
             Crash::Kill,
             Crash::PowerCut,
@@ -236,4 +238,120 @@ fn a_channel_whose_cursors_grew_just_before_the_disk_filled_still_drains() {
     rig.restart();
     assert_eq!(drained(&rig.channel), items(0..5));
     assert_eq!(cursors(&rig.channel).unwrap().len(), 500);
+}
+
+#[test]
+fn cursors_too_large_for_a_small_segment_commit_on_a_nearly_full_disk() {
+    let rig = Rig::with_events(5);
+    rig.disk.set_free_bytes(Some(8 << 10));
+    let mut take = rig.channel.take().unwrap();
+    take.set_cursor("large", vec![1; 14_000]).unwrap();
+    take.commit().unwrap();
+    assert_eq!(rig.after_power_cut(), items(0..5));
+}
+
+#[test]
+fn damage_anywhere_in_the_only_segment_keeps_the_cursors() {
+    let mut rig = Rig::with_events(0);
+    rig.config.checkpoint_dir = None;
+    take_with_cursor(&rig.channel, 1).unwrap();
+    rig.restart();
+    let mut files = files_in(&rig.disk, &rig.config.data_dirs[0]);
+    files.retain(|path| path.extension() == Some("seg".as_ref()));
+    assert_eq!(files.len(), 1);
+    for offset in (0..4200).step_by(50) {
+        let copy = rig.disk.fork(0);
+        copy.flip_bit(&files[0], offset, 0).unwrap();
+        let channel = open(&rig.config, &copy).unwrap();
+        assert_eq!(channel.cursor("taken").unwrap(), Some(vec![1; 2000]));
+    }
+}
+
+#[test]
+fn a_first_start_that_is_killed_leaves_nothing_for_a_power_cut_to_undo() {
+    let (config, disk) = (small_channel(&["/a", "/b"]), SimDisk::new(1));
+    disk.keep_history();
+    open(&config, &disk).unwrap();
+    let rng = Rng::with_seed(1);
+    let mut checker = Checker { config, rng };
+    for moment in disk.take_history() {
+        checker.recover(&moment, Crash::Kill, &[Contents::default()], 1);
+    }
+}
+
+/// A channel on a full disk, of whose ten events the first three were taken in the state file.
+fn rig_in_state_file() -> Rig {
+    let mut rig = Rig::with_events(10);
+    rig.disk.kill();
+    rig.disk.set_free_bytes(Some(0));
+    rig.restart();
+    // Opening gave back the last segment's unused blocks.
+    rig.disk.set_free_bytes(Some(0));
+    take_with_cursor(&rig.channel, 3).unwrap();
+    rig
+}
+
+/// The cursor spreads the state over several sectors, so that it can tear.
+fn take_with_cursor(channel: &FileChannel, count: u8) -> penstock::Result<()> {
+    let mut take = channel.take()?;
+    take.take(count.into())?;
+    take.set_cursor("taken", [count; 2000])?;
+    take.commit()
+}
+
+const STATE_FILE: &str = "/var/lib/data/penstock.state";
+
+#[test]
+fn a_failed_sync_of_the_state_file_and_then_a_power_cut_repeat_nothing() {
+    for round in 0..12 {
+        let (rig, mut syncs, failing) = (rig_in_state_file(), 0.., round % 3);
+        // Each round's failed sync saves other sectors.
+        (0..round).for_each(|_| _ = rig.disk.random());
+        rig.disk.inject(move |op, _| {
+            (op == Op::Sync && syncs.next() == Some(failing)).then_some(Fault::Io)
+        });
+        take_with_cursor(&rig.channel, 2).unwrap_err();
+        for found in rig.after_crashes_in(|| drop(rig.channel.chain().unwrap())) {
+            assert!(found == items(3..10) || found == items(5..10));
+        }
+    }
+}
+
+#[test]
+fn damage_to_either_slot_of_the_state_file_and_then_a_power_cut_repeat_nothing() {
+    for slot in 0..2 {
+        let rig = rig_in_state_file();
+        let slot_bytes = rig.disk.read_file(STATE_FILE).unwrap().len() as u64 / 2;
+        rig.disk
+            .flip_bit(STATE_FILE, slot * slot_bytes + 1000, 0)
+            .unwrap();
+        assert_eq!(rig.after_power_cut(), items(3..10));
+        for found in rig.after_crashes_in(|| take_with_cursor(&rig.channel, 2).unwrap()) {
+            assert!(found == items(3..10) || found == items(5..10));
+        }
+    }
+}
+
+#[test]
+fn a_crash_while_the_state_file_grows_repeats_nothing() {
+    let rig = rig_in_state_file();
+    rig.disk.set_free_bytes(None);
+    let mut put = rig.channel.put().unwrap();
+    put.set_cursor("large", vec![1; 20_000]).unwrap();
+    for found in rig.after_crashes_in(|| put.commit().unwrap()) {
+        assert_eq!(found, items(3..10));
+    }
+}
+
+#[test]
+fn a_state_file_whose_name_was_not_synced_is_not_relied_on() {
+    let rig = rig_in_state_file();
+    rig.disk.set_free_bytes(None);
+    rig.disk.fail_next(Op::SyncDir, Fault::Io);
+    let mut put = rig.channel.put().unwrap();
+    put.set_cursor("large", vec![1; 20_000]).unwrap();
+    put.commit().unwrap_err();
+    rig.disk.set_free_bytes(Some(0));
+    take_with_cursor(&rig.channel, 2).unwrap();
+    assert_eq!(rig.after_power_cut(), items(5..10));
 }

@@ -36,6 +36,8 @@ pub struct Setup {
     pub memory_channel: Option<usize>,
     /// A channel with two sinks.
     pub shared_channel: Option<usize>,
+    /// A sink that is polled only once the pipeline is run dry.
+    pub stalled_sink: Option<usize>,
 }
 
 impl Default for Setup {
@@ -48,6 +50,7 @@ impl Default for Setup {
             step_bytes: 1 << 20,
             memory_channel: None,
             shared_channel: None,
+            stalled_sink: None,
         }
     }
 }
@@ -72,6 +75,7 @@ impl Interceptor for ReadState {
 pub struct Agent {
     pub source: SourceRunner,
     sinks: Vec<Box<dyn Sink>>,
+    stalled_sink: Option<usize>,
     pub channels: Vec<Channel>,
     /// Side channels join when they are first needed.
     file_channels: Arc<Mutex<Vec<FileChannel>>>,
@@ -135,6 +139,7 @@ impl Agent {
         Ok(Self {
             source: SourceRunner::new(source, outlet),
             sinks,
+            stalled_sink: setup.stalled_sink,
             channels,
             file_channels,
             side_channels,
@@ -154,8 +159,10 @@ impl Agent {
             }
             5..12 => {
                 let sink = rng.usize(..self.sinks.len());
-                tracing::info!("polling sink {sink}");
-                self.sinks[sink].poll(Waker::noop())?;
+                if self.stalled_sink != Some(sink) {
+                    tracing::info!("polling sink {sink}");
+                    self.sinks[sink].poll(Waker::noop())?;
+                }
             }
             12 => channel.maintain()?,
             _ => channel.flush()?,

@@ -13,12 +13,15 @@ use penstock::disk::{Fault, SimDisk, Unsynced};
 use self::agent::{Agent, SPOOL_DIR, Setup, output_dir};
 use self::model::{CHANNELS, Model, PLACES, Promise, Routes, UNROUTED};
 use super::engine::check::files_in;
-use super::explore::{count_crash_point, explore, one_in, pick, spacing};
+use super::explore::{EVERY_STEP, SAMPLED, count_crash_point, explore, one_in, pick};
 use super::faults::{Crash, Faults};
 
 const TRACKER_POLICY: &str = "trackingPolicy=tracker_dir";
 
-/// What happens, beside the crashes that are tried at every step.
+/// The length of one simulated life.
+const STEPS: u32 = 120;
+
+/// What happens, beside crashes.
 #[derive(Clone, Copy, Default)]
 struct Hazards {
     /// Failing operations, and a disk that fills up.
@@ -49,6 +52,7 @@ impl World {
             capacities: [(); CHANNELS].map(|()| pick(rng, [5, 12, 1000])),
             roll_bytes: pick(rng, [0, 0, 2000]),
             step_bytes: pick(rng, [1000, 1 << 20]),
+            stalled_sink: one_in(rng, 4).then(|| rng.usize(..CHANNELS)),
             ..Setup::default()
         };
         let mut routes = pick(
@@ -104,11 +108,10 @@ impl World {
         self.disk.write_file(path, content.as_bytes()).unwrap();
     }
 
-    fn run(&mut self, steps: u32) {
-        let spacing = spacing(&mut self.rng);
+    fn run(&mut self, spacing: u32) {
         (0..3).for_each(|_| self.drop_file());
         self.disk.keep_history();
-        for _ in 0..steps {
+        for _ in 0..STEPS {
             self.faults.forget();
             if let Err(error) = self.step() {
                 tracing::info!("the step failed: {error:#}");
@@ -266,48 +269,40 @@ fn lines_under(disk: &SimDisk, dir: &str) -> Vec<String> {
     lines
 }
 
-fn simulate(quick_crash_points: u64, hazards: Hazards) {
-    explore(quick_crash_points, |rng| World::new(rng, hazards).run(120));
+fn simulate(add_hazards: impl Fn(&mut Hazards)) {
+    let mut hazards = Hazards::default();
+    add_hazards(&mut hazards);
+    explore(150, |rng| World::new(rng, hazards).run(SAMPLED));
+}
+
+#[test]
+fn each_line_arrives_once_and_in_order_after_a_crash_at_every_step() {
+    explore(250, |rng| {
+        World::new(rng, Hazards::default()).run(EVERY_STEP)
+    });
 }
 
 #[test]
 fn each_line_arrives_once_and_in_order_through_crashes() {
-    simulate(250, Hazards::default());
+    simulate(|_| {});
 }
 
 #[test]
 fn each_line_arrives_once_on_a_full_and_failing_disk() {
-    let hazards = Hazards {
-        faults: true,
-        ..Hazards::default()
-    };
-    simulate(250, hazards);
+    simulate(|hazards| hazards.faults = true);
 }
 
 #[test]
-fn optional_memory_and_shared_channels_keep_their_promises() {
-    let hazards = Hazards {
-        mixed_channels: true,
-        ..Hazards::default()
-    };
-    simulate(250, hazards);
+fn mixed_channels_keep_their_promises() {
+    simulate(|hazards| hazards.mixed_channels = true);
 }
 
 #[test]
-fn optional_memory_and_shared_channels_keep_their_promises_on_a_failing_disk() {
-    let hazards = Hazards {
-        mixed_channels: true,
-        faults: true,
-        ..Hazards::default()
-    };
-    simulate(250, hazards);
+fn mixed_channels_keep_their_promises_on_a_failing_disk() {
+    simulate(|hazards| (hazards.mixed_channels, hazards.faults) = (true, true));
 }
 
 #[test]
-fn a_change_of_routing_between_restarts_loses_no_line() {
-    let hazards = Hazards {
-        routing_changes: true,
-        ..Hazards::default()
-    };
-    simulate(250, hazards);
+fn a_change_of_routing_loses_no_line() {
+    simulate(|hazards| hazards.routing_changes = true);
 }

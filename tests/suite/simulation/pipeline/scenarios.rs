@@ -2,8 +2,11 @@
 
 use std::task::Waker;
 
-use penstock::disk::{SimDisk, Unsynced};
-use penstock::sink;
+use fastrand::Rng;
+use penstock::disk::{Fault, Op, SimDisk, Unsynced};
+use penstock::route::Activity;
+use penstock::sink::{self, Sink};
+use penstock::{Channel, FileChannel, Limits, MemoryChannel};
 
 use super::agent::{Agent, SPOOL_DIR, Setup, output_dir};
 use super::model::{CHANNELS, Routes};
@@ -36,16 +39,21 @@ fn files_keep_their_order_when_a_crash_keeps_only_the_cursor_of_the_later() {
 fn a_channel_skips_nothing_when_lines_are_shared_out_by_chance() {
     let disk = SimDisk::new(1);
     let lines: Vec<_> = (0..9).map(|number| format!("CZ {number}\n")).collect();
-    disk.write_file(format!("{SPOOL_DIR}/a"), lines.concat().as_bytes())
-        .unwrap();
+    let drop_file = |name, lines: &[String]| {
+        let path = format!("{SPOOL_DIR}/{name}");
+        disk.write_file(path, lines.concat().as_bytes()).unwrap();
+    };
+    drop_file("a", &lines[..1]);
     let setup = Setup {
         extra_settings: "selector.type=load_balancing",
         ..Setup::default()
     };
     let start = || Agent::start(&setup, Routes::FOUR_WAY, &disk).unwrap();
     let mut agent = start();
+    agent.run_until_idle().unwrap();
+    drop_file("b", &lines[1..]);
     agent.source.poll().unwrap();
-    // The next run reads on after the first line, and deals the second to the first channel.
+    // The first channel alone keeps its lines, and the next run deals it others.
     agent.channels[0].cursor("").unwrap();
     disk.cut_power_with(Unsynced::Lost);
     drop(agent);
@@ -70,7 +78,7 @@ fn an_event_that_a_sink_cannot_write_is_always_in_its_channel_or_in_dead_letters
     put.commit().unwrap();
     let plan =
         sink::ALL.from_text("type=file_roll\nsink.directory=/out\nsink.serializer=avro_datum");
-    let dead_letters = penstock::Channel::from(dead_letters).into();
+    let dead_letters = Channel::from(dead_letters).into();
     let context = sink::Context::new("k1", channel.clone().into(), disk.shared(), dead_letters);
     disk.keep_history();
     let mut sink = plan.unwrap().start(context);
@@ -86,6 +94,131 @@ fn an_event_that_a_sink_cannot_write_is_always_in_its_channel_or_in_dead_letters
         assert_eq!(
             found.first().map(String::as_str),
             Some("it has no schema\n")
+        );
+    }
+}
+
+#[test]
+fn a_line_that_a_memory_channel_has_not_delivered_is_read_again() {
+    let (disk, mut rng) = (SimDisk::new(1), Rng::with_seed(1));
+    let text = format!("CZ first\n{}", "DE other\n".repeat(5));
+    disk.write_file(format!("{SPOOL_DIR}/a"), text.as_bytes())
+        .unwrap();
+    let setup = Setup {
+        capacities: [1; CHANNELS],
+        memory_channel: Some(0),
+        stalled_sink: Some(0),
+        ..Setup::default()
+    };
+    let start = || Agent::start(&setup, Routes::FOUR_WAY, &disk).unwrap();
+    let mut agent = start();
+    while agent.channels[3].stats().taken_events < 5 {
+        agent.step(&mut rng).unwrap();
+    }
+    disk.kill();
+    drop(agent);
+    disk.restart();
+    start().run_until_idle().unwrap();
+    assert_eq!(lines_under(&disk, &output_dir(0)), ["CZ first\n"]);
+    assert_eq!(lines_under(&disk, &output_dir(3)).len(), 5);
+}
+
+#[test]
+fn any_one_failed_operation_loses_and_repeats_nothing() {
+    let (prepared, setup) = (SimDisk::new(1), Setup::default());
+    let lines = [1, 2, 3, 4, 5, 6].map(|number| format!("US {number} {}\n", "x".repeat(1500)));
+    prepared
+        .write_file(format!("{SPOOL_DIR}/a"), lines.concat().as_bytes())
+        .unwrap();
+    let start = |disk: &SimDisk| Agent::start(&setup, Routes::FOUR_WAY, disk).unwrap();
+    drop(start(&prepared));
+    for passing in 0.. {
+        let disk = prepared.fork(passing);
+        let mut agent = start(&disk);
+        let failing = disk.operations() + passing;
+        disk.fail_after(passing, Fault::Io);
+        let result = agent.run_until_idle();
+        let has_failed = disk.operations() > failing;
+        assert!(has_failed || result.is_ok());
+        disk.heal();
+        disk.cut_power_with(Unsynced::Lost);
+        drop(agent);
+        disk.restart();
+        for channel in [1, 2] {
+            let found = lines_under(&disk, &output_dir(channel));
+            assert!(
+                found == lines,
+                "operation {passing} left {} lines",
+                found.len()
+            );
+        }
+        if !has_failed {
+            break;
+        }
+    }
+}
+
+/// A channel with `lines`, and a sink that fills a file with two of them.
+fn two_lines_a_file(
+    lines: &[&str],
+    channel_disk: &SimDisk,
+    output_disk: &SimDisk,
+) -> (FileChannel, Box<dyn Sink>) {
+    let channel = open(&small_channel(&["/channel"]), channel_disk).unwrap();
+    let mut put = channel.put().unwrap();
+    lines.iter().for_each(|line| put.put(*line).unwrap());
+    put.commit().unwrap();
+    let plan = sink::ALL.from_text("type=file_roll\nsink.directory=/out\nsink.rollSize=10");
+    let dead_letters = Channel::from(MemoryChannel::new(Limits::default())).into();
+    let mut context = sink::Context::new(
+        "k1",
+        channel.clone().into(),
+        output_disk.shared(),
+        dead_letters,
+    );
+    // The first take of a step is then of one event, and the next of the rest.
+    context.step_bytes = 4096;
+    (channel, plan.unwrap().start(context))
+}
+
+#[test]
+fn a_sink_finishes_a_full_file_only_once_its_commit_is_durable() {
+    let disk = SimDisk::new(1);
+    let (channel, mut sink) = two_lines_a_file(&["1111", "2222"], &disk, &disk);
+    assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Busy);
+    assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Waiting(None));
+    assert!(channel.cursor("sink/k1/file").unwrap().is_some());
+    assert!(matches!(
+        sink.poll(Waker::noop()).unwrap(),
+        Activity::Idle(_)
+    ));
+    assert!(channel.cursor("sink/k1/file").unwrap().is_none());
+}
+
+#[test]
+fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
+    // A short write keeps the commit under some seeds, and loses it under others.
+    for seed in 0..40 {
+        let (channel_disk, output_disk) = (SimDisk::new(seed), SimDisk::new(2));
+        let (channel, mut sink) =
+            two_lines_a_file(&["1", "2", "333333333"], &channel_disk, &output_disk);
+        sink.poll(Waker::noop()).unwrap();
+        // As the channel's own thread might, just after the sink has looked at its tickets.
+        channel_disk.inject(|op, _| (op == Op::Write).then_some(Fault::Io));
+        let mut racing = Some(channel.clone());
+        output_disk.inject(move |_, _| {
+            let flushed = racing.take()?.flush();
+            assert!(flushed.is_err());
+            channel_disk.heal();
+            None
+        });
+        while !matches!(sink.poll(Waker::noop()), Ok(Activity::Idle(_))) {
+            channel.flush().ok();
+        }
+        assert_eq!(channel.stats().failures, 1);
+        assert_eq!(
+            lines_under(&output_disk, "/out").concat(),
+            "1\n2\n333333333\n"
         );
     }
 }

@@ -1,0 +1,204 @@
+"""The sync and ordering rules that crash safety rests on, each with the edit that removes it.
+
+An edit quotes code that its file has exactly once. « and » mark the part to change, if that is not
+all of it.
+"""
+
+from typing import NamedTuple
+
+ENGINE, PIPELINE, THREADS = "simulation::engine", "simulation::pipeline", "channel::interleavings"
+
+
+class Edit(NamedTuple):
+    file: str
+    code: str
+    # `$` stands for the code, and REMOVED for whether the rule is switched off.
+    template: str
+
+
+class Rule(NamedTuple):
+    tests: str
+    name: str
+    edits: tuple
+    # Why no test can notice its removal, if none can.
+    redundant: str
+
+
+RULES = []
+
+
+def rule(tests, name, *edits, redundant=""):
+    RULES.append(Rule(tests, name, edits, redundant))
+
+
+def skip(file, statements):
+    return Edit(file, statements, " if !REMOVED { $ } ")
+
+
+def swap(file, expression, instead, when="true"):
+    return Edit(file, expression, f" (if REMOVED && {when} {{ {instead} }} else {{ $ }}) ")
+
+
+def precede(file, statement, first):
+    return Edit(file, statement, f" if REMOVED {{ {first} }} $")
+
+
+DISK, APPEND, REPLAY = "disk/mod.rs", "wal/append.rs", "wal/replay.rs"
+COMMIT, OPEN, SESSION, STATE, UPKEEP, WRITER = (
+    f"channel/file/{name}.rs"
+    for name in ["commit", "engine", "session", "state_file", "upkeep", "writer"]
+)
+FAN_OUT, OUTLET, TARGET = (f"route/outlet/{name}.rs" for name in ["fan_out", "mod", "target"])
+SPOOL, RETIRE = (f"source/spooldir/{name}.rs" for name in ["mod", "retire"])
+ROLLING, OUTPUT, RECOVERY = (f"sink/rolling/{name}.rs" for name in ["mod", "output", "recovery"])
+OK = "Ok(())"
+SEGMENT_SYNC = "«self.file.sync()».doing_at"
+
+# The log
+rule(ENGINE, "A group is synced", swap(APPEND, SEGMENT_SYNC, OK, when="offset > 0"))
+rule(ENGINE, "A segment is synced before it is named",
+     swap(APPEND, SEGMENT_SYNC, OK, when='self.path.ends_with("penstock.new")'))
+rule(ENGINE, "A failed sync is not retried",
+     swap(APPEND, SEGMENT_SYNC, "self.file.sync().or_else(|_| self.file.sync())"))
+rule(ENGINE, "A segment's name is synced", swap(WRITER, "«disk.sync_dir(dir)».doing", OK))
+rule(ENGINE, "A segment that may have been named ends the session",
+     swap(WRITER, '«disk.sync_dir(dir).doing("sync", dir).map_err(RollError::Failed)»?',
+          'disk.sync_dir(dir).doing("sync", dir).map_err(|e| RollError::Refused(e.into()))'))
+rule(ENGINE, "A segment is synced before its successor is written",
+     skip(COMMIT, "state.session.is_rolling = true; «self.write_group(state, writer)?;»"))
+rule(ENGINE, "Each segment has a new salt", swap(WRITER, "salt: «disk.random()»", "7"))
+rule(ENGINE, "A segment opens with two checkpoints", swap(APPEND, "for _ in «0..2»", "0..1"),
+     swap(APPEND, "SEGMENT_HEADER_BYTES + «2» *", "1"))
+rule(ENGINE, "A segment is retired only after a later checkpoint",
+     swap(SESSION, "let count = if «self.open.is_none()»", "true"))
+rule(ENGINE, "A segment is retired only once its takes are durable",
+     swap(SESSION, "let delivered = «self.ledger.acknowledged.first_missing()»",
+          "let mut all = self.ledger.acknowledged.clone();"
+          "all.extend(self.pending.acknowledged.iter()); all.first_missing()"))
+rule(ENGINE, "A quiet log is sealed", swap(UPKEEP, "if «!session.needs_seal»", "true"))
+rule(ENGINE, "A group's state frame fits its segment",
+     swap(COMMIT, "session.has_room_for(log_bytes(commit.reserved) + «overhead»)", "0"))
+rule(ENGINE, "A segment for takes fits their state frame",
+     swap(COMMIT, "let bytes = «session.state_bytes(session.pending.cursor_bytes)»", "0"),
+     Edit(COMMIT, "state.session.open = None; «break; }»", " $ if REMOVED { break; } "))
+
+# Recovery
+rule(ENGINE, "A group counts only with its commit frame", swap(REPLAY, "if «frame.is_commit»", "true"))
+rule(ENGINE, "A group counts only if it is unbroken",
+     swap(REPLAY, "if «frame.offset == next_offset»", "true"),
+     Edit(REPLAY, "«_ => break»,", " _ if REMOVED => {} $"))
+rule(ENGINE, "A payload's checksum is checked",
+     swap("wal/scan.rs", "crc32fast::hash(&bytes[FRAME_HEADER_BYTES..]) == frame.payload_checksum", "true"))
+rule(ENGINE, "A later frame is a witness", skip(REPLAY, "result.proven = result.proven.max(frame.synced);"))
+rule(ENGINE, "Recovery writes the unproven tail again",
+     swap(REPLAY, "file.write_at(&chunk, chunk_offset.0)", OK))
+rule(ENGINE, "Recovery syncs the unproven tail", swap(REPLAY, "file.sync()", OK))
+rule(ENGINE, "Recovery syncs the data directories", swap(OPEN, "disk.sync_dir(dir)", OK))
+rule(ENGINE, "Recovery syncs the way to a new directory", swap(OPEN, "disk.sync_ancestors(dir)", OK))
+rule(ENGINE, "Creating a directory syncs its parent", swap(DISK, "Ok(()) => «self.sync_dir(parent)»", OK))
+rule(ENGINE, "Opening on a full disk records where the log ends",
+     skip(OPEN, "writer.save_state(from.ledger.clone())?;"))
+rule(ENGINE, "Directories are claimed before they are counted",
+     swap("channel/file/layout.rs", "(«self.claimed()», true)", "self.directories.len() as u32"))
+
+# Small files
+rule(ENGINE, "A replacement is synced before its rename", skip(DISK, "file.sync()?;"))
+rule(ENGINE, "A replacement's rename is synced", swap(DISK, "result?; «self.sync_dir(parent_of(path))»", OK))
+rule(ENGINE, "Each state slot is synced", swap(STATE, "file.sync()", OK))
+rule(ENGINE, "The newest state slot is secured before the other is risked",
+     swap(STATE, "(newest, «&slots[newest]»)", "const NOTHING: &Vec<u8> = &Vec::new(); NOTHING"))
+rule(ENGINE, "The older state slot is overwritten first",
+     swap(STATE, "let newest = «usize::from(serial(&slots[1]) > serial(&slots[0]))»",
+          "usize::from(serial(&slots[1]) <= serial(&slots[0]))"))
+rule(ENGINE, "Both state slots get the state",
+     swap(STATE, "(«newest», &bytes)", "1 - newest"))
+rule(ENGINE, "Saving the state syncs the state file's name", swap(STATE, "disk.sync_dir(dir)", OK))
+rule(ENGINE, "A larger state file starts with the state",
+     swap(WRITER, "let content = «is_in_use»", "false"))
+rule(ENGINE, "The state file grows before the cursors do", swap(COMMIT, "if «growth == 0»", "true"))
+
+# Transactions
+rule(ENGINE, "Takers see only what is durable",
+     swap(SESSION, "«self.pending.cached.push(run)»;", "self.queue.offer(run)"))
+rule(ENGINE, "A rollback breaks its chain", swap("channel/chain.rs", "Some(index) if «self.has_effect»", "false"))
+rule(ENGINE, "A chain commits in order",
+     Edit("channel/chain.rs", "Some(0) => None", " Some(_) if REMOVED => None, $"))
+rule(ENGINE, "A failure ends every open transaction", skip(OPEN, "self.epoch.0 += 1;"))
+rule(ENGINE, "An empty commit waits for those before it",
+     swap(COMMIT, "session.pending.outcome.clone().or_else(|| session.writing.clone())", "None"))
+rule(ENGINE, "Reading cursors waits for the commits under way",
+     skip("channel/file/mod.rs", "self.engine.flush(&mut state)?;"))
+
+# Threads
+rule(THREADS, "A commit is confirmed only after its sync",
+     precede(COMMIT, "let started = Instant::now();",
+             "if let Some(outcome) = &effects.outcome { outcome.finish(Ok(())); }"))
+rule(THREADS, "Puts wait while the segment changes", swap(COMMIT, "has_events && «session.is_rolling»", "false"))
+rule(THREADS, "A submit wakes the writing thread", swap(COMMIT, "!commit.blocking", "false"))
+rule(THREADS, "A writer hands on the commits that came meanwhile",
+     swap(COMMIT, "if «was_quiet || state.session.pending.outcome.is_some()»", "false"))
+rule(THREADS, "A commit wakes the takers", skip(SESSION, "self.queue.wake_takers();"))
+rule(THREADS, "A failure fails the group being gathered",
+     swap(OPEN, "std::mem::take(&mut session.pending).outcome", "session.pending = Default::default(); None"))
+rule(THREADS, "Closing writes the last group",
+     swap(UPKEEP, "«[Self::write_group, Self::seal, Self::checkpoint]»;", "[Self::seal, Self::seal, Self::checkpoint]"))
+rule(THREADS, "A ticket looks again after it adds its waker",
+     precede("channel/ticket.rs", "self.waiters.lock().add(Some(waker));",
+             "self.waiters.lock().add(Some(waker)); return Poll::Pending;"))
+
+# Fan-out
+rule(PIPELINE, "A batch waits for room in every required channel",
+     swap(FAN_OUT, "if «share.required»", "false"))
+rule(PIPELINE, "The mark waits for every channel's commit", swap(FAN_OUT, "*batch < first_unsecured", "true"))
+rule(PIPELINE, "The mark waits for a memory channel's delivery",
+     swap(FAN_OUT, "self.first_open(Target::first_unsecured)", "self.first_open(Target::first_uncommitted)"))
+rule(PIPELINE, "A batch carries its own mark only if no other channel is behind",
+     swap(FAN_OUT, "target.first_unsecured().is_none()", "true"))
+rule(PIPELINE, "A channel skips what it holds", swap(OUTLET, "«is_same_routing».then_some(held)", "false"))
+rule(PIPELINE, "A new routing skips nothing", swap(OUTLET, "«is_same_routing».then_some(held)", "true"))
+rule(PIPELINE, "Routing by chance skips nothing", swap(OUTLET, "routing.is_repeatable()", "true"))
+rule(PIPELINE, "Puts that a failure lost are sent again", swap(TARGET, "parcel.batch > batch", "false"))
+rule(PIPELINE, "Puts that a failure kept are not sent again", swap(TARGET, "parcel.batch > batch", "true"))
+rule(PIPELINE, "Only this run's progress counts", swap(TARGET, "run == sender.run", "true"))
+rule(PIPELINE, "A clean stop saves exact marks", skip("source/runner.rs", "outlet.save_marks();"))
+rule(PIPELINE, "A memory channel secures a put only once it is delivered",
+     swap("channel/memory.rs", "put.end <= delivered", "true"))
+
+# spooldir
+rule(PIPELINE, "A file is retired only once its events are secured",
+     swap(SPOOL, "outlet.is_secured(batch)", "true"))
+rule(PIPELINE, "A file waits for a memory channel's delivery",
+     swap(SPOOL, "outlet.is_secured(batch)", "outlet.is_committed(batch)"))
+rule(PIPELINE, "A file's retirement is synced before its cursor goes",
+     skip(RETIRE, "self.sync_later(parent_of(path));"))
+rule(PIPELINE, "A file's note is synced before its cursor goes",
+     skip(RETIRE, "take(depth) { «self.sync_later(dir);»"))
+rule(PIPELINE, "An older file goes before a begun one",
+     swap("source/spooldir/opening.rs", "self.listing.order != Order::Oldest", "true"))
+
+# file_roll
+rule(PIPELINE, "Output is synced before its take commits", swap(OUTPUT, "self.file.sync()", OK))
+rule(PIPELINE, "A take commits the output's length",
+     skip(ROLLING, "step.set_cursor(&cursor::name(&self.context), output.cursor())?;"))
+rule(PIPELINE, "A step's takes commit as one",
+     swap("sink/commits.rs", "first.submit_with(takes)",
+          "first.commit()?; takes.try_for_each(Take::commit)?; return Ok(())"))
+rule(PIPELINE, "An output's name is committed before it is created",
+     skip(OUTPUT, "«cursor::commit(context, Some(&cursor))?;» match"))
+rule(PIPELINE, "An output's directory is synced", swap(OUTPUT, "disk.sync_dir(dir)", OK))
+rule(PIPELINE, "The way to an output's directory is synced", swap(OUTPUT, "disk.sync_ancestors(dir)", OK))
+rule(PIPELINE, "An output's identity is committed before it is written",
+     skip(OUTPUT, "Some(identity); «cursor::commit(context, Some(&cursor))?;»"))
+rule(PIPELINE, "An output is finished only once its commits are durable",
+     swap(ROLLING, "let needs_durable = «self.is_rolling»", "false"))
+rule(PIPELINE, "A sink's new chain waits for the old one",
+     swap(ROLLING, "|| «self.chain.is_none()»;", "false"))
+rule(PIPELINE, "A sink recovers after an error", swap(ROLLING, "self.is_rolling) = («false», false)", "true"))
+rule(PIPELINE, "An uncommitted tail is cut", swap(RECOVERY, "file.set_len(keep)", OK))
+rule(PIPELINE, "The cut is synced before the cursor goes", swap(RECOVERY, "file.sync()", OK))
+rule(PIPELINE, "An empty output's removal is synced",
+     swap(RECOVERY, "return «sync_dir_of(context, path)»;", OK))
+rule(PIPELINE, "A missing output's removal is synced",
+     swap(RECOVERY, "return Ok(«sync_dir_of(context, path)»?)", OK))
+rule(PIPELINE, "A sink's dead letters are durable before their take commits",
+     swap("sink/dead_letters.rs", "put.commit()", "put.submit().map(drop)"))
