@@ -3,8 +3,16 @@
 //! Each prints a table. Speeds are judged as ratios to something measured in the same run, and a
 //! missed target is printed as missed. Files go under `target/tmp`, or `PENSTOCK_BENCH_DIR`.
 
+#[cfg(feature = "net")]
+#[path = "../tests/suite/peers/flume.rs"]
+mod flume;
+#[cfg(feature = "net")]
+#[path = "../tests/suite/net/client.rs"]
+mod http_client;
 mod interceptors;
 mod library;
+#[cfg(feature = "net")]
+mod network;
 mod pipeline;
 mod recovery;
 mod support;
@@ -16,6 +24,12 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("pipeline", pipeline::one_channel),
     ("multiplexing", pipeline::four_channels),
     ("interceptors", interceptors::run),
+    #[cfg(feature = "net")]
+    ("http", network::http),
+    #[cfg(feature = "net")]
+    ("streams", network::streams),
+    #[cfg(feature = "net")]
+    ("connections", network::connections),
     ("recovery", recovery::run),
     ("library", library::run),
     ("tools", tools::run),

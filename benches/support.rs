@@ -193,3 +193,10 @@ pub fn at_most(what: &str, figure: f64, limit: f64) {
     let verdict = if figure <= limit { "met" } else { "MISSED" };
     println!("{what}: {figure:.2}; target at most {limit}: {verdict}");
 }
+
+/// Prints how a figure stands against the least that it may be.
+#[cfg(feature = "net")]
+pub fn at_least(what: &str, figure: f64, limit: f64) {
+    let verdict = if figure >= limit { "met" } else { "MISSED" };
+    println!("{what}: {figure:.2}; target at least {limit}: {verdict}");
+}

@@ -17,6 +17,8 @@ pub fn descriptions() -> Vec<Description> {
             &[TYPE_KEYS, SOURCE_KEYS, Routing::KEYS],
         ),
         read::DESERIALIZERS.describe("AGENT.sources.NAME.deserializer.", &[]),
+        #[cfg(feature = "net")]
+        source::http::HANDLERS.describe("AGENT.sources.NAME.handler.", &[]),
         interceptor::ALL.describe("AGENT.sources.NAME.interceptors.NAME.", &[TYPE_KEYS]),
         selector::ALL.describe("AGENT.sources.NAME.selector.", &[]),
         channels::ALL.describe("AGENT.channels.NAME.", &[TYPE_KEYS]),

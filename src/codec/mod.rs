@@ -3,12 +3,20 @@
 pub mod avro;
 mod avro_hash;
 mod collector;
+#[cfg(feature = "net")]
+pub mod event_array;
 pub mod java_date;
 pub mod java_regex;
 pub mod jsonl;
+#[cfg(feature = "net")]
+pub mod messages;
+#[cfg(feature = "net")]
+pub mod netcat;
 pub mod read;
 pub mod rpc;
 pub mod serializer;
+#[cfg(feature = "net")]
+pub mod syslog;
 
 pub use collector::{Collector, Malformed};
 pub use read::LineReader;

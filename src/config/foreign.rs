@@ -6,9 +6,7 @@ use super::unknown::closest;
 const UNSUPPORTED: &[(&str, &str)] = &[
     (
         "source",
-        "http HTTPSource netcat NetcatSource netcatudp NetcatUdpSource \
-         syslogtcp SyslogTcpSource syslogudp SyslogUDPSource multiport_syslogtcp MultiportSyslogTCPSource \
-         jms JMSSource KafkaSource ScribeSource TwitterSource AvroLegacySource ThriftLegacySource",
+        "jms JMSSource KafkaSource ScribeSource TwitterSource AvroLegacySource ThriftLegacySource",
     ),
     (
         "channel",
@@ -16,7 +14,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ),
     (
         "sink",
-        "hdfs HDFSEventSink KafkaSink http HttpSink hive HiveSink hbase HBaseSink \
+        "hdfs HDFSEventSink KafkaSink hive HiveSink hbase HBaseSink \
          asynchbase AsyncHBaseSink hbase2 HBase2Sink morphline_solr MorphlineSolrSink MorphlineSink irc IRCSink \
          KuduSink elasticsearch ElasticSearchSink DatasetSink",
     ),

@@ -13,13 +13,15 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Budget, Scope, Socket, Throttle, runtime};
-use crate::config::{Key, Settings, key, keys, printable};
+use crate::config::{Declaration, Key, Settings, key, keys, printable};
 use crate::metrics::Counter;
 
 const BACKLOG: u32 = 4096;
 /// Files that connections leave for channels and sinks to open.
 const RESERVED_FILES: u64 = 256;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const LAST_ACCEPTS: usize = 512;
+const LAST_QUIET: Duration = Duration::from_millis(1);
 const YEAR_MILLIS: i64 = 365 * 24 * 3_600_000;
 
 keys! {
@@ -27,11 +29,14 @@ keys! {
     /// The most connections at once. Further ones are closed at once.
     MAX_CONNECTIONS: usize = key("maxConnections").default("10000").at_least(1).at_most(1 << 24);
     /// A connection with no traffic for this long is closed.
-    IDLE_TIMEOUT: Duration =
-        key("idleTimeout").millis().default("3600000").at_least(1).at_most(YEAR_MILLIS);
+    IDLE_TIMEOUT: Duration = Limits::idle_key().default("3600000");
     /// The most bytes of unfinished requests and uncommitted events, over all connections.
     MAX_BUFFERED: usize = key("maxBufferedBytes").default("268435456").at_least(1 << 16);
 }
+
+/// [`LIMIT_KEYS`] for a source that declares its own [`Limits::idle_key`].
+pub(crate) const SIZE_KEYS: &[Declaration] =
+    &[MAX_CONNECTIONS.declaration, MAX_BUFFERED.declaration];
 
 /// The limits of one source, from [`LIMIT_KEYS`]. Clones, and so all its listeners, share them.
 #[derive(Clone)]
@@ -51,6 +56,10 @@ impl Limits {
     /// Reads them.
     pub fn configure(settings: &Settings) -> Self {
         Self::with_idle_key(settings, IDLE_TIMEOUT)
+    }
+
+    pub(crate) const fn idle_key() -> Declaration {
+        key("idleTimeout").millis().at_least(1).at_most(YEAR_MILLIS)
     }
 
     pub(crate) fn with_idle_key(settings: &Settings, idle: Key<Duration>) -> Self {
@@ -166,7 +175,7 @@ impl Listener {
             loop {
                 let accepted = tokio::select! {
                     biased;
-                    () = scope.stopping() => return,
+                    () = scope.stopping() => break,
                     accepted = self.listener.accept() => accepted,
                 };
                 match accepted {
@@ -177,6 +186,14 @@ impl Listener {
                         tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                     }
                 }
+            }
+            // Clients in the backlog count as connected, and may have sent all that they have.
+            for _ in 0..LAST_ACCEPTS {
+                let accepted = tokio::time::timeout(LAST_QUIET, self.listener.accept()).await;
+                let Ok(Ok((stream, peer))) = accepted else {
+                    break;
+                };
+                self.start(stream, peer, &scope, &handle);
             }
         });
     }

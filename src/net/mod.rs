@@ -4,7 +4,9 @@
 //! they hand batches to the component's own thread, as [`crate::source::intake`] does for sources.
 
 mod budget;
+mod datagrams;
 mod deflate;
+pub(crate) mod http_client;
 mod kerberos;
 mod listener;
 mod runtime;
@@ -13,8 +15,10 @@ mod throttle;
 pub mod tls;
 
 pub use budget::{Budget, Exhausted, Lease};
+pub(crate) use datagrams::Datagrams;
 pub(crate) use deflate::{COMPRESSION_TYPE, CompressionType, DEFLATE_KEYS, Deflated};
 pub(crate) use kerberos::{KERBEROS_KEYS, refuse_kerberos};
+pub(crate) use listener::SIZE_KEYS;
 pub use listener::{Connection, LIMIT_KEYS, Limits, Listener};
 pub use runtime::{Scope, Tasks, runtime};
 pub use socket::{BoxStream, Socket, Stream, connect};

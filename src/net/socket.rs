@@ -41,7 +41,7 @@ pub(super) fn timed_out(what: &str, after: Duration) -> io::Error {
     io::Error::new(io::ErrorKind::TimedOut, message)
 }
 
-/// An accepted connection. A read or write fails with [`io::ErrorKind::TimedOut`] once it has
+/// A connection. A read or write fails with [`io::ErrorKind::TimedOut`] once it has
 /// waited for the idle time with nothing moving either way. Time in which the source itself reads
 /// nothing, because it pushes back, does not count.
 ///
@@ -78,7 +78,7 @@ impl Socket {
         loop {
             ready!(self.timer.as_mut().poll(context));
             if since.elapsed() >= self.idle {
-                return Poll::Ready(Err(timed_out("idleTimeout: no traffic", self.idle)));
+                return Poll::Ready(Err(timed_out("no traffic", self.idle)));
             }
             self.timer.as_mut().reset(since + self.idle);
         }

@@ -17,6 +17,8 @@ mod dead_letters;
 mod drain;
 mod file_roll;
 pub mod group;
+#[cfg(feature = "net")]
+mod http;
 mod logger;
 mod null;
 pub mod path_manager;
@@ -41,6 +43,8 @@ pub const ALL: Table<Plan> = Table {
         file_roll::FILE_ROLL,
         logger::LOGGER,
         null::NULL,
+        #[cfg(feature = "net")]
+        http::HTTP,
         #[cfg(feature = "net")]
         rpc::THRIFT,
     ],

@@ -4,12 +4,20 @@ mod exec;
 mod file;
 mod generate;
 #[cfg(feature = "net")]
+pub(crate) mod http;
+#[cfg(feature = "net")]
 pub mod intake;
+#[cfg(feature = "net")]
+mod netcat;
 mod readiness;
 #[cfg(feature = "net")]
 mod rpc;
 mod runner;
+#[cfg(feature = "net")]
+mod socket;
 mod spooldir;
+#[cfg(feature = "net")]
+mod syslog;
 mod taildir;
 
 use std::sync::Arc;
@@ -33,6 +41,18 @@ pub const ALL: Table<SourcePlan> = Table {
         rpc::AVRO,
         #[cfg(feature = "net")]
         rpc::THRIFT,
+        #[cfg(feature = "net")]
+        http::HTTP,
+        #[cfg(feature = "net")]
+        netcat::NETCAT,
+        #[cfg(feature = "net")]
+        netcat::NETCAT_UDP,
+        #[cfg(feature = "net")]
+        syslog::SYSLOG_TCP,
+        #[cfg(feature = "net")]
+        syslog::SYSLOG_UDP,
+        #[cfg(feature = "net")]
+        syslog::MULTIPORT_SYSLOG_TCP,
     ],
 };
 

@@ -2,6 +2,8 @@
 
 mod channel;
 mod exec;
+#[cfg(feature = "net")]
+mod net;
 mod peers;
 mod simulation;
 mod sinks;

@@ -244,6 +244,8 @@ struct Weight {
 impl Drop for Weight {
     fn drop(&mut self) {
         let bytes = self.lease.bytes();
+        // Whoever sees the load fall must find the budget free too.
+        let _ = self.lease.resize(0);
         let before = self.load.bytes.fetch_sub(bytes, Ordering::SeqCst);
         if before >= self.load.limit && before - bytes < self.load.limit {
             self.load.eased.notify_waiters();

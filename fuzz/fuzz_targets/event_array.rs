@@ -1,0 +1,16 @@
+//! The HTTP source's JSON. Whatever it reads must read the same once written as standard JSON.
+
+#![no_main]
+
+use libfuzzer_sys::fuzz_target;
+use penstock::codec::{event_array, jsonl};
+
+fuzz_target!(|text: &[u8]| {
+    let events = event_array::read(text).unwrap_or_default();
+    for event in events.iter().filter(|it| str::from_utf8(it.body).is_ok()) {
+        let mut json = b"[".to_vec();
+        jsonl::write(&mut json, None, event);
+        json.push(b']');
+        assert!(event_array::read(&json).unwrap().iter().eq([event]));
+    }
+});

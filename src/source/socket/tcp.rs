@@ -1,0 +1,283 @@
+//! Streams of messages. Each read becomes a batch, and reading goes on while it is committed.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf};
+
+use super::origin::{Names, OriginHeaders};
+use crate::codec::messages::{Decoder, Sequel};
+use crate::config::{Settings, keys};
+use crate::event::EventBatch;
+use crate::metrics::Counters;
+use crate::net::tls::{self, ServerOptions, ServerTls};
+use crate::net::{BoxStream, Budget, Connection, Lease, Limits, Listener, Scope};
+use crate::source::SourcePlan;
+use crate::source::intake::{Intake, Lane, Receipt, Submission, WhenFull};
+
+const READ_BYTES: usize = 64 << 10;
+/// A stopping source reads what its sockets hold, since no sender would send that again. It ends
+/// a connection after this much quiet, or after this many reads.
+const LAST_QUIET: Duration = Duration::from_millis(20);
+const LAST_READS: usize = 128;
+/// How many acknowledgements one write holds.
+const ACKS_PER_WRITE: usize = 2048;
+
+keys! {
+    pub STREAM_KEYS;
+    /// A connection with no traffic for this long is closed. The default is a day, since a sender
+    /// may lose the first message that it writes to a closed connection.
+    IDLE_TIMEOUT: Duration = Limits::idle_key().default("86400000");
+}
+
+/// Reads [`STREAM_KEYS`] and [`crate::net::SIZE_KEYS`].
+pub fn stream_limits(settings: &Settings) -> Limits {
+    Limits::with_idle_key(settings, IDLE_TIMEOUT)
+}
+
+/// A source that listens on TCP ports.
+pub struct TcpService<D> {
+    pub host: String,
+    pub ports: Vec<u16>,
+    pub limits: Limits,
+    pub tls: Option<ServerOptions>,
+    pub origin: OriginHeaders,
+    pub decoder: D,
+    /// The answer to each message once it is committed. Empty for none.
+    pub ack: Vec<u8>,
+    /// What a client past `maxConnections` is told.
+    pub refusal: &'static [u8],
+}
+
+struct Running<D> {
+    service: TcpService<D>,
+    tls: Option<ServerTls>,
+    /// The half of the budget that the intake leaves, kept apart so that a full channel never ends
+    /// a connection.
+    unfinished: Budget,
+    /// Many times the acknowledgement.
+    acks: Vec<u8>,
+}
+
+impl<D: Decoder> TcpService<D> {
+    pub fn plan(self, counters: &Counters) -> SourcePlan {
+        let counters = counters.clone();
+        SourcePlan::new(move |_| {
+            let tls = self.tls.as_ref().map(ServerOptions::load).transpose()?;
+            let bind = |&port: &u16| Listener::bind(&self.host, port, &self.limits);
+            let listeners = self.ports.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+            let intake = Intake::new(&self.limits.budget, &counters)?;
+            let running = Arc::new(Running {
+                acks: self.ack.repeat(ACKS_PER_WRITE),
+                unfinished: Budget::new(self.limits.budget.limit() / 2),
+                service: self,
+                tls,
+            });
+            for listener in listeners {
+                let (running, port) = (running.clone(), listener.address().port());
+                let listener = listener.with_refusal(running.service.refusal);
+                intake.serve(listener, move |client, lane| {
+                    running.clone().serve(client, port, lane)
+                });
+            }
+            Ok(Box::new(intake))
+        })
+    }
+}
+
+impl<D: Decoder> Running<D> {
+    async fn serve(
+        self: Arc<Self>,
+        client: Connection,
+        port: u16,
+        lane: Lane,
+    ) -> anyhow::Result<()> {
+        let stream = tls::accept(self.tls.as_ref(), client.socket).await?;
+        let mut decoder = self.service.decoder.clone();
+        let origin = &self.service.origin;
+        decoder.set_origin(
+            origin
+                .of(client.peer, port, &mut Names::default())
+                .await
+                .view(),
+        );
+        let (input, output) = tokio::io::split(stream);
+        let mut reader = Reader {
+            input,
+            decoder,
+            unfinished: Vec::new(),
+            lease: self.unfinished.lease(),
+            lane,
+            reads_left: None,
+        };
+        let mut acks = Acks {
+            output,
+            text: &self.acks,
+            each: self.service.ack.len(),
+            awaited: VecDeque::new(),
+            due: 0,
+        };
+        let ending = loop {
+            // Both futures keep their state outside, so either may be dropped.
+            tokio::select! {
+                biased;
+                () = acks.advance(), if !acks.are_done() => {}
+                read = reader.read(&client.scope) => match read {
+                    Read::Batch(batch) => acks.expect(batch),
+                    Read::End => break Ok(Sequel::End),
+                    Read::Stop => break Ok(Sequel::Break),
+                    Read::Failure(error) => break Err(error),
+                },
+            }
+        };
+        acks.expect(reader.decode(&[], *ending.as_ref().unwrap_or(&Sequel::Break)));
+        drop(reader);
+        while !acks.are_done() {
+            acks.advance().await;
+        }
+        let _ = acks.output.shutdown().await;
+        ending.map(drop)
+    }
+}
+
+/// A batch's receipt, and how many messages end in it.
+type Submitted = Option<(Receipt, usize)>;
+
+enum Read {
+    Batch(Submitted),
+    End,
+    Stop,
+    Failure(anyhow::Error),
+}
+
+struct Reader<D> {
+    input: ReadHalf<BoxStream>,
+    decoder: D,
+    /// The start of a message. An idle connection holds no other buffer.
+    unfinished: Vec<u8>,
+    lease: Lease,
+    lane: Lane,
+    /// Set once the source is stopping.
+    reads_left: Option<usize>,
+}
+
+impl<D: Decoder> Reader<D> {
+    async fn read(&mut self, scope: &Scope) -> Read {
+        if self.lease.resize(self.unfinished.len()).is_err() {
+            return Read::Failure(anyhow!(
+                "unfinished messages fill their half of maxBufferedBytes"
+            ));
+        }
+        self.lane.ready().await;
+        if self.reads_left.is_none() {
+            tokio::select! {
+                biased;
+                read = poll_fn(|context| self.poll_read(context)), if !scope.is_stopping() => return read,
+                () = scope.stopping() => {}
+            }
+        }
+        let left = self.reads_left.get_or_insert(LAST_READS);
+        if *left == 0 {
+            return Read::Stop;
+        }
+        let read =
+            tokio::time::timeout(LAST_QUIET, poll_fn(|context| self.poll_read(context))).await;
+        self.reads_left = self.reads_left.map(|left| left - 1);
+        read.unwrap_or(Read::Stop)
+    }
+
+    fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Read> {
+        thread_local! {
+            static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
+        }
+        // The intake may have filled while this connection waited for input.
+        if !self.lane.is_ready() {
+            return Poll::Ready(Read::Batch(None));
+        }
+        BUFFER.with_borrow_mut(|buffer| {
+            let mut buffer = ReadBuf::new(buffer);
+            let read = ready!(Pin::new(&mut self.input).poll_read(context, &mut buffer));
+            Poll::Ready(match read {
+                Ok(()) if buffer.filled().is_empty() => Read::End,
+                Ok(()) => Read::Batch(self.decode(buffer.filled(), Sequel::More)),
+                // Many senders close without ending TLS.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Read::Stop,
+                Err(error) => Read::Failure(error.into()),
+            })
+        })
+    }
+
+    fn decode(&mut self, input: &[u8], sequel: Sequel) -> Submitted {
+        let mut joined = std::mem::take(&mut self.unfinished);
+        let input = if joined.is_empty() {
+            input
+        } else {
+            joined.extend_from_slice(input);
+            &joined
+        };
+        let mut events = EventBatch::with_capacity(0, input.len());
+        let decoded = self.decoder.stream(input, sequel, &mut events);
+        self.unfinished = match decoded.bytes {
+            0 if !joined.is_empty() => joined,
+            used => input[used..].to_vec(),
+        };
+        let submit = || self.lane.submit(Submission::new(events, WhenFull::Wait));
+        (decoded.bytes > 0)
+            .then(submit)
+            .map(|receipt| (receipt, decoded.messages))
+    }
+}
+
+/// The acknowledgements that a client is owed. They are only counted, so a client that never reads
+/// them costs nothing and is not held up.
+struct Acks<'a> {
+    output: WriteHalf<BoxStream>,
+    text: &'a [u8],
+    /// The size of one; 0 if there are none, or the client is gone.
+    each: usize,
+    awaited: VecDeque<(Receipt, usize)>,
+    /// The bytes to write.
+    due: usize,
+}
+
+impl Acks<'_> {
+    fn expect(&mut self, batch: Submitted) {
+        self.awaited.extend(batch.filter(|_| self.each > 0));
+    }
+
+    fn are_done(&self) -> bool {
+        self.awaited.is_empty() && self.due == 0
+    }
+
+    /// Notes one commit, or writes once.
+    async fn advance(&mut self) {
+        let start = (self.each - self.due % self.each) % self.each;
+        let text = &self.text[start..self.text.len().min(start + self.due)];
+        let committed = async {
+            let (receipt, messages) = self.awaited.front_mut()?;
+            Some(receipt.await.map(|()| *messages))
+        };
+        let is_sound = tokio::select! {
+            biased;
+            Some(answer) = committed => {
+                self.awaited.pop_front();
+                answer.map(|messages| self.due += messages * self.each).is_ok()
+            }
+            written = self.output.write(text), if self.due > 0 => {
+                written.map(|bytes| self.due -= bytes).is_ok()
+            }
+        };
+        // What the client sent before it left is still read.
+        if !is_sound {
+            (self.each, self.due) = (0, 0);
+            self.awaited.clear();
+        }
+    }
+}
