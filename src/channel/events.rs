@@ -14,6 +14,8 @@ pub(super) struct Run {
     written_by: Option<LogId>,
     batch: Arc<EventBatch>,
     indexes: Range<usize>,
+    /// The sum of their sizes, added up while the batch was still in the processor's cache.
+    bytes: u64,
 }
 
 impl Run {
@@ -28,6 +30,7 @@ impl Run {
             put_at,
             written_by,
             indexes: 0..batch.len(),
+            bytes: batch.size() as u64,
             batch,
         }
     }
@@ -39,23 +42,45 @@ impl Run {
     /// The part with these sequence numbers, which must lie within the run.
     pub fn slice(&self, seqs: Range<Seq>) -> Self {
         let index = |seq: Seq| self.indexes.start + (seq - self.first) as usize;
+        let indexes = index(seqs.start)..index(seqs.end);
         Self {
             first: seqs.start,
-            put_at: self.put_at,
-            written_by: self.written_by,
-            batch: Arc::clone(&self.batch),
-            indexes: index(seqs.start)..index(seqs.end),
+            bytes: self.batch.sizes(indexes.clone()).sum::<usize>() as u64,
+            indexes,
+            ..self.clone()
         }
     }
 
-    pub fn sizes(&self) -> impl Iterator<Item = usize> {
-        self.batch.sizes(self.indexes.clone())
+    /// Cuts it to as many events as `wanted` has room for, and returns the rest. The last event
+    /// may overrun it in bytes.
+    pub fn cut_to(&mut self, wanted: Room) -> Option<Self> {
+        let whole = self.room();
+        if whole.events <= wanted.events && whole.bytes <= wanted.bytes {
+            return None;
+        }
+        let mut kept = Room::default();
+        for size in self.batch.sizes(self.indexes.clone()) {
+            let bytes = size as u64;
+            kept += Room { events: 1, bytes };
+            if kept.events >= wanted.events || kept.bytes >= wanted.bytes {
+                break;
+            }
+        }
+        let cut = self.indexes.start + kept.events as usize;
+        let rest = (kept.events < whole.events).then(|| Self {
+            first: self.first + kept.events,
+            indexes: cut..self.indexes.end,
+            bytes: whole.bytes - kept.bytes,
+            ..self.clone()
+        });
+        (self.indexes.end, self.bytes) = (cut, kept.bytes);
+        rest
     }
 
     pub fn room(&self) -> Room {
         Room {
             events: self.indexes.len() as u64,
-            bytes: self.sizes().sum::<usize>() as u64,
+            bytes: self.bytes,
         }
     }
 
@@ -114,7 +139,7 @@ impl Events {
 
     /// The sum of the events' [sizes](EventRef::size).
     pub fn size(&self) -> usize {
-        self.runs.iter().flat_map(Run::sizes).sum()
+        self.runs.iter().map(|run| run.bytes as usize).sum()
     }
 }
 

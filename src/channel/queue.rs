@@ -88,20 +88,10 @@ impl Queue {
         {
             let mut run = oldest.remove();
             self.ready_memory_bytes -= run.memory_bytes();
-            let mut count = 0;
-            for size in run.sizes() {
-                count += 1;
-                let bytes = size as u64;
-                *wanted -= Room { events: 1, bytes };
-                if wanted.events == 0 || wanted.bytes == 0 {
-                    break;
-                }
+            if let Some(rest) = run.cut_to(*wanted) {
+                self.offer(rest);
             }
-            let (cut, end) = (run.first + count, run.seqs().end);
-            if cut < end {
-                self.offer(run.slice(cut..end));
-                run = run.slice(run.first..cut);
-            }
+            *wanted -= run.room();
             self.taken.insert(run.first, run.put_at);
             out.push(run);
         }

@@ -7,6 +7,7 @@ mod engine;
 pub mod inspect;
 mod layout;
 mod ledger;
+mod pace;
 mod reader;
 mod recovery;
 mod repair;
@@ -149,6 +150,7 @@ impl Store for FileStore {
 
     fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
         let mut state = self.engine.state.lock();
+        self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
         session.queue.reserve(room, self.limits(), waker)?;
         session.reserved += room;

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::FileChannelConfig;
 use super::layout::Segment;
 use super::ledger::{Ledger, StateChange};
+use super::pace::Pace;
 use super::reader::Reader;
 use super::writer::{Rolled, Writer, slack_for_takes};
 use crate::channel::cursors::{self, CursorChanges};
@@ -74,6 +75,7 @@ pub(super) struct Session {
     /// Room claimed by puts that have not been submitted.
     pub reserved: Room,
     pub queue: Queue,
+    pub pace: Pace,
     /// Events that can be taken, but are not in `queue`.
     pub on_disk: SeqSet,
     unsynced_cache_bytes: usize,
@@ -109,6 +111,7 @@ impl Session {
             pending: Effects::default(),
             writing: None,
             reserved: Room::default(),
+            pace: Pace::default(),
             unsynced_cache_bytes: 0,
             unsynced_cursor_growth: 0,
             state_file_room: 0,
@@ -174,6 +177,10 @@ impl Session {
             .map_or(0, |open| open.appender.group_bytes())
     }
 
+    pub fn can_cache(&self, bytes: usize, config: &FileChannelConfig) -> bool {
+        bytes + self.unsynced_cache_bytes + self.queue.memory_bytes() <= config.cache_bytes()
+    }
+
     /// Adds a batch to the pending group. There must be an open segment.
     pub fn append_events(&mut self, batch: Arc<EventBatch>, config: &FileChannelConfig) {
         let Some(open) = &mut self.open else { return };
@@ -189,9 +196,8 @@ impl Session {
         }
         let run = Run::new(first, now, Some(self.opening), batch);
         self.next_seq = run.seqs().end;
-        let cache_bytes = self.unsynced_cache_bytes + run.memory_bytes();
-        if cache_bytes + self.queue.memory_bytes() <= config.cache_bytes() {
-            self.unsynced_cache_bytes = cache_bytes;
+        if self.can_cache(run.memory_bytes(), config) {
+            self.unsynced_cache_bytes += run.memory_bytes();
             self.pending.cached.push(run);
         } else {
             self.pending.uncached.insert(run.seqs());

@@ -23,9 +23,14 @@ impl Engine {
         let mut runs = Vec::new();
         loop {
             let session = state.session(epoch)?;
+            let bytes_before = wanted.bytes;
             session
                 .queue
                 .take(&mut wanted, session.on_disk.first(), &mut runs);
+            session.pace.note_take(bytes_before - wanted.bytes);
+            if !runs.is_empty() && std::mem::take(&mut session.pace.is_waited_on) {
+                self.progressed.notify_all();
+            }
             if wanted.events == 0 || wanted.bytes == 0 || session.on_disk.is_empty() {
                 if runs.is_empty() {
                     session.queue.wait_for_events(waker);
@@ -42,6 +47,27 @@ impl Engine {
                 };
             }
         }
+    }
+
+    /// Holds a put back, briefly, if that spares its events a trip through the disk.
+    pub(super) fn wait_for_fast_taker(
+        &self,
+        state: &mut Guard<'_>,
+        epoch: Epoch,
+        room: Room,
+    ) -> Result<()> {
+        // Twice their size is enough for most batches, whose buffers may have room to spare.
+        let memory_bytes = 2 * (room.bytes + 64 * room.events) as usize;
+        while self.config.background_thread {
+            let session = state.session(epoch)?;
+            let fits = session.can_cache(memory_bytes, &self.config);
+            let Some(delay) = session.pace.delay(room.bytes, fits) else {
+                break;
+            };
+            session.pace.is_waited_on = true;
+            self.progressed.wait_for(state, delay);
+        }
+        Ok(())
     }
 
     pub(super) fn oldest_put_at(&self) -> Result<Option<Timestamp>> {

@@ -1,0 +1,55 @@
+//! Keeps producers from outrunning a fast taker.
+//!
+//! Events that do not fit in memory must be read back, which takes disk time from the taker, so
+//! it falls further behind and everything slows down. While a taker runs at disk speed, it is
+//! quicker for producers to wait for it. A slow or stalled taker is never waited for.
+
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+/// A taker is fast while it takes this much within each `WINDOW`: about 100 MB a second.
+const WINDOW_BYTES: u64 = 4 << 20;
+const WINDOW: Duration = Duration::from_millis(40);
+
+#[derive(Default)]
+pub(super) struct Pace {
+    window_start: Option<Instant>,
+    window_bytes: u64,
+    fast: Option<(ThreadId, Instant)>,
+    /// What may be put although memory is full. It is half of what is taken, so the taker catches up.
+    credit_bytes: u64,
+    pub is_waited_on: bool,
+}
+
+impl Pace {
+    pub fn note_take(&mut self, bytes: u64) {
+        self.credit_bytes = WINDOW_BYTES.min(self.credit_bytes + bytes / 2);
+        self.window_bytes += bytes;
+        if self.window_bytes >= WINDOW_BYTES {
+            let now = Instant::now();
+            let was_fast = self
+                .window_start
+                .replace(now)
+                .is_some_and(|start| now - start <= WINDOW);
+            self.fast = was_fast.then(|| (std::thread::current().id(), now + WINDOW));
+            self.window_bytes = 0;
+        }
+    }
+
+    /// How long a put of `bytes` should wait for the taker, if at all.
+    pub fn delay(&mut self, bytes: u64, fits_in_memory: bool) -> Option<Duration> {
+        if fits_in_memory {
+            self.credit_bytes = 0;
+            return None;
+        }
+        if self.credit_bytes > 0 {
+            self.credit_bytes = self.credit_bytes.saturating_sub(bytes);
+            return None;
+        }
+        // A thread that both puts and takes would be waiting for itself.
+        let (_, until) = self
+            .fast
+            .filter(|(taker, _)| *taker != std::thread::current().id())?;
+        until.checked_duration_since(Instant::now())
+    }
+}
