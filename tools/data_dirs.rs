@@ -1,5 +1,6 @@
 //! The `DIR` argument of the commands that work on a channel.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use penstock::channel::inspect::Inspector;
@@ -18,13 +19,31 @@ pub struct DataDirs {
 }
 
 impl DataDirs {
-    pub fn config(&self) -> FileChannelConfig {
-        unlimited(self.dirs.clone())
+    /// For changing a channel that exists.
+    pub fn config(&self) -> anyhow::Result<FileChannelConfig> {
+        existing(self.dirs.clone())
     }
 
     pub fn inspect(&self) -> penstock::Result<Inspector> {
         Inspector::open(penstock::disk::os(), &self.dirs)
     }
+}
+
+/// Refuses another user's channel, whose agent could not read the private files written to it.
+pub fn existing(dirs: Vec<PathBuf>) -> anyhow::Result<FileChannelConfig> {
+    for dir in &dirs {
+        if let Ok(lock) = dir.join("in_use.lock").metadata()
+            && lock.uid() != rustix::process::geteuid().as_raw()
+        {
+            let owner = lock.uid();
+            anyhow::bail!(
+                "{dir:?} belongs to user {owner}: run this as that user, with `sudo -u '#{owner}'`"
+            );
+        }
+    }
+    let mut config = unlimited(dirs);
+    config.create = false;
+    Ok(config)
 }
 
 /// Limits are the agent's settings, and are not stored in a channel.

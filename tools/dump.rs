@@ -1,6 +1,6 @@
 //! `penstock dump`: shows a channel's events, records or figures without changing it.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::time::SystemTime;
@@ -14,6 +14,7 @@ use penstock::{EventRef, Seq};
 use serde_json::{Value, json};
 
 use crate::data_dirs::DataDirs;
+use crate::escape::{escape_json_lines, write_escaped};
 use crate::selection::Selection;
 
 const FLUSH_BYTES: usize = 256 * 1024;
@@ -67,6 +68,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn events(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::Result<Vec<Damage>> {
+    let is_json_on_terminal = matches!(args.format, Format::Jsonl) && io::stdout().is_terminal();
+    let mut flush = |lines: &mut Vec<u8>| {
+        if is_json_on_terminal {
+            escape_json_lines(lines);
+        }
+        out.write_all(lines).map(|()| lines.clear())
+    };
     let mut lines = Vec::new();
     let damage = args.selection.for_each(inspector, |seq, event| {
         match args.format {
@@ -74,12 +82,11 @@ fn events(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::R
             Format::Jsonl => jsonl::write(&mut lines, Some(seq), event),
         }
         if lines.len() >= FLUSH_BYTES {
-            out.write_all(&lines)?;
-            lines.clear();
+            flush(&mut lines)?;
         }
         Ok(ControlFlow::Continue(()))
     });
-    out.write_all(&lines)?;
+    flush(&mut lines)?;
     damage
 }
 
@@ -94,25 +101,6 @@ fn write_event(out: &mut Vec<u8>, seq: Seq, event: EventRef<'_>) -> io::Result<(
     out.extend_from_slice(b"} ");
     write_escaped(out, event.body);
     out.write_all(b"\n")
-}
-
-/// Doubles backslashes too, so that an escape is told from text that looks like one.
-fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    // Without an early exit, the check compiles to vector instructions.
-    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) & (*byte != b'\\');
-    if bytes
-        .iter()
-        .fold(true, |so_far, byte| so_far & is_plain(byte))
-    {
-        return out.extend_from_slice(bytes);
-    }
-    for chunk in bytes.utf8_chunks() {
-        for (index, text) in chunk.valid().split('\\').enumerate() {
-            out.extend_from_slice(if index == 0 { b"" } else { br"\\" });
-            out.extend_from_slice(printable(text).as_bytes());
-        }
-        out.extend(chunk.invalid().escape_ascii());
-    }
 }
 
 fn records(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow::Result<()> {

@@ -8,6 +8,7 @@ mod components;
 mod configuration;
 mod data_dirs;
 mod dump;
+mod escape;
 mod flume_ng;
 mod logging;
 mod put;

@@ -47,8 +47,9 @@ pub enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut config = args.dirs.config();
-
+    let mut config = args.dirs.config()?;
+    // A mistyped name beside a channel's own must not become one of its directories.
+    config.create = matches!(args.dirs.inspect(), Err(penstock::Error::NotFound(_)));
     // Nothing can take while this process has the channel, so waiting would make no room.
     config.limits.keep_alive = std::time::Duration::ZERO;
     config.limits.max_event_bytes = Limits::default().max_event_bytes;

@@ -17,7 +17,7 @@ pub struct Args {
     dirs: DataDirs,
 
     /// Also move this event to dead letters; may be repeated
-    #[arg(long, value_name = "SEQ")]
+    #[arg(long, value_name = "SEQ", value_parser = clap::value_parser!(u64).range(..u64::MAX))]
     drop: Vec<u64>,
 
     /// The channel for dropped and salvaged events [default: dead-letters, inside DIR]
@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let config = args.dirs.config();
+    let config = args.dirs.config()?;
     let dead_dir = args
         .dead_letters
         .unwrap_or_else(|| config.data_dirs[0].join("dead-letters"));
@@ -79,6 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         salvaged += events.len();
         dead_letters.put(events, &format!("it may be altered, since {damage}"))?;
     }
+    let dropped_bytes = to_drop.iter().map(EventBatch::size).sum::<usize>() as u64;
     for event in to_drop {
         dead_letters.put(event, "an operator dropped it")?;
     }
@@ -89,7 +90,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .queued()
         .len()
         .saturating_sub(lost + dropped.len());
-    repair.mend(&damage, &dropped)?;
+    repair.mend(&damage, &dropped, dropped_bytes)?;
     let (dropped, lost) = (dropped.len(), lost.saturating_sub(salvaged as u64));
     crate::print(format_args!(
         "repaired: {left} events are queued, {dropped} dropped and {salvaged} salvaged to dead letters, {lost} lost\n"

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use penstock::channel::SeqSet;
-use penstock::channel::inspect::Repair;
+use penstock::channel::inspect::{Found, Repair};
 use penstock::route::{ORIGIN_HEADER, REASON_HEADER, TIME_HEADER};
 use penstock::{Channel, EventBatch, FileChannel};
 
-use crate::data_dirs::{DataDirs, unlimited};
+use crate::data_dirs::{DataDirs, existing};
 use crate::selection::Selection;
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -32,13 +32,15 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let mut config = unlimited(args.into.clone());
-    config.create = false;
-    let into = FileChannel::open_with(config)?;
+    let into = FileChannel::open_with(existing(args.into.clone())?)?;
+    // Moving events out would write damaged ones off, which a repair can still salvage.
+    let damage = crate::verify::find_damage(&args.dirs.inspect()?)?;
+    if let Some(damage) = damage.iter().find(|damage| damage.lost_events > 0) {
+        anyhow::bail!("{damage}. Run `penstock repair` first; nothing was moved");
+    }
     let mut total = 0;
-    while let moved @ 1.. = replay_some(&args, &into)? {
+    while let moved @ 1.. = replay_some(&mut args, &into)? {
         total += moved;
-        args.selection.count_off(moved);
     }
     into.close()?;
     crate::print(format_args!("moved {total} events\n"))?;
@@ -47,8 +49,8 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
 /// Each put records what has moved in a cursor. The events then leave their old channel, and only
 /// after that does the cursor go, so a run that is cut short is finished by the next.
-fn replay_some(args: &Args, into: &Channel) -> anyhow::Result<u64> {
-    let from = Repair::open(args.dirs.config())?;
+fn replay_some(args: &mut Args, into: &Channel) -> anyhow::Result<u64> {
+    let from = Repair::open(args.dirs.config()?)?;
     let inspector = from.inspector();
     let id = inspector
         .channel_id()
@@ -67,10 +69,18 @@ fn replay_some(args: &Args, into: &Channel) -> anyhow::Result<u64> {
         put.set_cursor(&cursor, bincode::serialize(moved)?)?;
         Ok(put.commit()?)
     };
+    let (mut moved_bytes, mut last_seen) = (0, None);
+    for found in inspector.events(earlier.clone()) {
+        if let Found::Events(events) = found? {
+            moved_bytes += events.size() as u64;
+        }
+    }
     args.selection.for_each(inspector, |seq, event| {
+        last_seen = Some(seq);
         if !earlier.contains(seq) {
             batch.push(event);
             batch_bytes += event.size();
+            moved_bytes += event.size() as u64;
             moved.insert(seq..seq + 1);
         }
         if batch_bytes >= BATCH_BYTES || batch.len() >= BATCH_EVENTS {
@@ -86,9 +96,10 @@ fn replay_some(args: &Args, into: &Channel) -> anyhow::Result<u64> {
         return Ok(0);
     }
     commit(batch, &moved)?;
-    from.mend(&[], &moved)?;
+    from.mend(&[], &moved, moved_bytes)?;
     let mut put = into.put()?;
     put.remove_cursor(cursor)?;
     put.commit()?;
+    args.selection.go_on_after(last_seen, moved.len());
     Ok(moved.len())
 }

@@ -27,8 +27,9 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Lowers the count by events that have been dealt with.
-    pub fn count_off(&mut self, events: u64) {
+    /// Leaves what is still to be chosen after `events` events, of which `last` was the last.
+    pub fn go_on_after(&mut self, last: Option<Seq>, events: u64) {
+        self.from = last.map(|last| (last + 1).0).or(self.from);
         self.count = self.count.map(|count| count.saturating_sub(events));
     }
 

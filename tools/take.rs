@@ -5,21 +5,19 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use penstock::FileChannel;
 use penstock::channel::{Events, Ticket};
 use penstock::codec::jsonl;
-use penstock::config::printable;
 use penstock::disk;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::data_dirs::DataDirs;
+use crate::escape::{escape_json_lines, write_escaped};
 use crate::put::{Format, TRANSACTION_EVENTS};
 
-/// How long a pipe's reader gets to empty it. Some read only once the writer has exited.
-const READER_PATIENCE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
@@ -38,9 +36,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut output = Output::open().context("cannot use standard output")?;
-    let mut config = args.dirs.config();
-    config.create = false;
-    let channel = FileChannel::open_with(config)?;
+    let channel = FileChannel::open_with(args.dirs.config()?)?;
     let chain = channel.chain()?;
     let (mut left, mut lines) = (args.count.unwrap_or(usize::MAX), Vec::new());
     let mut last_commit: Option<Ticket> = None;
@@ -63,7 +59,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     last_commit.map_or(Ok(()), |ticket| ticket.wait())?;
     channel.close()?;
-    Ok(ExitCode::SUCCESS)
+    // The channel has logged what it lost.
+    Ok(u8::from(channel.stats().damaged_events > 0).into())
 }
 
 fn format(events: &Events, format: Format, kind: Kind, lines: &mut Vec<u8>) {
@@ -73,17 +70,13 @@ fn format(events: &Events, format: Format, kind: Kind, lines: &mut Vec<u8>) {
                 jsonl::write(lines, Some(seq), event);
                 continue;
             }
-            (Format::Text, Kind::Terminal) => write_escaped(event.body, lines),
+            (Format::Text, Kind::Terminal) => write_escaped(lines, event.body),
             (Format::Text, _) => lines.extend_from_slice(event.body),
         }
         lines.push(b'\n');
     }
-}
-
-fn write_escaped(body: &[u8], lines: &mut Vec<u8>) {
-    for chunk in body.utf8_chunks() {
-        lines.extend(printable(chunk.valid()).bytes());
-        lines.extend(chunk.invalid().escape_ascii());
+    if (format, kind) == (Format::Jsonl, Kind::Terminal) {
+        escape_json_lines(lines);
     }
 }
 
@@ -132,9 +125,9 @@ impl Output {
     /// A write to a pipe succeeds even if the reader is about to exit without reading, as a
     /// mistyped command does. Nothing announces an empty pipe, so this looks again and again.
     fn wait_for_reader(&self) -> io::Result<()> {
-        let (start, mut pause) = (Instant::now(), Duration::from_micros(10));
+        let mut pause = Duration::from_micros(10);
         let is_unread = || rustix::io::ioctl_fionread(&self.file).map(|bytes| bytes > 0);
-        while is_unread()? && start.elapsed() < READER_PATIENCE {
+        while is_unread()? {
             // With no events asked for, only the reader's leaving is reported.
             let mut pipe = [PollFd::new(&self.file, PollFlags::empty())];
             let timeout = Timespec::try_from(pause).map_err(io::Error::other)?;

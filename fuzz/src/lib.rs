@@ -61,7 +61,7 @@ fn repair(disk: &SimDisk) -> penstock::Result<()> {
     damage
         .iter()
         .try_for_each(|damage| repair.salvage(damage).map(drop))?;
-    repair.mend(&damage, &SeqSet::default())
+    repair.mend(&damage, &SeqSet::default(), 0)
 }
 
 fn put_and_drain(disk: &SimDisk) -> penstock::Result<()> {

@@ -1,3 +1,4 @@
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use crate::wal::Seq;
 #[serde(from = "Vec<Range<Seq>>", into = "Vec<Range<Seq>>")]
 pub struct SeqSet {
     /// In order, none empty, and no two touching.
-    ranges: Vec<Range<Seq>>,
+    ranges: VecDeque<Range<Seq>>,
 }
 
 impl SeqSet {
@@ -24,7 +25,7 @@ impl SeqSet {
             range.start = range.start.min(self.ranges[from].start);
             range.end = range.end.max(self.ranges[to - 1].end);
         }
-        self.ranges.splice(from..to, [range]);
+        self.replace(from..to, [range]);
     }
 
     /// Takes a range out.
@@ -34,14 +35,14 @@ impl SeqSet {
             let before = self.ranges[touched.start].start..range.start;
             let after = range.end..self.ranges[touched.end - 1].end;
             let kept = [before, after].into_iter().filter(|part| !part.is_empty());
-            self.ranges.splice(touched, kept);
+            self.replace(touched, kept);
         }
     }
 
     /// The parts of `range` that are in the set.
     pub fn within(&self, range: Range<Seq>) -> impl Iterator<Item = Range<Seq>> {
-        self.ranges[self.overlapping(&range)]
-            .iter()
+        self.ranges
+            .range(self.overlapping(&range))
             .map(move |held| held.start.max(range.start)..held.end.min(range.end))
     }
 
@@ -59,12 +60,12 @@ impl SeqSet {
 
     /// The lowest number in the set.
     pub fn first(&self) -> Option<Seq> {
-        self.ranges.first().map(|range| range.start)
+        self.ranges.front().map(|range| range.start)
     }
 
     /// The lowest number that is not in the set.
     pub fn first_missing(&self) -> Seq {
-        match self.ranges.first() {
+        match self.ranges.front() {
             Some(range) if range.start == Seq(0) => range.end,
             _ => Seq(0),
         }
@@ -87,6 +88,14 @@ impl SeqSet {
 
     pub(crate) fn ranges(&self) -> usize {
         self.ranges.len()
+    }
+
+    /// Cheap at either end, which is where a queue changes.
+    fn replace(&mut self, old: Range<usize>, new: impl IntoIterator<Item = Range<Seq>>) {
+        self.ranges.drain(old.clone());
+        for (index, range) in (old.start..).zip(new) {
+            self.ranges.insert(index, range);
+        }
     }
 
     fn overlapping(&self, range: &Range<Seq>) -> Range<usize> {
@@ -121,7 +130,7 @@ impl From<Vec<Range<Seq>>> for SeqSet {
 
 impl From<SeqSet> for Vec<Range<Seq>> {
     fn from(set: SeqSet) -> Self {
-        set.ranges
+        set.ranges.into()
     }
 }
 
@@ -156,7 +165,7 @@ mod tests {
                 model.retain(|n| !(start..end).contains(n));
             }
             assert_eq!(numbers(set.iter()), Vec::from_iter(model.iter().copied()));
-            assert!(set.ranges.is_sorted_by(|a, b| a.end < b.start));
+            assert!(set.ranges.iter().is_sorted_by(|a, b| a.end < b.start));
             assert_eq!(
                 Some(set.first_missing().0),
                 (0..).find(|n| !model.contains(n))

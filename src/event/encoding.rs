@@ -74,6 +74,11 @@ pub(crate) fn decode_leniently(run: &[u8], events: u64) -> EventBatch {
     let mut batch = EventBatch::new();
     let events = events.min(u16::MAX.into()) as usize;
     decode_into(run, events, RUN_BYTES.max(run.len()), &mut batch);
+    // Zeros, which is how bad blocks read, decode as empty events.
+    let is_blank = |pair: &[Slot; 2]| pair.iter().all(|slot| slot.body.len() == 0);
+    if let Some(first) = batch.slots.array_windows().position(is_blank) {
+        batch.slots.truncate(first);
+    }
     batch
 }
 

@@ -18,7 +18,7 @@ pub enum FrameKind {
     Checkpoint = 3,
     /// A repeat of the last state, as a witness that the commit before it was synced.
     Seal = 4,
-    /// Zeros that a repair put in place of damage.
+    /// Zeros: padding, or what a repair put in place of damage.
     Void = 5,
 }
 

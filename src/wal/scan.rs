@@ -78,14 +78,14 @@ impl Scanner {
     pub fn header(&mut self) -> Result<HeaderRead, disk::Error> {
         let bytes = self.window.from(Offset(0), SEGMENT_HEADER_BYTES)?;
         Ok(match SegmentHeader::decode(bytes) {
-            HeaderRead::Valid(header) if header.id != self.id => HeaderRead::Foreign,
+            HeaderRead::Valid(header) if header.id != self.id => HeaderRead::Foreign(header.id),
             read => read,
         })
     }
 
     /// The header's bytes, if they are damaged. That costs no event.
     pub fn bad_header(&mut self) -> Result<Option<Gap>, disk::Error> {
-        let is_bad = matches!(self.header()?, HeaderRead::Invalid | HeaderRead::Foreign);
+        let is_bad = matches!(self.header()?, HeaderRead::Invalid | HeaderRead::Foreign(_));
         Ok(is_bad.then_some(Gap {
             bytes: Offset(0)..Offset(SEGMENT_HEADER_BYTES as u64),
             seqs: self.id.first_seq..self.id.first_seq,

@@ -73,7 +73,7 @@ pub(crate) struct SegmentHeader {
 pub(crate) enum HeaderRead {
     Valid(SegmentHeader),
     /// It is another segment's: the file is being reused, or was renamed.
-    Foreign,
+    Foreign(SegmentId),
     NewerFormat(u32),
     Invalid,
 }

@@ -297,3 +297,147 @@ fn a_replay_that_was_cut_short_repeats_nothing() {
     );
     assert!(drain(&open(&sandbox.path("dead"))).is_empty());
 }
+
+fn thousands(count: u64) -> Sandbox {
+    let sandbox = Sandbox::new(&[]);
+    (0..count).for_each(|n| put_numbers(&open(&sandbox.path("data")), n * 1000..(n + 1) * 1000));
+    sandbox
+}
+
+fn zero_last_block(path: &Path, end: usize) {
+    let mut bytes = fs::read(path).unwrap();
+    bytes[(end - 1) / 4096 * 4096..end].fill(0);
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn losing_the_end_of_a_closed_channel_is_damage_and_no_torn_write() {
+    let spoilers: [fn(&Path); 3] = [
+        |path| zero_last_block(path, fs::read(path).unwrap().len() - 200),
+        |path| fs::write(path, &fs::read(path).unwrap()[..90_000]).unwrap(),
+        |path| fs::remove_file(path).unwrap(),
+    ];
+    for (spoil, readable) in spoilers.into_iter().zip([1655, 1655, 1000]) {
+        let sandbox = thousands(2);
+        spoil(&segments(&sandbox.path("data"))[1]);
+        sandbox
+            .run("verify data")
+            .exited(1)
+            .says(&format!("damaged: {readable} readable"));
+        assert_eq!(
+            sandbox.run("take data").exited(1).stdout.lines().count(),
+            readable
+        );
+    }
+}
+
+#[test]
+fn a_bad_block_cannot_take_both_a_large_commit_and_its_seal() {
+    let sandbox = Sandbox::new(&[]);
+    let channel = open(&sandbox.path("live"));
+    put_numbers(&channel, 0..1000);
+    channel.maintain().unwrap();
+    fs::rename(
+        crate::channel::copy_of(&sandbox.path("live")).keep(),
+        sandbox.path("data"),
+    )
+    .unwrap();
+    let path = &segments(&sandbox.path("data"))[0];
+    zero_last_block(
+        path,
+        memchr::memmem::find(&fs::read(path).unwrap(), b"999   ").unwrap() + 100,
+    );
+    sandbox
+        .run("verify data")
+        .exited(1)
+        .says("655 readable events, 345 lost");
+    sandbox.run("repair data").exited(0);
+    let salvaged = open(&sandbox.path("data/dead-letters"))
+        .take()
+        .unwrap()
+        .take(1000)
+        .unwrap();
+    assert!((300..345).contains(&salvaged.len()));
+    assert!(
+        salvaged.iter().all(|event| !event.body.is_empty()),
+        "zeros are no events"
+    );
+}
+
+#[test]
+fn swapped_or_stray_segments_are_noticed() {
+    let sandbox = thousands(3);
+    let [first, second, _] = &segments(&sandbox.path("data"))[..] else {
+        panic!()
+    };
+    let contents = [first, second].map(|path| fs::read(path).unwrap());
+    fs::write(first, &contents[1])
+        .and(fs::write(second, &contents[0]))
+        .unwrap();
+    sandbox
+        .run("verify data")
+        .exited(1)
+        .says("1000 readable events, 2000 lost");
+    sandbox.run("dump data").exited(1);
+    sandbox.write(
+        "data/penstock-00000009-000000000000-0000000000000001.seg",
+        "",
+    );
+    sandbox
+        .run("take data")
+        .exited(1)
+        .says("which cannot follow");
+}
+
+#[test]
+fn replay_leaves_a_damaged_channel_to_repair() {
+    let sandbox = damaged();
+    drop(open(&sandbox.path("into")));
+    let before = snapshot(&sandbox.path("data"));
+    sandbox
+        .run("replay data --into into -n 1")
+        .exited(1)
+        .says("Run `penstock repair` first");
+    assert_eq!(snapshot(&sandbox.path("data")), before);
+}
+
+#[test]
+fn moving_events_out_frees_their_bytes_and_runs_leave_no_empty_segments() {
+    let sandbox = thousands(1);
+    drop(open(&sandbox.path("into")));
+    sandbox.run("replay data --into into --from 10").exited(0);
+    sandbox.run("repair data --drop 3").exited(0);
+    (0..4).for_each(|_| drop(sandbox.run("take data -n 1").exited(0)));
+    sandbox
+        .run("dump data --stats")
+        .says("events: 5\nbytes: 500\n")
+        .says("segments: 2\n");
+}
+
+#[test]
+fn a_mistyped_or_aliased_directory_does_not_join_the_channel() {
+    let sandbox = thousands(1);
+    for command in ["take data,typo", "put data,typo", "repair data,typo"] {
+        sandbox
+            .run(command)
+            .exited(1)
+            .says("typo\" does not hold a channel");
+    }
+    std::os::unix::fs::symlink("data", sandbox.path("link")).unwrap();
+    sandbox.run("take data,link -n 1").exited(0);
+    assert_eq!(drain(&open(&sandbox.path("data"))).len(), 999);
+}
+
+#[test]
+fn take_keeps_what_a_slow_reader_leaves_unread() {
+    let sandbox = sandbox_with(&[Event::new("a")]);
+    let mut take = sandbox
+        .command(PENSTOCK, "take data")
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(1500));
+    drop(take.stdout.take());
+    assert!(take.wait().unwrap().success());
+    assert_eq!(sandbox.run("dump data").stdout, "0 {} a\n");
+}

@@ -40,7 +40,7 @@ pub struct FileChannelConfig {
     pub memory_bytes: usize,
     /// The most damaged bytes to keep for inspection. Default 64 MiB.
     pub quarantine_bytes: u64,
-    /// Whether to create the channel if there is none. True by default.
+    /// Whether to create the channel if there is none, or add directories to it. True by default.
     pub create: bool,
     /// Whether a thread writes submitted commits and tidies up. True by default. Without it,
     /// nothing happens until a ticket is waited on, or until [`flush`](super::FileChannel::flush)

@@ -15,7 +15,7 @@ use crate::channel::queue::Queue;
 use crate::channel::store::Epoch;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
 use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
-use crate::disk::{self, Access, Context, Lock, Open};
+use crate::disk::{self, Access, Context, Disk, Lock, Open};
 use crate::wal::{self, LogId, Reading};
 
 /// The pause between reopenings that do not lead to a successful commit.
@@ -79,7 +79,7 @@ impl State {
 impl Engine {
     pub fn open(mut config: FileChannelConfig) -> Result<Self> {
         config.limits = config.limits.effective();
-        config.data_dirs = absolute_and_distinct(&config.data_dirs)?;
+        config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
         let locks = lock_directories(&config)?;
         let config = Arc::new(config);
         let damage = DamageLog::open(&config);
@@ -125,11 +125,15 @@ impl Engine {
     }
 }
 
-pub(super) fn absolute_and_distinct(dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut distinct = Vec::new();
+pub(super) fn absolute_and_distinct(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut distinct = Vec::<PathBuf>::new();
+    let id = |dir: &Path| disk.metadata(dir).ok().map(|found| found.id);
     for dir in dirs {
         let dir = std::path::absolute(dir).doing("resolve", dir)?;
-        if !distinct.contains(&dir) {
+        let is_alias = |known: &PathBuf| {
+            *known == dir || id(known).is_some_and(|known| Some(known) == id(&dir))
+        };
+        if !distinct.iter().any(is_alias) {
             distinct.push(dir);
         }
     }
@@ -152,8 +156,12 @@ fn survey(config: &FileChannelConfig) -> Result<(Layout, Option<Checkpoint>)> {
     let checkpoint = read_checkpoint(config)?;
     let dir = config.data_dirs[0].clone();
     match &config.checkpoint_dir {
+        _ if !config.create
+            && let Some(empty) = layout.unclaimed() =>
+        {
+            Err(Error::NotFound(empty.into()))
+        }
         _ if layout.exists() => Ok((layout, checkpoint)),
-        _ if !config.create => Err(Error::NotFound(dir)),
         Some(checkpoint_dir) if checkpoint.is_some() => Err(Error::WrongDirectories {
             dir,
             problem: format!(
@@ -202,14 +210,14 @@ fn start_session_logged(
     totals: &mut Stats,
 ) -> Result<Session> {
     let report = |segment: Option<&Segment>, damage| log.report(config, segment, damage);
-    start_session(config, totals, &SeqSet::default(), report)
+    start_session(config, totals, (&SeqSet::default(), 0), report)
 }
 
 /// Recovers, makes what was recovered durable, and only then exposes it.
 pub(super) fn start_session(
     config: &Arc<FileChannelConfig>,
     totals: &mut Stats,
-    written_off: &SeqSet,
+    (written_off, written_off_bytes): (&SeqSet, u64),
     report: impl Fn(Option<&Segment>, Damage),
 ) -> Result<Session> {
     let (disk, dirs) = (&*config.disk, &config.data_dirs);
@@ -250,6 +258,10 @@ pub(super) fn start_session(
     }
     let known = written_off.within(Seq(0)..recovered.ledger.next_seq);
     recovered.ledger.acknowledged.extend(known);
+    recovered.ledger.queued_bytes = recovered
+        .ledger
+        .queued_bytes
+        .saturating_sub(written_off_bytes);
     if recovered.ledger.queued_events() == 0 {
         recovered.ledger.queued_bytes = 0;
     }

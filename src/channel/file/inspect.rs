@@ -68,7 +68,7 @@ pub enum Record {
 impl Inspector {
     /// Finds the channel in its data directories, all of which must be named.
     pub fn open(disk: Arc<dyn Disk>, dirs: &[PathBuf]) -> Result<Self> {
-        let dirs = absolute_and_distinct(dirs)?;
+        let dirs = absolute_and_distinct(&*disk, dirs)?;
         let mut attempts = 1..OPEN_ATTEMPTS;
         loop {
             let layout = Layout::discover(&*disk, &dirs)?;
@@ -184,7 +184,7 @@ impl Inspector {
             .and_then(|mut file| file.header());
         header.map_or_else(
             |error| error.is_not_found(),
-            |header| header == HeaderRead::Foreign,
+            |header| matches!(header, HeaderRead::Foreign(id) if id.number > self.recovered.last.number),
         )
     }
 
@@ -249,6 +249,10 @@ impl Inspector {
         let mut plan = replay_segment::Plan::new(&*self.disk, segment, next)?;
         if segment.id == self.recovered.last {
             plan.proven = self.recovered.end;
+        }
+        if next.is_none() {
+            // The state file may know of events whose segment has gone.
+            plan.least_end_seq = self.ledger().next_seq;
         }
         Ok(plan.run(Seq(0), parse_fully, |_, _| {})?.damage)
     }

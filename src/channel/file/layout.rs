@@ -34,7 +34,7 @@ impl Segment {
         };
         match scanner.header()? {
             HeaderRead::Valid(header) => Ok(Some(header)),
-            HeaderRead::Invalid | HeaderRead::Foreign => Ok(None),
+            HeaderRead::Invalid | HeaderRead::Foreign(_) => Ok(None),
             HeaderRead::NewerFormat(version) => Err(Error::NewerFormat {
                 path: self.path.clone(),
                 version,
@@ -81,6 +81,7 @@ impl Layout {
         layout.segments.sort_by_key(|segment| segment.id.number);
         layout.segments.dedup_by_key(|segment| segment.id);
         layout.check_complete()?;
+        layout.check_order()?;
         Ok(layout)
     }
 
@@ -159,6 +160,30 @@ impl Layout {
 
     fn claimed(&self) -> u32 {
         self.directories.iter().filter(|dir| dir.is_claimed).count() as u32
+    }
+
+    /// A directory that holds nothing of a channel.
+    pub fn unclaimed(&self) -> Option<&Path> {
+        let dir = self.directories.iter().find(|dir| !dir.is_claimed)?;
+        Some(&dir.path)
+    }
+
+    /// Names say where events lie, so a stray or renamed file would hide some.
+    fn check_order(&self) -> Result<()> {
+        let clashes = |[earlier, later]: &&[Segment; 2]| {
+            earlier.id.number == later.id.number || earlier.id.first_seq > later.id.first_seq
+        };
+        let Some([earlier, later]) = self.segments.array_windows().find(clashes) else {
+            return Ok(());
+        };
+        Err(Error::WrongDirectories {
+            dir: disk::parent_of(&later.path).into(),
+            problem: format!(
+                "holds {:?}, which cannot follow {:?}: move away the one that does not belong",
+                later.id.file_name(),
+                earlier.path
+            ),
+        })
     }
 
     fn check_complete(&self) -> Result<()> {

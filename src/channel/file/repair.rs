@@ -28,7 +28,7 @@ impl Repair {
     /// Locks an existing channel, and changes nothing.
     pub fn open(mut config: FileChannelConfig) -> Result<Self> {
         config.create = false;
-        config.data_dirs = absolute_and_distinct(&config.data_dirs)?;
+        config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
         Ok(Self {
             _locks: engine::lock_directories(&config)?,
             inspector: Inspector::open(Arc::clone(&config.disk), &config.data_dirs)?,
@@ -61,8 +61,9 @@ impl Repair {
         Ok(events)
     }
 
-    /// Writes off the events that `damage` lost and those in `dropped`, and blanks the damaged bytes.
-    pub fn mend(self, damage: &[Damage], dropped: &SeqSet) -> Result<()> {
+    /// Writes off the events that `damage` lost and those in `dropped`, whose size is
+    /// `dropped_bytes`, and blanks the damaged bytes.
+    pub fn mend(self, damage: &[Damage], dropped: &SeqSet, dropped_bytes: u64) -> Result<()> {
         let mut gone = dropped.clone();
         let damaged = damage.iter().filter(|damage| !damage.is_torn_tail);
         gone.extend(damaged.clone().map(|damage| damage.seqs.clone()));
@@ -75,7 +76,12 @@ impl Repair {
             .into_iter()
             .try_for_each(|segment| self.keep_original(segment))?;
         // Opening ends the newest segment, stamps the directories and stores the write-off.
-        engine::start_session(&self.config, &mut Stats::default(), &gone, |_, _| {})?;
+        engine::start_session(
+            &self.config,
+            &mut Stats::default(),
+            (&gone, dropped_bytes),
+            |_, _| {},
+        )?;
         damaged
             .into_iter()
             .try_for_each(|damage| self.blank(damage))

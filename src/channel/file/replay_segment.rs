@@ -13,6 +13,8 @@ pub(super) struct Plan {
     pub scanner: Scanner,
     /// How far something outside the segment says that it was synced.
     pub proven: Offset,
+    /// The events before this are known to have been committed.
+    pub least_end_seq: Seq,
     /// The first event of the next segment.
     end_seq: Option<Seq>,
 }
@@ -43,6 +45,7 @@ impl Plan {
         Ok(Self {
             scanner,
             proven: end.unwrap_or_default(),
+            least_end_seq: Seq(0),
             end_seq: next.map(|next| next.id.first_seq),
         })
     }
@@ -57,7 +60,11 @@ impl Plan {
         let bad_header = self.scanner.bad_header()?;
         let next_seq = next_seq.max(self.scanner.id().first_seq);
         let mut replayed = wal::replay(&mut self.scanner, next_seq, self.proven, parse, apply)?;
-        let (end, end_seq) = (replayed.end, self.end_seq.unwrap_or(replayed.next_seq));
+        let (end, end_seq) = (
+            replayed.end,
+            self.end_seq
+                .unwrap_or(replayed.next_seq.max(self.least_end_seq)),
+        );
         if replayed.next_seq < end_seq {
             // Only the next segment's name tells which events lay at the end of this one.
             let last = replayed.damage.pop_if(|last| last.bytes.end == end);

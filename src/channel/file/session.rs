@@ -29,6 +29,8 @@ pub(super) struct OpenSegment {
     pub appender: Appender,
     pub allocated: Offset,
     put_ledger_bytes: u64,
+    /// Where the last seal lies that has a block to itself.
+    distant_seal: Offset,
 }
 
 /// The effects of the commits in one group, to be applied once it is durable.
@@ -136,6 +138,7 @@ impl Session {
             appender,
             allocated: rolled.allocated,
             put_ledger_bytes: rolled.put_ledger_bytes,
+            distant_seal: Offset(0),
         });
         // The new segment's header is the old one's witness.
         self.needs_seal = false;
@@ -224,6 +227,25 @@ impl Session {
         }
     }
 
+    /// Pads the log so that the next frame starts a block. Otherwise one bad block could take both
+    /// a large group's commit and its seal, and the whole group would pass for a torn write.
+    pub fn distance_seal(&mut self, cursors: &CursorChanges) {
+        let seal_bytes = self.state_bytes(cursors::changed_bytes(cursors));
+        let has_room = self.has_room_for(seal_bytes + 2 * BLOCK_BYTES as u64);
+        if let Some(open) = self.open.as_mut().filter(|_| has_room)
+            && open.appender.end() - open.distant_seal > event::RUN_BYTES as u64
+        {
+            let start = open.appender.end() + FRAME_HEADER_BYTES as u64;
+            open.distant_seal = Offset(start.0.next_multiple_of(BLOCK_BYTES as u64));
+            let padding = (open.distant_seal - start) as usize;
+            open.appender
+                .append(FrameKind::Void, self.next_seq, Timestamp::now(), |out| {
+                    out.resize(out.len() + padding, 0);
+                    (0, 0)
+                });
+        }
+    }
+
     pub fn append_state(&mut self, kind: FrameKind, change: &StateChange) {
         if let Some(open) = &mut self.open {
             open.appender
@@ -258,16 +280,32 @@ impl Session {
     /// Removes from the list the segments that nothing needs any more.
     pub fn take_retired(&mut self) -> Vec<Segment> {
         let delivered = self.ledger.acknowledged.first_missing();
+        // This runs after every commit, and a long backlog has many segments. Only the oldest can
+        // have been delivered since the last time, and only the last but one can have closed empty.
+        let is_spent =
+            |pair: &[Segment; 2]| pair[1].id.first_seq <= delivered.max(pair[0].id.first_seq);
+        let pairs = [self.segments.first_chunk(), self.segments.last_chunk()];
+        if self.open.is_some() && !pairs.into_iter().flatten().any(is_spent) {
+            return Vec::new();
+        }
         // The last segment holds the state, unless the state file does.
-        let count = if self.open.is_none() && delivered >= self.ledger.next_seq {
-            self.segments.len()
-        } else {
-            let later = self.segments.iter().skip(1);
-            later
-                .take_while(|next| next.id.first_seq <= delivered)
-                .count()
+        let last_end = self
+            .open
+            .is_none()
+            .then_some(self.ledger.next_seq)
+            .filter(|end| *end <= delivered);
+        let ends: Vec<_> = self
+            .segments
+            .iter()
+            .skip(1)
+            .map(|next| next.id.first_seq)
+            .collect();
+        let mut ends = ends.into_iter().chain(last_end);
+        let is_spent = |segment: &mut Segment| {
+            ends.next()
+                .is_some_and(|end| end <= delivered.max(segment.id.first_seq))
         };
-        let retired: Vec<_> = self.segments.drain(..count).collect();
+        let retired: Vec<_> = self.segments.extract_if(.., is_spent).collect();
         if let Some(reader) = &mut self.reader
             && retired
                 .iter()

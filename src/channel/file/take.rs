@@ -96,7 +96,9 @@ impl Engine {
             return Ok(());
         };
         let request = Request::locate(&session.segments, Some(session.synced), seqs);
-        let on_disk = session.on_disk.clone();
+        // The reader stops within one frame of the request's end.
+        let reach = request.seqs.start..request.seqs.end + u16::MAX.into();
+        let on_disk: SeqSet = session.on_disk.within(reach).collect();
         let config = &*self.config;
         let loaded = MutexGuard::unlocked(state, || {
             let loaded = reader.load(&*config.disk, &request)?;

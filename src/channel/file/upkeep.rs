@@ -94,6 +94,7 @@ impl Engine {
         }
         let mut change = session.state_after(&mut Effects::default());
         change.cursors = std::mem::take(&mut session.last_cursors);
+        session.distance_seal(&change.cursors);
         session.append_state(FrameKind::Seal, &change);
         self.write_frames(state, writer)
     }
@@ -164,7 +165,10 @@ impl Engine {
                 .try_for_each(|chore| chore(self, state, writer))?;
             writer.retire(state.session.take_retired());
             writer.delete_spares();
-            writer.close_segment();
+            // A witness outside the segment tells a later loss of its end from a torn write.
+            if let Err(error) = writer.save_state(state.session.ledger.clone()) {
+                log::warn!("{error}");
+            }
             Ok(())
         });
         state.failure = Some(Error::Closed);

@@ -120,7 +120,7 @@ impl Writer {
     }
 
     /// Gives back the space after the open segment's last frame.
-    pub fn close_segment(&mut self) {
+    fn close_segment(&mut self) {
         if let Some(open) = self.file.take() {
             self.trim(&open.path, self.end);
         }

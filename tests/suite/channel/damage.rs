@@ -364,7 +364,7 @@ fn a_repair_cut_short_at_any_step_can_be_run_again() {
         config.checkpoint_dir = None;
         let repair = Repair::open(config)?;
         let damage = repair.inspector().verify(|_| {})?;
-        repair.mend(&damage, &SeqSet::default())
+        repair.mend(&damage, &SeqSet::default(), 0)
     };
     for step in 0.. {
         let disk = original.fork(step);
