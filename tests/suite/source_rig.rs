@@ -173,7 +173,6 @@ impl Rig {
     /// Ends the source without a chance to tidy up. The channel keeps what it has.
     pub fn kill(&mut self) {
         self.runner = None;
-        self.channel.put().unwrap().commit().unwrap();
         self.drain();
     }
 

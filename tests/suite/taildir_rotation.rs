@@ -47,10 +47,13 @@ fn backdate(rig: &Rig, name: &str) {
 }
 
 fn compress(rig: &Rig, name: &str) {
-    rig.write(
-        format!("{name}.gz"),
-        gzip(fs::read(rig.path(name)).unwrap()),
-    );
+    let archive = format!("{name}.gz");
+    rig.write(&archive, gzip(fs::read(rig.path(name)).unwrap()));
+    let time = fs::metadata(rig.path(name)).unwrap().modified().unwrap();
+    fs::File::open(rig.path(archive))
+        .unwrap()
+        .set_modified(time)
+        .unwrap();
     fs::remove_file(rig.path(name)).unwrap();
 }
 
@@ -302,5 +305,66 @@ fn rotation_in_a_tight_loop_under_load_repeats_and_loses_nothing() {
         bodies.sort();
         expected.sort();
         assert!(bodies == expected, "{pattern}: {} events", bodies.len());
+    }
+}
+
+/// Moves each `app.log.N` and `app.log.N.gz` up by one, as logrotate does.
+fn shift(rig: &Rig, generations: usize) {
+    for number in (1..=generations).rev() {
+        for ending in ["", ".gz"] {
+            let name = |number| rig.path(format!("app.log.{number}{ending}"));
+            if name(number).exists() {
+                fs::rename(name(number), name(number + 1)).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+fn any_mixture_of_writes_rotations_and_kills_sends_each_line_once() {
+    for seed in 0..30 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let pattern = ["app.log", "app.log.*"][random.usize(..2)];
+        let mut rig = tail(pattern, "batchSize = 2");
+        let (mut written, mut generations, mut story) = (0, 0, String::new());
+        let actions = [b"wwwppkkrrz", b"wwwppkkccz"][random.usize(..2)];
+        rig.write("app.log", "");
+        rig.settle();
+        for _ in 0..25 {
+            let action = char::from(*random.choice(actions).unwrap());
+            story.push(action);
+            if "wrc".contains(action) {
+                let count = random.usize(1..200);
+                rig.append("app.log", lines(written..written + count));
+                written += count;
+            }
+            match action {
+                'p' => drop((rig.poll().unwrap(), rig.drain())),
+                'k' => rig.kill(),
+                'z' if rig.path("app.log.1").exists() => compress(&rig, "app.log.1"),
+                'r' | 'c' => {
+                    // Generations are told apart by their times, which are coarse.
+                    std::thread::sleep(std::time::Duration::from_millis(5));
+                    shift(&rig, generations);
+                    generations += 1;
+                    match action {
+                        'r' => rig.rename("app.log", "app.log.1"),
+                        _ => copy(&rig, "app.log.1"),
+                    }
+                    rig.write("app.log", "");
+                    std::thread::sleep(std::time::Duration::from_millis(5));
+                }
+                _ => {}
+            }
+        }
+        rig.settle();
+        let (mut bodies, mut expected) = (rig.bodies(), numbered("this is line", 0..written));
+        bodies.sort();
+        expected.sort();
+        let count = bodies.len();
+        assert!(
+            bodies == expected,
+            "seed {seed}, {pattern}, {story}: {count} of {written}"
+        );
     }
 }

@@ -124,3 +124,48 @@ impl LineReader {
         &self.events
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(input: &[u8], mut piece_len: impl FnMut() -> usize) -> Vec<Vec<u8>> {
+        let (mut reader, mut rest, mut bodies) = (LineReader::new(3), input, Vec::new());
+        while !reader.is_closed() {
+            let mut piece = rest.split_off(..piece_len().min(rest.len())).unwrap();
+            reader.read_from(&mut piece).unwrap();
+            while let Some(batch) = reader.take_batch(2) {
+                bodies.extend(batch.iter().map(|event| event.body.to_vec()));
+            }
+        }
+        bodies
+    }
+
+    #[test]
+    fn events_hold_every_byte_but_line_ends_however_the_input_is_divided() {
+        let parts = ["a", "bcdefghij", "é", "中", "😀", "\r", "\r\n", "\n"];
+        for seed in 0..2000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let text: String = (0..30)
+                .map(|_| parts[random.usize(..parts.len())])
+                .collect();
+            let whole = split(text.as_bytes(), || usize::MAX);
+            assert_eq!(
+                split(text.as_bytes(), || random.usize(1..9)),
+                whole,
+                "{text:?}"
+            );
+            let lines: Vec<_> = whole
+                .iter()
+                .map(|body| str::from_utf8(body).unwrap())
+                .collect();
+            assert_eq!(lines.concat(), text.lines().collect::<String>(), "{text:?}");
+            assert!(lines.iter().all(|line| line.encode_utf16().count() <= 3));
+            let empty = |line: &&str| line.is_empty();
+            assert_eq!(
+                lines.into_iter().filter(empty).count(),
+                text.lines().filter(empty).count()
+            );
+        }
+    }
+}

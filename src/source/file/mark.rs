@@ -102,6 +102,11 @@ impl Mark {
         }
     }
 
+    /// The earliest time of last change that a copy of what is read from the file can have.
+    pub fn earliest_copy(&self) -> i128 {
+        i128::from(self.began_nanos) + 1
+    }
+
     /// Notes that no copy made until now has anything unread of the file.
     pub fn begin_now(&mut self) {
         self.began_nanos = nanos_since_1970(SystemTime::now()) as i64;
@@ -192,6 +197,11 @@ impl Place {
         *self
             .stream
             .get_or_insert_with(|| outlet.open_stream(self.mark.to_position()))
+    }
+
+    /// Whether so much was sent that another file with those bytes cannot just have the same banner.
+    pub fn is_distinctive(&self) -> bool {
+        self.proof().byte > SAMPLE_BYTES as u64
     }
 
     /// The last bytes that the file is known by.

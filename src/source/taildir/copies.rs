@@ -99,7 +99,7 @@ impl Tailer {
             && own == self.prober.fingerprint(&mut original, second.len)?)
     }
 
-    fn is_intact(&mut self, key: Key) -> io::Result<bool> {
+    pub(super) fn is_intact(&mut self, key: Key) -> io::Result<bool> {
         let Some(file) = self.files.opened(&*self.disk, key)? else {
             return Ok(true);
         };

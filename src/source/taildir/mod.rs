@@ -17,7 +17,8 @@ mod starting;
 mod turn;
 mod watch;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -60,6 +61,9 @@ struct Tailer {
     gone: VecDeque<Lost>,
     /// New files that look like a copy whose original is about to be truncated.
     suspects: HashMap<FileId, Suspect>,
+    /// Logs that may have been copied before anything of them was sent, so that only time can tell
+    /// a copy: each with the earliest time of one, and its group.
+    unread: BTreeMap<PathBuf, (i128, usize)>,
     /// Files that the next scan gives a stream, so that a restart knows of them even if they are empty.
     streamless: Vec<Key>,
     /// Changes to cursors, each of which waits until a batch is secured.
@@ -185,6 +189,7 @@ impl Tailer {
             missing: Vec::new(),
             gone: VecDeque::new(),
             suspects: HashMap::new(),
+            unread: BTreeMap::new(),
             streamless: Vec::new(),
             releases: VecDeque::new(),
             is_scan_wanted: false,
@@ -205,13 +210,31 @@ impl Tailer {
             has_heard = true;
             match change {
                 Change::Written(path) => match self.files.at(&path) {
-                    Some(key) => self.files.enqueue(key),
+                    Some(key) => {
+                        self.files.enqueue(key);
+                        self.is_scan_wanted |= self.unread.contains_key(&path);
+                    }
                     None => {
                         self.is_scan_wanted =
                             self.is_scan_wanted || self.groups.containing(&path).is_some();
                     }
                 },
                 Change::Named(path) => {
+                    for origin in names::origins(&path)
+                        .into_iter()
+                        .filter(|origin| origin.is_numbered)
+                    {
+                        if let Some(file) = self
+                            .files
+                            .at(&origin.path)
+                            .and_then(|key| self.files.all.get(&key))
+                            && file.place.proof().byte == 0
+                        {
+                            self.unread
+                                .insert(origin.path, (file.place.mark.earliest_copy(), file.group));
+                            self.is_scan_wanted = true;
+                        }
+                    }
                     self.is_scan_wanted = self.is_scan_wanted
                         || self.files.at(&path).is_some()
                         || self.groups.containing(&path).is_some();

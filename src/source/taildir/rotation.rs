@@ -185,7 +185,7 @@ impl Tailer {
             // An archive is not complete while the file that it is made from is there.
             let plain = names::uncompressed(&relative.path);
             self.files.with(&relative.metadata).is_none()
-                && plain.map_or(lost.was_truncated, |plain| {
+                && plain.map_or(lost.was_truncated || lost.place.is_distinctive(), |plain| {
                     self.disk.metadata(&plain).is_err()
                 })
         });

@@ -26,9 +26,6 @@ pub(super) struct Scan {
     pub elders: Vec<(i128, Key, PathBuf)>,
     /// Files whose cursors are to get their new name or identity.
     moved: Vec<Key>,
-    /// Files of which the last run sent nothing, so that only time can tell a copy: each with the
-    /// earliest time of one, and its group.
-    unread: BTreeMap<PathBuf, (i128, usize)>,
     /// The groups in which `skipToEnd` applies.
     pub fresh_groups: BTreeSet<usize>,
 }
@@ -52,8 +49,10 @@ impl Tailer {
         }
         for Lost { place, group, .. } in &self.missing {
             if place.proof().byte == 0 && self.phase == Phase::New {
-                let since = i128::from(place.mark.began_nanos) + 1;
-                scan.unread.insert(place.mark.path.clone(), (since, *group));
+                self.unread.insert(
+                    place.mark.path.clone(),
+                    (place.mark.earliest_copy(), *group),
+                );
             }
         }
         let (found, unreachable) = self.list();
@@ -67,6 +66,11 @@ impl Tailer {
         self.hold_copies(&mut unseen, &suspects);
         self.find_missing(&mut scan);
         newcomers.append(&mut unseen);
+        // A copy that is held back matters until some of its original has been sent.
+        self.unread.retain(|name, _| {
+            let file = self.files.at(name).and_then(|key| self.files.all.get(&key));
+            !self.suspects.is_empty() && file.is_some_and(|file| file.place.proof().byte == 0)
+        });
         newcomers.sort_by_key(|newcomer| newcomer.found.metadata.modified);
         for newcomer in newcomers {
             if let Err(error) = self.adopt(&newcomer, &mut scan) {
@@ -194,6 +198,14 @@ impl Tailer {
     pub(super) fn relocate(&mut self, key: Key, location: Option<&Path>, scan: &mut Scan) {
         self.files.set_location(key, location);
         self.interrupt(key);
+        // A copy made before a truncation is named after the old name.
+        let is_live = |file: &files::Tailed| file.standing == Standing::Live;
+        if location.and_then(names::uncompressed).is_none()
+            && self.files.all.get(&key).is_some_and(is_live)
+            && !self.is_intact(key).unwrap_or(true)
+        {
+            self.start_over(key);
+        }
         let Some(file) = self.files.all.get_mut(&key) else {
             return;
         };
@@ -242,8 +254,9 @@ impl Tailer {
     /// Rotated files that came and went under a tailed name without being seen there.
     fn unseen_generations(&mut self, scan: &mut Scan) -> Vec<Newcomer> {
         let (mut unseen, mut names) = (Vec::new(), self.oldest_departed(|_| true));
-        for (name, (since, group)) in std::mem::take(&mut scan.unread) {
-            names.entry(name).or_insert((since, group));
+        for (name, own) in &self.unread {
+            let known = names.entry(name.clone()).or_insert(*own);
+            *known = (*own).min(*known);
         }
         for (name, (since, group)) in names {
             for relative in scan.neighbours.relatives(&*self.disk, &name) {
@@ -392,6 +405,7 @@ impl Tailer {
             is_kept
         });
         for place in expired {
+            self.unread.remove(&place.mark.path);
             // Or a restart could take the forgotten file for a copy of its still unread successor.
             if let Some(key) = self.files.at(&place.mark.path)
                 && let Some(successor) = self.files.all.get_mut(&key)

@@ -29,7 +29,7 @@ impl Tailer {
     pub(super) fn read(&mut self, outlet: &mut Outlet) -> Activity {
         for _ in 0..BATCHES_PER_POLL {
             // The rest of a truncated file may be in a copy, and goes first.
-            if !self.missing.is_empty() {
+            if !self.missing.is_empty() || (self.is_scan_wanted && !self.unread.is_empty()) {
                 return Activity::Idle(None);
             }
             if self.turn.is_none() && !self.files.has_queue() {
