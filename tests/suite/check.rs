@@ -209,7 +209,7 @@ fn components_are_listed_and_found_by_any_name() {
         .says("did you mean `spooldir`?");
 }
 
-#[cfg(feature = "lua")]
+#[cfg(all(feature = "lua", feature = "net"))]
 #[test]
 fn the_component_reference_is_current() {
     let page = Sandbox::new(&[])
