@@ -10,6 +10,9 @@ const READINGS: usize = 16;
 /// Readings that stand in a hole cost a search for each record, so fewer are kept.
 const HOLE_READINGS: usize = 3;
 
+/// No reading is given up until following them all has cost about this many bytes.
+const THOROUGH_BYTES: usize = 256 << 20;
+
 /// The most bytes put up for comparison, in all, to find where records resume after holes.
 const SEARCH_BYTES: usize = 16 << 30;
 
@@ -21,6 +24,10 @@ pub(super) struct Matcher<'a> {
     holes: Vec<Range<usize>>,
     /// The furthest places at which a record has ended, in order.
     ends: Vec<usize>,
+    /// The reading that takes each record that fits. It is never given up, since it is the right one
+    /// for a channel's only sink, however much its records resemble each other.
+    plain_end: usize,
+    thorough_bytes_left: usize,
     search_bytes_left: usize,
 }
 
@@ -41,13 +48,15 @@ impl<'a> Matcher<'a> {
             bytes,
             holes: Vec::new(),
             ends: vec![0],
+            plain_end: 0,
+            thorough_bytes_left: THOROUGH_BYTES,
             search_bytes_left: SEARCH_BYTES,
         }
     }
 
     /// How many bytes are accounted for.
     pub fn matched(&self) -> usize {
-        self.ends.last().copied().unwrap_or(0)
+        self.plain_end.max(self.ends.last().copied().unwrap_or(0))
     }
 
     pub fn is_complete(&self) -> bool {
@@ -59,6 +68,11 @@ impl<'a> Matcher<'a> {
         if self.is_complete() || record.is_empty() {
             return;
         }
+        if self.compare(self.plain_end, record).0 {
+            self.plain_end = self.bytes.len().min(self.plain_end + record.len());
+        }
+        let cost = self.ends.len() * record.len().max(SECTOR_BYTES);
+        self.thorough_bytes_left = self.thorough_bytes_left.saturating_sub(cost);
         // New ends lie after the one that they come from, so going backwards meets none of them.
         for index in (0..self.ends.len()).rev() {
             let from = self.ends[index];
@@ -96,12 +110,13 @@ impl<'a> Matcher<'a> {
         ends.retain(|&end| {
             let left = &mut left[usize::from(self.hole_at(end).is_some())];
             *left -= 1;
-            *left
-                < if self.hole_at(end).is_some() {
-                    HOLE_READINGS
-                } else {
-                    READINGS
-                }
+            self.thorough_bytes_left > 0
+                || *left
+                    < if self.hole_at(end).is_some() {
+                        HOLE_READINGS
+                    } else {
+                        READINGS
+                    }
         });
         self.ends = ends;
     }
@@ -116,6 +131,16 @@ impl<'a> Matcher<'a> {
     /// Notes where the record ends if it matches at `start`. Returns about how much it compared.
     fn try_at(&mut self, start: usize, record: &[u8]) -> usize {
         let end = self.bytes.len().min(start + record.len());
+        let (is_match, compared) = self.compare(start, record);
+        if is_match && let Err(index) = self.ends.binary_search(&end) {
+            self.ends.insert(index, end);
+        }
+        compared
+    }
+
+    /// Whether the record matches at `start`, and about how much was compared.
+    fn compare(&self, start: usize, record: &[u8]) -> (bool, usize) {
+        let end = self.bytes.len().min(start + record.len());
         let holes = self.holes_from(start).iter().cloned();
         let (mut at, mut compared) = (start, 0);
         for hole in holes.chain(std::iter::once(end..end)) {
@@ -123,17 +148,14 @@ impl<'a> Matcher<'a> {
             let (ours, theirs) = (&self.bytes[at..stop], &record[at - start..stop - start]);
             compared += ours.len() + 1;
             if ours != theirs {
-                return compared;
+                return (false, compared);
             }
             at = hole.end;
             if at >= end {
                 break;
             }
         }
-        if let Err(index) = self.ends.binary_search(&end) {
-            self.ends.insert(index, end);
-        }
-        compared
+        (true, compared)
     }
 
     fn holes_from(&self, at: usize) -> &[Range<usize>] {
@@ -214,6 +236,29 @@ mod tests {
                 bytes[at] = b'!';
                 assert!(!matches(&bytes, offset, &records), "seed {seed}");
             }
+        }
+    }
+
+    #[test]
+    fn records_that_are_mostly_alike_match_through_many_holes() {
+        // Under these seeds, wrong readings outnumber those that are kept.
+        for seed in [131, 181, 198, 238] {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let records: Vec<Vec<u8>> = (0..25)
+                .map(|n| format!("{n} {}\n", "x".repeat(rng.usize(..6000))).into())
+                .collect();
+            let is_shared = seed % 2 == 0;
+            let ours = records.iter().filter(|_| !is_shared || rng.bool());
+            let mut bytes: Vec<u8> = ours.flatten().copied().collect();
+            for sector in sectors(bytes.len(), 0).filter(|_| rng.u8(..4) > 0) {
+                bytes[sector].fill(0);
+            }
+            let mut matcher = Matcher::for_file(&bytes, 0);
+            if !is_shared {
+                matcher.thorough_bytes_left = 0;
+            }
+            records.iter().for_each(|record| matcher.offer(record));
+            assert!(matcher.is_complete(), "seed {seed}");
         }
     }
 
