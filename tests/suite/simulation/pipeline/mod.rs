@@ -4,7 +4,7 @@ mod agent;
 mod model;
 mod scenarios;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use penstock::Channel;
@@ -205,6 +205,7 @@ impl World {
         let ran = agent.run_until_idle();
         assert!(may_meet_old_errors || ran.is_ok(), "{ran:?}");
         agent.stop().unwrap();
+        assert_eq!(self.unretired(disk), [] as [PathBuf; 0]);
         if !may_meet_old_errors {
             agent.channels.iter().for_each(expect_no_open_files);
         }
@@ -219,11 +220,17 @@ impl World {
         let written = (0..CHANNELS).map(|channel| lines_under(disk, &output_dir(channel)));
         let outputs: Vec<_> = written.chain(set_aside).collect();
         self.model.check(&outputs, &self.promises());
-        if self.setup.extra_settings != TRACKER_POLICY {
-            let mut unread = files_in(disk, SPOOL_DIR.as_ref());
-            unread.retain(|path| path.extension() == Some("log".as_ref()));
-            assert!(unread.is_empty(), "{unread:?} were not retired");
-        }
+        // An empty file has no cursor, so nothing tells a later process to sync its retirement.
+        let mut back = self.unretired(disk);
+        back.retain(|path| !disk.read_file(path).unwrap().is_empty());
+        assert!(back.is_empty(), "{back:?} came back");
+    }
+
+    fn unretired(&self, disk: &SimDisk) -> Vec<PathBuf> {
+        let mut files = files_in(disk, SPOOL_DIR.as_ref());
+        let is_renamed_or_deleted = self.setup.extra_settings != TRACKER_POLICY;
+        files.retain(|path| is_renamed_or_deleted && path.extension() == Some("log".as_ref()));
+        files
     }
 
     fn promises(&self) -> [Promise; PLACES] {
@@ -232,11 +239,13 @@ impl World {
             let exactly_once = is_durable && !self.is_rerouted;
             let order_in_file = exactly_once && self.setup.shared_channel != Some(place);
             let has_room = place == UNROUTED || self.setup.capacities.get(place) == Some(&1000);
+            // A replay can bring a full optional channel the lines that it missed.
+            let may_catch_up = self.routes().optional == Some(place) && !has_room;
             Promise {
                 exactly_once,
                 whole_lines: is_durable,
                 order_in_file,
-                order_of_files: order_in_file && !self.hazards.faults,
+                order_of_files: order_in_file && !self.hazards.faults && !may_catch_up,
                 misses_none: has_room && !self.hazards.faults,
             }
         })
