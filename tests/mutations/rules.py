@@ -70,7 +70,8 @@ rule(ENGINE, "Each segment has a new salt", swap(WRITER, "salt: «disk.random()�
 rule(ENGINE, "A segment opens with two checkpoints", swap(APPEND, "for _ in «0..2»", "0..1"),
      swap(APPEND, "SEGMENT_HEADER_BYTES + «2» *", "1"))
 rule(ENGINE, "A segment is retired only after a later checkpoint",
-     swap(SESSION, "let count = if «self.open.is_none()»", "true"))
+     swap(SESSION, "if «self.open.is_some()» && !pairs", "false"),
+     swap(SESSION, "let last_end = «self.open.is_none()»", "true"))
 rule(ENGINE, "A segment is retired only once its takes are durable",
      swap(SESSION, "let delivered = «self.ledger.acknowledged.first_missing()»",
           "let mut all = self.ledger.acknowledged.clone();"
