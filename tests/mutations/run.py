@@ -84,6 +84,9 @@ def make_scratch_copy(sources):
         if not copy.exists() or copy.read_bytes() != content:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(content)
+    for copy in [*SCRATCH.glob("src/**/*.rs"), *SCRATCH.glob("tests/**/*.rs")]:
+        if not (ROOT / copy.relative_to(SCRATCH)).exists():
+            copy.unlink()
 
 
 def build(with_shuttle):
