@@ -293,5 +293,8 @@ fn put_lines(mut input: impl Read, headers: &HeaderMap, channel: &Channel) -> an
             put.commit()?;
         }
     }
+    if let cuts @ 1.. = lines.cuts() {
+        tracing::warn!("lines too long for one event were cut {cuts} times");
+    }
     Ok(())
 }

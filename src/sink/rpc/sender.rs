@@ -31,6 +31,8 @@ const WRITE_BYTES: usize = 128 << 10;
 const STOP_GRACE: Duration = Duration::from_millis(1500);
 /// A connection that ends unused and younger than this was turned away, rather than left idle.
 const YOUNG: Duration = Duration::from_secs(1);
+/// The least time between two attempts to connect, since a group may ask again at once.
+const CONNECT_INTERVAL: Duration = Duration::from_millis(200);
 /// How much of a receiver's error is repeated.
 const ERROR_BYTES: usize = 1024;
 
@@ -65,6 +67,7 @@ pub(super) struct Sender {
     context: Context,
     options: Arc<Options>,
     opening: Option<Opening>,
+    failed_to_open: Option<Instant>,
     session: Option<Session>,
     commits: Commits,
     sizing: Sizing,
@@ -86,6 +89,7 @@ impl Sender {
             context,
             options,
             opening: None,
+            failed_to_open: None,
             session: None,
             stated_bytes: None,
             stopping_since: None,
@@ -134,6 +138,12 @@ impl Sender {
 
     /// Connects once there is something to send. Meanwhile it holds no events, so that other sinks can.
     fn connect(&mut self, waker: &Waker) -> anyhow::Result<Activity> {
+        if let Some(left) = self
+            .failed_to_open
+            .and_then(|at| CONNECT_INTERVAL.checked_sub(at.elapsed()))
+        {
+            return Ok(Activity::Waiting(Some(left)));
+        }
         let mut opening = match self.opening.take() {
             Some(opening) => opening,
             None if self.context.channel.take()?.try_take(1, waker)?.is_empty() => {
@@ -142,13 +152,12 @@ impl Sender {
             None => Box::pin(Link::open(self.options.clone())),
         };
         let _runtime = net::runtime()?.enter();
-        let Poll::Ready(link) = opening
-            .as_mut()
-            .poll(&mut task::Context::from_waker(waker))?
-        else {
+        let context = &mut task::Context::from_waker(waker);
+        let Poll::Ready(link) = opening.as_mut().poll(context) else {
             self.opening = Some(opening);
             return Ok(Activity::Waiting(None));
         };
+        let link = link.inspect_err(|_| self.failed_to_open = Some(Instant::now()))?;
         self.connections.add(1);
         let stated = link
             .offer
