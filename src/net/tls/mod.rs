@@ -21,6 +21,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::socket::timed_out;
 use super::{BoxStream, Stream};
+pub(crate) use options::Switch;
 pub use options::{CLIENT_KEYS, ClientOptions, SERVER_KEYS, ServerOptions};
 use verify::{ClientVerifier, ServerVerifier};
 

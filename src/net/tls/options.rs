@@ -13,7 +13,7 @@ choices! {
 
 choices! {
     /// A boolean in which a slip must not turn protection off.
-    enum Switch { Off = "false", On = "true" }
+    pub(crate) enum Switch { Off = "false", On = "true" }
 }
 
 keys! {

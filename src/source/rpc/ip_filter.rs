@@ -5,12 +5,8 @@ use std::net::IpAddr;
 
 use regex::Regex;
 
-use crate::config::{Settings, choices, key, keys};
-
-choices! {
-    /// A boolean in which a slip must not turn protection off.
-    enum Switch { Off = "false", On = "true" }
-}
+use crate::config::{Settings, key, keys};
+use crate::net::tls::Switch;
 
 keys! {
     pub(super) KEYS;
