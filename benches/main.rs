@@ -7,6 +7,8 @@
 #[path = "../tests/suite/peers/flume.rs"]
 mod flume;
 #[cfg(feature = "net")]
+mod hop;
+#[cfg(feature = "net")]
 #[path = "../tests/suite/net/client.rs"]
 mod http_client;
 mod interceptors;
@@ -30,6 +32,8 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("streams", network::streams),
     #[cfg(feature = "net")]
     ("connections", network::connections),
+    #[cfg(feature = "net")]
+    ("hop", hop::run),
     ("recovery", recovery::run),
     ("library", library::run),
     ("tools", tools::run),

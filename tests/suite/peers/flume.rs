@@ -65,6 +65,11 @@ impl Flume {
         self.child.id()
     }
 
+    /// The process.
+    pub fn process(&self) -> &Child {
+        &self.child
+    }
+
     /// All that it has logged.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
