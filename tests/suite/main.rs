@@ -5,6 +5,8 @@ mod exec;
 #[cfg(feature = "net")]
 mod net;
 mod peers;
+#[cfg(feature = "net")]
+mod rpc;
 mod simulation;
 mod sinks;
 mod sinks_avro;

@@ -5,4 +5,8 @@ mod clients;
 mod disks;
 pub mod flume;
 mod logrotate;
+#[cfg(feature = "net")]
+mod rpc_flume;
+#[cfg(feature = "net")]
+mod rpc_power;
 pub mod volume;

@@ -62,16 +62,7 @@ impl<'a> FourWay<'a> {
     /// Starts the agent with plenty to do, and returns at a random moment: now and then during
     /// start-up, but mostly once output is flowing.
     pub fn start_and_let_run(&mut self) -> Process {
-        while self
-            .sandbox
-            .list("disk/in")
-            .iter()
-            .filter(|name| name.ends_with(".log"))
-            .count()
-            < 3
-        {
-            self.spool_a_file();
-        }
+        self.top_up();
         let files_before = self.sandbox.list("disk/out4");
         let agent = self.sandbox.start("agent -f agent.conf");
         if self.rng.u8(..5) > 0 {
@@ -84,6 +75,20 @@ impl<'a> FourWay<'a> {
         }
         std::thread::sleep(Duration::from_micros(self.rng.u64(..40_000)));
         agent
+    }
+
+    /// Spools files until three are waiting.
+    pub fn top_up(&mut self) {
+        while self
+            .sandbox
+            .list("disk/in")
+            .iter()
+            .filter(|name| name.ends_with(".log"))
+            .count()
+            < 3
+        {
+            self.spool_a_file();
+        }
     }
 
     fn spool_a_file(&mut self) {

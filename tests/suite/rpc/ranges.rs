@@ -1,0 +1,241 @@
+//! What a receiving outlet remembers of a hop, through power cuts and changes of routing.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use penstock::channel::Signal;
+use penstock::codec::rpc::{Claim, Span};
+use penstock::config::Settings;
+use penstock::disk::{Fault, SimDisk};
+use penstock::route::{BatchId, Hop, Outlet};
+use penstock::wal::LogId;
+use penstock::{
+    Channel, Event, EventBatch, FileChannel, FileChannelConfig, Limits, MemoryChannel, Seq,
+};
+
+use crate::net::rig::{bodies, drain, outlet, roomy};
+
+const MULTIPLEXING: &str = "selector.type = multiplexing\nselector.header = third\n\
+    selector.mapping.0 = c1\nselector.mapping.1 = c1 c2\nselector.default = c3";
+const RANDOM: &str = "selector.type = load_balancing\nselector.policy = random";
+
+fn open(disk: &SimDisk, count: usize) -> Vec<FileChannel> {
+    let open = |n| {
+        let mut config = FileChannelConfig::new(format!("/c{n}"));
+        (config.disk, config.background_thread, config.max_file_size) =
+            (disk.shared(), false, 64 << 10);
+        FileChannel::open_with(config).unwrap()
+    };
+    (0..count).map(open).collect()
+}
+
+fn receiver(keys: &str, channels: &[impl Clone + Into<Channel>]) -> Outlet {
+    let channels: Vec<_> = channels.iter().cloned().map(Into::into).collect();
+    outlet(&Settings::from_text(keys), &channels, &Signal::new())
+}
+
+fn send_from(
+    outlet: &mut Outlet,
+    stream: Option<u64>,
+    seqs: Range<u64>,
+    low_water: u64,
+) -> BatchId {
+    let event = |n: u64| Event::new(n.to_string()).with_header("third", &(n % 3).to_string());
+    let events: Vec<_> = seqs.clone().map(event).collect();
+    let span = Span {
+        stream: stream.map(LogId),
+        seqs: Seq(seqs.start)..Seq(seqs.end),
+    };
+    let claim = Claim {
+        low_water: Seq(low_water),
+        spans: vec![span],
+    };
+    let hop = Hop {
+        claim,
+        connected: Instant::now(),
+    };
+    outlet
+        .send_hop(EventBatch::from_iter(&events), hop)
+        .unwrap()
+}
+
+fn send(outlet: &mut Outlet, seqs: Range<u64>) -> BatchId {
+    send_from(outlet, Some(1), seqs, 0)
+}
+
+fn numbers(channel: &Channel) -> Vec<u64> {
+    let mut numbers: Vec<_> = bodies(&drain(channel))
+        .iter()
+        .map(|body| body.parse().unwrap())
+        .collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+const EVENTS: u64 = 300;
+
+/// Sends overlapping batches in any order, each event until it is acknowledged, to a receiver that
+/// keeps losing power. `keys` gives its routing for each run. Returns what each channel holds.
+fn through_power_cuts(seed: u64, channels: usize, keys: impl Fn(u64) -> String) -> Vec<Vec<u64>> {
+    let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
+    let mut unacknowledged: Vec<_> = (0..EVENTS).collect();
+    for run in 0.. {
+        let channels = open(&disk, channels);
+        if unacknowledged.is_empty() {
+            return channels.iter().map(|channel| numbers(channel)).collect();
+        }
+        let (mut outlet, mut in_flight) = (receiver(&keys(run), &channels), Vec::new());
+        disk.fail_after(rng.u64(..30), Fault::PowerCut);
+        while disk.is_running()
+            && let Some(&low_water) = unacknowledged.first()
+        {
+            let from = rng.usize(..unacknowledged.len().min(60));
+            let first = unacknowledged[from];
+            let stretch = unacknowledged[from..]
+                .iter()
+                .zip(first..)
+                .take_while(|(a, b)| *a == b);
+            let seqs = first..first + stretch.take(rng.usize(1..12)).count() as u64;
+            if outlet.is_ready() {
+                in_flight.push((
+                    send_from(&mut outlet, Some(1), seqs.clone(), low_water),
+                    seqs,
+                ));
+            }
+            if rng.bool() {
+                let _ = channels[rng.usize(..channels.len())].flush();
+            }
+            let _ = outlet.pump();
+            for (_, seqs) in in_flight.extract_if(.., |(batch, _)| outlet.is_committed(*batch)) {
+                // Some replies are lost.
+                if rng.u8(..4) > 0 {
+                    unacknowledged.retain(|seq| !seqs.contains(seq));
+                }
+            }
+        }
+        disk.cut_power();
+        drop((outlet, channels));
+        disk.heal();
+        disk.restart();
+    }
+    unreachable!()
+}
+
+#[test]
+fn a_multiplexing_receiver_holds_each_event_once_in_each_of_its_channels() {
+    let expected = [0..2, 1..2, 2..3]
+        .map(|thirds| Vec::from_iter((0..EVENTS).filter(|n| thirds.contains(&(n % 3)))));
+    for seed in 0..15 {
+        assert_eq!(
+            through_power_cuts(seed, 3, |_| MULTIPLEXING.into()),
+            expected,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn one_channel_holds_each_event_once_even_if_the_routing_changes() {
+    let keys = |run| {
+        format!("interceptors = i\ninterceptors.i.type = static\ninterceptors.i.value = {run}")
+    };
+    for seed in 0..10 {
+        assert_eq!(
+            through_power_cuts(seed, 1, keys),
+            [Vec::from_iter(0..EVENTS)],
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn random_or_changed_routing_may_repeat_events_but_skips_none() {
+    let shifting = |run: u64| {
+        let [a, b] = [run, run + 1].map(|n| n % 3 + 1);
+        format!(
+            "selector.type = multiplexing\nselector.header = third\nselector.mapping.0 = c{a}\nselector.default = c{b}"
+        )
+    };
+    for seed in 0..20 {
+        let keys = |run| {
+            if seed % 2 == 0 {
+                RANDOM.into()
+            } else {
+                shifting(run)
+            }
+        };
+        let mut all = through_power_cuts(seed, 3, keys).concat();
+        all.sort_unstable();
+        all.dedup();
+        assert_eq!(all, Vec::from_iter(0..EVENTS), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_repeat_is_acknowledged_only_once_its_original_is_durable() {
+    let channels = open(&SimDisk::new(1), 1);
+    let mut outlet = receiver("", &channels);
+    send(&mut outlet, 0..10);
+    let repeat = send(&mut outlet, 0..10);
+    outlet.pump().unwrap();
+    assert!(!outlet.is_committed(repeat));
+    channels[0].flush().unwrap();
+    outlet.pump().unwrap();
+    assert!(outlet.is_committed(repeat));
+    assert_eq!(numbers(&channels[0]), Vec::from_iter(0..10));
+}
+
+#[test]
+fn a_memory_channel_remembers_only_what_it_delivered() {
+    let disk = SimDisk::new(1);
+    let open = || {
+        MemoryChannel::with_cursor_file(Limits::default(), disk.shared(), "/cursors".into())
+            .unwrap()
+    };
+    let channel = open();
+    let mut outlet = receiver("", std::slice::from_ref(&channel));
+    send(&mut outlet, 0..10);
+    assert_eq!(numbers(&channel).len(), 10);
+    send(&mut outlet, 10..20);
+    drop((outlet, channel));
+    let channel = open();
+    send(&mut receiver("", std::slice::from_ref(&channel)), 0..20);
+    assert_eq!(numbers(&channel), Vec::from_iter(10..20));
+}
+
+#[test]
+fn events_of_no_stream_or_of_a_withdrawn_batch_are_never_skipped() {
+    let channel = crate::net::rig::memory(10, Default::default());
+    let mut outlet = receiver("", std::slice::from_ref(&channel));
+    send_from(&mut outlet, None, 0..4, 0);
+    send_from(&mut outlet, None, 0..4, 0);
+    let refused = send(&mut outlet, 10..15);
+    assert!(outlet.withdraw(refused));
+    assert_eq!(numbers(&channel).len(), 8);
+    send(&mut outlet, 10..15);
+    assert_eq!(numbers(&channel), Vec::from_iter(10..15));
+}
+
+#[test]
+fn what_is_remembered_is_pruned_and_capped() {
+    let channel = roomy();
+    let stored = || {
+        let cursors = channel.chain().unwrap().cursors("source/r1/hop/").unwrap();
+        Vec::from_iter(cursors.iter().map(|(_, value)| value.len()))
+    };
+    let mut outlet = receiver("", std::slice::from_ref(&channel));
+    let mut send_every_other = |calls: Range<u64>| {
+        for n in calls {
+            send(&mut outlet, 2 * n..2 * n + 1);
+        }
+        stored()[0]
+    };
+    let at_the_cap = send_every_other(1000..2024);
+    assert_eq!(send_every_other(2024..2100), at_the_cap);
+    send_from(&mut outlet, Some(1), 5000..5001, 5000);
+    assert!(stored()[0] < 40);
+    for stream in 2..10_020 {
+        send_from(&mut outlet, Some(stream), 0..1, 0);
+    }
+    assert_eq!(stored().len(), 10_001);
+}
