@@ -13,6 +13,7 @@ use crate::event::{self, EventBatch};
 use crate::wal::{self, FRAME_HEADER_BYTES, LogId, Offset, Reading, SegmentHeader};
 
 const ORIGINALS_DIR: &str = "originals";
+const MAX_REFILLED_BYTES: u64 = 64 << 20;
 
 /// Holds a channel's lock while its damage is examined and mended.
 ///
@@ -122,6 +123,10 @@ impl Repair {
         else {
             return Ok(());
         };
+        // The length of a missing end is only a claim, and must not decide how much is written.
+        if damage.bytes.end.0 > file.metadata().doing("examine", path)?.len + MAX_REFILLED_BYTES {
+            return Ok(());
+        }
         let offset = damage.bytes.start.0;
         let bytes = if offset == 0 {
             let header = SegmentHeader {
