@@ -15,7 +15,7 @@ use crate::support::{self, Samples, at_least, at_most};
 
 const RUNS: usize = 3;
 const BATCH: usize = 100;
-const CLIENTS: [usize; 3] = [1, 4, 16];
+const CLIENTS: [usize; 4] = [1, 4, 16, 64];
 const HTTP_TIME: Duration = Duration::from_secs(1);
 const WARM_UP: Duration = Duration::from_secs(10);
 const STREAM_LINES: usize = 2_000_000;

@@ -207,7 +207,7 @@ impl Inbox {
 pub(super) struct Entry {
     pub submission: Submission,
     pub since: Instant,
-    events: u64,
+    pub events: u64,
     has_refusal: Arc<AtomicBool>,
     answer: oneshot::Sender<Result<(), Refusal>>,
     weight: Weight,

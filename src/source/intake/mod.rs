@@ -50,6 +50,8 @@ pub struct Intake {
     refused: Counter,
     /// Since when a stopping source has had nothing to answer.
     quiet_since: Option<Instant>,
+    /// Whether it has said what stopping would lose.
+    has_warned: bool,
 }
 
 struct Sent {
@@ -71,6 +73,7 @@ impl Intake {
             sent: VecDeque::new(),
             refused: counters.counter("events refused"),
             quiet_since: None,
+            has_warned: false,
         })
     }
 
@@ -125,6 +128,26 @@ impl Intake {
             });
         }
         Ok(())
+    }
+
+    /// A sender that gets no answers will not send again what the agent fails to store.
+    fn warn_if_stuck(&mut self, outlet: &Outlet) {
+        if self.has_warned || outlet.is_ready() {
+            return;
+        }
+        let waiting = self.sent.back().map(|sent| &sent.entry);
+        let waiting = waiting.into_iter().chain(&self.queued);
+        let events: u64 = waiting
+            .filter(|entry| entry.submission.when_full == WhenFull::Wait)
+            .map(|entry| entry.events)
+            .sum();
+        if events > 0 {
+            self.has_warned = true;
+            tracing::warn!(
+                "a stopping source has up to {events} events that wait for room in a channel; \
+                 they are not acknowledged, and are lost if it does not stop in time"
+            );
+        }
     }
 
     /// Refuses what has waited for room for the keep-alive. Says when the next will have.
@@ -205,6 +228,7 @@ impl Source for Intake {
         // Asked first, since a task may submit a batch just before it ends.
         let have_ended = self.tasks.have_ended(outlet.waker());
         let activity = self.poll(outlet)?;
+        self.warn_if_stuck(outlet);
         if have_ended || activity != Activity::Idle(None) {
             self.quiet_since = None;
             return Ok(activity);

@@ -44,6 +44,14 @@ impl Message {
             .header("content-length")
             .map_or(0, |length| length.parse().unwrap());
         input.take(length).read_to_end(&mut message.body)?;
+        // Jetty sends even an empty body in chunks, which are left undecoded.
+        if message.header("transfer-encoding") == Some("chunked") {
+            while !message.body.ends_with(b"0\r\n\r\n") {
+                if input.read_until(b'\n', &mut message.body)? == 0 {
+                    return Err(io::ErrorKind::UnexpectedEof.into());
+                }
+            }
+        }
         Ok(message)
     }
 

@@ -4,10 +4,12 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, UdpSocket};
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use super::client::connect;
-use super::rig::{Served, bodies, drain, memory, shown};
+use super::rig::{Served, address_of, agent_config, bodies, drain, memory, shown};
 use crate::source_rig::{numbered, text};
-use crate::support::wait_for;
+use crate::support::{Sandbox, wait_for};
 
 /// Sends `bytes`, and gives all that the source answers.
 fn talk(address: SocketAddr, bytes: &[u8]) -> Vec<u8> {
@@ -183,4 +185,20 @@ fn every_datagram_is_stored_or_counted_as_dropped() {
         stored + source.count("datagrams dropped") == 900
     });
     assert!((1..900).contains(&stored));
+}
+
+#[test]
+fn stopping_with_a_full_channel_says_what_is_at_risk() {
+    let sandbox = Sandbox::new(&["out"]);
+    let config = agent_config("netcat", "").replace("a1.sinks = k1", "a1.channels.c1.capacity = 1");
+    sandbox.write("agent.conf", config);
+    let agent = sandbox.start("agent -f agent.conf");
+    let mut client = connect(address_of(&agent));
+    client.write_all(b"a\n").unwrap();
+    client.read_exact(&mut [0; 3]).unwrap();
+    client.write_all(b"b\nc\n").unwrap();
+    agent
+        .stop(Signal::TERM)
+        .says("up to 2 events that wait for room");
+    assert!(!matches!(client.read(&mut [0]), Ok(1..)));
 }
