@@ -211,6 +211,18 @@ fn failover_uses_the_best_working_sink_and_repeats_nothing() {
 }
 
 #[test]
+fn a_stand_in_keeps_its_file_while_the_better_sink_is_retried_in_vain() {
+    let rig = Rig::new();
+    let mut group = group(
+        &rig,
+        "processor.type = failover \n processor.maxpenalty = 0",
+    );
+    fail_writes_in(&rig, "/a");
+    deliver(&rig, &mut *group, "1 2 3");
+    assert_eq!(rig.texts("b"), ["1\n2\n3\n"]);
+}
+
+#[test]
 fn load_balancing_takes_turns_and_passes_over_a_failing_sink() {
     let rig = Rig::new();
     let mut group = group(

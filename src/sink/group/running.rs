@@ -107,12 +107,19 @@ impl Group {
         turns
     }
 
-    /// Lets the sinks that stood in for `chosen` finish their commits and files.
-    fn stand_down(&mut self, chosen: usize, waker: &Waker) -> Activity {
-        let mut activity = Activity::Idle(None);
+    /// Lets the sinks that stood in for `chosen` finish their commits and files. If it had nothing
+    /// to deliver, it may still be broken, so they go on rather than start a file at every retry.
+    fn stand_down(&mut self, chosen: usize, own: Activity, waker: &Waker) -> Activity {
+        let is_untried = self.members[chosen].failures > 0 && matches!(own, Activity::Idle(_));
+        let mut activity = own;
         for (index, member) in self.members.iter_mut().enumerate() {
             if index != chosen && member.is_active {
-                activity = activity.and(member.stop(waker).unwrap_or_else(|error| {
+                let result = if is_untried {
+                    member.poll(waker, self.max_penalty)
+                } else {
+                    member.stop(waker)
+                };
+                activity = activity.and(result.unwrap_or_else(|error| {
                     tracing::warn!("{error:#}");
                     Activity::Busy
                 }));
@@ -147,7 +154,7 @@ impl Sink for Group {
         for index in self.turns(now) {
             match self.members[index].poll(waker, self.max_penalty) {
                 Ok(own) if self.order == Order::Priority => {
-                    activity = Some(own.and(self.stand_down(index, waker)));
+                    activity = Some(self.stand_down(index, own, waker));
                     break;
                 }
                 Ok(Activity::Busy) => {
