@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use super::secret::looks_secret;
 use super::{Secrecy, redact};
 
 /// Makes text safe for one line of a terminal or a log, by escaping control characters and those
@@ -109,7 +110,12 @@ impl fmt::Display for Diagnostic {
         };
         write!(f, "{}: {severity}: {}", self.origin, excerpt(&self.problem))?;
         if !self.key.is_empty() {
-            write!(f, "\n    {}", excerpt(&self.key))?;
+            // A full-width sign separates nothing, so the secret after it is part of the key.
+            let key = match self.key.split_inclusive(['：', '＝']).next() {
+                Some(start) if looks_secret(start) => start,
+                _ => &self.key,
+            };
+            write!(f, "\n    {}", excerpt(key))?;
         }
         if let Some(text) = &self.text {
             write!(f, " = {}", excerpt(text))?;

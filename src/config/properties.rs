@@ -99,10 +99,13 @@ impl Property {
         problem: impl Display,
         remedy: impl Display,
     ) -> Diagnostic {
+        // Each program has its own way to take a password: `mysql -pWORD`, `curl -u NAME:WORD`.
+        let is_hidden = self.key.ends_with(".command")
+            || looks_secret(&self.key)
+            || looks_secret(&self.written);
         Diagnostic {
             key: self.key.clone(),
-            text: (!looks_secret(&self.key) && !looks_secret(&self.written))
-                .then(|| self.written.clone()),
+            text: (!is_hidden).then(|| self.written.clone()),
             ..Diagnostic::new(severity, &self.origin, problem, remedy)
         }
     }
