@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use penstock::agent::{Agent, Plan, STOP_LIMIT, Stopper, Until};
 use penstock::config::Diagnostics;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing::{info, warn};
 
@@ -31,6 +32,10 @@ pub struct Args {
 
     #[arg(short, long, hide = true)]
     dryrun: bool,
+
+    /// Flume ignores them, so start scripts have them: `-Dflume.root.logger=INFO, console`.
+    #[arg(hide = true)]
+    stray_words: Vec<std::ffi::OsString>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -76,6 +81,15 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
         warn!("-Dflume.monitoring.type has no effect: monitoring is not supported");
     }
 
+    if !args.stray_words.is_empty() {
+        // They are not shown, since one may be the rest of a password.
+        warn!(
+            "words of the command line that belong to no option are ignored, as in Flume ({} here); \
+             look for a stray blank or a missing `-`",
+            args.stray_words.len()
+        );
+    }
+
     let mut diagnostics = Diagnostics::default();
     let mut plan = None;
     if let Some(document) = options.read(&mut diagnostics)? {
@@ -102,7 +116,11 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
 }
 
 fn stop_on_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<()> {
+    const LAST_WORDS: Duration = Duration::from_millis(200);
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    if !ignores_hangup() {
+        signals.add_signal(SIGHUP)?;
+    }
     std::thread::Builder::new()
         .name("signals".into())
         .spawn(move || {
@@ -112,11 +130,26 @@ fn stop_on_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<()> {
                 // Nothing has been read yet, and recovery can be cut short at any point.
                 None => std::process::exit(0),
             }
-            std::thread::sleep(STOP_LIMIT);
-            warn!("exiting without waiting any longer; file channels recover at the next start");
+            std::thread::sleep(STOP_LIMIT - LAST_WORDS);
+            // What hangs may be the log itself, when nobody reads its pipe.
+            let _ = std::thread::Builder::new().spawn(|| {
+                warn!("exiting without waiting any longer; file channels recover at the next start")
+            });
+            std::thread::sleep(LAST_WORDS);
             std::process::exit(0);
         })?;
     Ok(())
+}
+
+/// Whether the agent was started as `nohup` starts it.
+#[allow(unsafe_code)]
+fn ignores_hangup() -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 fn raise_descriptor_limit() {

@@ -7,7 +7,7 @@ use penstock::config::Diagnostics;
 
 use crate::configuration::Options;
 use crate::logging::to_stderr;
-use crate::print;
+use crate::{flume_ng, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,6 +29,9 @@ pub enum Format {
 
 pub fn run(Args { options, format }: Args) -> anyhow::Result<ExitCode> {
     let mut environment = options.environment();
+    if let Some(zone) = environment.system_properties.get("user.timezone") {
+        flume_ng::time_zone(zone)?;
+    }
     if let Some(script) = options.script() {
         let text = std::fs::read(&script).with_context(|| format!("cannot read {script:?}"))?;
         environment.skipped_script = String::from_utf8_lossy(&text).into();

@@ -56,22 +56,28 @@ pub fn restart_after(script: &Path) -> anyhow::Result<()> {
 
 /// Makes Java's `user.timezone` this process's zone, by starting it again with `TZ` set.
 pub fn use_time_zone(zone: &str) -> anyhow::Result<()> {
-    let zone = posix_zone(zone);
+    let zone = time_zone(zone)?;
     if std::env::var("TZ").is_ok_and(|current| current == zone) {
         return Ok(());
     }
-    let is_known =
-        jiff::tz::TimeZone::get(&zone).is_ok() || jiff::tz::TimeZone::posix(&zone).is_ok();
-    anyhow::ensure!(
-        is_known,
-        "-Duser.timezone names no time zone; write one such as Europe/Prague or GMT+8"
-    );
     let mut again = Command::new(std::env::current_exe()?);
     Err(again
         .args(std::env::args_os().skip(1))
         .env("TZ", zone)
         .exec())
     .context("cannot restart in the time zone")
+}
+
+/// The value of `TZ` that means what Java's `user.timezone` does.
+pub fn time_zone(java: &str) -> anyhow::Result<String> {
+    let zone = posix_zone(java);
+    // Java knows no other offsets than GMT's, and `TZ` would take `UTC+8` to be west of Greenwich.
+    let is_offset = java.starts_with("GMT") && jiff::tz::TimeZone::posix(&zone).is_ok();
+    anyhow::ensure!(
+        is_offset || jiff::tz::TimeZone::get(&zone).is_ok(),
+        "-Duser.timezone names no time zone; write one such as Europe/Prague or GMT+8"
+    );
+    Ok(zone)
 }
 
 /// `GMT+8` is east of Greenwich for Java, and west of it for `TZ`.

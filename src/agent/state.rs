@@ -6,6 +6,7 @@
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
 use crate::disk::{self, Access, Context};
@@ -68,7 +69,7 @@ impl State {
         on_open: impl Fn(&Path, &Channel) + Send + Sync + 'static,
     ) -> SideChannel {
         let state = self.clone();
-        SideChannel::new(move |create| {
+        let open = move |create: bool| {
             let plain = state.dir.join(name);
             let apart = state
                 .dir
@@ -89,6 +90,17 @@ impl State {
                 }
             }
             locked.filter(|_| create).map_or(Ok(None), Err)
+        };
+        let advice = Once::new();
+        SideChannel::new(move |create| {
+            open(create).inspect_err(|error| {
+                advice.call_once(|| {
+                    tracing::error!(
+                        "the channel `{name}` cannot be opened: {error}; \
+                         give --state-dir a directory that this user can write to"
+                    )
+                })
+            })
         })
     }
 

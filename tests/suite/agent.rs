@@ -1,12 +1,14 @@
 //! The agent's life: starting, failing, stopping, and its state directory.
 
 use std::fs;
+use std::io::Read;
+use std::process::Stdio;
 
 use penstock::channel::FileChannel;
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::config::{PIPELINE, with_one_line};
-use crate::support::{Sandbox, wait_for};
+use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 const UNROUTED: &str =
     "a1.sources.r1.selector.type = multiplexing\na1.sources.r1.selector.mapping.x = c1\n";
@@ -56,6 +58,49 @@ fn sigterm_and_sigint_stop_it_with_status_0() {
             .never_says("ERROR");
         assert_eq!(events_in(&sandbox, "data"), 0);
     }
+}
+
+#[test]
+fn a_hangup_stops_it_cleanly_unless_it_was_started_to_ignore_that() {
+    // The command hangs up on the agent, and is ended with it or goes on.
+    let script = "echo one; kill -HUP $PPID; sleep 1; touch survived";
+    let more = "a1.channels.c1.type = memory\na1.sources.r1.type = exec\na1.sources.r1.command = sh source.sh\n";
+    for (handling, ending) in [("default", "sleep 600"), ("ignore", "")] {
+        let sandbox = Sandbox::new(&["out"]);
+        sandbox.write("source.sh", format!("{script}\n{ending}"));
+        sandbox.write("agent.conf", format!("{PIPELINE}{more}"));
+        let mut command = sandbox.command("env", &format!("--{handling}-signal=HUP"));
+        command.args([PENSTOCK, "agent", "-f", "agent.conf", "--until-idle"]);
+        Process::start(&mut command).wait().exited(0);
+        let output = sandbox.output("out");
+        assert!(output.starts_with("one\n"), "{handling}: {output:?}");
+        assert!(handling == "default" || sandbox.path("survived").exists());
+    }
+}
+
+#[test]
+fn sigterm_stops_it_even_if_nobody_reads_its_log() {
+    let sandbox = Sandbox::new(&[]);
+    sandbox.write("in/a.log", numbers(20_000));
+    sandbox.write("agent.conf", format!("{PIPELINE}a1.sinks.k1.type = logger"));
+    let mut command = sandbox.command(PENSTOCK, "agent -f agent.conf");
+    let mut agent = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = agent.stderr.take().unwrap();
+    log.read_exact(&mut [0; 4096]).unwrap();
+    wait_for("the file", || sandbox.path("in/a.log.COMPLETED").exists());
+    kill_process(Pid::from_child(&agent), Signal::TERM).unwrap();
+    wait_for("the end", || agent.try_wait().unwrap().is_some());
+    assert_eq!(agent.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn a_state_directory_that_cannot_be_made_is_reported_with_the_remedy() {
+    let sandbox = with_one_line();
+    sandbox.write("home", "not a directory");
+    sandbox
+        .run_until_idle(format!("{PIPELINE}{UNROUTED}"))
+        .says("the channel `unrouted` cannot be opened")
+        .says("--state-dir");
 }
 
 #[test]

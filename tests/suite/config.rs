@@ -131,6 +131,53 @@ fn a_flume_ng_command_line_works_through_a_link_with_its_flume_env_sh() {
 }
 
 #[test]
+fn a_stray_word_in_the_command_line_is_only_a_warning() {
+    let sandbox = with_one_line();
+    sandbox.write("agent.conf", PIPELINE);
+    sandbox
+        .run("agent -Dflume.root.logger=INFO, console -f agent.conf --until-idle")
+        .exited(0)
+        .says("belong to no option");
+    assert_eq!(sandbox.output("out"), "line\n");
+}
+
+#[test]
+fn an_offset_that_java_does_not_know_is_refused_rather_than_reversed() {
+    let sandbox = with_one_line();
+    sandbox.write("agent.conf", PIPELINE);
+    for command in ["check", "agent --until-idle"] {
+        sandbox
+            .run(&format!("{command} -f agent.conf -Duser.timezone=UTC+8"))
+            .exited(1)
+            .says("GMT+8");
+    }
+}
+
+#[test]
+fn a_password_after_a_full_width_sign_is_not_shown() {
+    let sandbox = with_one_line();
+    let lines = "a1.sinks.k1.password：hunter2\na1.sinks.k1.token＝hunter2";
+    sandbox.write("agent.conf", format!("{PIPELINE}{lines}"));
+    sandbox
+        .run("check -f agent.conf")
+        .says("k1.password：")
+        .never_says("hunter2");
+}
+
+#[test]
+fn a_message_about_a_command_does_not_quote_its_arguments() {
+    let sandbox = with_one_line();
+    let lines =
+        "a1.sources.r1.type = exec\na1.sources.r1.command = mysql -phunter2 -e ${UNSET_QUERY}";
+    sandbox.write("agent.conf", format!("{PIPELINE}{lines}"));
+    sandbox
+        .run("check -f agent.conf")
+        .exited(1)
+        .says("${UNSET_QUERY}")
+        .never_says("hunter2");
+}
+
+#[test]
 fn remote_configurations_are_refused_without_showing_the_password() {
     for options in [
         "-u ftp://example.invalid/a -user me -pwd hunter2",
