@@ -58,16 +58,16 @@ impl Engine {
     ) -> Result<()> {
         // Twice their size is enough for most batches, whose buffers may have room to spare.
         let memory_bytes = 2 * (room.bytes + 64 * room.events) as usize;
-        while self.config.background_thread {
+        loop {
             let session = state.session(epoch)?;
             let fits = session.can_cache(memory_bytes, &self.config);
-            let Some(delay) = session.pace.delay(room.bytes, fits) else {
-                break;
+            let delay = session.pace.delay(room.bytes, fits);
+            let Some(delay) = delay.filter(|_| self.config.background_thread) else {
+                return Ok(());
             };
             session.pace.is_waited_on = true;
             self.progressed.wait_for(state, delay);
         }
-        Ok(())
     }
 
     pub(super) fn oldest_put_at(&self) -> Result<Option<Timestamp>> {
