@@ -217,3 +217,42 @@ fn damaged_avro_files_are_left_in_place_and_stop_nothing() {
         ["1-text", "2-cut", "3-header", "4-sound.COMPLETED"]
     );
 }
+
+#[test]
+fn avro_records_may_nest_deeply_and_hold_any_bytes_but_not_lie_about_lengths() {
+    let file = |schema: &str, record: &[u8]| {
+        let schema = Schema::parse_str(schema).unwrap();
+        let header = Writer::new(&schema, Vec::new()).unwrap();
+        let header = header.into_inner().unwrap();
+        let len = [(record.len() << 1) as u8 | 0x80, (record.len() >> 6) as u8];
+        [
+            &header[..],
+            &[2],
+            &len,
+            record,
+            &header[header.len() - 16..],
+        ]
+        .concat()
+    };
+    let list = r#"{"type":"record","name":"Node","fields":[{"name":"n","type":["null","Node"]}]}"#;
+    let of_length = |length| [vec![2; length], vec![0]].concat();
+    let mut rig = spool("deserializer = avro");
+    rig.write("1-deep", file(list, &of_length(150)));
+    rig.write("2-bottomless", file(list, &of_length(5000)));
+    rig.write("3-lying", file(r#""bytes""#, b"\xfe\xff\xff\xff\x01"));
+    rig.write("4-latin", file(r#""string""#, b"\x02\xe9"));
+    rig.expect(2);
+    let bodies: Vec<_> = rig.events.iter().map(|event| &event.body[..]).collect();
+    assert_eq!(bodies, [&of_length(150)[..], b"\x02\xe9"]);
+    assert_eq!(rig.names()[1..3], ["2-bottomless", "3-lying"]);
+}
+
+#[test]
+fn a_deserializer_finds_the_same_events_whatever_the_batch_size() {
+    let format = penstock::codec::read::DESERIALIZERS.from_text("type = LINE\nmaxLineLength = 3");
+    let format = format.ok().unwrap();
+    for batch_size in [1, 2, 100] {
+        let bodies: Vec<_> = format.bodies(b"abcd\r\n\nxyz\ne", batch_size).collect();
+        assert_eq!(bodies, [&b"abc"[..], b"d", b"", b"xyz", b"e"]);
+    }
+}

@@ -15,6 +15,7 @@
 //! ```
 
 pub(crate) mod binary;
+pub(crate) mod validate;
 
 use super::{Collector, Malformed};
 use crate::event::EventRef;

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::{Codec, Schema};
 
 use super::{BadInput, Deserializer, Ending, Events, Format, Input, Layout};
 use crate::codec::avro::binary::{read_long, read_map};
+use crate::codec::avro::validate::{DEPTH, Validator};
 use crate::codec::avro_hash::schema_hash;
 use crate::config::{Component, choices, key, keys};
 use crate::event::HeaderMap;
@@ -28,7 +28,11 @@ pub(crate) const AVRO: Component<Format> = Component {
     classes: &["org.apache.flume.serialization.AvroEventDeserializer"],
     help: "One event for each record of an Avro container file, in Avro's binary encoding.",
     keys: &[KEYS],
-    configure: |settings| Some(Format(Layout::Avro(settings.get(SCHEMA_TYPE)))),
+    configure: |settings| {
+        // The library takes its limit on decompression only for the whole process.
+        apache_avro::util::max_allocation_bytes(BLOCK_BYTES);
+        Some(Format(Layout::Avro(settings.get(SCHEMA_TYPE))))
+    },
 };
 
 const MAGIC: &[u8] = b"Obj\x01";
@@ -40,7 +44,7 @@ const BLOCK_BYTES: usize = 128 << 20;
 const RECORD_BITS: u32 = 22;
 
 struct Container {
-    schema: Schema,
+    validator: Validator,
     codec: Codec,
     marker: Vec<u8>,
     header_bytes: u64,
@@ -101,7 +105,7 @@ pub(super) fn open(
         }
     };
     Ok(Some(Box::new(Container {
-        schema,
+        validator: Validator::new(schema).map_err(|error| bad(0, error))?,
         codec: codec
             .parse()
             .map_err(|_| bad(0, format_args!("its codec {codec:?} is unknown")))?,
@@ -181,9 +185,13 @@ impl Container {
         self.codec
             .decompress(&mut data)
             .map_err(|error| bad(start, error))?;
-        let bounds = self
-            .find_records(&data, records)
-            .map_err(|error| bad(start, error))?;
+        let bounds = (self.validator.bounds(&data, records as usize)).map_err(|index| {
+            let number = index + 1;
+            let problem = format_args!(
+                "record {number} of a block does not fit the schema, or nests over {DEPTH} deep"
+            );
+            bad(start, problem)
+        })?;
         if bounds.last() != Some(&data.len()) {
             return Err(bad(start, "a block has bytes after its last record"));
         }
@@ -193,15 +201,5 @@ impl Container {
             data,
             bounds,
         }))
-    }
-
-    fn find_records(&self, data: &[u8], records: i64) -> apache_avro::AvroResult<Vec<usize>> {
-        let reader = GenericDatumReader::builder(&self.schema).build()?;
-        let (mut rest, mut bounds) = (data, vec![0]);
-        for _ in 0..records {
-            reader.read_value(&mut rest)?;
-            bounds.push(data.len() - rest.len());
-        }
-        Ok(bounds)
     }
 }

@@ -12,6 +12,7 @@ mod lines;
 mod multiline;
 mod window;
 
+use std::io::Write;
 use std::sync::Arc;
 
 pub(crate) use charset::{Charset, DecodePolicy};
@@ -44,6 +45,23 @@ pub(crate) enum Layout {
 impl Format {
     pub(crate) fn lines(lines: Lines) -> Self {
         Self(Layout::Lines(Arc::new(lines)))
+    }
+
+    /// The bodies in `content` before any fault, found as by a source that is restarted after
+    /// every batch.
+    pub fn bodies(&self, content: &[u8], batch_size: usize) -> impl Iterator<Item = Vec<u8>> {
+        let (mut window, mut events) = (Window::default(), Events::default());
+        let _ = window.append(content.len(), |mut room| room.write(content));
+        let batches = std::iter::from_fn(move || {
+            events.reset(events.position, batch_size);
+            let mut deserializer = self.open(content, true).ok()??;
+            // The events before a fault are sound, and the next batch meets it again.
+            let _ = deserializer.split(window.input(Ending::Closed), &mut events);
+            let batch = events.to_batch(&window, &mut HeaderMap::new(), None);
+            let bodies: Vec<_> = batch.iter().map(|event| event.body.to_vec()).collect();
+            Some(bodies).filter(|bodies| !bodies.is_empty())
+        });
+        batches.flatten()
     }
 
     /// Whether a gzip file stands for its content. A blob is carried as it is.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use apache_avro::Schema;
 
 use super::container::{Blocks, Container};
-use super::validate::Validator;
+use crate::codec::avro::validate::Validator;
 use crate::codec::avro_hash::schema_hash;
 use crate::codec::serializer::{Format, Serializer};
 use crate::config::{Component, key, keys};

@@ -2,7 +2,6 @@
 
 mod container;
 mod datum;
-mod validate;
 
 use std::sync::Arc;
 

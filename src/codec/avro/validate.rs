@@ -1,4 +1,4 @@
-//! Checking that bytes are exactly one datum of a schema.
+//! Checking that bytes are datums of a schema, and finding where each ends.
 //!
 //! The library's decoder builds every value, and allocates by the lengths that it reads.
 
@@ -10,13 +10,13 @@ use apache_avro::schema::{InnerDecimalSchema, Name, ResolvedSchema, UuidSchema};
 use crate::codec::avro::binary::{read_bytes, read_count, read_long};
 
 /// How deep values may nest.
-const DEPTH: usize = 512;
+pub(crate) const DEPTH: usize = 512;
 
 /// Some values take no bytes, so their number needs a limit: this many, and so many more a byte.
 const VALUES: usize = 1 << 16;
 const VALUES_PER_BYTE: usize = 64;
 
-pub(super) struct Validator {
+pub(crate) struct Validator {
     root: Schema,
     named: HashMap<Name, Schema>,
 }
@@ -33,12 +33,30 @@ impl Validator {
     }
 
     pub fn accepts(&self, bytes: &[u8]) -> bool {
-        let mut walk = Walk {
+        let mut walk = self.walk(bytes);
+        walk.value(&self.root, DEPTH).is_some() && walk.rest.is_empty()
+    }
+
+    /// Where each of the first `count` datums starts and the last ends, or the index of a bad one.
+    /// As when Java reads them, strings may hold any bytes.
+    pub fn bounds(&self, bytes: &[u8], count: usize) -> Result<Vec<usize>, usize> {
+        let (mut walk, mut bounds) = (self.walk(bytes), vec![0]);
+        walk.checks_text = false;
+        walk.values_left += count;
+        for index in 0..count {
+            walk.value(&self.root, DEPTH).ok_or(index)?;
+            bounds.push(bytes.len() - walk.rest.len());
+        }
+        Ok(bounds)
+    }
+
+    fn walk<'a>(&'a self, bytes: &'a [u8]) -> Walk<'a> {
+        Walk {
             named: &self.named,
             rest: bytes,
             values_left: VALUES + VALUES_PER_BYTE * bytes.len(),
-        };
-        walk.value(&self.root, DEPTH).is_some() && walk.rest.is_empty()
+            checks_text: true,
+        }
     }
 }
 
@@ -46,6 +64,7 @@ struct Walk<'a> {
     named: &'a HashMap<Name, Schema>,
     rest: &'a [u8],
     values_left: usize,
+    checks_text: bool,
 }
 
 impl Walk<'_> {
@@ -132,7 +151,8 @@ impl Walk<'_> {
     }
 
     fn string(&mut self) -> Option<()> {
-        str::from_utf8(read_bytes(&mut self.rest)?).ok().map(drop)
+        let bytes = read_bytes(&mut self.rest)?;
+        (!self.checks_text || str::from_utf8(bytes).is_ok()).then_some(())
     }
 }
 
