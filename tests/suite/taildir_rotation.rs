@@ -368,3 +368,60 @@ fn any_mixture_of_writes_rotations_and_kills_sends_each_line_once() {
         );
     }
 }
+
+#[test]
+fn another_log_with_a_number_in_its_name_is_not_taken_for_a_rotated_one() {
+    let mut rig = tail("app.log", "");
+    rig.write("app.log", lines(0..100));
+    rig.expect(100);
+    rig.rename("app.log", "app.log.1");
+    rig.write("app-2.log", "another program's\n");
+    rig.write("app.log", lines(100..200));
+    rig.expect(200);
+    assert_eq!(text(&rig.bodies()), lines(0..200));
+}
+
+#[test]
+fn another_log_is_not_taken_for_a_copy_of_an_empty_one() {
+    let mut rig = tail("app.log", "");
+    let mut writer = fs::File::create(rig.path("app-2.log")).unwrap();
+    rig.write("app-3.log.1", "rotated\n");
+    rig.write("app.log", "");
+    rig.settle();
+    rig.stop();
+    rig.write("app-3.log", "another program's\n");
+    writer.write_all(b"a third program's\n").unwrap();
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
+    writer.set_modified(later).unwrap();
+    rig.settle();
+    rig.append("app.log", "mine\n");
+    rig.expect(1);
+    assert_eq!(rig.bodies(), ["mine"]);
+}
+
+#[test]
+fn copying_and_renaming_can_alternate_on_one_log() {
+    survives(500, |rig| {
+        copy(rig, "app.log.2");
+        // Times are coarse, and they alone give the order.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        rig.write("app.log", lines(200..300));
+        rig.rename("app.log", "app.log.1");
+        rig.write("app.log", lines(300..500));
+    });
+}
+
+#[test]
+fn a_rotated_backlog_still_goes_first_after_a_restart() {
+    let mut rig = tail("app.*", "");
+    rig.write("app.log", lines(0..100));
+    rig.expect(100);
+    rig.append("app.log", lines(100..30_000));
+    rig.rename("app.log", "app.log.1");
+    rig.write("app.log", lines(30_000..30_100));
+    rig.run_until(|rig, _| rig.events.len() > 100);
+    rig.kill();
+    assert!(rig.events.len() < 20_000);
+    rig.expect(30_100);
+    assert!(text(&rig.bodies()) == lines(0..30_100));
+}

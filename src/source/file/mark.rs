@@ -31,6 +31,16 @@ impl Identity {
             born: metadata.created.map(|time| nanos_since_1970(time) as u64),
         }
     }
+
+    /// False if that is not known.
+    pub fn is_born_before(&self, nanos_since_1970: i128) -> bool {
+        (self.born).is_some_and(|born| i128::from(born) < nanos_since_1970)
+    }
+
+    /// Whether no later file can have it.
+    pub fn is_unique(&self) -> bool {
+        self.born.is_some()
+    }
 }
 
 /// A file as it was at one moment. Any change to it makes another stamp.

@@ -5,7 +5,8 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::files::{self, Key};
+use super::files::{self, Key, Standing};
+use super::neighbours::{Neighbours, Relative};
 use super::scan::Newcomer;
 use super::{Tailer, names};
 use crate::disk::{FileId, Kind};
@@ -82,6 +83,31 @@ impl Tailer {
             }
             true
         });
+    }
+
+    /// Whether a file such as `app-2.log` shows that it is not what `app.log` has been rotated to
+    /// `since` a time, but another program's log.
+    pub(super) fn is_another_log(
+        &self,
+        relative: &Relative,
+        (name, since): (&Path, i128),
+        neighbours: &mut Neighbours,
+    ) -> bool {
+        let path = &relative.path;
+        if names::extends(path, name) {
+            return false;
+        }
+        let rotated = (self.files.all.values())
+            .filter(|file| file.standing == Standing::Departed && file.place.mark.path == name);
+        let rotated: Vec<_> = rotated.filter_map(files::Tailed::location).collect();
+        if !rotated.is_empty() {
+            return !(rotated.iter()).any(|known| names::are_of_one_series(known, path));
+        }
+        let own = neighbours.relatives(&*self.disk, path);
+        let is_older = Stamp::of(&relative.metadata).identity.is_born_before(since);
+        let opened = || files::open(&*self.disk, path).ok().flatten();
+        (own.iter()).any(|other| other.is_numbered && names::extends(&other.path, path))
+            || (is_older && opened().is_some_and(|(file, _)| file.has_writer() != Some(false)))
     }
 
     fn is_start_of(&mut self, copy: &Path, original: &Path) -> io::Result<bool> {

@@ -52,9 +52,33 @@ pub(super) fn are_related(path: &Path, original: &Path) -> bool {
     })
 }
 
+/// Whether `path` is `original` with something added at the end, as `app.log.1` is but not `app-1.log`.
+pub(super) fn extends(path: &Path, original: &Path) -> bool {
+    (path.as_os_str().as_bytes()).starts_with(original.as_os_str().as_bytes())
+}
+
+/// Whether two names are the same before their first digit and after their last, `.gz` aside.
+pub(super) fn are_of_one_series(first: &Path, second: &Path) -> bool {
+    let shape = |path: &Path| {
+        let plain = uncompressed(path).unwrap_or_else(|| path.into());
+        let name = plain.file_name().unwrap_or_default().as_bytes();
+        let mut words = name.split(u8::is_ascii_digit).map(<[u8]>::to_vec);
+        (words.next(), words.next_back())
+    };
+    shape(first) == shape(second)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_series_may_vary_its_numbers_but_not_where_they_stand() {
+        let are_alike = |a: &str, b: &str| are_of_one_series(a.as_ref(), b.as_ref());
+        assert!(are_alike("app-2027-01-01.log", "app-2027-01-02.1.log.gz"));
+        assert!(!are_alike("app.log.1", "app-2.log"));
+        assert!(!are_alike("app.1.log", "app-2.log"));
+    }
 
     #[test]
     fn the_usual_rotated_names_lead_back_to_the_original() {

@@ -83,6 +83,7 @@ impl Tailer {
         }
         if self.phase == Phase::New {
             self.apply_starting_places(&scan);
+            self.restore_seniority(&mut scan);
         }
         scan.elders.sort();
         for (_, key, name) in &scan.elders {
@@ -264,6 +265,7 @@ impl Tailer {
                     && Stamp::of(&relative.metadata).modified_nanos >= since
                     && self.files.with(&relative.metadata).is_none()
                     && self.groups.containing(&relative.path).is_none()
+                    && !self.is_another_log(&relative, (&name, since), &mut scan.neighbours)
                 {
                     let (path, metadata) = (relative.path, relative.metadata);
                     unseen.push(Newcomer {
@@ -330,9 +332,8 @@ impl Tailer {
             && let Some(origin) = origins.find(|origin| self.disk.metadata(&origin.path).is_ok())
         {
             // `worker-1.log` may be as live as `worker.log`, but `worker.log.1` is not.
-            let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
             if let Some(file) = self.files.all.get_mut(&key)
-                && bytes(path).starts_with(&bytes(&origin.path))
+                && names::extends(path, &origin.path)
             {
                 file.standing = Standing::Rotated;
             }

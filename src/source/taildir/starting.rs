@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::files::Standing;
 use super::rotation::Lost;
 use super::scan::Scan;
 use super::watch::Watch;
@@ -42,6 +43,23 @@ impl Tailer {
         self.release(outlet);
         self.phase = Phase::Importing(outlet.send(EventBatch::new(), None)?);
         Ok(())
+    }
+
+    /// Puts rotated files before their successors again. In a group, their cursors have only
+    /// their new names.
+    pub(super) fn restore_seniority(&self, scan: &mut Scan) {
+        let mut elders = BTreeMap::new();
+        for (&key, file) in &self.files.all {
+            let origins = names::origins(&file.place.mark.path).into_iter();
+            let mut origins = origins.filter(|origin| origin.is_numbered);
+            if file.standing != Standing::Departed
+                && let Some(origin) = origins.find(|origin| self.files.at(&origin.path).is_some())
+            {
+                elders.insert(key, (file.stamp.modified_nanos, key, origin.path));
+            }
+        }
+        scan.elders.retain(|(_, key, _)| !elders.contains_key(key));
+        scan.elders.extend(elders.into_values());
     }
 
     /// Applies `skipToEnd` and the positions that someone else wrote.
