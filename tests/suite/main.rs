@@ -15,6 +15,7 @@ mod sinks_rig;
 mod source_rig;
 mod spooldir;
 mod spooldir_formats;
+mod spooldir_writers;
 mod taildir;
 mod taildir_rotation;
 

@@ -310,3 +310,26 @@ fn a_full_channel_stops_the_reading_and_loses_nothing() {
     rig.expect(2000);
     assert_eq!(rig.bodies(), lines);
 }
+
+#[test]
+fn a_file_that_its_writer_renames_is_not_sent_again() {
+    for is_stopped in [false, true] {
+        let mut rig = spool("");
+        let mut writer = fs::File::create(rig.path("a.tmp")).unwrap();
+        writer.write_all(b"one\n").unwrap();
+        rig.expect(1);
+        if is_stopped {
+            rig.kill();
+        }
+        writer.write_all(b"two\n").unwrap();
+        drop(writer);
+        rig.rename("a.tmp", "a.log");
+        rig.write("a.tmp", "next\n");
+        rig.run_until(|rig, _| rig.count("files completed") == 2);
+        rig.stop();
+        let mut bodies = rig.bodies();
+        bodies.sort();
+        assert_eq!(bodies, ["next", "one", "two"]);
+        assert_eq!(rig.cursors(), 0);
+    }
+}

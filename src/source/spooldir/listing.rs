@@ -29,11 +29,13 @@ impl Listing {
     pub fn list(
         &self,
         disk: &dyn Disk,
+        mut enter: impl FnMut(&Path),
         mut report: impl FnMut(&Path, io::Error),
     ) -> Result<Vec<(PathBuf, Stamp)>, disk::Error> {
         let (mut files, mut visited) = (Vec::new(), HashSet::new());
         let mut dirs = vec![self.dir.clone()];
         while let Some(dir) = dirs.pop() {
+            enter(&dir);
             let names = match disk.list(&dir) {
                 Err(error) if dir != self.dir => {
                     report(&dir, error);

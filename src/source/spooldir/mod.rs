@@ -3,10 +3,12 @@
 //! A file is read, then waits until its events are secured, is retired, and is forgotten once that
 //! is synced. The stages overlap, so later files are read meanwhile.
 
+mod late;
 mod listing;
 mod opening;
 mod retire;
 mod settings;
+mod writers;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
@@ -22,9 +24,11 @@ use crate::codec::read::Ending;
 use crate::disk::{Disk, if_present};
 use crate::metrics::{Counter, Counters};
 use crate::route::{Activity, BatchId, Outlet};
+use late::{Late, WATCH_TIME};
 use listing::Listing;
 use retire::Retirer;
 use settings::Options;
+use writers::Writers;
 
 /// The most files that wait to be retired, each of which has a cursor in the channels.
 const FINISHED_FILES: usize = 16_384;
@@ -63,6 +67,8 @@ struct Spool {
     is_settling: bool,
     /// Where Flume left off.
     inherited: Option<(PathBuf, u64)>,
+    writers: Writers,
+    late: Late,
 }
 
 struct Current {
@@ -81,6 +87,8 @@ struct Finished {
     last_batch: Option<BatchId>,
     /// Until then it may turn out to be growing.
     settles_at: Option<Instant>,
+    /// Whether it may have a writer that cannot be seen.
+    may_grow: bool,
 }
 
 impl Source for Spool {
@@ -93,6 +101,7 @@ impl Source for Spool {
         if !matches!(activity, Ok(Activity::Busy))
             || self.retirer.unsynced_streams() >= FILES_PER_SYNC
         {
+            self.late.save(outlet);
             self.retirer.sync(outlet)?;
         }
         // Whatever ends an idle spell is a reason to look again.
@@ -102,6 +111,7 @@ impl Source for Spool {
 
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
         self.retire_secured(outlet);
+        self.late.save(outlet);
         self.retirer.sync(outlet)?;
         Ok(self.next_retirement(outlet))
     }
@@ -137,6 +147,8 @@ impl Spool {
             passed_over: HashMap::new(),
             growing: HashMap::new(),
             is_settling: false,
+            writers: Writers::new(),
+            late: Late::default(),
         }
     }
 
@@ -149,6 +161,8 @@ impl Spool {
                 if let Some(wait) = self.read_on(current, outlet) {
                     return Ok(Activity::Waiting(Some(wait)));
                 }
+            } else if self.read_late(outlet) {
+                continue;
             } else if let Some((path, stamp)) = self.queue.pop_front() {
                 self.open(&path, stamp);
             } else {
@@ -156,7 +170,7 @@ impl Spool {
                 let left = self.options.poll_delay.saturating_sub(waited);
                 let is_due = left.is_zero() || (self.is_listing_stale && self.finished.is_empty());
                 if !is_due {
-                    return Ok(match self.is_settling {
+                    return Ok(match self.is_settling || self.late.is_settling() {
                         true => Activity::Waiting(Some(left)),
                         false => Activity::Idle(Some(left)),
                     });
@@ -193,7 +207,10 @@ impl Spool {
     fn reach_end(&mut self, mut current: Current, has_rest: bool) -> Option<Duration> {
         let path = current.reading.place.mark.path.as_os_str();
         let has_rest = has_rest && current.ending != Ending::Closed;
-        let has_writer = current.content.has_writer();
+        let has_writer = current.content.has_writer().or_else(|| {
+            let is_unclosed = self.writers.is_unclosed(Path::new(path), current.stamp);
+            is_unclosed.then_some(true)
+        });
         // Without a rest, the check before retiring is enough.
         let latest = has_rest.then(|| current.content.metadata().ok()).flatten();
         let latest = latest.map_or(current.stamp, |metadata| Stamp::of(&metadata));
@@ -228,6 +245,7 @@ impl Spool {
                 stamp: current.stamp,
                 last_batch: self.last_batch,
                 settles_at: (!wait.is_zero()).then(|| Instant::now() + wait),
+                may_grow: has_writer.is_none() && current.stamp.age() < WATCH_TIME,
             });
         }
         None
@@ -277,6 +295,28 @@ impl Spool {
         }
     }
 
+    /// Renames, deletes or notes the file, and has it watched if it may still grow.
+    fn put_away(&mut self, file: &Finished) -> std::io::Result<()> {
+        let (end, path) = (&file.place.mark, &file.place.mark.path);
+        self.release_inherited(path)?;
+        let is_held = file.may_grow && self.retirer.deletes_files();
+        let held = is_held.then(|| self.open_content(path)).transpose()?;
+        let other_name = self.retirer.retire(end, file.stamp)?;
+        if let Some(other) = &other_name {
+            let problem = format_args!("has the name of an earlier file, and is now {other:?}");
+            self.reports.warn(path, problem);
+        }
+        // A file that stays is listed again when it changes.
+        if file.may_grow && !self.retirer.leaves_files() {
+            let name = match is_held {
+                true => path.clone(),
+                false => other_name.unwrap_or_else(|| self.retirer.with_suffix(path, "")),
+            };
+            self.watch(end, file.stamp, name, held);
+        }
+        Ok(())
+    }
+
     fn retire(&mut self, file: Finished) {
         let path = &file.place.mark.path;
         let result = match if_present(self.disk.metadata(path)) {
@@ -287,19 +327,16 @@ impl Spool {
                 self.is_listing_stale = true;
                 return self.keep_place(file.place);
             }
-            Ok(Some(_)) => self
-                .release_inherited(path)
-                .and_then(|()| self.retirer.retire(&file.place.mark, file.stamp)),
-            Ok(None) => Ok(None),
+            Ok(Some(_)) => self.put_away(&file),
+            // The next listing tells whether its writer has only renamed it.
+            Ok(None) => {
+                self.is_listing_stale = true;
+                return self.keep_place(file.place);
+            }
             Err(error) => Err(error),
         };
         match result {
-            Ok(other_name) => {
-                if let Some(other) = other_name {
-                    let problem =
-                        format_args!("has the name of an earlier file, and is now {other:?}");
-                    self.reports.warn(path, problem);
-                }
+            Ok(()) => {
                 if self.retirer.leaves_files() {
                     self.passed_over.insert(path.into(), file.stamp);
                 }

@@ -1,8 +1,8 @@
 //! Choosing the next file, and the place in it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::listing::Order;
@@ -11,7 +11,7 @@ use super::{Current, Spool};
 use crate::codec::read::Ending;
 use crate::disk::{Kind, Open, if_present};
 use crate::route::{Outlet, StreamId};
-use crate::source::file::{Content, Fault, Mark, Place, Stamp};
+use crate::source::file::{Content, Fault, Mark, Place, Reading, Stamp};
 
 /// A directory of this size with nothing but finished files is listed again only when
 /// its time changes, or else after `TRUST`.
@@ -23,7 +23,10 @@ impl Spool {
     /// Takes over the streams of earlier runs.
     pub(super) fn resume(&mut self, outlet: &mut Outlet) {
         for place in Place::take_resumed(outlet) {
-            self.keep_place(place);
+            match self.unfinished_name(&place.mark.path) {
+                Some(_) => self.watch_again(place),
+                None => self.keep_place(place),
+            }
         }
     }
 
@@ -37,7 +40,9 @@ impl Spool {
             (self.listed_at, self.is_listing_stale) = (Some(began), false);
             return Ok(());
         }
-        let mut files = self.listing.list(&*self.disk, |path, error| {
+        self.writers.hear();
+        let enter = |dir: &Path| self.writers.watch(dir);
+        let mut files = self.listing.list(&*self.disk, enter, |path, error| {
             self.reports
                 .warn(path, format_args!("cannot be examined: {error}"));
         })?;
@@ -52,9 +57,12 @@ impl Spool {
             .filter(|stamp| stamp.len >= LARGE_DIRECTORY_BYTES)
             .map(|stamp| (stamp, began));
 
+        self.follow_renamed(&files);
         self.unfinished.retain(|name, places| {
             let path = Path::new(name);
-            let is_gone = matches!(if_present(self.disk.metadata(path)), Ok(None));
+            // One that was listed just now may have been renamed since.
+            let is_gone = matches!(if_present(self.disk.metadata(path)), Ok(None))
+                && !files.iter().any(|(listed, _)| listed.as_os_str() == name);
             for place in places.iter().filter(|_| is_gone) {
                 self.retirer.forget_later(path, place.stream);
             }
@@ -65,9 +73,14 @@ impl Spool {
             self.passed_over.retain(|name, _| names.contains(&**name));
             self.growing.retain(|name, _| names.contains(&**name));
         }
+        let finished: BTreeSet<_> = (self.finished.iter())
+            .map(|file| file.stamp.identity)
+            .collect();
         files.retain(|(path, stamp)| {
             let name = path.as_os_str();
-            !self.finished_paths.contains(name) && self.passed_over.get(name) != Some(stamp)
+            !self.finished_paths.contains(name)
+                && !finished.contains(&stamp.identity)
+                && self.passed_over.get(name) != Some(stamp)
         });
         // A file that was begun goes on, whatever has come since. But a crash can keep one file's
         // cursor and lose an older one's, in another channel, and the older must still go first.
@@ -76,6 +89,26 @@ impl Spool {
         }
         self.queue = files.into();
         Ok(())
+    }
+
+    /// Moves the places of files that were renamed after a part was sent, as from `a.tmp` to `a.log`.
+    fn follow_renamed(&mut self, files: &[(PathBuf, Stamp)]) {
+        if self.unfinished.is_empty() {
+            return;
+        }
+        let mut names = BTreeMap::<_, Vec<_>>::new();
+        for (path, stamp) in files {
+            names.entry(stamp.identity).or_default().push(path);
+        }
+        for mut place in std::mem::take(&mut self.unfinished).into_values().flatten() {
+            if let Some(names) = names.get(&place.mark.identity)
+                && place.mark.identity.is_unique()
+                && !names.contains(&&place.mark.path)
+            {
+                place.mark.path.clone_from(names[0]);
+            }
+            self.keep_place(place);
+        }
     }
 
     /// Makes the file current, unless it is gone, finished or unreadable.
@@ -109,6 +142,10 @@ impl Spool {
             return Ok(None);
         }
         let stamp = Stamp::of(&metadata);
+        if stamp.identity != listed.identity && self.unfinished.contains_key(path.as_os_str()) {
+            // A listing must first find out what became of the file that had this name.
+            return Ok(None);
+        }
         let mut content = Content::new(file, self.reader.format.unpacks_gzip());
         let mut place = Place::new(None, Mark::start(path, &metadata));
 
@@ -142,13 +179,7 @@ impl Spool {
         if self.growing.contains_key(path.as_os_str()) {
             self.note_growth(path, stamp);
         }
-        if let Some(name) = &self.options.path_header {
-            reading.headers.insert(name, &path.to_string_lossy());
-        }
-        if let Some(name) = &self.options.basename_header {
-            let basename = path.file_name().unwrap_or_default();
-            reading.headers.insert(name, &basename.to_string_lossy());
-        }
+        self.add_headers(&mut reading, path);
         let listed_at = self.listed_at.filter(|_| stamp == listed);
         Ok(Some(Current {
             content,
@@ -157,6 +188,16 @@ impl Spool {
             seen_at: listed_at.unwrap_or_else(Instant::now),
             ending: Ending::Open,
         }))
+    }
+
+    pub(super) fn add_headers(&self, reading: &mut Reading, path: &Path) {
+        if let Some(name) = &self.options.path_header {
+            reading.headers.insert(name, &path.to_string_lossy());
+        }
+        if let Some(name) = &self.options.basename_header {
+            let basename = path.file_name().unwrap_or_default();
+            reading.headers.insert(name, &basename.to_string_lossy());
+        }
     }
 
     /// Gives up the streams of a name, but for the one `kept`.

@@ -63,6 +63,10 @@ impl Retirer {
         self.policy == Policy::Note
     }
 
+    pub fn deletes_files(&self) -> bool {
+        self.policy == Policy::Delete
+    }
+
     /// Renames, deletes or notes a file that was read to `end`. Gives its new name if the usual
     /// one was taken.
     pub fn retire(&mut self, end: &Mark, stamp: Stamp) -> io::Result<Option<PathBuf>> {
@@ -207,7 +211,7 @@ impl Retirer {
         self.with_suffix(&self.tracker_dir.join(relative), "")
     }
 
-    fn with_suffix(&self, path: &Path, infix: &str) -> PathBuf {
+    pub fn with_suffix(&self, path: &Path, infix: &str) -> PathBuf {
         let mut name = path.as_os_str().to_owned();
         name.push(infix);
         name.push(&self.suffix);
