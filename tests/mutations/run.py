@@ -24,7 +24,7 @@ from rules import RULES, THREADS
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 SCRATCH = TARGET / "mutations"
-HANG_SECONDS = 300
+HANG_SECONDS = 60
 
 SWITCH = """
 pub(crate) fn is_removed(rule: &str) -> bool {

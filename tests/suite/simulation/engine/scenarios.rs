@@ -255,6 +255,8 @@ fn damage_anywhere_in_the_only_segment_keeps_the_cursors() {
     let mut rig = Rig::with_events(0);
     rig.config.checkpoint_dir = None;
     take_with_cursor(&rig.channel, 1).unwrap();
+    // Closing would leave a copy in the state file.
+    rig.disk.kill();
     rig.restart();
     let mut files = files_in(&rig.disk, &rig.config.data_dirs[0]);
     files.retain(|path| path.extension() == Some("seg".as_ref()));

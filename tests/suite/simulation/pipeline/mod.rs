@@ -42,6 +42,8 @@ struct World {
     agent: Option<Agent>,
     /// The routing has changed after a crash, which may repeat lines.
     is_rerouted: bool,
+    /// After a crash, the source may not yet have read up to where every channel had got.
+    is_replaying: bool,
 }
 
 impl World {
@@ -90,6 +92,7 @@ impl World {
             model,
             agent: None,
             is_rerouted: false,
+            is_replaying: false,
         }
     }
 
@@ -125,6 +128,7 @@ impl World {
             if !self.disk.is_running() {
                 self.agent = None;
                 self.disk.restart();
+                self.is_replaying = true;
                 self.is_rerouted |= self.change_routing();
                 if one_in(&mut self.rng, 4) {
                     self.disk.renumber_device();
@@ -162,14 +166,20 @@ impl World {
         Ok(())
     }
 
-    /// After a clean stop, not even a change of routing repeats a line.
+    /// After a clean stop, not even a change of routing repeats a line, unless a replay is unfinished.
     fn stop_and_reroute(&mut self) -> anyhow::Result<()> {
         tracing::info!("stopping");
         self.disk.heal();
-        self.agent.take().unwrap().stop()?;
+        let mut agent = self.agent.take().unwrap();
+        if self.is_replaying && self.rng.bool() {
+            agent.run_until_idle()?;
+            self.is_replaying = false;
+        }
+        agent.stop()?;
+        drop(agent);
         // Those moments came before the change.
         self.disk.take_history();
-        self.change_routing();
+        self.is_rerouted |= self.change_routing() && self.is_replaying;
         Ok(())
     }
 
