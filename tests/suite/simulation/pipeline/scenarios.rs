@@ -222,3 +222,41 @@ fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
         );
     }
 }
+
+#[test]
+fn an_output_removed_by_a_recovery_that_then_failed_stays_removed() {
+    let disk = SimDisk::new(1);
+    let (_channel, mut sink) = two_lines_a_file(&["1"], &disk, &disk);
+    let mut syncs = 0..;
+    disk.inject(move |op, path| {
+        (op == Op::SyncDir && path.ends_with("out") && syncs.next() < Some(2)).then_some(Fault::Io)
+    });
+    sink.poll(Waker::noop()).unwrap_err();
+    sink.recover().unwrap();
+    for seed in 0..50 {
+        let copy = disk.fork(seed);
+        copy.cut_power();
+        copy.restart();
+        assert!(lines_under(&copy, "/out").is_empty());
+    }
+}
+
+#[test]
+fn an_earlier_run_s_progress_does_not_pass_for_that_of_a_lost_put() {
+    for seed in 0..20 {
+        let (disk, setup) = (SimDisk::new(seed), Setup::default());
+        for (name, text) in [("a", "CZ old\n".repeat(5)), ("b", "CZ new\n".into())] {
+            let path = format!("{SPOOL_DIR}/{name}");
+            disk.write_file(path, text.as_bytes()).unwrap();
+            let mut agent = Agent::start(&setup, Routes::FOUR_WAY, &disk).unwrap();
+            if name == "b" {
+                disk.fail_next(Op::Sync, Fault::Io);
+                agent.source.poll().ok();
+                agent.channels[0].cursor("").ok();
+                disk.evict_cache();
+            }
+            agent.run_until_idle().ok();
+        }
+        assert_eq!(lines_under(&disk, &output_dir(0)).len(), 6);
+    }
+}
