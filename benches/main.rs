@@ -24,6 +24,8 @@ use std::process::ExitCode;
 
 const BENCHMARKS: &[(&str, fn())] = &[
     ("pipeline", pipeline::one_channel),
+    #[cfg(feature = "net")]
+    ("flume", pipeline::beside_flume),
     ("multiplexing", pipeline::four_channels),
     ("interceptors", interceptors::run),
     #[cfg(feature = "net")]

@@ -11,6 +11,12 @@ const RUNS: usize = 7;
 
 const SPOOLDIR: &str = "a1.sources.r1.type = spooldir\na1.sources.r1.spoolDir = in\n";
 
+const TAILDIR: &str = "
+a1.sources.r1.type = TAILDIR
+a1.sources.r1.filegroups = logs
+a1.sources.r1.filegroups.logs = in/input.log
+";
+
 const MULTIPLEXING: &str = r"
 a1.sources.r1.interceptors = time state
 a1.sources.r1.interceptors.time.type = timestamp
@@ -29,10 +35,63 @@ pub fn one_channel() {
     let dir = support::scratch();
     let input = dir.path().join("input.log");
     support::write_lines(&input, LINES);
-    let agents = [("spooldir, file channel, file_roll", SPOOLDIR.to_owned())];
+    let agents = [
+        ("spooldir, file channel, file_roll", SPOOLDIR.to_owned()),
+        ("TAILDIR, file channel, file_roll", TAILDIR.to_owned()),
+    ];
     let results = compare(&input, std::slice::from_ref(&input), &agents);
     at_most("spooldir's time over the copy's", results[0].ratio, 2.0);
+    // Runs differ by more than a tenth, so less than that is a tie.
+    at_most(
+        "TAILDIR's time over spooldir's",
+        results[1].ratio / results[0].ratio,
+        1.1,
+    );
     at_most("Peak memory in MiB", results[0].peak_mib, 96.0);
+}
+
+/// The same configuration in both. Flume gets fewer lines, and its start-up is not counted.
+#[cfg(feature = "net")]
+pub fn beside_flume() {
+    const FLUME_LINES: usize = 400_000;
+    let scratch = support::scratch();
+    let [input, short] = ["input.log", "short.log"].map(|name| scratch.path().join(name));
+    support::write_lines(&input, LINES);
+    support::write_lines(&short, FLUME_LINES);
+    let expected = [fingerprint(std::slice::from_ref(&input))];
+    let ours = |_| LINES as f64 / 1e3 / run_agent(&input, SPOOLDIR, &expected).seconds;
+    let theirs = |_| {
+        let dir = prepare(&short, SPOOLDIR, 1);
+        let mut java = crate::flume::java(1024);
+        java.current_dir(&dir);
+        let config = fs::read_to_string(dir.path().join("agent.conf")).unwrap();
+        let _flume = crate::flume::Flume::start_with(java, dir.path(), &config);
+        let reaches = |lines: usize| {
+            let len = |path: &PathBuf| fs::metadata(path).unwrap().len() as usize;
+            let written = || {
+                files_in(&dir.path().join("out1"))
+                    .iter()
+                    .map(len)
+                    .sum::<usize>()
+            };
+            support::wait_until(|| written() >= lines * support::LINE_BYTES);
+            std::time::Instant::now()
+        };
+        // Its first quarter warms the compiler up, and its last batch waits for a timer.
+        let (from, to) = (FLUME_LINES / 4, FLUME_LINES - 1000);
+        let start = reaches(from);
+        (to - from) as f64 / 1e3 / (reaches(to) - start).as_secs_f64()
+    };
+    let ours: Samples = (0..3).map(ours).collect();
+    let theirs: Samples = (0..3).map(theirs).collect();
+    println!("spooldir, file channel, file_roll; median and range of 3 runs.\n");
+    support::table("Agent | Thousand events a second");
+    println!("| Penstock | {ours:.0} |\n| Flume 1.11.0, its output never synced | {theirs:.0} |\n");
+    support::at_least(
+        "Penstock's rate over Flume's",
+        ours.median() / theirs.median(),
+        100.0,
+    );
 }
 
 pub fn four_channels() {
@@ -125,18 +184,19 @@ fn copy(files: &[PathBuf]) -> Usage {
     total
 }
 
-fn run_agent(input: &Path, source: &str, expected: &[(u64, u32)]) -> Usage {
+/// A directory with the input, and an `agent.conf` with a channel for each sink.
+fn prepare(input: &Path, source: &str, sinks: usize) -> tempfile::TempDir {
     let scratch = support::scratch();
     let dir = scratch.path();
     let names = |prefix| {
-        (1..=expected.len())
+        (1..=sinks)
             .map(|n| format!("{prefix}{n} "))
             .collect::<String>()
     };
-    let (channels, sinks) = (names("c"), names("k"));
+    let (count, channels, sinks) = (sinks, names("c"), names("k"));
     let mut config = format!("a1.sources = r1\na1.channels = {channels}\na1.sinks = {sinks}\n");
     config += &format!("a1.sources.r1.channels = {channels}\n{source}");
-    for n in 1..=expected.len() {
+    for n in 1..=count {
         fs::create_dir(dir.join(format!("out{n}"))).unwrap();
         config += &format!("a1.channels.c{n}.type = file\na1.sinks.k{n}.type = file_roll\n");
         config += &format!("a1.sinks.k{n}.channel = c{n}\na1.sinks.k{n}.sink.directory = out{n}\n");
@@ -145,6 +205,12 @@ fn run_agent(input: &Path, source: &str, expected: &[(u64, u32)]) -> Usage {
     fs::create_dir(dir.join("in")).unwrap();
     fs::hard_link(input, dir.join("in/input.log")).unwrap();
     support::settle();
+    scratch
+}
+
+fn run_agent(input: &Path, source: &str, expected: &[(u64, u32)]) -> Usage {
+    let scratch = prepare(input, source, expected.len());
+    let dir = scratch.path();
     let usage = measure(&mut penstock(dir, "agent -f agent.conf --until-idle"));
     for (n, expected) in (1..).zip(expected) {
         let output = files_in(&dir.join(format!("out{n}")));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::support::{self, Samples, at_most, files_in, penstock};
+use crate::support::{self, Samples, at_most, files_in, penstock, wait_until};
 
 const RUNS: usize = 5;
 const CHUNK_LINES: usize = 100_000;
@@ -89,17 +89,6 @@ fn fill(dir: &Path, events: usize) -> f64 {
 fn start(dir: &Path, config: String) -> Child {
     fs::write(dir.join("agent.conf"), config).unwrap();
     penstock(dir, "agent -f agent.conf").spawn().unwrap()
-}
-
-fn wait_until(mut condition: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !condition() {
-        assert!(
-            start.elapsed() < Duration::from_secs(600),
-            "the agent is stuck"
-        );
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 /// Returns its peak memory.

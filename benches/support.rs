@@ -200,3 +200,15 @@ pub fn at_least(what: &str, figure: f64, limit: f64) {
     let verdict = if figure >= limit { "met" } else { "MISSED" };
     println!("{what}: {figure:.2}; target at least {limit}: {verdict}");
 }
+
+/// Waits for an agent to bring something about.
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(
+            start.elapsed() < Duration::from_secs(600),
+            "the agent is stuck"
+        );
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

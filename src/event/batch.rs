@@ -138,6 +138,12 @@ impl EventBatch {
         self.slots.iter().map(|slot| slot.origin)
     }
 
+    /// One of [`EventBatch::origins`].
+    #[inline]
+    pub fn origin(&self, index: usize) -> usize {
+        self.slots.get(index).map_or(index, |slot| slot.origin)
+    }
+
     /// Keeps only the events that `keep` accepts.
     pub fn retain(&mut self, mut keep: impl FnMut(EventRef<'_>) -> bool) {
         let mut slots = std::mem::take(&mut self.slots);

@@ -2,6 +2,10 @@
 
 #[inline]
 pub(crate) fn write(out: &mut Vec<u8>, mut value: u64) {
+    if (0x80..0x4000).contains(&value) {
+        // The usual size, in one step.
+        return out.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]);
+    }
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;

@@ -127,23 +127,30 @@ impl Router {
         let mut required = vec![false; self.channels];
         let mut unrouted = SetAside::new(&self.origin);
         let routes = self.routing.selector.routes();
-        for (index, (origin, &route)) in batch.origins().zip(&self.chosen).enumerate() {
-            let route = &routes[route];
+        let mut indexes = 0..0;
+        for same_route in self.chosen.chunk_by(usize::eq) {
+            let route = &routes[same_route[0]];
+            indexes = indexes.end..indexes.end + same_route.len();
+            let wanted_by = |target| {
+                let (batch, wants) = (&batch, &wants);
+                indexes
+                    .clone()
+                    .filter(move |&index| wants(target, batch.origin(index)))
+            };
             for (targets, is_required) in [(&route.required, true), (&route.optional, false)] {
                 for &target in targets {
                     let picked = &mut self.picked[target];
-                    if picked.last() != Some(&index) && wants(target, origin) {
-                        picked.push(index);
-                        required[target] |= is_required;
+                    let has_any = |picked: &[usize]| picked.last() >= Some(&indexes.start);
+                    if !has_any(picked) {
+                        picked.extend(wanted_by(target));
+                        required[target] |= is_required && has_any(picked);
                     }
                 }
             }
             if route.required.is_empty() && route.optional.is_empty() {
-                split.unrouted += 1;
-                if route.unrouted == Unrouted::Keep
-                    && wants(unrouted_target, origin)
-                    && let Some(event) = batch.get(index)
-                {
+                split.unrouted += indexes.len() as u64;
+                let kept = wanted_by(unrouted_target).filter(|_| route.unrouted == Unrouted::Keep);
+                for event in kept.filter_map(|index| batch.get(index)) {
                     unrouted.add(event, "the selector has no mapping for it and no default");
                 }
             }

@@ -71,5 +71,6 @@ pub trait Sink: Send {
 
     /// Called in place of `poll` once the agent is stopping, until it returns [`Activity::Idle`]
     /// or the deadline passes. The sink takes no more events, and finishes its commits and files.
+    /// A failover group also stops a stand-in this way, and may poll it again later.
     fn stop(&mut self, waker: &Waker) -> anyhow::Result<Activity>;
 }

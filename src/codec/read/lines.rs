@@ -172,7 +172,7 @@ impl Splitter {
     }
 
     /// The line that starts `bytes`, if enough of it is there to tell where its event ends.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_line(&self, bytes: &[u8], limit: Limit, ending: Ending) -> Option<Line> {
         let (Limit::Units(max) | Limit::Bytes(max)) = limit;
         // Whatever the charset, this much holds the longest event, a character more and a line end.

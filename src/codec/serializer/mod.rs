@@ -53,7 +53,7 @@ impl Serializer {
     /// that can have no record appends nothing, and the error says why.
     ///
     /// Recovery relies on the same event always giving the same record.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(
         &mut self,
         event: EventRef<'_>,

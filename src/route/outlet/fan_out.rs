@@ -115,7 +115,9 @@ impl Outlet {
                 }
                 target.is_saturated = true;
                 let (source, name) = (self.router.origin(), &target.name);
-                tracing::warn!("{source}: events for {name} are counted and dropped for now, since the source does not wait for it: {error}");
+                tracing::warn!(
+                    "{source}: events for {name} are counted and dropped for now, since the source does not wait for it: {error}"
+                );
             }
             puts.push(None);
         }
