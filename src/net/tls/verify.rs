@@ -16,6 +16,7 @@ use rustls::{
     CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore,
     SignatureScheme,
 };
+use x509_parser::x509::X509Version;
 
 use super::ClientOptions;
 use super::store::Chain;
@@ -24,6 +25,16 @@ fn roots(certificates: &Chain) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());
     roots
+}
+
+/// Those that may vouch for others. The verifier takes any root for a CA, so a trusted peer could
+/// otherwise sign for any name. Before version 3 a certificate cannot say what it is.
+fn authorities(certificates: &Chain) -> RootCertStore {
+    let is_authority = |der: &&CertificateDer<'_>| {
+        x509_parser::parse_x509_certificate(der)
+            .is_ok_and(|(_, parsed)| parsed.is_ca() || parsed.version() != X509Version::V3)
+    };
+    roots(&certificates.iter().filter(is_authority).cloned().collect())
 }
 
 /// A certificate that is in the truststore needs no issuer, but must be in date.
@@ -80,7 +91,7 @@ impl ServerVerifier {
             _ if options.trusts_all => (None, Chain::new()),
             Some(store) => {
                 let certificates = store.certificates()?;
-                (Some(roots(&certificates)), certificates)
+                (Some(authorities(&certificates)), certificates)
             }
             None => {
                 let system = roots(&rustls_native_certs::load_native_certs().certs);
@@ -132,7 +143,10 @@ impl ServerCertVerifier for ServerVerifier {
 
 #[derive(Debug)]
 pub(super) struct ClientVerifier {
-    usual: Arc<dyn ClientCertVerifier>,
+    /// Over the whole truststore. It tells clients what to show, and checks the dates of the pinned.
+    of_pinned: Arc<dyn ClientCertVerifier>,
+    /// `None` if the truststore has no CA.
+    of_others: Option<Arc<dyn ClientCertVerifier>>,
     pinned: Chain,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -140,9 +154,13 @@ pub(super) struct ClientVerifier {
 impl ClientVerifier {
     pub fn new(trusted: Chain, provider: Arc<CryptoProvider>) -> anyhow::Result<Self> {
         let algorithms = provider.signature_verification_algorithms;
-        let usual = WebPkiClientVerifier::builder_with_provider(roots(&trusted).into(), provider);
+        let usual = |roots: RootCertStore| {
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()
+        };
+        let authorities = Some(authorities(&trusted)).filter(|found| !found.is_empty());
         Ok(Self {
-            usual: usual.build()?,
+            of_pinned: usual(roots(&trusted))?,
+            of_others: authorities.map(usual).transpose()?,
             pinned: trusted,
             algorithms,
         })
@@ -151,7 +169,7 @@ impl ClientVerifier {
 
 impl ClientCertVerifier for ClientVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.usual.root_hint_subjects()
+        self.of_pinned.root_hint_subjects()
     }
 
     fn verify_client_cert(
@@ -160,8 +178,14 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let signed = self.usual.verify_client_cert(leaf, intermediates, now);
-        excuse(signed.map(drop), self.pinned.contains(leaf))?;
+        let is_pinned = self.pinned.contains(leaf);
+        let usual = match &self.of_others {
+            _ if is_pinned => &self.of_pinned,
+            Some(usual) => usual,
+            None => return Err(CertificateError::UnknownIssuer.into()),
+        };
+        let signed = usual.verify_client_cert(leaf, intermediates, now);
+        excuse(signed.map(drop), is_pinned)?;
         Ok(ClientCertVerified::assertion())
     }
 

@@ -114,6 +114,21 @@ fn a_server_can_demand_a_trusted_client_certificate() {
 }
 
 #[test]
+fn a_trusted_certificate_that_is_no_ca_vouches_for_nobody_else() {
+    let trust = "truststore = @nameless.jks";
+    let [own, forged] = [
+        "keystore = @nameless.jks; keystore-password = changeit",
+        "keystore = @forged.pem",
+    ];
+    fails(forged, trust, "localhost", "EndEntityUsedAsCa");
+
+    let server = format!("{SERVER}; {trust}; need-client-auth = true");
+    exchange(&server, &format!("{TRUST}; {own}"), "localhost").unwrap();
+    let client = format!("{TRUST}; {forged}");
+    fails(&server, &client, "localhost", "UnknownIssuer");
+}
+
+#[test]
 fn protocols_and_suites_are_chosen_by_their_java_names() {
     let suite = "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256";
     let server = format!("{SERVER}; include-cipher-suites = TLS_RSA_WITH_AES_128_CBC_SHA {suite}");
