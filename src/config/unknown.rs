@@ -93,7 +93,11 @@ fn asks_for_security(name: &str, value: &str) -> bool {
                 .split(['.', '-', '_'])
                 .any(|part| part.starts_with(word))
     };
-    !is_off && words.into_iter().any(mentions)
+    let plain = name.replace(['.', '-', '_'], "");
+    let limits_access = ["ipfilter", "clientauth", "bearertoken"]
+        .into_iter()
+        .any(|word| plain.ends_with(word));
+    !is_off && (limits_access || words.into_iter().any(mentions))
 }
 
 /// A warning that shows the key but not its value, which for all anyone knows is a secret.

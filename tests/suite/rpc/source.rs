@@ -167,6 +167,9 @@ fn protection_that_cannot_be_given_is_an_error() {
         ),
         ("type = avro\nipFilter = true", "no rules"),
         ("type = avro\nipFilter = yes", "ipFilter"),
+        ("type = thrift\nipFilter = true", "cannot honour"),
+        ("type = avro\nneedClientAuth = true", "cannot honour"),
+        ("type = http\nbearer-token = x", "cannot honour"),
     ] {
         let errors = source::ALL.from_text(&format!("{keys}\nbind = localhost\nport = 0"));
         assert!(
