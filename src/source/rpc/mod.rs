@@ -2,10 +2,13 @@
 
 mod ip_filter;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::SourcePlan;
@@ -22,6 +25,7 @@ use session::Session;
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
+const STALL: Duration = Duration::from_secs(30);
 
 keys! {
     KEYS;
@@ -82,6 +86,8 @@ pub(super) const THRIFT: Component<SourcePlan> = Component {
 struct Service {
     dialect: Dialect,
     request_bytes: usize,
+    /// How long a client may pause within a call, holding on to memory, or before its TLS handshake.
+    stall: Duration,
     deflates: bool,
     tls: Option<ServerTls>,
     filter: Option<IpFilter>,
@@ -105,6 +111,7 @@ fn plan(
         let service = Arc::new(Service {
             dialect,
             request_bytes,
+            stall: STALL,
             deflates,
             tls: tls.as_ref().map(ServerOptions::load).transpose()?,
             filter,
@@ -147,21 +154,25 @@ impl Service {
         session.run(stream, &scope).await
     }
 
-    async fn add_layers(&self, socket: Socket) -> std::io::Result<BoxStream> {
+    async fn add_layers(&self, socket: Socket) -> anyhow::Result<BoxStream> {
         let tls = self.tls.as_ref();
         if !self.deflates {
-            return tls::accept(tls, socket).await;
+            return Ok(tls::accept(tls, socket).await?);
         }
         // Replies are a few bytes, so they are stored rather than compressed.
         let level = 0;
         // Flume has compressed the TLS records since 1.10. Before, it encrypted the zlib stream.
         let mut socket = BufReader::with_capacity(16, socket);
-        if tls.is_some() && socket.fill_buf().await?.starts_with(&[TLS_HANDSHAKE]) {
-            return Ok(Box::new(Deflated::new(
-                tls::accept(tls, socket).await?,
-                level,
-            )));
+        if tls.is_some() {
+            let first = tokio::time::timeout(self.stall, socket.fill_buf()).await;
+            if first
+                .context("no TLS handshake")??
+                .starts_with(&[TLS_HANDSHAKE])
+            {
+                let stream = tls::accept(tls, socket).await?;
+                return Ok(Box::new(Deflated::new(stream, level)));
+            }
         }
-        tls::accept(tls, Deflated::new(socket, level)).await
+        Ok(tls::accept(tls, Deflated::new(socket, level)).await?)
     }
 }

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Service;
@@ -70,7 +70,11 @@ impl<'a> Session<'a> {
             let may_trim = input.len() > LEAST_READ_BYTES && self.unanswered.is_empty();
             let read = async {
                 self.lane.ready().await;
-                stream.read(&mut input).await
+                let read = stream.read(&mut input);
+                match self.frames.held_bytes() {
+                    0 => Some(read.await),
+                    _ => tokio::time::timeout(self.service.stall, read).await.ok(),
+                }
             };
             tokio::select! {
                 biased;
@@ -86,8 +90,12 @@ impl<'a> Session<'a> {
                 count = read, if may_read => {
                     let count = match count {
                         // Java's clients often end TLS without a word.
-                        Err(error) if error.kind() == ErrorKind::UnexpectedEof => 0,
-                        count => count?,
+                        Some(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => 0,
+                        Some(count) => count?,
+                        None => {
+                            (is_reading, refusal) = (false, Some(anyhow!("the call stopped arriving")));
+                            continue;
+                        }
                     };
                     ensure!(count > 0 || self.frames.held_bytes() == 0, "it closed in the middle of a call");
                     refusal = self.receive(&input[..count]).err();
