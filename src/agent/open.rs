@@ -252,7 +252,7 @@ fn open_channels(plan: &Plan) -> anyhow::Result<HashMap<String, Channel>> {
     std::thread::scope(|scope| {
         let mut threads = Vec::new();
         for (name, mut config) in on_disk {
-            config.memory_bytes = memory_bytes;
+            config.memory_bytes = config.memory_bytes.min(memory_bytes);
             threads.push((
                 name,
                 std::thread::Builder::new()

@@ -33,9 +33,9 @@ const DISTINCTIVE_BYTES: usize = 6;
 /// From now on, [`redact`] replaces `value` with `stand_in`.
 pub(super) fn conceal(value: &str, stand_in: &str, secrecy: Secrecy) {
     let value = value.trim();
-    let is_trivial =
-        value.len() < 4 || value.parse::<u32>().is_ok() || value.parse::<bool>().is_ok();
-    if value.is_empty() || (is_trivial && secrecy == Secrecy::Possible) {
+    let is_trivial = value.parse::<u32>().is_ok() || value.parse::<bool>().is_ok();
+    // Replacing every `1` would garble addresses and counts, and give the value away besides.
+    if value.len() < 4 || (is_trivial && secrecy == Secrecy::Possible) {
         return;
     }
     let quoted = format!("{value:?}");
@@ -140,11 +140,12 @@ mod tests {
 
     #[test]
     fn short_values_and_plain_numbers_do_not_garble_other_text() {
-        conceal("zq", "<pin>", Secrecy::Certain);
+        conceal("zqzq", "<pin>", Secrecy::Certain);
+        conceal("7", "<digit>", Secrecy::Certain);
         conceal("48151", "<batch>", Secrecy::Possible);
         assert_eq!(
-            redact("zq azqa 48151", Secrecy::Possible),
-            "<pin> azqa 48151"
+            redact("zqzq azqzqa 48151 7", Secrecy::Possible),
+            "<pin> azqzqa 48151 7"
         );
     }
 }

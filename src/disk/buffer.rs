@@ -47,6 +47,16 @@ impl AlignedBuffer {
         self.storage.resize(self.start + len, 0);
     }
 
+    /// Once the buffer is busy, grows it to its usual `full_bytes` in one step. Doubling would copy
+    /// it several times, and end with twice the memory.
+    pub fn expect(&mut self, full_bytes: usize) {
+        const BUSY_BYTES: usize = 128 << 10;
+        if self.len() >= BUSY_BYTES && self.storage.capacity() < full_bytes {
+            self.storage
+                .reserve_exact(full_bytes + BUSY_BYTES - self.storage.len());
+        }
+    }
+
     /// Gives back memory beyond `limit_bytes`.
     pub fn shrink_to(&mut self, limit_bytes: usize) {
         self.storage.shrink_to(limit_bytes);

@@ -128,6 +128,11 @@ impl Appender {
         self.buffer.tail().extend_from_slice(content.bytes());
     }
 
+    /// Says how large a full group is.
+    pub fn expect(&mut self, group_bytes: usize) {
+        self.buffer.expect(group_bytes);
+    }
+
     pub fn shrink_to(&mut self, limit_bytes: usize) {
         self.buffer.shrink_to(limit_bytes);
     }

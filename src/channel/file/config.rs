@@ -36,7 +36,7 @@ pub struct FileChannelConfig {
     pub max_file_size: u64,
     /// Puts are refused rather than leave the volume less free space than this. Default 500 MiB.
     pub minimum_required_space: u64,
-    /// Memory for commits under way and for the events next in line. Default 32 MiB.
+    /// Memory for commits under way and for the events next in line. Default 24 MiB.
     pub memory_bytes: usize,
     /// The most damaged bytes to keep for inspection. Default 64 MiB.
     pub quarantine_bytes: u64,
@@ -65,7 +65,7 @@ impl FileChannelConfig {
             limits: Limits::default(),
             max_file_size: MAX_SEGMENT_BYTES,
             minimum_required_space: 500 << 20,
-            memory_bytes: 32 << 20,
+            memory_bytes: 24 << 20,
             quarantine_bytes: 64 << 20,
             create: true,
             background_thread: true,
@@ -84,7 +84,7 @@ impl FileChannelConfig {
 
     /// Producers wait while the group being gathered is this large.
     pub(super) fn group_bytes(&self) -> usize {
-        (self.memory_bytes / 8).clamp(1, MAX_GROUP_BYTES)
+        (self.memory_bytes / 6).clamp(1, MAX_GROUP_BYTES)
     }
 
     /// What is left for events, beside one group being gathered and one being written.

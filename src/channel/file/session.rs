@@ -187,6 +187,7 @@ impl Session {
     /// Adds a batch to the pending group. There must be an open segment.
     pub fn append_events(&mut self, batch: Arc<EventBatch>, config: &FileChannelConfig) {
         let Some(open) = &mut self.open else { return };
+        open.appender.expect(config.group_bytes());
         let (first, now, mut done) = (self.next_seq, Timestamp::now(), 0);
         while done < batch.len() {
             let frame = open
