@@ -12,7 +12,7 @@ const RUNS: usize = 5;
 const CHUNK_LINES: usize = 100_000;
 
 /// Enough to fill most of a segment, which is the most that recovery reads.
-const TAIL_LINES: usize = 150_000;
+const TAIL_LINES: usize = 410_000;
 
 const CHANNEL: &str = "
 a1.channels = c1

@@ -20,7 +20,7 @@ use crate::sink::{self, Sink, group};
 use crate::source::{SourcePlan, SourceRunner};
 
 /// The buffers of all file channels together, unless that leaves each too little.
-const CHANNELS_MEMORY_BYTES: usize = 48 << 20;
+const CHANNELS_MEMORY_BYTES: usize = 32 << 20;
 const LEAST_CHANNEL_MEMORY_BYTES: usize = 1 << 20;
 
 /// An agent whose channels and sinks have recovered, and which has moved no event yet.

@@ -69,6 +69,11 @@ impl Chain {
         Take::new(self.link())
     }
 
+    /// Starts the sync that [`Put::submit_with_more_to_come`] has put off.
+    pub fn hurry(&self) {
+        self.shared.store.hurry();
+    }
+
     /// The committed cursors whose names start with `prefix`. Waits for the commits that are
     /// under way, so the answer holds until this chain changes it or breaks.
     pub fn cursors(&self, prefix: &str) -> Result<Cursors> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::chain::Link;
 use super::queue::Room;
 use super::signal::block_on;
-use super::store::Commit;
+use super::store::{Commit, Urgency};
 use super::{Error, Limits, Result, Ticket};
 use crate::event::{EventBatch, EventRef};
 
@@ -106,18 +106,25 @@ impl Put {
     /// Commits, and returns once the events are durable. Waits up to
     /// [`keep_alive`](Limits::keep_alive) for room.
     pub fn commit(self) -> Result<()> {
-        self.finish(true)?.wait()
+        self.finish(Urgency::Blocking)?.wait()
     }
 
     /// Like [`Put::commit`], but returns before the sync.
     pub fn submit(self) -> Result<Ticket> {
-        self.finish(false)
+        self.finish(Urgency::Pipelined)
+    }
+
+    /// Like [`Put::submit`], for a producer that has its next batch at hand. The sync waits for it,
+    /// until a megabyte has gathered or [`Chain::hurry`](super::Chain::hurry) is called, and
+    /// never for more than 8 ms. On a fast disk that saves most syncs, and their processor time.
+    pub fn submit_with_more_to_come(self) -> Result<Ticket> {
+        self.finish(Urgency::MoreToCome)
     }
 
     /// Discards the events, as dropping the transaction does.
     pub fn rollback(self) {}
 
-    fn finish(mut self, blocking: bool) -> Result<Ticket> {
+    fn finish(mut self, urgency: Urgency) -> Result<Ticket> {
         self.link.has_effect |= self.needed.events > 0;
         if self.reserved != self.needed {
             self.reserve(self.link.store().limits().keep_alive)?;
@@ -126,7 +133,7 @@ impl Put {
         self.link.submit(Commit {
             put: std::mem::take(&mut self.batches),
             reserved: std::mem::take(&mut self.reserved),
-            blocking,
+            urgency,
             ..Commit::default()
         })
     }

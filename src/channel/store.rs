@@ -24,8 +24,18 @@ pub(super) struct Commit {
     pub cursors: CursorChanges,
     /// Whether this is a take transaction, which matters even if it only sets cursors.
     pub is_take: bool,
+    pub urgency: Urgency,
+}
+
+/// How soon a commit's sync should start.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Urgency {
     /// The caller waits on the ticket at once, so no other thread needs waking.
-    pub blocking: bool,
+    Blocking,
+    #[default]
+    Pipelined,
+    /// The caller is about to submit more, and will call [`Store::hurry`] when it stops.
+    MoreToCome,
 }
 
 impl Commit {
@@ -57,6 +67,9 @@ pub(super) trait Store: Send + Sync {
 
     /// Queues the commit after all earlier ones. On error its room and events have been returned.
     fn submit(&self, epoch: Epoch, commit: Commit) -> Result<Ticket>;
+
+    /// Stops waiting for more commits to share the next sync.
+    fn hurry(&self) {}
 
     /// The cursors under `prefix`, once every commit submitted so far has ended.
     fn cursors(&self, epoch: Epoch, prefix: &str) -> Result<Cursors>;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::chain::Link;
 use super::queue::Room;
 use super::signal::block_on;
-use super::store::Commit;
+use super::store::{Commit, Urgency};
 use super::{Error, Events, Limits, Result, Ticket};
 
 /// A transaction that takes events. They are gone for good once it commits. If it rolls back or
@@ -55,12 +55,12 @@ impl Take {
 
     /// Commits, and returns once that is durable.
     pub fn commit(self) -> Result<()> {
-        self.finish(true)?.wait()
+        self.finish(Urgency::Blocking)?.wait()
     }
 
     /// Like [`Take::commit`], but returns before the sync.
     pub fn submit(self) -> Result<Ticket> {
-        self.finish(false)
+        self.finish(Urgency::Pipelined)
     }
 
     /// Commits this and the transactions that follow it in its chain as one, so that a crash keeps
@@ -91,10 +91,10 @@ impl Take {
         Ok(events)
     }
 
-    fn finish(mut self, blocking: bool) -> Result<Ticket> {
+    fn finish(mut self, urgency: Urgency) -> Result<Ticket> {
         self.link.submit(Commit {
             is_take: true,
-            blocking,
+            urgency,
             ..Commit::default()
         })
     }

@@ -42,9 +42,12 @@ impl SourceRunner {
         // A failing channel must not keep the source from retiring what is already secured.
         let before = self.outlet.pump();
         let seen = self.outlet.progress();
-        let source = act(&mut *self.source, &mut self.outlet)?;
-        before?;
-        let outlet = self.outlet.pump()?;
+        let source = act(&mut *self.source, &mut self.outlet);
+        let outlet = before.and_then(|_| self.outlet.pump());
+        if !matches!(source, Ok(Activity::Busy)) || !self.outlet.is_ready() {
+            self.outlet.hurry();
+        }
+        let (source, outlet) = (source?, outlet?);
         // The source has not seen what moved since the first pump, and no waker may tell it.
         if self.outlet.progress() != seen {
             return Ok(Activity::Busy);

@@ -1,18 +1,23 @@
 //! Group commit: whichever thread finds the log free writes everything submitted so far.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::engine::{Engine, Guard};
 use super::session::log_bytes;
 use super::writer::{Purpose, RollError, Writer};
 use crate::channel::queue::Room;
-use crate::channel::store::{Commit, Epoch};
+use crate::channel::store::{Commit, Epoch, Urgency};
 use crate::channel::sync::MutexGuard;
 use crate::channel::ticket::{Flush, Outcome};
 use crate::channel::{Error, Result, Ticket, cursors};
 use crate::disk;
 use crate::wal::{FRAME_HEADER_BYTES, FrameKind};
+
+/// The longest that a group waits for more to come.
+const LONGEST_HOLD: Duration = Duration::from_millis(8);
+/// A group this large spreads the cost of its sync well enough.
+const HELD_BYTES: u64 = 1 << 20;
 
 impl Engine {
     /// Waits until the log has space for the reserved puts, and memory to gather them in.
@@ -27,7 +32,7 @@ impl Engine {
                 self.progressed.wait(state);
             } else if fits && self.config.background_thread {
                 // Writing the group here would stop this thread from filling the next.
-                self.work.notify_one();
+                self.hurry(state);
                 self.progressed.wait(state);
             } else if fits {
                 self.with_writer(state, |state, writer| self.write_group(state, writer))?;
@@ -136,6 +141,7 @@ impl Engine {
             }
             // Their room is free at once: a put that uses it comes later in the same log.
             let taken = session.queue.acknowledge(&commit.taken);
+            let is_full = session.group_bytes() >= HELD_BYTES.min(self.config.group_bytes() as u64);
             let pending = &mut session.pending;
             pending.put += commit.reserved;
             pending.taken += taken;
@@ -146,7 +152,17 @@ impl Engine {
             pending.cursor_bytes += cursor_bytes;
             pending.cursor_growth += growth;
             session.unsynced_cursor_growth += growth;
-            if !commit.blocking && session.writer.is_some() {
+            // A take needs no haste of its own, so it goes along with a group that is held.
+            let was_held = pending.held_until.is_some();
+            if commit.urgency == Urgency::MoreToCome && !is_full {
+                pending
+                    .held_until
+                    .get_or_insert_with(|| Instant::now() + LONGEST_HOLD);
+            } else {
+                pending.is_urgent |= !commit.is_take;
+            }
+            let is_due = pending.is_urgent || !was_held;
+            if is_due && commit.urgency != Urgency::Blocking && session.writer.is_some() {
                 self.work.notify_one();
             }
             Some(Arc::clone(pending.outcome.get_or_insert_default()))
@@ -155,6 +171,14 @@ impl Engine {
         Ok(outcome.map_or_else(Ticket::done, |outcome| {
             Ticket::durable_after(outcome, Arc::clone(self) as Arc<dyn Flush>)
         }))
+    }
+
+    /// Has the pending group written as soon as the log is free.
+    pub(super) fn hurry(&self, state: &mut Guard<'_>) {
+        let pending = &mut state.session.pending;
+        if pending.outcome.is_some() && !std::mem::replace(&mut pending.is_urgent, true) {
+            self.work.notify_one();
+        }
     }
 
     /// Gives up room that a put claimed.
@@ -301,6 +325,14 @@ impl Flush for Engine {
         if !outcome.is_finished() && (can_wait || state.session.writer.is_some()) {
             // A failure reaches the caller through the outcome.
             let _ = self.with_writer(&mut state, |state, writer| self.write_group(state, writer));
+        } else if state
+            .session
+            .pending
+            .outcome
+            .as_deref()
+            .is_some_and(|pending| std::ptr::eq(pending, outcome))
+        {
+            state.session.pending.is_urgent = true;
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::channel::Limits;
 use crate::disk::{self, BLOCK_BYTES, Disk};
 
 /// Recovery reads one segment, so this bounds start-up time whatever `max_file_size` says.
-const MAX_SEGMENT_BYTES: u64 = 32 << 20;
+const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 const FIRST_SEGMENT_BYTES: u64 = 256 << 10;
 const MAX_GROUP_BYTES: usize = 4 << 20;
 
@@ -31,12 +31,12 @@ pub struct FileChannelConfig {
     pub checkpoint_interval: Duration,
     /// How much it accepts.
     pub limits: Limits,
-    /// The largest segment file, unless one transaction needs more. The default, 32 MiB, is also
+    /// The largest segment file, unless one transaction needs more. The default, 64 MiB, is also
     /// the most that is used.
     pub max_file_size: u64,
     /// Puts are refused rather than leave the volume less free space than this. Default 500 MiB.
     pub minimum_required_space: u64,
-    /// Memory for commits under way and for the events next in line. Default 24 MiB.
+    /// Memory for commits under way and for the events next in line. Default 18 MiB.
     pub memory_bytes: usize,
     /// The most damaged bytes to keep for inspection. Default 64 MiB.
     pub quarantine_bytes: u64,
@@ -65,7 +65,7 @@ impl FileChannelConfig {
             limits: Limits::default(),
             max_file_size: MAX_SEGMENT_BYTES,
             minimum_required_space: 500 << 20,
-            memory_bytes: 24 << 20,
+            memory_bytes: 18 << 20,
             quarantine_bytes: 64 << 20,
             create: true,
             background_thread: true,

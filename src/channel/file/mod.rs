@@ -176,6 +176,10 @@ impl Store for FileStore {
         self.engine.submit(epoch, commit)
     }
 
+    fn hurry(&self) {
+        self.engine.hurry(&mut self.engine.state.lock());
+    }
+
     fn cursors(&self, epoch: Epoch, prefix: &str) -> Result<Cursors> {
         let mut state = self.engine.state.lock();
         state.session(epoch)?;

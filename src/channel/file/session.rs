@@ -38,6 +38,10 @@ pub(super) struct OpenSegment {
 pub(super) struct Effects {
     /// `None` while the group is empty.
     pub outcome: Option<Arc<Outcome>>,
+    /// Until when the group waits for a producer that has more to come.
+    pub held_until: Option<Instant>,
+    /// Someone is waiting for it, so it is not held.
+    pub is_urgent: bool,
     pub put: Room,
     pub taken: Room,
     pub acknowledged: SeqSet,

@@ -66,6 +66,7 @@ impl Engine {
                 return Ok(());
             };
             session.pace.is_waited_on = true;
+            self.hurry(state);
             self.progressed.wait_for(state, delay);
         }
     }

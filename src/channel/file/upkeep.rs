@@ -38,10 +38,19 @@ impl Engine {
     fn next_chore(&self, state: &Guard<'_>, now: Instant) -> Option<(Instant, Chore)> {
         let session = &state.session;
         let is_pending = session.pending.outcome.is_some();
+        let held_until = session
+            .pending
+            .held_until
+            .filter(|_| !session.pending.is_urgent);
         let wants_checkpoint = self.config.checkpoint_dir.is_some() && session.needs_checkpoint;
         let (quiet_since, interval) = (session.last_commit, self.config.checkpoint_interval);
         let chores: [(bool, Instant, Duration, Chore); 4] = [
-            (is_pending, now, Duration::ZERO, Self::write_group),
+            (
+                is_pending,
+                held_until.unwrap_or(now),
+                Duration::ZERO,
+                Self::write_group,
+            ),
             (
                 !is_pending && session.needs_seal,
                 quiet_since,

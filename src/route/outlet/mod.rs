@@ -356,6 +356,12 @@ impl Outlet {
         Ok(Activity::Waiting(retry))
     }
 
+    /// Says that no further batch is at hand. Until then, channels put their syncs off briefly so
+    /// that more batches share each.
+    pub fn hurry(&self) {
+        self.targets.iter().for_each(Target::hurry);
+    }
+
     /// Changes whenever a batch finds room, is committed or is secured.
     pub(crate) fn progress(&self) -> [BatchId; 3] {
         [

@@ -198,7 +198,7 @@ impl Target {
     pub fn submit(&mut self, mut put: Put, parcel: Parcel, sender: &Sender) -> Result<()> {
         let submitted = self
             .set_cursors(&mut put, &parcel, sender)
-            .and_then(|()| put.submit());
+            .and_then(|()| put.submit_with_more_to_come());
         match submitted {
             Ok(ticket) => {
                 self.submitted.push_back((parcel, ticket));
@@ -227,6 +227,12 @@ impl Target {
             put.set_cursor(&sender.progress_cursor, record::serialize(&progress))?;
         }
         Ok(())
+    }
+
+    pub fn hurry(&self) {
+        if let Some(chain) = self.chain.as_ref().filter(|_| !self.submitted.is_empty()) {
+            chain.hurry();
+        }
     }
 
     fn break_chain(&mut self) {

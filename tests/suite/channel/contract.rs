@@ -336,3 +336,17 @@ fn many_producers_and_takers_pass_each_event_once() {
         }
     });
 }
+
+#[test]
+fn a_put_with_more_to_come_commits_even_if_none_comes() {
+    with_defaults(|channel| {
+        let chain = channel.chain().unwrap();
+        let mut put = chain.put();
+        put.put("1").unwrap();
+        let _ticket = put.submit_with_more_to_come().unwrap();
+        assert_eq!(
+            numbers(&channel.take().unwrap().take_within(1, LONG).unwrap()),
+            [1]
+        );
+    });
+}
