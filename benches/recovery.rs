@@ -88,7 +88,11 @@ fn fill(dir: &Path, events: usize) -> f64 {
 
 fn start(dir: &Path, config: String) -> Child {
     fs::write(dir.join("agent.conf"), config).unwrap();
-    penstock(dir, "agent -f agent.conf").spawn().unwrap()
+    // These agents rightly warn of having no sink, and of output that the benchmark deleted.
+    penstock(dir, "agent -f agent.conf")
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap()
 }
 
 /// Returns its peak memory.
@@ -114,7 +118,7 @@ fn crash_and_restart(dir: &Path, has_checkpoint: bool) -> (f64, f64) {
         format!("{CHANNEL}{}", SOURCE.replace("= in", "= out")),
     )
     .unwrap();
-    support::measure(&mut penstock(dir, "agent -f agent.conf --until-idle"));
+    support::measure(penstock(dir, "agent -f agent.conf --until-idle").stderr(Stdio::null()));
     let filling = start(dir, format!("{CHANNEL}{SOURCE}"));
     wait_until(|| !input.exists());
     let filling_peak = kill(filling);

@@ -51,6 +51,12 @@ impl Directories {
                     format!("{dir:?} is not a directory on this machine"),
                     "correct the path",
                 );
+            } else if holds_flume_log(dir) {
+                settings.warn(
+                    key,
+                    format!("{dir:?} holds Flume's log files, whose events are not delivered"),
+                    "let Flume drain any backlog first, then delete its `log-*` files",
+                );
             }
         }
     }
@@ -84,6 +90,15 @@ impl Directories {
         }
         messages
     }
+}
+
+fn holds_flume_log(dir: &Path) -> bool {
+    let is_log = |name: &str| {
+        name.strip_prefix("log-")
+            .is_some_and(|n| n.parse::<u32>().is_ok())
+    };
+    let names = disk::os().list(dir).unwrap_or_default();
+    names.iter().any(|name| name.to_str().is_some_and(is_log))
 }
 
 fn undelivered_events(dir: &Path) -> Option<u64> {

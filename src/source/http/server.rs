@@ -31,6 +31,9 @@ const QUICK_BYTES: usize = 1 << 20;
 /// reset the connection, and the client might never see the answer.
 const LINGER: Duration = Duration::from_secs(2);
 
+/// The longest that a body is left unread while earlier requests are committed.
+const BURST_PAUSE: Duration = Duration::from_secs(1);
+
 pub(super) struct Server {
     pub tls: Option<ServerTls>,
     pub token: Option<String>,
@@ -102,6 +105,8 @@ impl Server {
             Method::TRACE | Method::OPTIONS => return wrong_method(StatusCode::FORBIDDEN),
             _ => return wrong_method(StatusCode::METHOD_NOT_ALLOWED),
         }
+        // In a burst, bodies wait in their sockets. A full channel must still get to answer 503.
+        let _ = tokio::time::timeout(BURST_PAUSE, lane.ready()).await;
         let body = Body::read(&head.headers, incoming, lane.budget(), self.max_bytes).await?;
         let content_type = head.headers.get(header::CONTENT_TYPE);
         let content_type =
