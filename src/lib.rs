@@ -1,4 +1,31 @@
 //! A durable, file-backed event channel, and the agent around it.
+//!
+//! A [`FileChannel`] is a queue of [`Event`]s with transactions. What is committed survives a crash
+//! or a power cut, and what is taken comes back unless the take commits.
+//!
+//! ```
+//! # let dir = tempfile::tempdir()?;
+//! let channel = penstock::FileChannel::open(dir.path())?;
+//!
+//! let mut put = channel.put()?;
+//! put.put("order 17")?;
+//! put.commit()?;
+//!
+//! let mut take = channel.take()?;
+//! let events = take.take(100)?;
+//! assert!(events.iter().map(|event| event.body).eq([b"order 17"]));
+//! take.commit()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! - [`channel::Chain`] pipelines commits so that they share syncs, and has the cursors that make
+//!   delivery exactly once.
+//! - [`MemoryChannel`] has the same interface, without the disk.
+//! - [`channel::inspect`] reads and repairs a channel's files.
+//! - [`disk::SimDisk`] cuts the power under your own tests.
+//!
+//! With `default-features = false` that is all there is: synchronous, with no async runtime and no
+//! C code. The default features add the agent and the `penstock` command.
 
 pub mod channel;
 pub mod disk;

@@ -29,8 +29,19 @@ pub struct LineReader {
     /// Found, but not yet taken.
     events: Events,
     is_closed: bool,
+    long_line: Option<LongLine>,
     cuts: u64,
 }
+
+/// A pipe brings a long line in small pieces, and splitting it anew for each would take quadratic time.
+struct LongLine {
+    /// There is no line feed before this.
+    searched_to: u64,
+    /// When the input gets here, the line has doubled, and may have to be cut.
+    split_at: u64,
+}
+
+const LONG_LINE_BYTES: u64 = 256 << 10;
 
 impl LineReader {
     /// A line of more than `max_length` UTF-16 units continues in further events.
@@ -54,6 +65,7 @@ impl LineReader {
             window: Window::default(),
             events: Events::default(),
             is_closed: false,
+            long_line: None,
             cuts: 0,
         }
     }
@@ -117,9 +129,23 @@ impl LineReader {
         if self.splitter.is_none() {
             self.splitter = self.lines.open(input.bytes, self.is_closed);
         }
-        if let Some(splitter) = &mut self.splitter {
+        let end = self.window.end();
+        if let Some(line) = &mut self.long_line
+            && !self.is_closed
+            && end < line.split_at
+            // In UTF-16 a line feed may be only half there.
+            && memchr::memchr(b'\n', input.after(line.searched_to - 1)).is_none()
+        {
+            line.searched_to = end;
+        } else if let Some(splitter) = &mut self.splitter {
             // Only `DecodePolicy::Fail` makes errors, and no constructor chooses it.
             let _ = splitter.split(input, &mut self.events);
+            let rest = end - self.events.position;
+            self.long_line =
+                (!self.events.is_full() && rest >= LONG_LINE_BYTES).then_some(LongLine {
+                    searched_to: end,
+                    split_at: end + rest,
+                });
         }
         &self.events
     }
@@ -139,6 +165,19 @@ mod tests {
             }
         }
         bodies
+    }
+
+    #[test]
+    fn a_long_line_that_comes_in_pieces_is_found_once_it_ends() {
+        let (mut reader, mut lengths) = (LineReader::new(1_500_000), Vec::new());
+        let piece = [b'x'; 10_000];
+        for mut piece in std::iter::repeat_n(&piece[..], 200).chain([&b"\nshort\n"[..]]) {
+            reader.read_from(&mut piece).unwrap();
+            while let Some(batch) = reader.take_batch(1) {
+                lengths.extend(batch.iter().map(|event| event.body.len()));
+            }
+        }
+        assert_eq!(lengths, [1_500_000, 500_000, 5]);
     }
 
     #[test]

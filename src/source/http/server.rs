@@ -22,9 +22,9 @@ use crate::net::tls::{self, ServerTls};
 use crate::net::{Connection, Throttle};
 use crate::source::intake::{Lane, Submission, WhenFull};
 
-/// The limit on a request's line and headers, twice Flume's. It is also the most that a connection
-/// keeps between requests.
-const HEAD_BYTES: usize = 16 << 10;
+/// The limit on a request's line and headers, as in Flume. It also sizes the buffer that every
+/// connection keeps between requests.
+const HEAD_BYTES: usize = 8 << 10;
 /// A larger body is parsed without holding up the other connections of its thread.
 const QUICK_BYTES: usize = 1 << 20;
 /// How long the rest of a refused request is read and dropped. Closing with input unread would
