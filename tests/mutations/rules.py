@@ -135,7 +135,7 @@ rule(THREADS, "A commit is confirmed only after its sync",
      precede(COMMIT, "let started = Instant::now();",
              "if let Some(outcome) = &effects.outcome { outcome.finish(Ok(())); }"))
 rule(THREADS, "Puts wait while the segment changes", swap(COMMIT, "has_events && «session.is_rolling»", "false"))
-rule(THREADS, "A submit wakes the writing thread", swap(COMMIT, "!commit.blocking", "false"))
+rule(THREADS, "A submit wakes the writing thread", swap(COMMIT, "commit.urgency != Urgency::Blocking", "false"))
 rule(THREADS, "A writer hands on the commits that came meanwhile",
      swap(COMMIT, "if «was_quiet || state.session.pending.outcome.is_some()»", "false"))
 rule(THREADS, "A commit wakes the takers", skip(SESSION, "self.queue.wake_takers();"))
