@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::time::Duration;
 
-use super::{Process, Sandbox, wait_for};
+use super::{Process, Sandbox, eventually};
 
 const SOURCE: &str = r"
 a1.sources = r1
@@ -63,15 +63,20 @@ impl<'a> FourWay<'a> {
     /// start-up, but mostly once output is flowing.
     pub fn start_and_let_run(&mut self) -> Process {
         self.top_up();
+        // The waiting files may all have been delivered, with only their renaming undone.
+        if !self.is_behind() {
+            self.spool_a_file();
+        }
         let files_before = self.sandbox.list("disk/out4");
         let agent = self.sandbox.start("agent -f agent.conf");
         if self.rng.u8(..5) > 0 {
-            wait_for("output", || {
+            let has_output = eventually(|| {
                 self.sandbox
                     .list("disk/out4")
                     .iter()
                     .any(|name| !files_before.contains(name))
             });
+            assert!(has_output, "no output:\n{}", agent.log());
         }
         std::thread::sleep(Duration::from_micros(self.rng.u64(..40_000)));
         agent
