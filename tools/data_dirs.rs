@@ -32,7 +32,7 @@ impl DataDirs {
 /// Refuses another user's channel, whose agent could not read the private files written to it.
 pub fn existing(dirs: Vec<PathBuf>) -> anyhow::Result<FileChannelConfig> {
     for dir in &dirs {
-        if let Ok(lock) = dir.join("in_use.lock").metadata()
+        if let Ok(lock) = dir.join(penstock::disk::LOCK_FILE).metadata()
             && lock.uid() != rustix::process::geteuid().as_raw()
         {
             let owner = lock.uid();

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::task::Waker;
 
 use anyhow::{Context, bail, ensure};
+use penstock::channel::inspect::Inspector;
 use penstock::channel::{Chain, Ticket};
 use penstock::codec::{LineReader, jsonl};
 use penstock::{EventBatch, FileChannel, Limits};
@@ -49,7 +50,7 @@ pub enum Format {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.dirs.config()?;
     // A mistyped name beside a channel's own must not become one of its directories.
-    config.create = matches!(args.dirs.inspect(), Err(penstock::Error::NotFound(_)));
+    config.create = !Inspector::finds_channel(&*config.disk, &config.data_dirs)?;
     // Nothing can take while this process has the channel, so waiting would make no room.
     config.limits.keep_alive = std::time::Duration::ZERO;
     config.limits.max_event_bytes = Limits::default().max_event_bytes;

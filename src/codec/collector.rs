@@ -1,6 +1,6 @@
 //! Building a batch from events whose headers arrive as pairs of byte strings.
 
-use crate::event::{EventBatch, HeaderMap, Headers};
+use crate::event::{EventBatch, FEW_HEADERS, HeaderMap, Headers};
 
 /// Why bytes do not decode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,14 +61,12 @@ impl<'input, 'batch> Collector<'input, 'batch> {
     }
 
     fn change_headers(&mut self) -> Result<(), Malformed> {
-        /// Up to this many, inserting one by one is quickest.
-        const FEW: usize = 32;
         let text =
             |(name, value): &Pair<'input>| match (str::from_utf8(name), str::from_utf8(value)) {
                 (Ok(name), Ok(value)) => Ok((name, value)),
                 _ => Err(Malformed("a header is not UTF-8")),
             };
-        if self.pairs.len() <= FEW {
+        if self.pairs.len() <= FEW_HEADERS {
             self.map.assign(Headers::default());
             for pair in &self.pairs {
                 let (name, value) = text(pair)?;

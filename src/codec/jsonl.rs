@@ -23,10 +23,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
 use crate::channel::Seq;
 use crate::config::printable;
-use crate::event::{Event, EventRef, HeaderMap};
-
-/// Past this many headers, inserting them one by one would take quadratic time.
-const FEW_HEADERS: usize = 32;
+use crate::event::{Event, EventRef, FEW_HEADERS, HeaderMap};
 
 /// Appends the event's object and a line feed.
 pub fn write(out: &mut Vec<u8>, seq: Option<Seq>, event: EventRef<'_>) {

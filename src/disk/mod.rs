@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use buffer::AlignedBuffer;
 pub use error::{Context, Error};
 pub(crate) use error::{is_bad_block, unless_bad};
-pub use os::OsDisk;
+pub use os::{LOCK_FILE, OsDisk};
 pub use sim::{Fault, Op, SimDisk, Unsynced};
 
 /// I/O that starts and ends on a multiple of this, in the file and in memory, can bypass the

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::{Access, BLOCK_BYTES, Disk, File, FileId, Kind, Lock, Mapping, Metadata, Open};
 
 /// The file that Flume locks in each of its directories.
-const LOCK_FILE: &str = "in_use.lock";
+pub const LOCK_FILE: &str = "in_use.lock";
 
 /// Below this, splitting an unaligned write into three costs more than the page cache does.
 const SPLIT_WRITE_BYTES: usize = 256 * 1024;

@@ -133,12 +133,7 @@ impl EventBatch {
         self.iter_range(0..self.len())
     }
 
-    /// For each event, the index that it had when it was pushed, before any were removed.
-    pub fn origins(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.slots.iter().map(|slot| slot.origin)
-    }
-
-    /// One of [`EventBatch::origins`].
+    /// The index that the event at `index` had when it was pushed, before any were removed.
     #[inline]
     pub fn origin(&self, index: usize) -> usize {
         self.slots.get(index).map_or(index, |slot| slot.origin)
@@ -307,6 +302,6 @@ mod tests {
                 second.with_header("dc", "NYC").with_header("first", "c")
             ]
         );
-        assert_eq!(batch.origins().collect::<Vec<_>>(), [0, 2]);
+        assert_eq!([0, 1].map(|index| batch.origin(index)), [0, 2]);
     }
 }

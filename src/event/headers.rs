@@ -3,6 +3,9 @@ use std::ops::Range;
 
 use super::varint;
 
+/// Past this many headers, looking for each name among those before it would take quadratic time.
+pub(crate) const FEW_HEADERS: usize = 32;
+
 /// An event's headers, borrowed. Two are equal if they have the same headers in the same order.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Headers<'a> {
@@ -160,14 +163,12 @@ impl HeaderMap {
 impl<Name: AsRef<str>, Value: AsRef<str>> FromIterator<(Name, Value)> for HeaderMap {
     /// A repeated name keeps its first place and its last value.
     fn from_iter<Pairs: IntoIterator<Item = (Name, Value)>>(pairs: Pairs) -> Self {
-        /// Past this many, looking for each name among those before it would take quadratic time.
-        const FEW: usize = 32;
         let pairs: Vec<_> = pairs.into_iter().collect();
         let pairs = pairs
             .iter()
             .map(|(name, value)| (name.as_ref(), value.as_ref()));
         let mut map = Self::new();
-        if pairs.len() <= FEW {
+        if pairs.len() <= FEW_HEADERS {
             pairs.for_each(|(name, value)| map.insert(name, value));
             return map;
         }

@@ -8,6 +8,8 @@ pub(crate) mod varint;
 pub use batch::{EventBatch, Iter};
 pub(crate) use encoding::decode_leniently;
 pub use encoding::{Malformed, Packed, RUN_BYTES, decode, encode};
+#[cfg(feature = "agent")]
+pub(crate) use headers::FEW_HEADERS;
 pub use headers::{HeaderMap, Headers};
 
 /// String headers and a byte body.

@@ -94,7 +94,8 @@ impl Router {
         let mut reject = |batch: &mut EventBatch, mut rejections: Vec<Rejection>, by: &str| {
             rejections.sort_by_key(|rejection| rejection.index);
             let mut rejections = rejections.into_iter().peekable();
-            let mut places = batch.origins().enumerate().collect::<Vec<_>>().into_iter();
+            let origins: Vec<_> = (0..batch.len()).map(|index| batch.origin(index)).collect();
+            let mut places = origins.into_iter().enumerate();
             batch.retain(|event| {
                 let (index, origin) = places.next().unwrap_or_default();
                 let here = std::iter::from_fn(|| rejections.next_if(|next| next.index == index));

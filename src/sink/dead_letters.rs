@@ -31,15 +31,15 @@ pub(super) fn limit(channel: &SideChannel) -> Result<usize> {
 
 /// Returns once the letters are durable, so that their take may commit.
 pub(super) fn send(context: &Context, letters: &mut [DeadLetter]) -> anyhow::Result<()> {
+    let Some(first) = letters.first() else {
+        return Ok(());
+    };
+    let reason = printable(&first.reason).into_owned();
     let origin = format!("sink {}", context.name);
     let time = jiff::Timestamp::now().to_string();
     for letter in &mut *letters {
         annotate(&mut letter.event.headers, &letter.reason, &origin, &time);
     }
-    let Some(first) = letters.first() else {
-        return Ok(());
-    };
-    let reason = printable(&first.reason);
     put(&context.dead_letters, letters)
         .with_context(|| format!("cannot move an event to dead letters ({reason})"))?;
     let count = letters.len();

@@ -92,6 +92,11 @@ impl Inspector {
         }
     }
 
+    /// Whether any of the directories holds part of a channel. Unlike opening, it replays nothing.
+    pub fn finds_channel(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<bool> {
+        Ok(Layout::discover(disk, &absolute_and_distinct(disk, dirs)?)?.exists())
+    }
+
     /// The channel's id, unless every file that names it is damaged.
     pub fn channel_id(&self) -> Option<LogId> {
         self.layout.channel

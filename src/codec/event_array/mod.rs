@@ -12,15 +12,13 @@
 
 mod scanner;
 
-use crate::event::{EventBatch, HeaderMap, Headers};
+use crate::event::{EventBatch, FEW_HEADERS, HeaderMap, Headers};
 use scanner::Scanner;
 
 /// How deep a member that is ignored may nest.
 pub const MAX_DEPTH: usize = 64;
 /// The most events in a request, and headers in an event. Tiny ones cost far more than their text.
 pub const MAX_ITEMS: usize = 1_000_000;
-/// Past this many headers, inserting them one by one would take quadratic time.
-const FEW_HEADERS: usize = 32;
 
 /// Why a text is not an array of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
