@@ -9,10 +9,14 @@
 //! assert_eq!(counters.list(), [("lines cut", 2)]);
 //! ```
 
+mod snapshot;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+
+pub use snapshot::{ComponentState, Health, Kind, LastError, Snapshot};
 
 /// A count that only grows. Clones share it. Add once a batch, not once an event.
 #[derive(Clone, Debug, Default)]

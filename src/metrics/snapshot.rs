@@ -1,0 +1,85 @@
+//! What a running agent looks like at one moment.
+
+use std::time::SystemTime;
+
+use super::Counters;
+use crate::channel::Channel;
+
+/// The components of an agent. Taking one never waits for a disk or a peer.
+#[derive(Clone)]
+pub struct Snapshot {
+    /// The agent's name.
+    pub agent: String,
+    /// When it was launched.
+    pub started_at: SystemTime,
+    /// Whether it has opened its channels and started its components, and is not stopping.
+    pub is_ready: bool,
+    /// Why the configuration on disk is not the one that runs.
+    pub reload_error: Option<LastError>,
+    /// Sources, channels and sinks, in the order of the configuration, then the side channels.
+    pub components: Vec<ComponentState>,
+}
+
+/// One source, channel or sink. Each member of a sink group is one.
+#[derive(Clone)]
+pub struct ComponentState {
+    /// Its place in the flow.
+    pub kind: Kind,
+    /// Its name in the configuration.
+    pub name: String,
+    /// The alias of its type, such as `spooldir`.
+    pub alias: &'static str,
+    /// The channels that a source puts into, or the one that a sink takes from.
+    pub channels: Vec<String>,
+    /// When it was last started.
+    pub started_at: SystemTime,
+    /// How it is doing.
+    pub health: Health,
+    /// Kept after it has recovered. It may quote input, so it is not for the network.
+    pub last_error: Option<LastError>,
+    /// How often it was started again after a failure.
+    pub restarts: u64,
+    /// What it counts.
+    pub counters: Counters,
+    /// The channel itself, once it is open.
+    pub channel: Option<Channel>,
+}
+
+/// What a component is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A source.
+    Source,
+    /// A channel of the configuration.
+    Channel,
+    /// A channel of dead letters.
+    DeadLetters,
+    /// A channel of unrouted events.
+    Unrouted,
+    /// A sink.
+    Sink,
+}
+
+/// How a component is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// It is being opened, recovered or imported.
+    Starting,
+    /// It works, or waits for input.
+    Healthy,
+    /// A source that waits for room in a channel.
+    Blocked,
+    /// Its last attempt failed, and it will try again.
+    Failing,
+    /// It was asked to stop, and has.
+    Stopped,
+}
+
+/// An error, and when it last happened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LastError {
+    /// When.
+    pub at: SystemTime,
+    /// What, without secrets.
+    pub text: String,
+}
