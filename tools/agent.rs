@@ -52,7 +52,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     stop_on_signals(Arc::clone(&running))?;
     raise_descriptor_limit();
 
-    let agent = Agent::open(plan(&args)?)?;
+    let plan = plan(&args)?;
+    let agent = Agent::open(plan)?;
     *running.lock() = Some(agent.stopper());
     let report = agent.run(if args.until_idle {
         Until::Idle

@@ -28,15 +28,19 @@
 
 mod channels;
 mod directories;
+mod observer;
 mod open;
 mod plan;
 mod reference;
 mod report;
 mod run;
 mod state;
+mod status;
+mod tended;
 mod topology;
 mod worker;
 
+pub use observer::Observer;
 pub use open::Agent;
 pub use plan::Plan;
 pub use reference::{descriptions, reference_page};

@@ -9,12 +9,15 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::channels::ChannelConfig;
+use super::observer::Shown;
 use super::plan::{Planned, WiredSink, WiredSource};
+use super::status::Status;
+use super::tended::{TendedSink, TendedSource};
 use super::worker::Task;
-use super::{Plan, Stopper};
+use super::{Observer, Plan, Stopper};
 use crate::channel::{Channel, FileChannel, Limits, MemoryChannel, Signal};
 use crate::disk;
-use crate::metrics::Counters;
+use crate::metrics::{Counters, Kind};
 use crate::route::{Activity, Destinations, Outlet, SideChannel};
 use crate::sink::{self, Sink, group};
 use crate::source::{SourcePlan, SourceRunner};
@@ -22,6 +25,11 @@ use crate::source::{SourcePlan, SourceRunner};
 /// The buffers of all file channels together, unless that leaves each too little.
 const CHANNELS_MEMORY_BYTES: usize = 32 << 20;
 const LEAST_CHANNEL_MEMORY_BYTES: usize = 1 << 20;
+
+const SIDE_CHANNELS: [(&str, Kind); 2] = [
+    ("dead-letters", Kind::DeadLetters),
+    ("unrouted", Kind::Unrouted),
+];
 
 /// An agent whose channels and sinks have recovered, and which has moved no event yet.
 pub struct Agent {
@@ -35,6 +43,8 @@ pub struct Agent {
     pub(super) source_counters: Vec<(String, Counters)>,
     pub(super) sink_counters: Vec<(String, Counters)>,
     pub(super) stopper: Stopper,
+    pub(super) observer: Observer,
+    pub(super) shown: Vec<Shown>,
 }
 
 pub(super) struct OpenChannel {
@@ -63,6 +73,7 @@ pub(super) struct ReadySource {
     title: String,
     source: SourcePlan,
     outlet: Outlet,
+    status: Status,
     signal: Arc<Signal>,
 }
 
@@ -72,14 +83,18 @@ impl ReadySource {
             title,
             source,
             outlet,
+            status,
             signal,
         } = self;
         let source = source
             .start(disk::os())
+            .inspect_err(|error| status.failed(error))
             .with_context(|| format!("{title} cannot start"))?;
+        status.started();
+        let runner = SourceRunner::new(source, outlet);
         Ok(Job {
             title,
-            task: Box::new(SourceRunner::new(source, outlet)),
+            task: Box::new(TendedSource { runner, status }),
             signal,
         })
     }
@@ -89,6 +104,9 @@ impl Agent {
     /// Fails if a channel cannot be opened. Ending the process while this runs is safe.
     pub fn open(plan: Plan) -> anyhow::Result<Self> {
         let channels = open_channels(&plan)?;
+        for channel in &plan.channels {
+            channel.status.opened(&channels[&channel.name]);
+        }
         for message in plan.directories.stranded(&plan.state) {
             warn!("{message}");
         }
@@ -112,12 +130,25 @@ impl Agent {
             source_counters: Vec::new(),
             sink_counters: Vec::new(),
             stopper: Stopper::default(),
+            observer: plan.observer(),
+            shown: plan.shown(),
         };
-        let [dead_letters, unrouted] = ["dead-letters", "unrouted"].map(|name| {
+        let [dead_letters, unrouted] = SIDE_CHANNELS.map(|(name, kind)| {
+            let observer = plan.observer();
             let opened = Arc::clone(&agent.side_channels);
             plan.state.side_channel(name, move |dir, channel| {
                 let title = format!("channel {name} ({})", dir.display());
                 info!("{title} is open");
+                let status = Status::default();
+                status.opened(channel);
+                observer.show_side_channel(Shown {
+                    kind,
+                    name: name.into(),
+                    alias: "file",
+                    channels: Vec::new(),
+                    counters: Counters::default(),
+                    status,
+                });
                 opened.lock().push(OpenChannel {
                     title,
                     channel: channel.clone(),
@@ -151,7 +182,9 @@ impl Agent {
         let Planned {
             name,
             counters,
+            status,
             plan,
+            ..
         } = source;
         let (title, signal) = (format!("source {name}"), Signal::new());
         let outlet = Outlet::open(
@@ -167,6 +200,7 @@ impl Agent {
         self.sources.push(ReadySource {
             title,
             source: plan.source,
+            status,
             outlet,
             signal,
         });
@@ -184,7 +218,9 @@ impl Agent {
         for Planned {
             name,
             counters,
+            status,
             plan,
+            ..
         } in sinks
         {
             let context = sink::Context::new(
@@ -193,7 +229,11 @@ impl Agent {
                 disk::os(),
                 dead_letters.clone(),
             );
-            ungrouped.push((name.clone(), plan.sink.start(context.one_of(sinks.len()))));
+            let sink: Box<dyn Sink> = Box::new(TendedSink {
+                sink: plan.sink.start(context.one_of(sinks.len())),
+                status: status.clone(),
+            });
+            ungrouped.push((name.clone(), sink));
             self.sink_counters
                 .push((format!("sink {name}"), counters.clone()));
         }
@@ -201,6 +241,7 @@ impl Agent {
             name,
             counters,
             plan,
+            ..
         } in groups
         {
             let take_member = |member| {
@@ -288,20 +329,6 @@ fn open_in_memory(plan: &Plan, name: &String, limits: Limits) -> Channel {
         MemoryChannel::new(limits)
     };
     opened.unwrap_or_else(without_cursors).into()
-}
-
-impl Task for SourceRunner {
-    fn poll(&mut self) -> anyhow::Result<Activity> {
-        Self::poll(self)
-    }
-
-    fn stop(&mut self) -> anyhow::Result<Activity> {
-        Self::stop(self)
-    }
-
-    fn is_blocked(&self) -> bool {
-        Self::is_blocked(self)
-    }
 }
 
 impl Task for (Box<dyn Sink>, Waker) {

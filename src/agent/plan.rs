@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use super::channels::{self, ChannelConfig};
 use super::directories::Directories;
-use super::{State, Topology};
+use super::observer::Shown;
+use super::status::Status;
+use super::{Observer, State, Topology};
 use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
 use crate::config::{
-    Diagnostics, Document, Environment, KeyName, Name, Settings, TYPE, closest, key, keys,
+    Diagnostics, Document, Environment, KeyName, Name, Settings, TYPE, Table, closest, key, keys,
 };
-use crate::metrics::Counters;
+use crate::metrics::{Counters, Kind};
 use crate::route::Routing;
 use crate::sink::{self, group};
 use crate::source::{self, SourcePlan};
@@ -35,6 +37,7 @@ pub struct Plan {
     pub topology: Topology,
     /// Whether a source that cannot start is left out, rather than keeping the agent from starting.
     pub skips_invalid: bool,
+    pub(super) observer: Observer,
     pub(super) state: State,
     pub(super) directories: Directories,
     pub(super) channels: Vec<Planned<ChannelConfig>>,
@@ -45,8 +48,24 @@ pub struct Plan {
 
 pub(super) struct Planned<T> {
     pub name: String,
+    /// The alias of its type; empty for a group.
+    pub alias: &'static str,
     pub counters: Counters,
+    pub status: Status,
     pub plan: T,
+}
+
+impl<T> Planned<T> {
+    fn shown(&self, kind: Kind, channels: &[String]) -> Shown {
+        Shown {
+            kind,
+            name: self.name.clone(),
+            alias: self.alias,
+            channels: channels.to_vec(),
+            counters: self.counters.clone(),
+            status: self.status.clone(),
+        }
+    }
 }
 
 pub(super) struct WiredSource {
@@ -84,6 +103,7 @@ impl Plan {
         let mut plan = Self {
             topology: Topology::new(agent),
             skips_invalid: false,
+            observer: Observer::new(agent),
             state,
             directories: Directories::default(),
             channels: Vec::new(),
@@ -115,7 +135,21 @@ impl Plan {
             .for_each(|settings| plan.add_group(settings, &sinks, &mut memberships));
         plan.topology.draw(&sources, &channels, &sinks, &groups);
         section.finish(diagnostics);
+        plan.observer.show(plan.shown());
         plan
+    }
+
+    /// What shows the agent that is opened from this plan.
+    pub fn observer(&self) -> Observer {
+        self.observer.clone()
+    }
+
+    pub(super) fn shown(&self) -> Vec<Shown> {
+        let sources = (self.sources.iter()).map(|it| it.shown(Kind::Source, &it.plan.channels));
+        let channels = self.channels.iter().map(|it| it.shown(Kind::Channel, &[]));
+        let sinks = (self.sinks.iter())
+            .map(|it| it.shown(Kind::Sink, std::slice::from_ref(&it.plan.channel)));
+        sources.chain(channels).chain(sinks).collect()
     }
 
     /// Whether any source or sink can run.
@@ -142,7 +176,8 @@ impl Plan {
         if let Some(ChannelConfig::File(config)) = &mut config {
             self.directories.claim(settings, config, &self.state);
         }
-        self.channels.extend(planned(settings, config));
+        let alias = alias(settings, &channels::ALL);
+        self.channels.extend(planned(settings, alias, config));
     }
 
     fn add_source(&mut self, settings: &Settings, listed_channels: &[Settings]) {
@@ -163,7 +198,8 @@ impl Plan {
             channels,
             input,
         });
-        self.sources.extend(planned(settings, wired));
+        let alias = alias(settings, &source::ALL);
+        self.sources.extend(planned(settings, alias, wired));
     }
 
     fn add_sink(&mut self, settings: &Settings, listed_channels: &[Settings]) {
@@ -179,7 +215,8 @@ impl Plan {
         let wired = sink
             .zip(channel)
             .map(|(sink, channel)| WiredSink { sink, channel });
-        self.sinks.extend(planned(settings, wired));
+        let alias = alias(settings, &sink::ALL);
+        self.sinks.extend(planned(settings, alias, wired));
     }
 
     /// Whether all the channels that a component names can run. Fits its batches to them.
@@ -255,7 +292,7 @@ impl Plan {
                 );
             }
         }
-        match planned(settings, group) {
+        match planned(settings, "", group) {
             Some(group) => self.groups.push(group),
             // On their own they would compete for events, which is not what was asked for.
             None => self.sinks.retain(|sink| !members.contains(&sink.name)),
@@ -263,12 +300,19 @@ impl Plan {
     }
 }
 
-fn planned<T>(settings: &Settings, plan: Option<T>) -> Option<Planned<T>> {
+fn alias<T>(settings: &Settings, table: &Table<T>) -> &'static str {
+    let component = settings.try_get(TYPE).and_then(|name| table.find(&name));
+    component.map_or("", |component| component.alias)
+}
+
+fn planned<T>(settings: &Settings, alias: &'static str, plan: Option<T>) -> Option<Planned<T>> {
     settings.report_unknown_keys();
     let plan = plan.filter(|_| !settings.has_errors())?;
     Some(Planned {
         name: settings.name().into(),
+        alias,
         counters: settings.counters().clone(),
+        status: Status::default(),
         plan,
     })
 }

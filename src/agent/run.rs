@@ -11,7 +11,7 @@ use super::open::{Job, OpenChannel, ReadySource};
 use super::worker::{Condition, Worker};
 use super::{Agent, Report};
 use crate::channel::Signal;
-use crate::metrics::Counters;
+use crate::metrics::{Counters, Health};
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -69,10 +69,15 @@ impl Agent {
         let mut result = running
             .start(self.sources, self.sinks, self.skips_invalid)
             .and_then(|()| {
+                self.observer.set_ready(true);
                 info!("agent {} started", self.name);
                 running.supervise(until)
             });
+        self.observer.set_ready(false);
         running.stop();
+        for component in self.shown {
+            component.status.set(Health::Stopped);
+        }
 
         let mut report = Report::default();
         for (title, counters) in &self.source_counters {

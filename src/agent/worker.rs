@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
+use super::status::RELAPSE;
 use crate::channel::Signal;
 use crate::route::Activity;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A failure this soon after another continues it, even if some steps succeeded in between.
-const RELAPSE: Duration = Duration::from_secs(10);
 /// How often a repeating failure is mentioned.
 const REMINDER: Duration = Duration::from_secs(60);
 /// How often stopping is tried.

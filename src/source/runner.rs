@@ -35,6 +35,11 @@ impl SourceRunner {
         !self.outlet.is_ready() || first_unsecured < first_uncommitted
     }
 
+    /// Whether every batch so far has found room in its channels.
+    pub(crate) fn has_room(&self) -> bool {
+        self.outlet.is_ready()
+    }
+
     fn step(
         &mut self,
         act: impl FnOnce(&mut dyn Source, &mut Outlet) -> anyhow::Result<Activity>,

@@ -1,0 +1,91 @@
+//! Looking at an agent from another thread.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::status::Status;
+use crate::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
+
+/// Shows an agent from before it is opened until it has stopped, across all its reloads.
+/// It comes from [`Plan::observer`](super::Plan::observer). Clones share it.
+#[derive(Clone)]
+pub struct Observer(Arc<Mutex<Board>>);
+
+struct Board {
+    agent: String,
+    started_at: SystemTime,
+    is_ready: bool,
+    reload_error: Option<LastError>,
+    components: Vec<Shown>,
+    side_channels: Vec<Shown>,
+}
+
+/// A component as an [`Observer`] knows it.
+#[derive(Clone)]
+pub(super) struct Shown {
+    pub kind: Kind,
+    pub name: String,
+    pub alias: &'static str,
+    pub channels: Vec<String>,
+    pub counters: Counters,
+    pub status: Status,
+}
+
+impl Observer {
+    pub(super) fn new(agent: &str) -> Self {
+        Self(Arc::new(Mutex::new(Board {
+            agent: agent.into(),
+            started_at: SystemTime::now(),
+            is_ready: false,
+            reload_error: None,
+            components: Vec::new(),
+            side_channels: Vec::new(),
+        })))
+    }
+
+    /// The agent as it is now. This never waits for a disk or a peer.
+    pub fn snapshot(&self) -> Snapshot {
+        let board = self.0.lock();
+        let shown = board.components.iter().chain(&board.side_channels);
+        Snapshot {
+            agent: board.agent.clone(),
+            started_at: board.started_at,
+            is_ready: board.is_ready,
+            reload_error: board.reload_error.clone(),
+            components: shown.map(Shown::state).collect(),
+        }
+    }
+
+    pub(super) fn show(&self, components: Vec<Shown>) {
+        // Dropping the last handle on a channel closes it, which must not hold snapshots up.
+        let _replaced = std::mem::replace(&mut self.0.lock().components, components);
+    }
+
+    pub(super) fn show_side_channel(&self, channel: Shown) {
+        self.0.lock().side_channels.push(channel);
+    }
+
+    pub(super) fn set_ready(&self, is_ready: bool) {
+        self.0.lock().is_ready = is_ready;
+    }
+}
+
+impl Shown {
+    fn state(&self) -> ComponentState {
+        let reading = self.status.read();
+        ComponentState {
+            kind: self.kind,
+            name: self.name.clone(),
+            alias: self.alias,
+            channels: self.channels.clone(),
+            started_at: reading.started_at,
+            health: reading.health,
+            last_error: reading.last_error,
+            restarts: reading.restarts,
+            counters: self.counters.clone(),
+            channel: reading.channel,
+        }
+    }
+}
