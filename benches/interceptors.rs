@@ -5,7 +5,8 @@ use std::time::Instant;
 use penstock::route::interceptor;
 use penstock::{Event, EventBatch};
 
-use crate::support::{STATES, Samples, table};
+use crate::report::{Row, Target::AtMost};
+use crate::support::{STATES, Samples};
 
 const EVENTS: usize = 5000;
 /// Rounds are short, so that few of them meet a busy machine's other work.
@@ -109,24 +110,17 @@ fn json(rng: &mut fastrand::Rng, state: &str) -> String {
 }
 
 pub fn run() {
-    table("interceptor | ns an event | target");
     for &(name, target, input, keys) in CASES {
         let nanos = measure(input, &keys.join("\n").replace('\\', r"\\"));
-        let target = target.map(|target| {
-            format!(
-                "under {target}: {}",
-                if nanos.median() < target.into() {
-                    "met"
-                } else {
-                    "MISSED"
-                }
-            )
-        });
-        println!("| {name} | {nanos:.0} | {} |", target.unwrap_or_default());
+        let row = Row::new(name.replace('*', r"\*"), "ns", &nanos);
+        match target {
+            Some(most) => row.target(AtMost(most.into())).record(),
+            None => row.record(),
+        }
     }
 }
 
-///  Each batch is built just before it is timed, as a source would build it.
+/// Each batch is built just before it is timed, as a source would build it.
 fn measure(input: Input, keys: &str) -> Samples {
     let mut interceptor = interceptor::ALL
         .from_text(keys)

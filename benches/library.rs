@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use penstock::disk::{self, Access, AlignedBuffer, BLOCK_BYTES, Open};
 use penstock::{Channel, FileChannel, FileChannelConfig};
 
+use crate::report::Row;
 use crate::support::{self, Samples};
 
 const BODY: [u8; 256] = [b'x'; 256];
@@ -12,19 +13,11 @@ const RUNS: usize = 3;
 const RUN_TIME: Duration = Duration::from_millis(500);
 
 pub fn run() {
-    println!(
-        "Thousands of {}-byte events a second, all synced; median and range of {RUNS} runs.\n",
-        BODY.len()
-    );
-    support::table("Work | Batch 1 | Batch 100 | Batch 1,000");
     let row = |name: &str, work: &dyn Fn(usize) -> f64| {
-        let cell = |batch| (0..RUNS).map(|_| work(batch) / 1e3).collect::<Samples>();
-        println!(
-            "| {name} | {:.1} | {:.0} | {:.0} |",
-            cell(1),
-            cell(100),
-            cell(1000)
-        );
+        for batch in [1, 100, 1000] {
+            let rates: Samples = (0..support::runs(RUNS)).map(|_| work(batch)).collect();
+            Row::new(format!("{name}, batch {batch}"), "events/s", &rates).record();
+        }
     };
     row("The device: overwrite and fdatasync", &device);
     row("One blocking producer", &|batch| {

@@ -1,51 +1,58 @@
 //! The benchmarks. `cargo bench` runs them all, and `cargo bench -- NAME...` those named.
 //!
-//! Each prints a table. Speeds are judged as ratios to something measured in the same run, and a
-//! missed target is printed as missed. Files go under `target/tmp`, or `PENSTOCK_BENCH_DIR`.
+//! The run ends with a table of targets, in which a missed one stands as missed. A benchmark adds
+//! its rows with [`report::Row`], and fails by panicking. Its results replace its file in
+//! `benches/results`, from which `cargo bench -- --publish` rewrites `docs/performance.md`.
+//!
+//! Files go under `target/tmp`, or `PENSTOCK_BENCH_DIR`. `PENSTOCK_BENCH_SCALE=0.1` is for trying
+//! things out: a tenth of each input, one run of each, and nothing saved.
 
-#[cfg(feature = "net")]
 #[path = "../tests/suite/peers/flume.rs"]
 mod flume;
-#[cfg(feature = "net")]
-mod hop;
-#[cfg(feature = "net")]
 #[path = "../tests/suite/net/client.rs"]
 mod http_client;
 mod interceptors;
+mod job;
 mod library;
-#[cfg(feature = "net")]
 mod network;
 mod pipeline;
+mod quiet;
 mod recovery;
+mod report;
 mod support;
 mod tools;
+mod wide;
 
 use std::process::ExitCode;
+use std::time::Instant;
+
+use report::Outcome;
 
 const BENCHMARKS: &[(&str, fn())] = &[
-    ("pipeline", pipeline::one_channel),
-    #[cfg(feature = "net")]
-    ("flume", pipeline::beside_flume),
-    ("multiplexing", pipeline::four_channels),
-    ("interceptors", interceptors::run),
-    #[cfg(feature = "net")]
+    ("copy", pipeline::beside_a_copy),
+    ("file-channel", pipeline::file_channel),
+    ("memory-channel", pipeline::memory_channel),
+    ("streams", pipeline::streams),
+    ("hop", pipeline::hop),
     ("http", network::http),
-    #[cfg(feature = "net")]
-    ("streams", network::streams),
-    #[cfg(feature = "net")]
     ("connections", network::connections),
-    #[cfg(feature = "net")]
-    ("hop", hop::run),
+    ("quiet", quiet::run),
     ("recovery", recovery::run),
     ("library", library::run),
     ("tools", tools::run),
+    ("interceptors", interceptors::run),
+    ("events", wide::events),
+    ("files", wide::files),
+    ("channels", wide::channels),
+    ("hops", wide::hops),
+    ("slow-disk", wide::slow_disk),
+    ("tenfold", wide::tenfold),
 ];
 
 fn main() -> ExitCode {
-    let wanted: Vec<_> = std::env::args()
+    let (options, wanted): (Vec<_>, Vec<_>) = std::env::args()
         .skip(1)
-        .filter(|arg| !arg.starts_with('-'))
-        .collect();
+        .partition(|arg| arg.starts_with('-'));
     let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!(
@@ -54,11 +61,26 @@ fn main() -> ExitCode {
         );
         return ExitCode::FAILURE;
     }
-    for (name, run) in BENCHMARKS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            println!("\n## {name}\n");
-            run();
+    let publishes = options.iter().any(|option| option == "--publish");
+    let runs_all = wanted.is_empty() && !publishes;
+    let mut outcomes = Vec::new();
+    for &(name, run) in BENCHMARKS {
+        if runs_all || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n{name}:");
+            let start = Instant::now();
+            let outcome = Outcome::of(name, run);
+            println!("{name} took {:.0?}", start.elapsed());
+            if support::scale() == 1.0 {
+                outcome.save();
+            }
+            outcomes.push(outcome);
         }
     }
-    ExitCode::SUCCESS
+    if !outcomes.is_empty() {
+        println!("\n{}", report::tables(&outcomes));
+    }
+    if publishes {
+        report::publish(&names);
+    }
+    ExitCode::from(u8::from(outcomes.iter().any(|outcome| outcome.has_failed)))
 }

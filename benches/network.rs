@@ -1,8 +1,8 @@
 //! The network sources, each into a file channel and a null sink, with every setting at its default.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::io::Read;
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -10,34 +10,24 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit};
 
 use crate::flume::{self, Flume};
-use crate::http_client::{Http, connect, request};
-use crate::support::{self, Samples, at_least, at_most};
+use crate::http_client::{Http, request};
+use crate::report::{
+    Row,
+    Target::{AtLeast, AtMost},
+};
+use crate::support::{self, Samples, free_address};
 
 const RUNS: usize = 3;
 const BATCH: usize = 100;
 const CLIENTS: [usize; 4] = [1, 4, 16, 64];
 const HTTP_TIME: Duration = Duration::from_secs(1);
 const WARM_UP: Duration = Duration::from_secs(10);
-const STREAM_LINES: usize = 2_000_000;
 const CONNECTIONS: usize = 5000;
 
-fn free_address() -> SocketAddr {
-    TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-}
-
 fn config(kind: &str, address: SocketAddr) -> String {
-    let host = if kind == "syslogtcp" { "host" } else { "bind" };
-    format!(
-        "a1.sources = r1\na1.channels = c1\na1.sinks = k1\na1.channels.c1.type = file\n\
-         a1.sources.r1.type = {kind}\na1.sources.r1.channels = c1\n\
-         a1.sources.r1.{host} = {}\na1.sources.r1.port = {}\n\
-         a1.sinks.k1.type = null\na1.sinks.k1.channel = c1\n",
-        address.ip(),
-        address.port()
-    )
+    let (host, port) = (address.ip(), address.port());
+    let source = format!("type = {kind} \n bind = {host} \n port = {port}");
+    crate::job::config(&source, "file", &["type = null".to_owned()])
 }
 
 struct Agent {
@@ -126,7 +116,7 @@ fn post(address: SocketAddr, request: &[u8], clients: usize, time: Duration) -> 
             .map(|thread| thread.join().unwrap())
             .sum()
     });
-    (events, events as f64 / 1e3 / start.elapsed().as_secs_f64())
+    (events, events as f64 / start.elapsed().as_secs_f64())
 }
 
 pub fn http() {
@@ -138,9 +128,11 @@ pub fn http() {
     post(flume_address, &request, 4, WARM_UP);
     let flume_id = Pid::from_raw(flume.id() as i32).unwrap();
     let signal_flume = |signal| kill_process(flume_id, signal).unwrap();
-    let (agent, mut events, mut best) = (Agent::start("http"), 0, [0f64; 2]);
-    println!("Thousand events a second in batches of {BATCH}; median and range of {RUNS} runs.\n");
-    support::table("Clients | Flume | Penstock | Ratio");
+    let (agent, mut events, mut best) = (
+        Agent::start("http"),
+        0,
+        [Samples::from_iter([0.0]), Samples::from_iter([0.0])],
+    );
     for clients in CLIENTS {
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..RUNS {
@@ -152,72 +144,28 @@ pub fn http() {
             rates[1].push(rate);
             events += sent;
         }
-        let [theirs, ours] = rates.map(Samples::from_iter);
-        println!(
-            "| {clients} | {theirs:.0} | {ours:.0} | {:.1} |",
-            ours.median() / theirs.median()
-        );
-        best = [best[0].max(theirs.median()), best[1].max(ours.median())];
+        let rates = rates.map(Samples::from_iter);
+        Row::new(
+            format!("HTTP in batches of 100, clients: {clients}"),
+            "events/s",
+            &rates[1],
+        )
+        .against("Flume", &rates[0], None)
+        .record();
+        for (best, rates) in best.iter_mut().zip(rates) {
+            if rates.median() > best.median() {
+                *best = rates;
+            }
+        }
     }
-    println!("\nPenstock's peak memory: {:.0} MiB", agent.finish(events));
-    at_least("Its best rate over Flume's best", best[1] / best[0], 20.0);
-}
-
-pub fn streams() {
-    let dir = support::scratch();
-    let plain = lines(dir.path(), STREAM_LINES);
-    let syslog = |start: &str| -> String {
-        let second = |(number, line): (usize, &str)| {
-            format!("{}{line}\n", start.replace('#', &(number % 10).to_string()))
-        };
-        plain.lines().enumerate().map(second).collect()
-    };
-    let inputs = [
-        ("netcat", "with each `OK` read", plain.clone()),
-        (
-            "syslogtcp",
-            "RFC 3164",
-            syslog("<13>Mar  1 10:00:0# web-01 app: "),
-        ),
-        (
-            "syslogtcp",
-            "RFC 5424",
-            syslog("<13>1 2026-03-01T10:00:0#.123+01:00 web-01 app - - - "),
-        ),
-    ];
-    println!(
-        "{STREAM_LINES} lines on one connection, until all are committed and the agent has stopped.\n"
-    );
-    support::table("Source | Million events a second | Peak MiB");
-    for (kind, remark, input) in inputs {
-        let runs = [(); RUNS].map(|()| {
-            support::settle();
-            let agent = Agent::start(kind);
-            let (mut stream, start, mut answers) =
-                (connect(agent.address), Instant::now(), Vec::new());
-            stream.write_all(input.as_bytes()).unwrap();
-            stream.shutdown(Shutdown::Write).unwrap();
-            stream.read_to_end(&mut answers).unwrap();
-            assert_eq!(
-                answers.len(),
-                if kind == "netcat" {
-                    3 * STREAM_LINES
-                } else {
-                    0
-                }
-            );
-            let peak = agent.finish(STREAM_LINES);
-            (
-                STREAM_LINES as f64 / 1e6 / start.elapsed().as_secs_f64(),
-                peak,
-            )
-        });
-        let (rate, peak) = (
-            Samples::from_iter(runs.map(|run| run.0)),
-            Samples::from_iter(runs.map(|run| run.1)),
-        );
-        println!("| {kind}, {remark} | {rate} | {:.0} |", peak.max());
-    }
+    agent.finish(events);
+    Row::new(
+        "HTTP in batches of 100, best rate of each",
+        "events/s",
+        &best[1],
+    )
+    .against("Flume", &best[0], AtLeast(20.0))
+    .record();
 }
 
 pub fn connections() {
@@ -225,9 +173,6 @@ pub fn connections() {
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files).unwrap();
     let lines = lines(support::scratch().path(), BATCH);
-    println!(
-        "{CONNECTIONS} connections, which all send {BATCH} events at once, three times over.\n"
-    );
     for (kind, message) in [
         ("http", json_request(&lines)),
         ("netcat", lines.into_bytes()),
@@ -248,6 +193,12 @@ pub fn connections() {
             }
         }
         let peak = agent.finish(3 * CONNECTIONS * BATCH);
-        at_most(&format!("Peak MiB with {kind}"), peak, 256.0);
+        Row::new(
+            format!("`{kind}`, 5,000 connections sending at once"),
+            "MiB",
+            &Samples::from_iter([peak]),
+        )
+        .target(AtMost(256.0))
+        .record();
     }
 }

@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::support::{self, Samples, at_most, files_in, penstock, wait_until};
+use crate::report::{Row, Target::AtMost};
+use crate::support::{self, Samples, files_in, penstock, wait_until};
 
 const RUNS: usize = 5;
 const CHUNK_LINES: usize = 100_000;
@@ -37,35 +38,27 @@ a1.sources.r1.channels = c1
 ";
 
 pub fn run() {
-    println!(
-        "Lines of {} bytes, a cold page cache; median and range of {RUNS} runs.\n",
-        support::LINE_BYTES
-    );
-    support::table("Queued | Checkpoint directory | Seconds to the first event | Peak MiB");
-    let (mut slowest, mut peak, mut drains) = (0.0_f64, 0.0_f64, Vec::new());
-    for events in [5_000_000, 50_000_000] {
+    for events in [5_000_000, 50_000_000].map(support::scaled) {
         let scratch = support::scratch();
         let dir = scratch.path();
-        peak = peak.max(fill(dir, events));
-        for has_checkpoint in [true, false] {
-            let runs: Vec<_> = (0..RUNS)
+        let mut peak = fill(dir, events);
+        for (has_checkpoint, checkpoint) in [(true, "kept"), (false, "deleted")] {
+            let runs: Vec<_> = (0..support::runs(RUNS))
                 .map(|_| crash_and_restart(dir, has_checkpoint))
                 .collect();
-            let seconds: Samples = runs.iter().map(|(seconds, _)| *seconds).collect();
-            let mib = runs.iter().map(|(_, mib)| *mib).collect::<Samples>().max();
-            let checkpoint = if has_checkpoint { "kept" } else { "deleted" };
-            println!("| {events} | {checkpoint} | {seconds:.3} | {mib:.0} |");
-            (slowest, peak) = (slowest.max(seconds.median()), peak.max(mib));
+            peak = peak.max(Samples::of(&runs, |run| run.1).max());
+            let work =
+                format!("First event after `kill -9`, {events} queued, checkpoint {checkpoint}");
+            Row::new(work, "s", &Samples::of(&runs, |run| run.0))
+                .target(AtMost(0.25))
+                .record();
         }
-        drains.push(drain(dir, events, &mut peak));
+        println!("{}", drain(dir, events, &mut peak));
+        let work = format!("Memory to fill, restart and drain, {events} queued");
+        Row::new(work, "MiB", &Samples::from_iter([peak]))
+            .target(AtMost(96.0))
+            .record();
     }
-    println!("\n{}\n", drains.join("\n"));
-    at_most("Seconds to the first event", slowest, 0.25);
-    at_most(
-        "Peak memory in MiB, filling and draining included",
-        peak,
-        96.0,
-    );
 }
 
 /// Queues the backlog, and returns the peak memory of doing so.

@@ -1,7 +1,8 @@
-//! Inputs, timing and tables for the benchmarks.
+//! Inputs, processes and timing for the benchmarks.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Read, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,6 +14,21 @@ use tempfile::TempDir;
 pub const LINE_BYTES: usize = 200;
 /// The values of `state=` in generated lines, each as likely as the others.
 pub const STATES: [&str; 4] = ["CZ", "US", "DE", "FR"];
+
+/// The share of the usual work to do: `PENSTOCK_BENCH_SCALE`, or all.
+pub fn scale() -> f64 {
+    std::env::var("PENSTOCK_BENCH_SCALE").map_or(1.0, |text| text.parse().expect("a number"))
+}
+
+/// The size of an input at this scale.
+pub fn scaled(usual: usize) -> usize {
+    (usual as f64 * scale()).ceil() as usize
+}
+
+/// How often to repeat a measurement at this scale.
+pub fn runs(usual: usize) -> usize {
+    if scale() < 1.0 { 1 } else { usual }
+}
 
 /// A scratch directory on a real disk, since `/tmp` may be in memory.
 pub fn scratch() -> TempDir {
@@ -28,23 +44,51 @@ pub fn write_lines(path: &Path, count: usize) {
     let filler: String = std::iter::repeat_with(|| rng.alphanumeric())
         .take(4096)
         .collect();
-    let mut out = BufWriter::with_capacity(1 << 20, File::create(path).unwrap());
-    let mut line = Vec::new();
-    for number in 0..count {
-        line.clear();
+    let line = |number| {
         let (host, state) = (rng.u8(..), STATES[rng.usize(..STATES.len())]);
-        write!(
-            line,
-            "192.0.2.{host} [01/Mar/2026:10:00:00] id={number} state={state} GET /"
-        )
-        .unwrap();
-        line.extend_from_slice(
-            &filler.as_bytes()[rng.usize(..2048)..][..LINE_BYTES - 1 - line.len()],
-        );
-        line.push(b'\n');
-        out.write_all(&line).unwrap();
+        let mut line = String::with_capacity(LINE_BYTES);
+        line += &format!("192.0.2.{host} [01/Mar/2026:10:00:00] id={number} state={state} GET /");
+        line += &filler[rng.usize(..2048)..][..LINE_BYTES - 1 - line.len()];
+        line
+    };
+    write_each(path, (0..count).map(line));
+}
+
+/// Writes and syncs the lines, each with a line feed.
+pub fn write_each(path: &Path, lines: impl Iterator<Item = impl AsRef<[u8]>>) {
+    let mut out = BufWriter::with_capacity(1 << 20, File::create(path).unwrap());
+    for line in lines {
+        out.write_all(line.as_ref())
+            .and_then(|()| out.write_all(b"\n"))
+            .unwrap();
     }
     out.into_inner().unwrap().sync_all().unwrap();
+}
+
+/// Makes a file beside `input`, with `extension`, of what `change` makes of its lines.
+pub fn rewrite_lines(
+    input: &Path,
+    extension: &str,
+    change: impl Fn(&str) -> Option<String>,
+) -> PathBuf {
+    let output = input.with_extension(extension);
+    let lines = BufReader::with_capacity(1 << 20, File::open(input).unwrap()).lines();
+    write_each(&output, lines.filter_map(|line| change(&line.unwrap())));
+    output
+}
+
+/// The lengths of the files together.
+pub fn bytes_in(files: &[PathBuf]) -> u64 {
+    files
+        .iter()
+        .map(|file| file.metadata().unwrap().len())
+        .sum()
+}
+
+/// A loopback address that nothing listens on.
+pub fn free_address() -> SocketAddr {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    listener.local_addr().unwrap()
 }
 
 /// The files in `dir`, in order of name.
@@ -98,6 +142,17 @@ pub struct Usage {
     pub peak_mib: f64,
 }
 
+impl std::iter::Sum for Usage {
+    /// What processes that ran side by side used together.
+    fn sum<Each: Iterator<Item = Self>>(each: Each) -> Self {
+        each.fold(Self::default(), |total, one| Self {
+            seconds: total.seconds.max(one.seconds),
+            cpu_seconds: total.cpu_seconds + one.cpu_seconds,
+            peak_mib: total.peak_mib + one.peak_mib,
+        })
+    }
+}
+
 /// The most memory that a running process has held.
 pub fn peak_mib(child: &Child) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
@@ -105,6 +160,44 @@ pub fn peak_mib(child: &Child) -> Option<f64> {
         .lines()
         .find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(line.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0)
+}
+
+/// The processor time, user and system, of a process that has not been waited for.
+pub fn cpu_seconds(child: &Child) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap();
+    let fields = stat.rsplit(')').next().unwrap().split_whitespace();
+    let ticks = fields.skip(11).take(2).map(|n| n.parse::<f64>().unwrap());
+    ticks.sum::<f64>() / 100.0
+}
+
+/// A process that is killed when dropped, so that a failed benchmark leaves none behind.
+pub struct Running {
+    pub child: Child,
+    pub launched: Instant,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        Self {
+            launched: Instant::now(),
+            child: command.spawn().unwrap(),
+        }
+    }
+
+    /// What it has used so far.
+    pub fn usage(&self) -> Usage {
+        Usage {
+            seconds: self.launched.elapsed().as_secs_f64(),
+            cpu_seconds: cpu_seconds(&self.child),
+            peak_mib: peak_mib(&self.child).expect("the process should still run"),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
 }
 
 /// Runs a command, which must succeed.
@@ -125,28 +218,26 @@ pub fn measure(command: &mut Command) -> Usage {
         usage.seconds = start.elapsed().as_secs_f64();
         usage.peak_mib = watcher.join().unwrap().unwrap_or_default();
     });
-    let stat = fs::read_to_string(format!("/proc/{}/stat", child.id())).unwrap();
-    let ticks = stat
-        .rsplit(')')
-        .next()
-        .unwrap()
-        .split_whitespace()
-        .skip(11)
-        .take(2);
-    usage.cpu_seconds = ticks
-        .map(|ticks| ticks.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / 100.0;
+    usage.cpu_seconds = cpu_seconds(&child);
     assert!(child.wait().unwrap().success(), "{command:?} failed");
     usage
 }
 
 /// Copies a file with `dd bs=4M conv=fsync`, the yardstick for moving it durably.
+///
+/// A virtual machine's host may first have to find the memory that the copy's page cache takes,
+/// which is several times slower. So this is the best of three copies, each of which takes over the
+/// memory of the last.
 pub fn synced_copy(from: &Path, to: &Path) -> Usage {
-    let mut dd = Command::new("dd");
-    dd.arg(format!("if={}", from.display()))
-        .arg(format!("of={}", to.display()));
-    measure(dd.args(["bs=4M", "conv=fsync", "status=none"]))
+    let copy = |_| {
+        let _ = fs::remove_file(to);
+        let mut dd = Command::new("dd");
+        dd.arg(format!("if={}", from.display()))
+            .arg(format!("of={}", to.display()));
+        measure(dd.args(["bs=4M", "conv=fsync", "status=none"]))
+    };
+    let by_time = |a: &Usage, b: &Usage| a.seconds.total_cmp(&b.seconds);
+    (0..3).map(copy).min_by(by_time).unwrap()
 }
 
 /// Several measurements of one thing.
@@ -162,6 +253,15 @@ impl FromIterator<f64> for Samples {
 }
 
 impl Samples {
+    /// One figure of each run.
+    pub fn of<Run>(runs: &[Run], figure: impl Fn(&Run) -> f64) -> Self {
+        runs.iter().map(figure).collect()
+    }
+
+    pub fn min(&self) -> f64 {
+        self.0[0]
+    }
+
     pub fn median(&self) -> f64 {
         self.0[self.0.len() / 2]
     }
@@ -171,42 +271,12 @@ impl Samples {
     }
 }
 
-impl std::fmt::Display for Samples {
-    /// The median, then the range.
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let digits = f.precision().unwrap_or(2);
-        let (median, min, max) = (self.median(), self.0[0], self.max());
-        write!(f, "{median:.digits$} ({min:.digits$}-{max:.digits$})")
-    }
-}
-
-/// Starts a Markdown table whose column titles are separated by ` | `.
-pub fn table(titles: &str) {
-    println!(
-        "| {titles} |\n|{}",
-        "---|".repeat(titles.split(" | ").count())
-    );
-}
-
-/// Prints how a figure stands against the most that it may be.
-pub fn at_most(what: &str, figure: f64, limit: f64) {
-    let verdict = if figure <= limit { "met" } else { "MISSED" };
-    println!("{what}: {figure:.2}; target at most {limit}: {verdict}");
-}
-
-/// Prints how a figure stands against the least that it may be.
-#[cfg(feature = "net")]
-pub fn at_least(what: &str, figure: f64, limit: f64) {
-    let verdict = if figure >= limit { "met" } else { "MISSED" };
-    println!("{what}: {figure:.2}; target at least {limit}: {verdict}");
-}
-
 /// Waits for an agent to bring something about.
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(
-            start.elapsed() < Duration::from_secs(600),
+            start.elapsed() < Duration::from_secs(180),
             "the agent is stuck"
         );
         std::thread::sleep(Duration::from_millis(1));

@@ -1,46 +1,56 @@
 //! The command-line tools on a large channel.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader};
 
-use crate::support::{self, LINE_BYTES, Samples, measure, penstock};
+use crate::report::{Row, Target::AtLeast};
+use crate::support::{self, LINE_BYTES, Samples, fingerprint, measure, penstock};
 
 const LINES: usize = 3_000_000;
 const RUNS: usize = 3;
-const COMMANDS: [&str; 5] = [
-    "put data",
-    "verify data",
-    "dump data",
-    "dump data --format jsonl",
-    "take data",
-];
+const COMMANDS: [&str; 5] = ["put", "verify", "dump", "dump --format jsonl", "take"];
 
 pub fn run() {
-    let scratch = support::scratch();
-    let input = scratch.path().join("input.log");
-    support::write_lines(&input, LINES);
-    let run_all = |_| {
+    let (scratch, lines) = (support::scratch(), support::scaled(LINES));
+    let [input, output] = ["input.log", "output.log"].map(|name| scratch.path().join(name));
+    support::write_lines(&input, lines);
+    // The first round is not timed. It keeps the output, which the others send to /dev/null.
+    let round = |is_timed: bool| {
         let dir = support::scratch();
-        COMMANDS.map(|command| {
-            support::settle();
-            measure(penstock(dir.path(), command).stdin(File::open(&input).unwrap()))
+        COMMANDS.map(|name| {
+            let mut command = penstock(dir.path(), &format!("{name} data"));
+            command.stdin(File::open(&input).unwrap());
+            if is_timed {
+                support::settle();
+                return measure(&mut command);
+            }
+            let usage = measure(command.stdout(File::create(&output).unwrap()));
+            match name {
+                "dump" | "take" => {
+                    let [got, sent] = [&output, &input].map(|path| fingerprint(&[path.into()]));
+                    assert_eq!(got, sent, "{name} wrote something else");
+                }
+                "put" | "verify" => {}
+                _ => assert_eq!(
+                    BufReader::new(File::open(&output).unwrap()).lines().count(),
+                    lines
+                ),
+            }
+            usage
         })
     };
-    let runs: Vec<_> = (0..RUNS).map(run_all).collect();
-    println!(
-        "{LINES} lines of {LINE_BYTES} bytes, output to /dev/null; median and range of {RUNS} runs.\n"
-    );
-    support::table("Command | Million events a second | GB a second | Peak MiB");
-    for (index, command) in COMMANDS.iter().enumerate() {
-        let rate: Samples = runs
-            .iter()
-            .map(|run| LINES as f64 / 1e6 / run[index].seconds)
-            .collect();
-        let peak_mib = runs
-            .iter()
-            .map(|run| run[index].peak_mib)
-            .collect::<Samples>()
-            .max();
-        let gigabytes = rate.median() * LINE_BYTES as f64 / 1e3;
-        println!("| `penstock {command}` | {rate:.1} | {gigabytes:.1} | {peak_mib:.0} |");
+    round(false);
+    let rounds: Vec<_> = (0..support::runs(RUNS)).map(|_| round(true)).collect();
+    for (index, name) in COMMANDS.into_iter().enumerate() {
+        let runs: Vec<_> = rounds.iter().map(|round| round[index]).collect();
+        let (amount, unit, least) = match name {
+            "verify" => ((lines * LINE_BYTES) as f64 / 1e9, "GB/s", 1.0),
+            _ => (lines as f64, "events/s", 2e6),
+        };
+        let rates = Samples::of(&runs, |run| amount / run.seconds);
+        Row::new(format!("`penstock {name}`"), unit, &rates)
+            .usage(&runs)
+            .target(AtLeast(least))
+            .record();
     }
 }

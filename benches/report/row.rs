@@ -1,0 +1,146 @@
+//! One measured piece of work, and how it stands against its peers and targets.
+
+use serde::{Deserialize, Serialize};
+
+use crate::support::{Samples, Usage};
+
+/// What a figure, or its ratio to a peer's, has to be.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Target {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Spread {
+    pub median: f64,
+    pub min: f64,
+    pub max: f64,
+}
+
+impl From<&Samples> for Spread {
+    fn from(samples: &Samples) -> Self {
+        Self {
+            median: samples.median(),
+            min: samples.min(),
+            max: samples.max(),
+        }
+    }
+}
+
+/// What a check looks at.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Subject {
+    Figure,
+    PeakMemory,
+    Ratio { peer: String, figure: Spread },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Check {
+    pub subject: Subject,
+    pub value: f64,
+    pub target: Option<Target>,
+}
+
+impl Check {
+    pub fn is_met(&self) -> Option<bool> {
+        self.target.map(|target| match target {
+            Target::AtLeast(least) => self.value >= least,
+            Target::AtMost(most) => self.value <= most,
+        })
+    }
+}
+
+/// A row of the results. One with a target joins the table of targets, and any other the wide one.
+///
+/// ```ignore
+/// Row::new("spooldir to `file_roll`", "events/s", &ours)
+///     .usage(&usages)
+///     .against("Flume", &theirs, AtLeast(100.0))
+///     .within_mib(96.0)
+///     .record();
+/// ```
+#[derive(Clone, Serialize, Deserialize)]
+#[must_use = "a row has to be recorded"]
+pub struct Row {
+    pub(super) work: String,
+    pub(super) unit: String,
+    pub(super) figure: Spread,
+    pub(super) cpu_seconds: Option<f64>,
+    pub(super) peak_mib: Option<f64>,
+    pub(super) checks: Vec<Check>,
+    pub(super) needs_only_one: bool,
+}
+
+impl Row {
+    /// Penstock's figures, one for each run. Give rates unscaled: the table adds `k` or `M`.
+    pub fn new(work: impl Into<String>, unit: &str, figures: &Samples) -> Self {
+        Self {
+            work: work.into(),
+            unit: unit.to_owned(),
+            figure: figures.into(),
+            cpu_seconds: None,
+            peak_mib: None,
+            checks: Vec::new(),
+            needs_only_one: false,
+        }
+    }
+
+    /// Adds the median processor time and the highest memory of Penstock's runs.
+    pub fn usage(mut self, runs: &[Usage]) -> Self {
+        self.cpu_seconds = Some(Samples::of(runs, |run| run.cpu_seconds).median());
+        self.peak_mib = Some(Samples::of(runs, |run| run.peak_mib).max());
+        self
+    }
+
+    /// Adds a peer's figures in the same unit, and a target for Penstock's median over the peer's.
+    pub fn against(self, peer: &str, figures: &Samples, target: impl Into<Option<Target>>) -> Self {
+        let ratio = self.figure.median / figures.median();
+        let (peer, figure) = (peer.to_owned(), figures.into());
+        self.check(Subject::Ratio { peer, figure }, ratio, target.into())
+    }
+
+    /// Adds a target for the median itself.
+    pub fn target(self, target: Target) -> Self {
+        let median = self.figure.median;
+        self.check(Subject::Figure, median, Some(target))
+    }
+
+    /// Adds a limit on the memory given to [`Row::usage`].
+    pub fn within_mib(self, limit: f64) -> Self {
+        let peak = self.peak_mib.expect("`usage` comes before `within_mib`");
+        self.check(Subject::PeakMemory, peak, Some(Target::AtMost(limit)))
+    }
+
+    /// Makes the targets alternatives, of which one has to be met.
+    #[allow(dead_code, reason = "only the connectors' targets have alternatives")]
+    pub fn either(mut self) -> Self {
+        self.needs_only_one = true;
+        self
+    }
+
+    /// Adds the row to the running benchmark's results.
+    pub fn record(self) {
+        super::record(self);
+    }
+
+    /// Whether it meets its targets, if it has any.
+    pub(super) fn is_met(&self) -> Option<bool> {
+        let verdicts = self.checks.iter().filter_map(Check::is_met);
+        verdicts.reduce(|one, other| match self.needs_only_one {
+            true => one || other,
+            false => one && other,
+        })
+    }
+
+    fn check(mut self, subject: Subject, value: f64, target: Option<Target>) -> Self {
+        assert!(value.is_finite(), "{}: nothing was measured", self.work);
+        self.checks.push(Check {
+            subject,
+            value,
+            target,
+        });
+        self
+    }
+}

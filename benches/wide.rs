@@ -1,0 +1,240 @@
+//! Inputs and settings unlike the usual ones. Unless a row says otherwise, it is `spooldir`, a file
+//! channel and `file_roll`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::job::{Job, SPOOLDIR, TAILDIR};
+use crate::pipeline::usual;
+use crate::report::{Row, Target::AtLeast};
+use crate::support::{self, rewrite_lines, scaled, write_each};
+
+const RUNS: usize = 3;
+/// A third of the usual input, since there are many rows.
+const LINES: usize = 1_000_000;
+
+fn row(work: &str, job: &Job) {
+    let runs = job.run(RUNS);
+    Row::new(work, "events/s", &job.rates(&runs))
+        .usage(&runs)
+        .record();
+}
+
+fn plain(dir: &Path) -> Job {
+    let (input, lines) = (dir.join("input"), scaled(LINES));
+    support::write_lines(&input, lines);
+    Job::new(SPOOLDIR, &[input], lines)
+}
+
+/// The digits after `id=`.
+fn id_of(line: &str) -> Option<&str> {
+    line.split_once("id=")?.1.split(' ').next()
+}
+
+fn extracting(regex: &str) -> String {
+    format!(
+        "interceptors.id.type = regex_extractor \n interceptors.id.regex = {regex}
+         interceptors.id.serializers = s \n interceptors.id.serializers.s.name = id \n"
+    )
+}
+
+pub fn events() {
+    let dir = support::scratch();
+    let input = [dir.path().join("bodies")];
+    for (name, bytes, count) in [
+        ("20 bytes", 20, 10_000_000),
+        ("10 KiB", 10 << 10, 40_000),
+        ("5 MiB", 5 << 20, 80),
+    ] {
+        let filler = "x".repeat(bytes - 10);
+        write_each(
+            &input[0],
+            (0..scaled(count)).map(|n| format!("{n:010}{filler}")),
+        );
+        let source = format!("{SPOOLDIR} \n deserializer.maxLineLength = {bytes}");
+        row(
+            &format!("Bodies of {name}"),
+            &Job::new(&source, &input, scaled(count)),
+        );
+    }
+    headers(&plain(dir.path()));
+    chinese(dir.path());
+}
+
+fn headers(job: &Job) {
+    row("No headers", job);
+    let names: Vec<_> = (0..19).map(|n| format!("header{n}")).collect();
+    let mut source = format!("{SPOOLDIR} \n interceptors = {} id \n", names.join(" "));
+    for name in &names {
+        for key in [
+            "type = static",
+            &format!("key = {name}"),
+            "value = some-value",
+        ] {
+            source += &format!("interceptors.{name}.{key}\n");
+        }
+    }
+    source += &extracting("id=([0-9]+)");
+    let shared = names.join("=some-value, ");
+    let output = rewrite_lines(&job.inputs[0], "headers", |line| {
+        Some(format!(
+            "{{{shared}=some-value, id={}}} {line}",
+            id_of(line)?
+        ))
+    });
+    let job = Job {
+        source,
+        sink: "sink.serializer = header_and_text",
+        outputs: vec![vec![output]],
+        ..job.clone()
+    };
+    row(
+        "20 headers, one unlike any other event's, written out",
+        &job,
+    );
+}
+
+fn chinese(dir: &Path) {
+    let lines = || {
+        let text = "用户提交了订单，支付成功，等待仓库发货。".repeat(3);
+        (0..scaled(LINES)).map(move |n| format!("2026-03-01 id={n} {text}"))
+    };
+    let [utf8, gbk] = ["utf8", "gbk"].map(|name| dir.join(name));
+    write_each(&utf8, lines());
+    write_each(
+        &gbk,
+        lines().map(|line| encoding_rs::GBK.encode(&line).0.into_owned()),
+    );
+    let job = Job::new(SPOOLDIR, &[utf8], scaled(LINES));
+    row("Chinese text in UTF-8", &job);
+    let source = format!("{SPOOLDIR} \n inputCharset = GBK");
+    row(
+        "Chinese text in GBK, turned into UTF-8",
+        &Job {
+            source,
+            inputs: vec![gbk],
+            ..job
+        },
+    );
+}
+
+pub fn files() {
+    let many = |dir: &Path, files: usize, lines: usize| -> Vec<PathBuf> {
+        let write = |file| {
+            let path = dir.join(format!("{file:06}"));
+            let line = |line| format!("{file:06} {line:03} {:188}\n", "GET /");
+            fs::write(&path, (0..lines).map(line).collect::<String>()).unwrap();
+            path
+        };
+        (0..files).map(write).collect()
+    };
+    let dir = support::scratch();
+    let inputs = many(dir.path(), scaled(100_000), 1);
+    row(
+        "100,000 spool files of one line",
+        &Job::new(SPOOLDIR, &inputs, inputs.len()),
+    );
+    let inputs = many(dir.path(), scaled(10_000), 100);
+    let job = Job {
+        is_ordered: false,
+        ..Job::new(TAILDIR, &inputs, 100 * inputs.len())
+    };
+    row("`TAILDIR` on 10,000 files of 100 lines", &job);
+}
+
+pub fn channels() {
+    const CHANNELS: usize = 64;
+    let dir = support::scratch();
+    let (lines, input) = (scaled(LINES), [dir.path().join("input")]);
+    let line = |n| format!("shard={} {n:<190}", n % CHANNELS);
+    write_each(&input[0], (0..lines).map(line));
+    let mut source = format!(
+        "{SPOOLDIR} \n interceptors = id \n {}",
+        extracting("shard=([0-9]+)")
+    );
+    source += "selector.type = multiplexing \n selector.header = id \n";
+    let mut outputs = Vec::new();
+    for shard in 0..CHANNELS {
+        source += &format!("selector.mapping.{shard} = c{shard}\n");
+        let output = dir.path().join(shard.to_string());
+        write_each(&output, (shard..lines).step_by(CHANNELS).map(line));
+        outputs.push(vec![output]);
+    }
+    row(
+        "Multiplexing over 64 file channels",
+        &Job {
+            outputs,
+            ..Job::new(&source, &input, lines)
+        },
+    );
+}
+
+pub fn hops() {
+    let dir = support::scratch();
+    let job = plain(dir.path());
+    let stores = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/net/stores");
+    let tls = [
+        format!(
+            "ssl = true \n truststore = {stores}/trust.jks \n truststore-password = changeit \n verify-hostname = false"
+        ),
+        format!(
+            "ssl = true \n keystore = {stores}/server.p12 \n keystore-password = changeit \n keystore-type = PKCS12"
+        ),
+    ];
+    let deflate = [(); 2].map(|()| "compression-type = deflate".to_owned());
+    for (work, keys) in [
+        ("An Avro hop over TLS", tls),
+        ("An Avro hop with deflate", deflate),
+    ] {
+        row(
+            work,
+            &Job {
+                hop: Some(keys),
+                ..job.clone()
+            },
+        );
+    }
+}
+
+pub fn slow_disk() {
+    let dir = support::scratch();
+    let library = dir.path().join("slow_sync.so");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/slow_sync.c");
+    support::measure(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", source, "-o"])
+            .arg(&library),
+    );
+    let job = Job {
+        preload: Some(library),
+        ..plain(dir.path())
+    };
+    for channel in ["file", "memory"] {
+        row(
+            &format!("Syncs of 5 ms, {channel} channel"),
+            &Job {
+                channel,
+                ..job.clone()
+            },
+        );
+    }
+}
+
+/// Neither the time for an event nor the memory may grow. Less than a tenth is a tie.
+pub fn tenfold() {
+    let dir = support::scratch();
+    let usual = usual(dir.path());
+    let large = Job::new(
+        SPOOLDIR,
+        &vec![usual.inputs[0].clone(); 10],
+        10 * usual.events,
+    );
+    let usual = usual.rates(&usual.run(RUNS));
+    let runs = large.run(1);
+    Row::new("Ten times the usual input", "events/s", &large.rates(&runs))
+        .usage(&runs)
+        .against("the usual input", &usual, AtLeast(0.9))
+        .within_mib(96.0)
+        .record();
+}
