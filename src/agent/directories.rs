@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::State;
 use super::channels::{CHECKPOINT_DIR, DATA_DIRS};
+use super::import::Takeover;
 use super::state::{absolute, home};
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
@@ -59,6 +60,11 @@ impl Directories {
                 );
             }
         }
+    }
+
+    /// What opens the channel called `name`.
+    pub(super) fn takeover(&self, _name: &str) -> Takeover {
+        Takeover::default()
     }
 
     /// A message for each backlog in a default directory that no channel has claimed.

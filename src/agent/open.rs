@@ -15,7 +15,7 @@ use super::status::Status;
 use super::tended::{TendedSink, TendedSource};
 use super::worker::Task;
 use super::{Observer, Plan, Stopper};
-use crate::channel::{Channel, FileChannel, Limits, MemoryChannel, Signal};
+use crate::channel::{Channel, Limits, MemoryChannel, Signal};
 use crate::disk;
 use crate::metrics::{Counters, Kind};
 use crate::route::{Activity, Destinations, Outlet, SideChannel};
@@ -294,10 +294,10 @@ fn open_channels(plan: &Plan) -> anyhow::Result<HashMap<String, Channel>> {
         let mut threads = Vec::new();
         for (name, mut config) in on_disk {
             config.memory_bytes = config.memory_bytes.min(memory_bytes);
+            let takeover = plan.directories.takeover(name);
             threads.push((
                 name,
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, || FileChannel::open_with(config))?,
+                std::thread::Builder::new().spawn_scoped(scope, move || takeover.open(config))?,
             ));
         }
         for (name, thread) in threads {

@@ -7,6 +7,8 @@ mod collector;
 pub mod event_array;
 pub mod java_date;
 pub mod java_regex;
+pub(crate) mod java_store;
+pub mod jceks;
 pub mod jsonl;
 #[cfg(feature = "net")]
 pub mod messages;
