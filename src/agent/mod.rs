@@ -28,12 +28,9 @@
 
 mod channels;
 mod directories;
-<<<<<<< HEAD
-mod observer;
-=======
 pub mod flume_keys;
 pub mod import;
->>>>>>> 2496170 (Read AES keys from a JCEKS store, by Flume's encryption keys)
+mod observer;
 mod open;
 mod plan;
 mod reference;
