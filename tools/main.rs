@@ -11,6 +11,7 @@ mod dump;
 mod escape;
 mod flume_ng;
 mod logging;
+mod manual;
 mod put;
 mod repair;
 mod replay;
@@ -69,6 +70,10 @@ enum Command {
     Repair(repair::Args),
     /// Move dead letters, or any other events, from one stopped channel into another
     Replay(replay::Args),
+    /// Write the manual pages into a directory
+    Man(manual::ManArgs),
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
 }
 
 fn main() -> ExitCode {
@@ -86,6 +91,8 @@ fn main() -> ExitCode {
         Command::Verify(args) => verify::run(args),
         Command::Repair(args) => repair::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Man(args) => manual::write_pages(args),
+        Command::Completions(args) => manual::print_completions(args),
     };
     result.unwrap_or_else(|error| {
         logging::report(&error);
