@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
+use super::meter::{Meter, is_fault};
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
 use super::{Error, Limits, Put, Result, Take, Ticket};
@@ -35,6 +36,7 @@ pub struct Chain {
 
 struct Shared {
     store: Arc<dyn Store>,
+    meter: Arc<Meter>,
     epoch: Epoch,
     state: Mutex<State>,
 }
@@ -48,10 +50,11 @@ struct State {
 }
 
 impl Chain {
-    pub(super) fn new(store: Arc<dyn Store>) -> Result<Self> {
+    pub(super) fn new(store: Arc<dyn Store>, meter: Arc<Meter>) -> Result<Self> {
         let shared = Shared {
             epoch: store.epoch()?,
             store,
+            meter,
             state: Mutex::default(),
         };
         Ok(Self {
@@ -121,6 +124,10 @@ impl Link {
         &*self.chain.store
     }
 
+    pub fn meter(&self) -> &Meter {
+        &self.chain.meter
+    }
+
     pub fn epoch(&self) -> Epoch {
         self.chain.epoch
     }
@@ -141,7 +148,12 @@ impl Link {
     ) -> Result<Vec<Run>> {
         let mut state = self.chain.state.lock();
         let index = state.index_of(self.id).ok_or(Error::RolledBack)?;
-        let runs = take(self)?;
+        let runs = take(self).inspect_err(|error| {
+            self.meter()
+                .count(|usage| usage.take_errors += u64::from(is_fault(error)))
+        })?;
+        let events = events_in(&runs);
+        self.meter().count(|usage| usage.taken += events);
         state.open[index].1.extend_from_slice(&runs);
         self.has_effect |= !runs.is_empty();
         Ok(runs)
@@ -175,11 +187,30 @@ impl Link {
         }
         commit.taken = std::mem::take(&mut state.open[0].1);
         commit.cursors = std::mem::take(&mut self.cursors);
-        let ticket = self.store().submit(self.epoch(), commit);
+        let ticket = self.submit_counted(commit);
         if ticket.is_ok() {
             state.open.pop_front();
         } else {
             self.break_from(0, &mut state);
+        }
+        ticket
+    }
+
+    fn submit_counted(&self, commit: Commit) -> Result<Ticket> {
+        let (meter, is_take) = (self.meter(), commit.is_take);
+        let (offered, taken) = (commit.reserved.events, events_in(&commit.taken));
+        if offered > 0 {
+            meter.count(|usage| usage.offered += offered);
+        }
+        let ticket = self.store().submit(self.epoch(), commit);
+        match &ticket {
+            Ok(ticket) if taken > 0 => meter.count_submitted_take(ticket, taken),
+            Ok(_) => {}
+            Err(error) => meter.count(|usage| {
+                usage.given_back += taken;
+                usage.take_errors += u64::from(is_fault(error) && is_take);
+                usage.put_errors += u64::from(is_fault(error) && !is_take);
+            }),
         }
         ticket
     }
@@ -192,9 +223,15 @@ impl Link {
             .flat_map(|(_, runs)| runs)
             .collect();
         if !runs.is_empty() {
+            let events = events_in(&runs);
+            self.meter().count(|usage| usage.given_back += events);
             self.store().give_back(self.epoch(), runs);
         }
     }
+}
+
+fn events_in(runs: &[Run]) -> u64 {
+    runs.iter().map(|run| run.room().events).sum()
 }
 
 impl State {

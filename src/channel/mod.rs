@@ -10,6 +10,7 @@ mod file;
 mod interleavings;
 mod limits;
 mod memory;
+mod meter;
 mod put;
 mod queue;
 mod ranges;
@@ -33,6 +34,7 @@ pub use events::Events;
 pub use file::{Damage, FileChannel, FileChannelConfig, inspect};
 pub use limits::Limits;
 pub use memory::MemoryChannel;
+pub use meter::{SyncLatency, Usage};
 pub use put::Put;
 pub use ranges::SeqSet;
 pub use signal::Signal;
@@ -40,6 +42,7 @@ pub use take::Take;
 pub use ticket::Ticket;
 
 pub use crate::wal::Seq;
+use meter::Meter;
 use store::Store;
 
 /// A queue of events with transactions, for any number of producers and takers.
@@ -49,12 +52,14 @@ use store::Store;
 #[derive(Clone)]
 pub struct Channel {
     store: Arc<dyn Store>,
+    meter: Arc<Meter>,
 }
 
 impl Channel {
     fn new(store: impl Store + 'static) -> Self {
         Self {
             store: Arc::new(store),
+            meter: Arc::default(),
         }
     }
 
@@ -71,7 +76,7 @@ impl Channel {
     /// Starts a chain of pipelined transactions. If an I/O error has stopped the channel, this
     /// reopens it first.
     pub fn chain(&self) -> Result<Chain> {
-        Chain::new(Arc::clone(&self.store))
+        Chain::new(Arc::clone(&self.store), Arc::clone(&self.meter))
     }
 
     /// The committed value of a cursor.
@@ -92,6 +97,32 @@ impl Channel {
     /// What the channel holds, and what has passed through it.
     pub fn stats(&self) -> Stats {
         self.store.stats()
+    }
+
+    /// What has been tried on it. Unlike [`Channel::stats`], this never waits for a reopening.
+    pub fn usage(&self) -> Usage {
+        self.meter.usage()
+    }
+
+    /// The same channel with a [`Channel::usage`] of its own, which also counts towards this one's.
+    /// Its holder must call [`Channel::collect_confirmed`] as it commits.
+    #[cfg(feature = "agent")]
+    pub(crate) fn for_one_taker(&self) -> Self {
+        Self {
+            store: Arc::clone(&self.store),
+            meter: Arc::new(Meter::part_of(&self.meter)),
+        }
+    }
+
+    /// The events whose takes have become durable since the last call.
+    #[cfg(feature = "agent")]
+    pub(crate) fn collect_confirmed(&self) -> u64 {
+        self.meter.collect_confirmed()
+    }
+
+    /// The size of its files, with the space that they hold ready. This lists its directories.
+    pub fn disk_bytes(&self) -> Result<u64> {
+        self.store.disk_bytes()
     }
 
     /// When the oldest undelivered event was put, to the second.
@@ -136,6 +167,12 @@ pub struct Stats {
     pub syncs: u64,
     /// The total time that writing and syncing commits took.
     pub sync_time: std::time::Duration,
+    /// How that time was spread.
+    pub sync_latency: SyncLatency,
     /// How often an I/O error stopped the channel.
     pub failures: u64,
+    /// Whether one has, and the channel has not been reopened yet.
+    pub has_failed: bool,
+    /// How often a checkpoint could not be written.
+    pub checkpoint_failures: u64,
 }

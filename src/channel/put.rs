@@ -4,6 +4,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::chain::Link;
+use super::meter::is_fault;
 use super::queue::Room;
 use super::signal::block_on;
 use super::store::{Commit, Urgency};
@@ -81,7 +82,11 @@ impl Put {
         missing -= self.reserved;
         if missing.events > 0 {
             let store = self.link.store();
-            store.reserve(self.link.epoch(), missing, Some(waker))?;
+            let reserved = store.reserve(self.link.epoch(), missing, Some(waker));
+            if reserved.as_ref().is_err_and(is_fault) {
+                self.link.meter().count(|usage| usage.put_errors += 1);
+            }
+            reserved?;
             self.reserved = self.needed;
         }
         Ok(())

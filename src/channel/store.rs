@@ -76,6 +76,10 @@ pub(super) trait Store: Send + Sync {
 
     fn stats(&self) -> Stats;
 
+    fn disk_bytes(&self) -> Result<u64> {
+        Ok(0)
+    }
+
     fn oldest_put_at(&self) -> Result<Option<SystemTime>>;
 
     fn close(&self) -> Result<()>;

@@ -88,6 +88,12 @@ impl Take {
             runs: self.link.record_take(take)?,
         };
         self.taken += events.len();
+        let is_full = events.len() as u64 == wanted.events || events.size() as u64 >= wanted.bytes;
+        self.link.meter().count(|usage| match events.is_empty() {
+            true => usage.empty_takes += 1,
+            false if is_full => usage.full_takes += 1,
+            false => usage.short_takes += 1,
+        });
         Ok(events)
     }
 

@@ -103,6 +103,14 @@ impl Ticket {
         }
     }
 
+    /// `None` until the commit has ended.
+    pub(super) fn has_succeeded(&self) -> Option<bool> {
+        match &self.committed {
+            Some(outcome) => outcome.result.get().map(Result::is_ok),
+            None => Some(true),
+        }
+    }
+
     /// A ticket for the moment from which a crash can no longer lose the put.
     ///
     /// For a file channel that is the commit itself. For a memory channel it is when the events,

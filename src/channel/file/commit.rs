@@ -261,7 +261,9 @@ impl Engine {
         }
         state.reopened_at = None;
         state.totals.syncs += 1;
-        state.totals.sync_time += started.elapsed();
+        let took = started.elapsed();
+        state.totals.sync_time += took;
+        state.totals.sync_latency.record(took);
         state.totals.put_events += effects.put.events;
         state.totals.taken_events += effects.taken.events;
         state.session.apply(effects, change);

@@ -15,7 +15,7 @@ use super::recovery::{self, Recovered};
 pub use super::repair::Repair;
 use super::{Damage, replay_segment};
 use crate::channel::{Error, Events, Result, SeqSet};
-use crate::disk::Disk;
+use crate::disk::{Context, Disk, if_present};
 use crate::wal::{Frame, FrameKind, Gap, HeaderRead, Item, LogId, Offset, Reading, Seq};
 
 /// How often to look again when a running writer changes the directories mid-look.
@@ -261,6 +261,20 @@ impl Inspector {
         }
         Ok(plan.run(Seq(0), parse_fully, |_, _| {})?.damage)
     }
+}
+
+/// The size of a channel's own files in `dirs`, where Flume's may lie too.
+pub(crate) fn disk_bytes(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<u64> {
+    let mut bytes = 0;
+    for dir in dirs {
+        let names = disk.list(dir).doing("list", dir)?;
+        for name in (names.iter()).filter(|name| name.as_encoded_bytes().starts_with(b"penstock")) {
+            let path = dir.join(name);
+            let found = if_present(disk.metadata(&path)).doing("examine", &path)?;
+            bytes += found.map_or(0, |file| file.len);
+        }
+    }
+    Ok(bytes)
 }
 
 /// Unlike recovery, this also decodes events.

@@ -196,8 +196,15 @@ impl Store for FileStore {
             delivered_before: state.session.ledger.acknowledged.first_missing(),
             segments: state.session.segments.len() as u64,
             quarantine_bytes,
+            has_failed: state.failure.is_some() && !state.is_closing,
             ..state.totals
         }
+    }
+
+    fn disk_bytes(&self) -> Result<u64> {
+        let config = &self.engine.config;
+        let in_dirs = inspect::disk_bytes(&*config.disk, &config.data_dirs)?;
+        Ok(in_dirs + self.engine.damage.quarantine_bytes())
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {

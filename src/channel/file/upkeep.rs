@@ -156,6 +156,7 @@ impl Engine {
             disk.replace(&path, &bytes, Access::Private)
         });
         if let Err(error) = written.doing("write", &path) {
+            state.totals.checkpoint_failures += 1;
             log::warn!("{error}; nothing is lost, since checkpoints only shorten recovery");
         }
         Ok(())
