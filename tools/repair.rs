@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use penstock::channel::inspect::{Found, Repair};
 use penstock::channel::{Damage, SeqSet};
-use penstock::route::annotate;
+use penstock::route::{annotate, time_header};
 use penstock::{EventBatch, FileChannel, Seq};
 
 use crate::data_dirs::{DataDirs, unlimited};
@@ -146,7 +146,7 @@ impl DeadLetters {
                 FileChannel::open_with(unlimited(vec![self.dir.clone()])).context("dead letters")?
             }
         };
-        let now = format!("{:.3}", jiff::Timestamp::now());
+        let now = time_header();
         events.edit_headers(|headers| annotate(headers, reason, "repair", &now));
         let mut put = self.channel.insert(channel).put()?;
         put.put_batch(events)?;

@@ -11,11 +11,16 @@ use crate::event::HeaderMap;
 pub const REASON_HEADER: &str = "penstock.reason";
 /// The header that names the component that set it aside, such as `source r1`.
 pub const ORIGIN_HEADER: &str = "penstock.origin";
-/// The header that says when, in RFC 3339 form.
+/// The header that says when, in RFC 3339 form, to the millisecond.
 pub const TIME_HEADER: &str = "penstock.time";
 
 /// A reason may quote the event, so it is cut to this.
 const REASON_BYTES: usize = 1024;
+
+/// The present moment, as a value for [`TIME_HEADER`].
+pub fn time_header() -> String {
+    format!("{:.3}", jiff::Timestamp::now())
+}
 
 /// Adds the headers that explain why an event was set aside.
 pub fn annotate(headers: &mut HeaderMap, reason: &str, origin: &str, time: &str) {

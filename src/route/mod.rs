@@ -9,6 +9,8 @@ mod routing;
 pub mod selector;
 
 pub use activity::Activity;
-pub use dead_letters::{ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate};
+pub use dead_letters::{
+    ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate, time_header,
+};
 pub use outlet::{BatchId, Destinations, Hop, Outlet, Position, Resume, StreamId, Stretch};
 pub use routing::Routing;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::interceptor::{Interceptor, Rejection, Repeatability};
 use super::selector::{Basis, Selector, Unrouted};
-use super::{Destinations, annotate};
+use super::{Destinations, annotate, time_header};
 use crate::event::{EventBatch, EventRef, HeaderMap};
 
 /// A source's interceptors and selector.
@@ -223,9 +223,7 @@ impl<'a> SetAside<'a> {
     }
 
     fn add(&mut self, event: EventRef<'_>, reason: &str) {
-        let time = self
-            .time
-            .get_or_insert_with(|| format!("{:.3}", jiff::Timestamp::now()));
+        let time = self.time.get_or_insert_with(time_header);
         self.headers.assign(event.headers);
         annotate(&mut self.headers, reason, self.origin, time);
         self.events.use_headers(self.headers.view());

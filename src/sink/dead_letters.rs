@@ -8,7 +8,7 @@ use super::Context;
 use crate::channel::Result;
 use crate::config::printable;
 use crate::event::{Event, EventRef};
-use crate::route::{SideChannel, annotate};
+use crate::route::{SideChannel, annotate, time_header};
 
 /// An event and why it cannot be delivered.
 pub(super) struct DeadLetter {
@@ -36,7 +36,7 @@ pub(super) fn send(context: &Context, letters: &mut [DeadLetter]) -> anyhow::Res
     };
     let reason = printable(&first.reason).into_owned();
     let origin = format!("sink {}", context.name);
-    let time = jiff::Timestamp::now().to_string();
+    let time = time_header();
     for letter in &mut *letters {
         annotate(&mut letter.event.headers, &letter.reason, &origin, &time);
     }
