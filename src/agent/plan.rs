@@ -212,6 +212,7 @@ impl Plan {
             listed_channels,
         );
         let sink = sink::ALL.build(settings).filter(|_| is_connected);
+        let sink = sink.map(|sink| sink.counted(settings.counters()));
         let wired = sink
             .zip(channel)
             .map(|(sink, channel)| WiredSink { sink, channel });

@@ -9,6 +9,7 @@
 //! assert_eq!(counters.list(), [("lines cut", 2)]);
 //! ```
 
+mod flow;
 mod snapshot;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+pub(crate) use flow::{Calls, Flow, Links, OpenLink};
 pub use snapshot::{ComponentState, Health, Kind, LastError, Snapshot};
 
 /// A count that only grows. Clones share it. Add once a batch, not once an event.
@@ -36,14 +38,17 @@ impl Counter {
 
 /// The counters of one component. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Counters(Arc<Mutex<Vec<(&'static str, Counter)>>>);
+pub struct Counters {
+    named: Arc<Mutex<Vec<(&'static str, Counter)>>>,
+    flow: Arc<Flow>,
+}
 
 impl Counters {
     /// The counter of that name, created on first use. This takes a lock, so keep the result.
     ///
     /// The agent's summary prints `COUNT NAME`, so choose a name that reads well there: "lines cut".
     pub fn counter(&self, name: &'static str) -> Counter {
-        let mut counters = self.0.lock();
+        let mut counters = self.named.lock();
         if let Some((_, counter)) = counters.iter().find(|(known, _)| *known == name) {
             return counter.clone();
         }
@@ -52,9 +57,13 @@ impl Counters {
         counter
     }
 
+    pub(crate) fn flow(&self) -> &Flow {
+        &self.flow
+    }
+
     /// Every name and count, in order of creation.
     pub fn list(&self) -> Vec<(&'static str, u64)> {
-        let counters = self.0.lock();
+        let counters = self.named.lock();
         counters
             .iter()
             .map(|(name, counter)| (*name, counter.get()))

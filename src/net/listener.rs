@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Budget, Scope, Socket, Throttle, runtime};
 use crate::config::{Declaration, Key, Settings, key, keys, printable};
-use crate::metrics::Counter;
+use crate::metrics::{Counter, Links};
 
 const BACKLOG: u32 = 4096;
 /// Files that connections leave for channels and sinks to open.
@@ -50,6 +50,7 @@ pub struct Limits {
     idle: Duration,
     accepted: Counter,
     refused: Counter,
+    links: Links,
 }
 
 impl Limits {
@@ -72,6 +73,7 @@ impl Limits {
             idle: settings.get(idle),
             accepted: settings.counters().counter("connections"),
             refused: settings.counters().counter("connections refused"),
+            links: settings.counters().flow().links.clone(),
         }
     }
 
@@ -219,6 +221,7 @@ impl Listener {
             }
         };
         self.limits.accepted.add(1);
+        let counted = self.limits.links.open();
         let handled = Box::pin(handle(Connection {
             socket: Socket::new(stream, self.limits.idle),
             peer,
@@ -228,7 +231,7 @@ impl Listener {
             if let Err(error) = handled.await {
                 warnings.warn(format_args!("the connection from {peer} ended: {error:#}"));
             }
-            drop(place);
+            drop((place, counted));
         });
     }
 }

@@ -13,6 +13,7 @@
 //! ```
 
 mod commits;
+mod counted;
 mod dead_letters;
 mod drain;
 mod file_roll;

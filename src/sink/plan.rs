@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use super::Sink;
+use super::counted::Counted;
 use crate::channel::{Channel, Limits};
 use crate::disk::Disk;
+use crate::metrics::Counters;
 use crate::route::SideChannel;
 
 /// What all the sinks of an agent together take in one step, if each gets its least or more.
@@ -20,6 +22,20 @@ impl Plan {
         start: impl Fn(Context) -> S + Send + Sync + 'static,
     ) -> Self {
         Self(Arc::new(move |context| Box::new(start(context))))
+    }
+
+    /// The same, with its attempts, commits and failures counted in `counters`.
+    pub(crate) fn counted(self, counters: &Counters) -> Self {
+        let counters = counters.clone();
+        Self::new(move |mut context| {
+            context.channel = context.channel.for_one_taker();
+            Counted {
+                seen: context.channel.usage(),
+                channel: context.channel.clone(),
+                counters: counters.clone(),
+                sink: self.start(context),
+            }
+        })
     }
 
     /// Makes the sink. It does no I/O until it is recovered or polled.

@@ -52,6 +52,13 @@ impl SourceRunner {
         if !matches!(source, Ok(Activity::Busy)) || !self.outlet.is_ready() {
             self.outlet.hurry();
         }
+        let flow = self.outlet.flow();
+        flow.channel_failures.add(outlet.is_err().into());
+        match &source {
+            Ok(_) => {}
+            Err(error) if error.chain().any(is_of_input) => flow.peer_failures.add(1),
+            Err(_) => flow.other_failures.add(1),
+        }
         let (source, outlet) = (source?, outlet?);
         // The source has not seen what moved since the first pump, and no waker may tell it.
         if self.outlet.progress() != seen {
@@ -59,4 +66,8 @@ impl SourceRunner {
         }
         Ok(source.and(outlet))
     }
+}
+
+fn is_of_input(error: &(dyn std::error::Error + 'static)) -> bool {
+    error.is::<std::io::Error>() || error.is::<crate::disk::Error>()
 }

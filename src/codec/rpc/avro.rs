@@ -124,6 +124,7 @@ fn read_call(mut input: &[u8], is_compatible: bool) -> Result<Option<Call>, Malf
     let claim = claim.map(|claim| Claim::decode(claim, events.len()).ok_or(mismatch));
     Ok(Some(Call {
         claim: claim.transpose()?,
+        is_single: name == b"append",
         events,
     }))
 }

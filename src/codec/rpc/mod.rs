@@ -34,6 +34,8 @@ pub struct Call {
     pub events: EventBatch,
     /// Which events they are, if the sender is Penstock. It names as many as there are.
     pub claim: Option<Claim>,
+    /// Whether it is an `append`.
+    pub is_single: bool,
 }
 
 /// How a call ended.

@@ -82,6 +82,7 @@ fn read_call(name: &[u8], mut input: Reader<'_>) -> Result<Call, Malformed> {
         }
     }
     Ok(Call {
+        is_single: name == APPEND,
         events,
         claim: None,
     })

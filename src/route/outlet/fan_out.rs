@@ -30,6 +30,11 @@ impl Outlet {
     /// Returns how soon to try again, if the waker will not say.
     pub(super) fn advance(&mut self) -> anyhow::Result<Option<Duration>> {
         let submitted = self.settle().and_then(|()| self.submit_waiting());
+        (self.tally).accept_before(self.first_open(Target::first_uncommitted));
+        match submitted {
+            Err(Blocked::Waiting(_)) => self.tally.begin_wait(self.keep_alive),
+            _ => self.tally.end_wait(),
+        }
         match submitted {
             Ok(()) => Ok(None),
             Err(Blocked::Waiting(retry)) => Ok(retry),
@@ -68,6 +73,7 @@ impl Outlet {
                     return Err(blocked);
                 }
             }
+            self.tally.end_wait();
             self.settle()?;
         }
         Ok(())

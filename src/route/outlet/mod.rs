@@ -3,6 +3,7 @@
 mod fan_out;
 mod hops;
 mod stream;
+mod tally;
 mod target;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -18,10 +19,11 @@ use crate::channel::{Channel, Error, Result};
 use crate::codec::rpc::Claim;
 use crate::disk::Disk;
 use crate::event::EventBatch;
-use crate::metrics::{Counter, Counters};
+use crate::metrics::{Counter, Counters, Flow};
 pub use hops::Hop;
 use hops::Hops;
 pub use stream::{Position, Resume, StreamId, Stretch};
+use tally::Tally;
 use target::{Sender, Target};
 
 /// Numbers the batches that an [`Outlet`] is given, in order.
@@ -63,6 +65,7 @@ pub struct Outlet {
     resumed: Vec<Resume>,
     hops: Hops,
     counts: Counts,
+    tally: Tally,
 }
 
 struct Stream {
@@ -157,6 +160,7 @@ impl Outlet {
             streams: BTreeMap::new(),
             resumed: Vec::new(),
             counts,
+            tally: Tally::new(counters),
         };
         outlet.read_cursors()?;
         Ok(outlet)
@@ -301,10 +305,11 @@ impl Outlet {
         Ok(self.dispatch(split, Content::Events(end)))
     }
 
-    fn admit(&self, batch: &EventBatch) -> Result<()> {
+    fn admit(&mut self, batch: &EventBatch) -> Result<()> {
         let (events, limit) = (batch.len() as u64, self.max_batch_events as u64);
         Error::check_limit("the number of events in a batch", events, limit)?;
         self.counts.read.add(events);
+        self.tally.receive(self.next_batch, events);
         Ok(())
     }
 
@@ -331,6 +336,7 @@ impl Outlet {
         let can_withdraw = is_waiting && self.waiting.range(start..).all(is_plain);
         if can_withdraw {
             self.waiting.truncate(start);
+            self.tally.refuse_from(batch);
         }
         can_withdraw
     }
@@ -360,6 +366,16 @@ impl Outlet {
     /// that more batches share each.
     pub fn hurry(&self) {
         self.targets.iter().for_each(Target::hurry);
+    }
+
+    /// Says whether the batches that follow are calls with a single event, which are counted apart.
+    #[cfg(feature = "net")]
+    pub(crate) fn count_as_single_calls(&mut self, are_single: bool) {
+        self.tally.are_single = are_single;
+    }
+
+    pub(crate) fn flow(&self) -> &Flow {
+        self.tally.flow()
     }
 
     /// Changes whenever a batch finds room, is committed or is secured.

@@ -22,7 +22,7 @@ use super::commits::{Commits, Step};
 use super::{Context, Sink, dead_letters};
 use crate::channel::Chain;
 use crate::codec::serializer::Serializer;
-use crate::metrics::{Counter, Counters};
+use crate::metrics::{Counter, Counters, Links};
 use crate::route::Activity;
 
 /// How long an idle sink keeps its buffers.
@@ -57,6 +57,7 @@ pub(super) struct RollingSink {
     last_write: Option<Instant>,
     events_written: Counter,
     dead_letters: Counter,
+    files: Links,
 }
 
 impl RollingSink {
@@ -82,6 +83,7 @@ impl RollingSink {
             last_write: None,
             events_written: counters.counter("events written"),
             dead_letters: counters.counter("events sent to dead letters"),
+            files: counters.flow().links.clone(),
         }
     }
 
@@ -166,7 +168,9 @@ impl RollingSink {
                         .batch
                         .container()
                         .map(|container| container.framing(marker()));
-                    none.insert(Output::create(&self.context, &mut self.next_path, framing)?)
+                    let created =
+                        Output::create(&self.context, &mut self.next_path, framing, &self.files);
+                    none.insert(created.inspect_err(|_| self.files.failed.add(1))?)
                 }
             };
             output.append(self.batch.bytes(output.framing())?)?;

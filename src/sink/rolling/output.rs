@@ -9,6 +9,7 @@ use super::recovery::Written;
 use crate::channel::record;
 use crate::codec::serializer::Framing;
 use crate::disk::{self, Access, Context as _, File, Open};
+use crate::metrics::{Links, OpenLink};
 use crate::sink::Context;
 
 pub(super) struct Output {
@@ -17,6 +18,7 @@ pub(super) struct Output {
     cursor: FileCursor,
     written: Written,
     opened: Instant,
+    _counted: OpenLink,
 }
 
 impl Output {
@@ -25,6 +27,7 @@ impl Output {
         context: &Context,
         next_path: &mut NextPath,
         framing: Option<Framing>,
+        files: &Links,
     ) -> anyhow::Result<Self> {
         let disk = &context.disk;
         let (mut cursor, file) = loop {
@@ -67,6 +70,7 @@ impl Output {
             cursor,
             written: Written::new(context, identity, 0),
             opened: Instant::now(),
+            _counted: files.open(),
         })
     }
 

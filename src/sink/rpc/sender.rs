@@ -16,7 +16,7 @@ use crate::channel::{Chain, Events, Take};
 use crate::codec::Collector;
 use crate::codec::rpc::{Answer, Claim};
 use crate::config::printable;
-use crate::metrics::{Counter, Counters};
+use crate::metrics::{Counter, Counters, Links, OpenLink};
 use crate::net::{self, Throttle};
 use crate::route::Activity;
 use crate::sink::commits::{Commits, Step, cost_of};
@@ -52,6 +52,7 @@ struct Flight {
 /// What lasts as long as one connection. Dropping it returns the events in flight to the channel.
 struct Session {
     link: Link,
+    _counted: OpenLink,
     request_bytes: usize,
     /// `None` after a rollback, until the calls before it are answered.
     chain: Option<Chain>,
@@ -77,6 +78,7 @@ pub(super) struct Sender {
     warnings: Throttle,
     sent: Counter,
     connections: Counter,
+    links: Links,
     dead_letters: Counter,
 }
 
@@ -95,6 +97,7 @@ impl Sender {
             stopping_since: None,
             sent: counters.counter("events sent"),
             connections: counters.counter("connections"),
+            links: counters.flow().links.clone(),
             dead_letters: counters.counter("dead letters"),
         }
     }
@@ -157,6 +160,7 @@ impl Sender {
             self.opening = Some(opening);
             return Ok(Activity::Waiting(None));
         };
+        self.links.failed.add(link.is_err().into());
         let link = link.inspect_err(|_| self.failed_to_open = Some(Instant::now()))?;
         self.connections.add(1);
         let stated = link
@@ -165,6 +169,7 @@ impl Sender {
             .or(self.stated_bytes.take());
         self.session = Some(Session {
             link,
+            _counted: self.links.open(),
             request_bytes: self.options.request_bytes.min(stated.unwrap_or(usize::MAX)),
             chain: None,
             flights: VecDeque::new(),

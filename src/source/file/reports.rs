@@ -15,6 +15,7 @@ pub(crate) struct Reports {
     /// For each file, checksums of what was said of it.
     said: HashMap<OsString, Vec<u32>>,
     count: Counter,
+    read_failures: Counter,
 }
 
 impl Reports {
@@ -23,6 +24,7 @@ impl Reports {
             source: source.into(),
             said: HashMap::new(),
             count: counters.counter("file warnings"),
+            read_failures: counters.flow().peer_failures.clone(),
         }
     }
 
@@ -40,6 +42,12 @@ impl Reports {
             self.count.add(1);
             tracing::warn!("source {}: {path:?} {}", self.source, printable(&problem));
         }
+    }
+
+    /// The same for a problem that keeps the file from being read. Each attempt is counted.
+    pub fn warn_unreadable(&mut self, path: &Path, problem: impl Display) {
+        self.read_failures.add(1);
+        self.warn(path, problem);
     }
 
     /// The next problem with `path` is news again.

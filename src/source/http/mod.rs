@@ -80,6 +80,7 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             handler,
             warnings: limits.warnings,
             rejected: counters.counter("requests refused"),
+            unreadable: counters.flow().peer_failures.clone(),
         });
         intake.serve(listener, move |client, lane| {
             server.clone().serve(client, lane)

@@ -41,6 +41,7 @@ pub(super) struct Server {
     pub handler: Handler,
     pub warnings: Throttle,
     pub rejected: Counter,
+    pub unreadable: Counter,
 }
 
 impl Server {
@@ -89,6 +90,7 @@ impl Server {
             return Ok(Response::default());
         };
         self.rejected.add(1);
+        (self.unreadable).add(rejection.status.is_client_error().into());
         let (status, cause) = (rejection.status.as_u16(), &rejection.cause);
         self.warnings
             .warn(format_args!("answered {status} to {peer}: {cause}"));

@@ -40,6 +40,8 @@ pub struct Submission {
     pub when_full: WhenFull,
     /// Which events they are, if another agent says so. Those that came before are skipped.
     pub hop: Option<Hop>,
+    /// Whether it is an RPC call that can only have one event. Monitoring counts those apart.
+    pub is_single: bool,
 }
 
 impl Submission {
@@ -49,6 +51,7 @@ impl Submission {
             events,
             when_full,
             hop: None,
+            is_single: false,
         }
     }
 }

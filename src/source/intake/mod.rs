@@ -110,6 +110,7 @@ impl Intake {
             let events = std::mem::take(&mut entry.submission.events);
             let mut parts = split(events, outlet.max_batch_events()).into_iter();
             let mut done = 0;
+            outlet.count_as_single_calls(entry.submission.is_single);
             let mut send = |part: EventBatch| {
                 let indexes = done..done + part.len();
                 done = indexes.end;

@@ -125,6 +125,7 @@ impl<'a> Session<'a> {
                 None => Outcome::Known(Answer::Ok),
                 Some(Ok(call)) => {
                     let mut submission = Submission::new(call.events, WhenFull::Refuse);
+                    submission.is_single = call.is_single;
                     let connected = self.connected;
                     submission.hop = call.claim.map(|claim| Hop { claim, connected });
                     self.is_hop |= submission.hop.is_some();

@@ -270,7 +270,7 @@ impl Spool {
             self.passed_over.insert(path.into(), stamp);
         }
         self.reports
-            .warn(path, format_args!("is left in place: {fault}"));
+            .warn_unreadable(path, format_args!("is left in place: {fault}"));
     }
 
     /// [`Activity::Busy`] if a file can be retired now.

@@ -44,7 +44,7 @@ impl Spool {
         let enter = |dir: &Path| self.writers.watch(dir);
         let mut files = self.listing.list(&*self.disk, enter, |path, error| {
             self.reports
-                .warn(path, format_args!("cannot be examined: {error}"));
+                .warn_unreadable(path, format_args!("cannot be examined: {error}"));
         })?;
         self.listed_at = Some(Instant::now());
         self.is_listing_stale = false;

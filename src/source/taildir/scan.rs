@@ -75,7 +75,7 @@ impl Tailer {
         for newcomer in newcomers {
             if let Err(error) = self.adopt(&newcomer, &mut scan) {
                 self.files.relieve(&error);
-                self.reports.warn(
+                self.reports.warn_unreadable(
                     &newcomer.found.path,
                     format_args!("cannot be read: {error}"),
                 );
@@ -109,7 +109,7 @@ impl Tailer {
         for (path, error) in listing.failures {
             self.files.relieve(&error);
             self.reports
-                .warn(&path, format_args!("cannot be examined for now: {error}"));
+                .warn_unreadable(&path, format_args!("cannot be examined for now: {error}"));
             if error.kind() != ErrorKind::NotFound {
                 unreachable.push(path);
             }

@@ -90,7 +90,7 @@ impl Tailer {
                 file.has_failed = !fault.is_in_content();
                 let path = file.location().unwrap_or(&file.place.mark.path);
                 self.reports
-                    .warn(path, format_args!("cannot be read on: {fault}"));
+                    .warn_unreadable(path, format_args!("cannot be read on: {fault}"));
                 if file.location().is_none() {
                     self.bury(key);
                 }
