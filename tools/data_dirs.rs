@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use penstock::channel::inspect::Inspector;
 use penstock::{FileChannelConfig, Limits};
 
+use crate::keys::Keys;
+
 #[derive(clap::Args)]
 pub struct DataDirs {
     /// The channel's data directory; commas separate several
@@ -16,21 +18,32 @@ pub struct DataDirs {
         required = true
     )]
     dirs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub keys: Keys,
 }
 
 impl DataDirs {
     /// For changing a channel that exists.
     pub fn config(&self) -> anyhow::Result<FileChannelConfig> {
-        existing(self.dirs.clone())
+        self.config_of(self.dirs.clone())
     }
 
-    pub fn inspect(&self) -> penstock::Result<Inspector> {
-        Inspector::open(penstock::disk::os(), &self.dirs)
+    /// For changing another channel with the same keys.
+    pub fn config_of(&self, dirs: Vec<PathBuf>) -> anyhow::Result<FileChannelConfig> {
+        let mut config = existing(dirs)?;
+        config.keys = self.keys.load()?;
+        Ok(config)
+    }
+
+    pub fn inspect(&self) -> anyhow::Result<Inspector> {
+        let keys = self.keys.load()?;
+        Ok(Inspector::open(penstock::disk::os(), &self.dirs)?.with_keys(keys))
     }
 }
 
 /// Refuses another user's channel, whose agent could not read the private files written to it.
-pub fn existing(dirs: Vec<PathBuf>) -> anyhow::Result<FileChannelConfig> {
+fn existing(dirs: Vec<PathBuf>) -> anyhow::Result<FileChannelConfig> {
     for dir in &dirs {
         if let Ok(lock) = dir.join(penstock::disk::LOCK_FILE).metadata()
             && lock.uid() != rustix::process::geteuid().as_raw()

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use penstock::channel::inspect::{Inspector, Payload, Record};
-use penstock::channel::{Damage, SeqSet};
+use penstock::channel::{Compression, Damage, SeqSet};
 use penstock::codec::jsonl;
 use penstock::config::printable;
 use penstock::wal::Frame;
@@ -68,6 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn events(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::Result<Vec<Damage>> {
+    inspector.check_keys()?;
     let is_json_on_terminal = matches!(args.format, Format::Jsonl) && io::stdout().is_terminal();
     let mut flush = |lines: &mut Vec<u8>| {
         if is_json_on_terminal {
@@ -145,6 +146,12 @@ fn describe_frame(frame: &Frame, payload: Option<Payload>) -> Fields {
         ("commit", json!(frame.is_commit)),
         ("time", time(frame.time.into())),
     ];
+    if frame.is_encrypted {
+        fields.push(("encrypted", json!(true)));
+    }
+    if frame.compression != Compression::None {
+        fields.push(("compression", json!(frame.compression.to_string())));
+    }
     match payload {
         None => fields.push(("damaged", json!(true))),
         Some(Payload::State(change)) => {
@@ -165,7 +172,7 @@ fn describe_frame(frame: &Frame, payload: Option<Payload>) -> Fields {
 
 fn stats(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow::Result<()> {
     let (ledger, segments) = (inspector.ledger(), inspector.segments());
-    let queued = ledger.queued();
+    let (queued, by_key) = (ledger.queued(), ledger.events_by_key().into_iter());
     let files = segments
         .iter()
         .filter_map(|segment| segment.path.metadata().ok());
@@ -186,6 +193,17 @@ fn stats(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow:
         (
             "disk_bytes",
             json!(files.map(|file| file.len()).sum::<u64>()),
+        ),
+        (
+            "compression",
+            json!(ledger.packing().compression.to_string()),
+        ),
+        ("key", json!(ledger.packing().key.map(|id| id.to_string()))),
+        (
+            "events_by_key",
+            by_key
+                .map(|(id, events)| (id.to_string(), events))
+                .collect(),
         ),
         ("cursors", cursors(&ledger.cursors)),
     ];

@@ -10,6 +10,7 @@ mod data_dirs;
 mod dump;
 mod escape;
 mod flume_ng;
+mod keys;
 mod logging;
 mod manual;
 mod put;

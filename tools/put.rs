@@ -7,9 +7,9 @@ use std::task::Waker;
 
 use anyhow::{Context, bail, ensure};
 use penstock::channel::inspect::Inspector;
-use penstock::channel::{Chain, Ticket};
+use penstock::channel::{Chain, Encryption, Ticket};
 use penstock::codec::{LineReader, jsonl};
-use penstock::{EventBatch, FileChannel, Limits};
+use penstock::{EventBatch, FileChannel, FileChannelConfig, Limits};
 
 use crate::data_dirs::DataDirs;
 
@@ -51,6 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut config = args.dirs.config()?;
     // A mistyped name beside a channel's own must not become one of its directories.
     config.create = !Inspector::finds_channel(&*config.disk, &config.data_dirs)?;
+    config.encryption = encryption(&config)?;
     // Nothing can take while this process has the channel, so waiting would make no room.
     config.limits.keep_alive = std::time::Duration::ZERO;
     config.limits.max_event_bytes = Limits::default().max_event_bytes;
@@ -77,6 +78,22 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     channel.close().with_context(|| stored.clone())?;
     tracing::info!("{stored}");
     Ok(ExitCode::SUCCESS)
+}
+
+/// An encrypted channel keeps its key. Any other is encrypted from now on if a key was given.
+fn encryption(config: &FileChannelConfig) -> anyhow::Result<Encryption> {
+    let is_encrypted = || {
+        let inspector = Inspector::open(config.disk.clone(), &config.data_dirs)?;
+        anyhow::Ok(inspector.ledger().packing().key.is_some())
+    };
+    match &config.keys[..] {
+        [] => Ok(Encryption::AsBefore),
+        _ if !config.create && is_encrypted()? => Ok(Encryption::AsBefore),
+        [key] => Ok(Encryption::With(key.clone())),
+        _ => bail!(
+            "the channel is not encrypted, and several keys were given: give only the one to encrypt with"
+        ),
+    }
 }
 
 struct Putter {

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use penstock::channel::inspect::{Found, Repair};
-use penstock::channel::{Damage, SeqSet};
+use penstock::channel::{Damage, Encryption, SeqSet};
 use penstock::route::{annotate, time_header};
-use penstock::{EventBatch, FileChannel, Seq};
+use penstock::{EventBatch, FileChannel, FileChannelConfig, Seq};
 
 use crate::data_dirs::{DataDirs, unlimited};
 
@@ -34,7 +34,18 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let dead_dir = args
         .dead_letters
         .unwrap_or_else(|| config.data_dirs[0].join("dead-letters"));
+    let mut dead_config = unlimited(vec![dead_dir.clone()]);
+    dead_config.keys.clone_from(&config.keys);
     let repair = Repair::open(config)?;
+    // What was encrypted stays so.
+    let ledger = repair.inspector().ledger();
+    let used = ledger
+        .packing()
+        .key
+        .or(ledger.events_by_key().into_keys().next());
+    if let Some(key) = dead_config.keys.iter().find(|key| Some(key.id()) == used) {
+        dead_config.encryption = Encryption::With(key.clone());
+    }
     let damage = crate::verify::find_damage(repair.inspector())?;
     let dropped: SeqSet = args
         .drop
@@ -70,7 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     // Dead letters are durable before their events are written off, so stopping only repeats some.
     let mut dead_letters = DeadLetters {
-        dir: dead_dir,
+        config: dead_config,
         channel: None,
     };
     let mut salvaged = 0;
@@ -102,6 +113,9 @@ fn remedy(damage: &Damage, salvageable: usize) -> String {
     match (damage.is_torn_tail, damage.lost_events) {
         (true, _) => "it will be cut off".into(),
         (false, 0) => "those bytes will be written anew".into(),
+        (false, lost) if salvageable == 0 => {
+            format!("those {lost} will be written off; none can still be made out")
+        }
         (false, lost) => format!(
             "those {lost} will be written off; {salvageable} can still be made out, \
              and will go to dead letters unverified"
@@ -131,7 +145,7 @@ fn read_events(repair: &Repair, seqs: &SeqSet) -> anyhow::Result<Vec<EventBatch>
 
 /// Created only if something goes there.
 struct DeadLetters {
-    dir: PathBuf,
+    config: FileChannelConfig,
     channel: Option<FileChannel>,
 }
 
@@ -142,9 +156,7 @@ impl DeadLetters {
         }
         let channel = match self.channel.take() {
             Some(channel) => channel,
-            None => {
-                FileChannel::open_with(unlimited(vec![self.dir.clone()])).context("dead letters")?
-            }
+            None => FileChannel::open_with(self.config.clone()).context("dead letters")?,
         };
         let now = time_header();
         events.edit_headers(|headers| annotate(headers, reason, "repair", &now));

@@ -10,7 +10,7 @@ use penstock::channel::inspect::{Found, Repair};
 use penstock::route::{ORIGIN_HEADER, REASON_HEADER, TIME_HEADER};
 use penstock::{Channel, EventBatch, FileChannel};
 
-use crate::data_dirs::{DataDirs, existing};
+use crate::data_dirs::DataDirs;
 use crate::selection::Selection;
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -32,9 +32,11 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let into = FileChannel::open_with(existing(args.into.clone())?)?;
+    let from = args.dirs.inspect()?;
+    from.check_keys()?;
+    let into = FileChannel::open_with(args.dirs.config_of(args.into.clone())?)?;
     // Moving events out would write damaged ones off, which a repair can still salvage.
-    let damage = crate::verify::find_damage(&args.dirs.inspect()?)?;
+    let damage = crate::verify::find_damage(&from)?;
     if let Some(damage) = damage.iter().find(|damage| damage.lost_events > 0) {
         anyhow::bail!("{damage}. Run `penstock repair` first; nothing was moved");
     }

@@ -70,7 +70,7 @@ fuzz_target!(|input: (bool, u16, Vec<Piece>)| {
                 header.extend(&synced.bytes()[..4]);
                 header.extend([0; 4]);
                 header.extend(&events.bytes()[..2]);
-                header.extend([kind % 7, flags]);
+                header.extend([kind % 7, flags % 17]);
                 let mut checksum = crc32fast::Hasher::new_with_initial((salt >> 32) as u32);
                 checksum.update(&header);
                 file.extend((salt as u32 | 1).to_le_bytes());

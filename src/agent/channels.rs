@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::{flume_keys, packing};
 use crate::channel::{FileChannelConfig, Limits};
 use crate::config::{Component, Key, Settings, Table, key, keys};
 
@@ -93,7 +94,13 @@ pub(super) const ALL: Table<ChannelConfig> = Table {
             alias: "file",
             classes: &["org.apache.flume.channel.file.FileChannel"],
             help: "Keeps events in a log on disk. Every commit is synced, and survives kill -9 and power loss.",
-            keys: &[FILE_KEYS, DISK_KEYS, LIMIT_KEYS],
+            keys: &[
+                FILE_KEYS,
+                DISK_KEYS,
+                packing::KEYS,
+                flume_keys::KEYS,
+                LIMIT_KEYS,
+            ],
             configure: |settings| {
                 let (capacity, bytes) = (
                     settings.get(FILE_CAPACITY),
@@ -128,7 +135,13 @@ pub(super) const ALL: Table<ChannelConfig> = Table {
             alias: "spillablememory",
             classes: &["org.apache.flume.channel.SpillableMemoryChannel"],
             help: "A file channel that takes the keys of Flume's spillable memory channel.",
-            keys: &[SPILLABLE_KEYS, DISK_KEYS, LIMIT_KEYS],
+            keys: &[
+                SPILLABLE_KEYS,
+                DISK_KEYS,
+                packing::KEYS,
+                flume_keys::KEYS,
+                LIMIT_KEYS,
+            ],
             configure: |settings| {
                 let overflow = settings.get(OVERFLOW_CAPACITY);
                 let capacity = overflow
@@ -181,5 +194,6 @@ fn on_disk(settings: &Settings, limits: Limits) -> ChannelConfig {
     config.max_file_size = settings.get(MAX_FILE_SIZE);
     config.minimum_required_space = settings.get(MINIMUM_REQUIRED_SPACE);
     config.limits = limits;
+    packing::configure(settings, &mut config);
     ChannelConfig::File(config)
 }

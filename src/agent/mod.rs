@@ -32,6 +32,7 @@ pub mod flume_keys;
 pub mod import;
 mod observer;
 mod open;
+mod packing;
 mod plan;
 mod reference;
 mod report;

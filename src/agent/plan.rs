@@ -133,6 +133,7 @@ impl Plan {
         groups
             .iter()
             .for_each(|settings| plan.add_group(settings, &sinks, &mut memberships));
+        plan.state.side_keys = super::packing::SideKeys::of(&plan);
         plan.topology.draw(&sources, &channels, &sinks, &groups);
         section.finish(diagnostics);
         plan.observer.show(plan.shown());

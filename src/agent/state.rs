@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
+use super::packing::SideKeys;
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
 use crate::disk::{self, Access, Context};
 use crate::route::SideChannel;
@@ -25,6 +26,7 @@ pub struct State {
     is_default: bool,
     /// The absolute paths of the configuration files, a line each.
     identity: Vec<u8>,
+    pub(super) side_keys: SideKeys,
 }
 
 impl State {
@@ -36,6 +38,7 @@ impl State {
             dir: dir.map_or_else(default, absolute),
             is_default: dir.is_none(),
             identity: files.iter().flat_map(line).collect(),
+            side_keys: SideKeys::default(),
         }
     }
 
@@ -80,7 +83,7 @@ impl State {
                 if !create && !dir.exists() {
                     return Ok(None);
                 }
-                match open_side_channel(&dir) {
+                match open_side_channel(&dir, &state.side_keys) {
                     Ok(channel) => {
                         on_open(&dir, &channel);
                         return Ok(Some(channel));
@@ -94,11 +97,14 @@ impl State {
         let advice = Once::new();
         SideChannel::new(move |create| {
             open(create).inspect_err(|error| {
+                let remedy = match error {
+                    Error::MissingKey { .. } => {
+                        "add that key to `encryption.oldKeyFiles` of a file channel"
+                    }
+                    _ => "give --state-dir a directory that this user can write to",
+                };
                 advice.call_once(|| {
-                    tracing::error!(
-                        "the channel `{name}` cannot be opened: {error}; \
-                         give --state-dir a directory that this user can write to"
-                    )
+                    tracing::error!("the channel `{name}` cannot be opened: {error}; {remedy}")
                 })
             })
         })
@@ -123,7 +129,7 @@ impl State {
     }
 }
 
-fn open_side_channel(dir: &Path) -> Result<Channel> {
+fn open_side_channel(dir: &Path, keys: &SideKeys) -> Result<Channel> {
     let mut config = FileChannelConfig::new(dir);
     config.limits.capacity = u64::MAX;
     config.limits.byte_capacity = SIDE_CHANNEL_BYTES;
@@ -131,6 +137,7 @@ fn open_side_channel(dir: &Path) -> Result<Channel> {
     config.limits.transaction_capacity = usize::MAX;
     config.limits.max_event_bytes = crate::Limits::TRANSACTION_BYTES;
     config.memory_bytes = SIDE_CHANNEL_MEMORY_BYTES;
+    keys.apply(&mut config);
     Ok(FileChannel::open_with(config)?.into())
 }
 

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use crate::disk;
+use crate::wal::KeyId;
 
 /// The result of a channel operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -75,6 +76,29 @@ pub enum Error {
         version: u32,
     },
 
+    /// The channel needs a key that it was not given. Nothing was changed.
+    #[error(
+        "{path:?} is encrypted with the key {key}, but {}; nothing was changed",
+        describe_given(given)
+    )]
+    MissingKey {
+        /// The channel's directory, or one of its segments.
+        path: PathBuf,
+        /// The key that it needs.
+        key: KeyId,
+        /// The ids and names of those that it was given.
+        given: Vec<String>,
+    },
+
+    /// The channel is encrypted or compressed, which this build cannot do. Nothing was changed.
+    #[error("{path:?} needs a build of Penstock with the cargo feature `{feature}`")]
+    MissingFeature {
+        /// The channel's directory, or one of its segments.
+        path: PathBuf,
+        /// `encryption` or `compression`.
+        feature: &'static str,
+    },
+
     /// The directories are not those of exactly one channel.
     #[error("{dir:?} {problem}")]
     WrongDirectories {
@@ -87,6 +111,14 @@ pub enum Error {
     /// The channel has been closed.
     #[error("the channel is closed")]
     Closed,
+}
+
+fn describe_given(keys: &[String]) -> String {
+    match keys {
+        [] => "no key was given".into(),
+        [key] => format!("the key given is {key}"),
+        keys => format!("the keys given are {}", keys.join(", ")),
+    }
 }
 
 impl Error {

@@ -31,7 +31,7 @@ pub use chain::Chain;
 pub use cursors::Cursors;
 pub use error::{Error, Result};
 pub use events::Events;
-pub use file::{Damage, FileChannel, FileChannelConfig, inspect};
+pub use file::{Damage, Encryption, FileChannel, FileChannelConfig, inspect};
 pub use limits::Limits;
 pub use memory::MemoryChannel;
 pub use meter::{SyncLatency, Usage};
@@ -41,7 +41,9 @@ pub use signal::Signal;
 pub use take::Take;
 pub use ticket::Ticket;
 
-pub use crate::wal::Seq;
+#[cfg(feature = "encryption")]
+pub use crate::wal::BadKey;
+pub use crate::wal::{Compression, Key, KeyId, Seq};
 use meter::Meter;
 use store::Store;
 
@@ -161,6 +163,8 @@ pub struct Stats {
     pub damaged_events: u64,
     /// The size of the damaged bytes kept for inspection.
     pub quarantine_bytes: u64,
+    /// Undelivered events that need a key other than the one that new events get.
+    pub old_key_events: u64,
     /// The number of segment files.
     pub segments: u64,
     /// The total of commit syncs.

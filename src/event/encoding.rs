@@ -18,6 +18,16 @@ pub struct Packed {
     pub bytes: usize,
 }
 
+impl Packed {
+    /// The longest that such a run can be.
+    pub(crate) fn max_run_bytes(self) -> usize {
+        /// Four varints of up to 32 bits.
+        const EVENT_OVERHEAD_BYTES: usize = 20;
+        let limit = if self.events > 1 { RUN_BYTES } else { 1 << 30 };
+        self.bytes.min(limit) + usize::from(self.events) * EVENT_OVERHEAD_BYTES
+    }
+}
+
 /// The bytes are not a run of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the events do not decode")]

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    FRAME_HEADER_BYTES, Frame, FrameKind, Offset, SEGMENT_HEADER_BYTES, SegmentHeader, Seq,
-    Timestamp,
+    Cipher, Compression, FRAME_HEADER_BYTES, Frame, FrameKind, Offset, SEGMENT_HEADER_BYTES,
+    SegmentHeader, Seq, Timestamp,
 };
 use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Context, File};
 
@@ -12,9 +12,19 @@ use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Context, File};
 const SMALL_GROUP_BYTES: usize = 128 * 1024;
 const ZERO_AHEAD_BYTES: u64 = 1024 * 1024;
 
+/// What a frame's header says of its payload.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Content {
+    pub events: u16,
+    pub event_bytes: u32,
+    pub compression: Compression,
+}
+
 /// Gathers the next group of a segment.
 pub(crate) struct Appender {
     salt: u64,
+    /// Only this appender has it, and its offsets only rise, so no nonce repeats.
+    cipher: Option<Cipher>,
     /// Starts on a block boundary, with the end of the previous group, which is written again.
     buffer: AlignedBuffer,
     buffer_offset: Offset,
@@ -33,9 +43,14 @@ pub(crate) struct Group {
 impl Appender {
     /// Starts a segment with its header and two copies of `checkpoint`, as a group that must be
     /// synced before the file gets its name.
-    pub fn open_segment(header: &SegmentHeader, checkpoint: &[u8]) -> (Self, Group) {
+    pub fn open_segment(
+        header: &SegmentHeader,
+        checkpoint: &[u8],
+        cipher: Option<Cipher>,
+    ) -> (Self, Group) {
         let mut appender = Self {
             salt: header.id.salt,
+            cipher,
             buffer: AlignedBuffer::default(),
             buffer_offset: Offset(0),
             synced: Offset(Self::opening_bytes(checkpoint)),
@@ -47,7 +62,7 @@ impl Appender {
             let (kind, first_seq) = (FrameKind::Checkpoint, header.id.first_seq);
             appender.append(kind, first_seq, Timestamp::now(), |out| {
                 out.extend_from_slice(checkpoint);
-                (0, 0)
+                Content::default()
             });
         }
         let group = appender.finish_group(AlignedBuffer::default());
@@ -58,31 +73,44 @@ impl Appender {
         (SEGMENT_HEADER_BYTES + 2 * (FRAME_HEADER_BYTES + checkpoint.len())) as u64
     }
 
-    /// Adds a frame. `write_payload` appends it, and returns its number of events and their size.
+    /// Adds a frame. `write_payload` appends its payload, which is encrypted if it is events.
     pub fn append(
         &mut self,
         kind: FrameKind,
         first_seq: Seq,
         time: Timestamp,
-        write_payload: impl FnOnce(&mut Vec<u8>) -> (u16, u32),
+        write_payload: impl FnOnce(&mut Vec<u8>) -> Content,
     ) -> Frame {
         let offset = self.end();
         let payload_start = self.buffer.len() + FRAME_HEADER_BYTES;
         self.buffer.resize(payload_start);
-        let (events, event_bytes) = write_payload(self.buffer.tail());
-        let payload = &self.buffer.bytes()[payload_start..];
-        let frame = Frame {
+        let cipher = self.cipher.as_ref().filter(|_| kind == FrameKind::Events);
+        let out = self.buffer.tail();
+        if let Some(cipher) = cipher {
+            out.extend_from_slice(cipher.prefix());
+        }
+        let plain_start = out.len();
+        let content = write_payload(out);
+        let mut frame = Frame {
             offset,
             kind,
             is_commit: false,
+            is_encrypted: cipher.is_some(),
+            compression: content.compression,
             first_seq,
-            events,
-            event_bytes,
+            events: content.events,
+            event_bytes: content.event_bytes,
             synced: self.synced,
             time,
-            payload_bytes: payload.len() as u32,
-            payload_checksum: crc32fast::hash(payload),
+            payload_bytes: 0,
+            payload_checksum: 0,
         };
+        if let Some(cipher) = cipher {
+            cipher.seal(&frame, self.salt, out, plain_start);
+        }
+        let payload = &self.buffer.bytes()[payload_start..];
+        frame.payload_bytes = payload.len() as u32;
+        frame.payload_checksum = crc32fast::hash(payload);
         if let Some(previous) = self.last_frame.replace(frame) {
             self.write_header(&previous);
         }

@@ -1,10 +1,12 @@
 use std::ops::Range;
 
-use super::{Offset, SegmentId, Seq, Timestamp, field};
+use super::{Compression, KeyId, Offset, SegmentId, Seq, Timestamp, field};
 
 pub(crate) const FRAME_HEADER_BYTES: usize = 40;
 
 const COMMIT_FLAG: u8 = 1;
+const ENCRYPTED_FLAG: u8 = 2;
+const COMPRESSION_SHIFT: u8 = 2;
 
 /// What a frame's payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,10 @@ pub struct Frame {
     pub kind: FrameKind,
     /// Whether it is the last of its group, which it commits.
     pub is_commit: bool,
+    /// Whether the payload is encrypted.
+    pub is_encrypted: bool,
+    /// How the payload was compressed before that.
+    pub compression: Compression,
     /// Its first event or, if it has none, the next event to be put.
     pub first_seq: Seq,
     /// How many events it holds.
@@ -58,6 +64,12 @@ impl Frame {
         self.offset..self.offset + FRAME_HEADER_BYTES as u64 + self.payload_bytes.into()
     }
 
+    /// The key that its payload is encrypted with, if it is.
+    pub(crate) fn key(&self, payload: &[u8]) -> Option<KeyId> {
+        let id = payload.first_chunk().filter(|_| self.is_encrypted)?;
+        Some(KeyId(u64::from_le_bytes(*id)))
+    }
+
     pub(super) fn encode(&self, salt: u64) -> [u8; FRAME_HEADER_BYTES] {
         // A lower claim is still true.
         let synced = u32::try_from(self.synced.0).unwrap_or(u32::MAX);
@@ -71,7 +83,9 @@ impl Frame {
         bytes[32..36].copy_from_slice(&self.time.0.to_le_bytes());
         bytes[36..38].copy_from_slice(&self.events.to_le_bytes());
         bytes[38] = self.kind as u8;
-        bytes[39] = if self.is_commit { COMMIT_FLAG } else { 0 };
+        bytes[39] = (u8::from(self.is_commit) * COMMIT_FLAG)
+            | (u8::from(self.is_encrypted) * ENCRYPTED_FLAG)
+            | (self.compression as u8) << COMPRESSION_SHIFT;
         let checksum = header_checksum(&bytes, salt, self.offset);
         bytes[4..8].copy_from_slice(&checksum);
         bytes
@@ -95,6 +109,13 @@ impl Frame {
                 _ => return None,
             },
             is_commit: bytes[39] & COMMIT_FLAG != 0,
+            is_encrypted: bytes[39] & ENCRYPTED_FLAG != 0,
+            compression: match bytes[39] >> COMPRESSION_SHIFT {
+                0 => Compression::None,
+                1 => Compression::Lz4,
+                2 => Compression::Zstd,
+                _ => return None,
+            },
             first_seq: Seq(u64::from_le_bytes(field(bytes, 16))),
             events: u16::from_le_bytes(field(bytes, 36)),
             event_bytes: number(24),
@@ -115,6 +136,8 @@ pub(crate) fn void_frame(segment: SegmentId, extent: Range<Offset>, next_seq: Se
             offset: extent.start,
             kind: FrameKind::Void,
             is_commit: true,
+            is_encrypted: false,
+            compression: Compression::None,
             first_seq: next_seq,
             events: 0,
             event_bytes: 0,

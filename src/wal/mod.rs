@@ -2,25 +2,41 @@
 //! and sequence numbers, but not what they mean. `docs/format.md` lays out every structure.
 
 mod append;
+#[cfg_attr(not(feature = "encryption"), path = "no_cipher.rs")]
+mod cipher;
+mod compression;
 mod frame;
+mod key;
+#[cfg(feature = "encryption")]
+mod key_file;
 mod position;
 mod replay;
 mod scan;
 mod segment;
+mod unpack;
 mod window;
 
-pub(crate) use append::{Appender, Group, SegmentFile};
+pub(crate) use append::{Appender, Content, Group, SegmentFile};
+pub(crate) use cipher::Cipher;
+pub use compression::Compression;
 pub(crate) use frame::{FRAME_HEADER_BYTES, void_frame};
 pub use frame::{Frame, FrameKind};
+pub use key::{Key, KeyId};
+#[cfg(feature = "encryption")]
+pub use key_file::BadKey;
 pub use position::{Offset, SegmentNumber, Seq, Timestamp};
 pub(crate) use replay::{Gap, replay, rewrite};
 pub(crate) use scan::{Item, Scanner};
 pub(crate) use segment::{HeaderRead, SEGMENT_HEADER_BYTES, SegmentHeader};
 pub use segment::{LogId, SegmentId};
+pub(crate) use unpack::{Lacking, Unpacker};
 pub(crate) use window::Reading;
 
 /// The version of the byte format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+
+/// What encryption adds to a frame.
+pub(crate) const CIPHER_OVERHEAD_BYTES: usize = 40;
 
 /// The `N` bytes at `at` of a fixed-size header.
 fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {

@@ -55,7 +55,7 @@ fn mistakes_in_the_wiring_are_errors() {
         ("a1.sinks.k1.channel =", "a required key has no value"),
         ("a1.sinks = k1 k2", "a1.sinks.k2.type"),
         ("a1.channels.c1.type = menory", "did you mean `memory`?"),
-        ("a1.channels.c1.encryption.activeKey = k", "cannot honour"),
+        ("a1.channels.c1.encryption.key = k", "cannot honour"),
         (
             "a1.sinkgroups = g\na1.sinkgroups.g.sinks = k1 k9",
             "`k9` is not listed in `a1.sinks`",

@@ -23,6 +23,7 @@ mod agent;
 mod check;
 mod config;
 mod crash;
+mod encryption;
 mod fan_out;
 mod put_take;
 mod recorded;

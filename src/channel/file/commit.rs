@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::engine::{Engine, Guard};
+use super::packing::Prepared;
 use super::session::log_bytes;
 use super::writer::{Purpose, RollError, Writer};
 use crate::channel::queue::Room;
@@ -12,7 +13,7 @@ use crate::channel::sync::MutexGuard;
 use crate::channel::ticket::{Flush, Outcome};
 use crate::channel::{Error, Result, Ticket, cursors};
 use crate::disk;
-use crate::wal::{FRAME_HEADER_BYTES, FrameKind};
+use crate::wal::{CIPHER_OVERHEAD_BYTES, Compression, FRAME_HEADER_BYTES, FrameKind};
 
 /// The longest that a group waits for more to come.
 const LONGEST_HOLD: Duration = Duration::from_millis(8);
@@ -92,7 +93,8 @@ impl Engine {
             let session = state.session(epoch)?;
             let has_frames = session.group_bytes() > 0;
             let overhead = session.state_bytes(session.pending.cursor_bytes + cursor_bytes)
-                + (FRAME_HEADER_BYTES * (commit.put.len() + commit.taken.len())) as u64;
+                + (FRAME_HEADER_BYTES * (commit.put.len() + commit.taken.len())) as u64
+                + (CIPHER_OVERHEAD_BYTES * commit.put.len()) as u64;
             if has_events && session.is_rolling {
                 self.progressed.wait(state);
             } else if !(has_events || has_frames)
@@ -112,6 +114,13 @@ impl Engine {
 
     /// Adds a commit to the pending group.
     pub(super) fn submit(self: &Arc<Self>, epoch: Epoch, commit: Commit) -> Result<Ticket> {
+        let to_compress = commit
+            .put
+            .iter()
+            .filter(|_| self.compression != Compression::None);
+        let compressed: Vec<_> = to_compress
+            .map(|batch| Prepared::compress(batch, self.compression))
+            .collect();
         let mut state = self.state.lock();
         let has_events = !commit.put.is_empty();
         let cursor_bytes = cursors::changed_bytes(&commit.cursors);
@@ -136,8 +145,8 @@ impl Engine {
                 .clone()
                 .or_else(|| session.writing.clone())
         } else {
-            for batch in commit.put {
-                session.append_events(batch, &self.config);
+            for (index, batch) in commit.put.into_iter().enumerate() {
+                session.append_events(batch, compressed.get(index), &self.config);
             }
             // Their room is free at once: a put that uses it comes later in the same log.
             let taken = session.queue.acknowledge(&commit.taken);
@@ -267,6 +276,13 @@ impl Engine {
         state.totals.put_events += effects.put.events;
         state.totals.taken_events += effects.taken.events;
         state.session.apply(effects, change);
+        let ledger = &mut state.session.ledger;
+        for id in ledger.packings.prune(&ledger.acknowledged) {
+            let dir = &self.config.data_dirs[0];
+            if let Some(key) = self.config.keys.iter().find(|key| key.id() == id) {
+                log::info!("{dir:?} no longer needs the key {key}");
+            }
+        }
         if let Some(outcome) = state.session.writing.take() {
             outcome.finish(Ok(()));
         }

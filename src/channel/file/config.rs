@@ -2,7 +2,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::channel::Limits;
+use super::Encryption;
+use crate::channel::{Compression, Key, Limits};
 use crate::disk::{self, BLOCK_BYTES, Disk};
 
 /// Recovery reads one segment, so this bounds start-up time whatever `max_file_size` says.
@@ -40,6 +41,12 @@ pub struct FileChannelConfig {
     pub memory_bytes: usize,
     /// The most damaged bytes to keep for inspection. Default 64 MiB.
     pub quarantine_bytes: u64,
+    /// Whether new events are encrypted. By default, as before.
+    pub encryption: Encryption,
+    /// More keys, for the events that were encrypted with them. It does not open without those.
+    pub keys: Vec<Key>,
+    /// How new events are compressed. By default as before, which for a new channel is not at all.
+    pub compression: Option<Compression>,
     /// Whether to create the channel if there is none, or add directories to it. True by default.
     pub create: bool,
     /// Whether a thread writes submitted commits and tidies up. True by default. Without it,
@@ -67,9 +74,25 @@ impl FileChannelConfig {
             minimum_required_space: 500 << 20,
             memory_bytes: 18 << 20,
             quarantine_bytes: 64 << 20,
+            encryption: Encryption::AsBefore,
+            keys: Vec::new(),
+            compression: None,
             create: true,
             background_thread: true,
             disk: disk::os(),
+        }
+    }
+
+    /// Makes `keys` hold every key once, the one for new events first.
+    pub(super) fn gather_keys(&mut self) {
+        let mut given = std::mem::take(&mut self.keys);
+        if let Encryption::With(key) = &self.encryption {
+            given.insert(0, key.clone());
+        }
+        for key in given {
+            if !self.keys.contains(&key) {
+                self.keys.push(key);
+            }
         }
     }
 

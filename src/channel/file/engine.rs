@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::damage::DamageLog;
 use super::layout::{Layout, Segment};
-use super::ledger::Checkpoint;
+use super::ledger::{Checkpoint, Ledger};
 use super::recovery::{self, CHECKPOINT_FILE};
 use super::session::Session;
 use super::writer::{Purpose, RollError, STAGED_FILE, Writer};
@@ -16,7 +16,7 @@ use crate::channel::store::Epoch;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
 use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
 use crate::disk::{self, Access, Context, Disk, Lock, Open};
-use crate::wal::{self, LogId, Reading};
+use crate::wal::{self, Compression, LogId, Reading};
 
 /// The pause between reopenings that do not lead to a successful commit.
 const REOPEN_PAUSE: Duration = Duration::from_millis(250);
@@ -31,6 +31,7 @@ pub(super) struct Engine {
     /// The background thread has something to do.
     pub work: Condvar,
     pub damage: DamageLog,
+    pub compression: Compression,
 }
 
 pub(super) struct State {
@@ -79,6 +80,7 @@ impl State {
 impl Engine {
     pub fn open(mut config: FileChannelConfig) -> Result<Self> {
         config.limits = config.limits.effective();
+        config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
         let locks = lock_directories(&config)?;
         let config = Arc::new(config);
@@ -94,8 +96,10 @@ impl Engine {
             totals,
             locks,
         };
+        log_keys(&config, &state.session.ledger);
         Ok(Self {
             config,
+            compression: state.session.ledger.packing().compression,
             state: Mutex::new(state),
             progressed: Condvar::new(),
             work: Condvar::new(),
@@ -122,6 +126,20 @@ impl Engine {
             state.session = started?;
         }
         Ok(state.epoch)
+    }
+}
+
+/// Says which keys must be kept.
+fn log_keys(config: &FileChannelConfig, ledger: &Ledger) {
+    let (dir, needed) = (&config.data_dirs[0], ledger.events_by_key());
+    for key in &config.keys {
+        match needed.get(&key.id()) {
+            _ if ledger.packing().key == Some(key.id()) => {
+                log::info!("{dir:?} encrypts with the key {key}")
+            }
+            Some(events) => log::info!("{dir:?} needs the old key {key} for {events} more events"),
+            None => log::info!("{dir:?} does not need the key {key}"),
+        }
     }
 }
 
@@ -223,8 +241,6 @@ pub(super) fn start_session(
     let (disk, dirs) = (&*config.disk, &config.data_dirs);
     let (mut layout, checkpoint) = survey(config)?;
     for dir in dirs {
-        let staged = dir.join(STAGED_FILE);
-        disk.remove_if_present(&staged).doing("remove", &staged)?;
         // A process that was killed may have left names that a power cut would still undo.
         disk.sync_dir(dir).doing("sync", dir)?;
         if !layout.has_segments_in(dir) {
@@ -232,6 +248,22 @@ pub(super) fn start_session(
         }
     }
     let mut recovered = recovery::recover(disk, dirs, &layout, checkpoint)?;
+    // Nothing has been changed yet, and without its keys nothing is.
+    let ledger = &mut recovered.ledger;
+    ledger.check_readable(&config.keys, &dirs[0])?;
+    let packing = ledger.packing().changed_by(config);
+    let key = packing.find_key(&config.keys, &dirs[0])?;
+    if key.is_none() && ledger.packing().key.is_some() {
+        log::warn!(
+            "{:?} was encrypted, and stores events unencrypted from now on",
+            dirs[0]
+        );
+    }
+    ledger.packings.begin(ledger.next_seq, packing);
+    ledger.packings.prune(&ledger.acknowledged);
+    for staged in dirs.iter().map(|dir| dir.join(STAGED_FILE)) {
+        disk.remove_if_present(&staged).doing("remove", &staged)?;
+    }
     let channel = layout
         .channel
         .or(recovered.channel)
@@ -273,7 +305,7 @@ pub(super) fn start_session(
         serial: recovered.serial,
         ledger: recovered.ledger,
     };
-    let mut writer = Writer::new(Arc::clone(config), &from);
+    let mut writer = Writer::new(Arc::clone(config), &from, key);
     let previous = layout
         .segments
         .last()

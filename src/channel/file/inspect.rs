@@ -10,13 +10,16 @@ use super::engine::absolute_and_distinct;
 use super::layout::Layout;
 pub use super::layout::Segment;
 pub use super::ledger::{Ledger, Payload, StateChange};
-use super::reader::{self, Reader, Request};
+pub use super::packing::Packing;
+use super::reader::{Reader, Request};
 use super::recovery::{self, Recovered};
 pub use super::repair::Repair;
-use super::{Damage, replay_segment};
+use super::{Damage, packing, replay_segment};
 use crate::channel::{Error, Events, Result, SeqSet};
 use crate::disk::{Context, Disk, if_present};
-use crate::wal::{Frame, FrameKind, Gap, HeaderRead, Item, LogId, Offset, Reading, Seq};
+use crate::wal::{
+    Frame, FrameKind, Gap, HeaderRead, Item, Key, LogId, Offset, Reading, Scanner, Seq, Unpacker,
+};
 
 /// How often to look again when a running writer changes the directories mid-look.
 const OPEN_ATTEMPTS: usize = 20;
@@ -45,6 +48,7 @@ pub struct Inspector {
     dirs: Vec<PathBuf>,
     layout: Layout,
     recovered: Recovered,
+    keys: Vec<Key>,
 }
 
 /// What lies at some sequence numbers.
@@ -87,9 +91,21 @@ impl Inspector {
                     disk,
                     dirs,
                     layout,
+                    keys: Vec::new(),
                 });
             }
         }
+    }
+
+    /// Gives it the keys to read encrypted events with. All else can be seen without them.
+    #[must_use]
+    pub fn with_keys(self, keys: Vec<Key>) -> Self {
+        Self { keys, ..self }
+    }
+
+    /// Fails unless it has every key that the undelivered events need.
+    pub fn check_keys(&self) -> Result<()> {
+        self.ledger().check_readable(&self.keys, &self.dirs[0])
     }
 
     /// Whether any of the directories holds part of a channel. Unlike opening, it replays nothing.
@@ -119,11 +135,23 @@ impl Inspector {
 
     /// When its oldest readable event was put, to the second.
     pub fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
-        for found in self.events(self.ledger().queued()) {
-            if let Found::Events(Events { runs }) = found?
-                && let Some(run) = runs.first()
-            {
-                return Ok(Some(run.put_at.into()));
+        let queued = self.ledger().queued();
+        for segment in self.segments().iter().filter(|_| !queued.is_empty()) {
+            let Some(mut scanner) = self.scan(segment)? else {
+                continue;
+            };
+            loop {
+                match scanner.next()? {
+                    Item::Frame(frame)
+                        if frame.events > 0
+                            && queued.within(frame.seqs()).next().is_some()
+                            && scanner.payload(&frame)?.is_some() =>
+                    {
+                        return Ok(Some(frame.time.into()));
+                    }
+                    Item::Frame(_) | Item::Bad(_) => {}
+                    Item::End => break,
+                }
             }
         }
         Ok(None)
@@ -154,7 +182,7 @@ impl Inspector {
         let seqs = left.iter().next().unwrap_or_default();
         let mut request = Request::locate(&self.layout.segments, None, seqs);
         request.reading = Reading::Copied;
-        let loaded = reader.load(&*self.disk, &request)?;
+        let loaded = reader.load(&*self.disk, &self.keys, &request)?;
         let mut in_order = Vec::new();
         for run in loaded.runs {
             let runs: Vec<_> = left
@@ -193,16 +221,37 @@ impl Inspector {
         )
     }
 
+    /// `None` if the segment has gone.
+    fn scan(&self, segment: &Segment) -> Result<Option<Scanner>> {
+        match segment.scan(&*self.disk, Reading::Copied) {
+            Err(error) if error.is_not_found() => Ok(None),
+            result => Ok(Some(result?)),
+        }
+    }
+
+    /// Unlike recovery, this also decodes the events that it has the key for.
+    fn full_parser(
+        &self,
+        segment: &Segment,
+    ) -> impl FnMut(&Frame, &[u8]) -> Option<Payload> + use<> {
+        let (keys, salt, mut unpacker) = (self.keys.clone(), segment.id.salt, Unpacker::default());
+        move |frame, bytes| {
+            if frame.kind == FrameKind::Events
+                && let Ok(events) = packing::decode(&mut unpacker, &keys, (frame, salt), bytes)
+            {
+                events?;
+            }
+            Payload::parse(frame, bytes)
+        }
+    }
+
     /// The frames of one of [`Inspector::segments`], committed or not. One that has been retired
     /// meanwhile has none.
     pub fn records(
         &self,
         segment: &Segment,
     ) -> Result<impl Iterator<Item = Result<Record>> + use<>> {
-        let mut scanner = match segment.scan(&*self.disk, Reading::Copied) {
-            Err(error) if error.is_not_found() => None,
-            result => Some(result?),
-        };
+        let (mut scanner, mut parse_fully) = (self.scan(segment)?, self.full_parser(segment));
         let mut next = move || {
             let Some(scanner) = &mut scanner else {
                 return Ok(None);
@@ -225,6 +274,7 @@ impl Inspector {
     /// Checks every byte of [`Inspector::segments`] and returns the damage, with a torn tail if
     /// there is one. `progress` is called with each segment once it is checked.
     pub fn verify(&self, mut progress: impl FnMut(&Segment)) -> Result<Vec<Damage>> {
+        self.check_keys()?;
         let (segments, ledger) = (self.segments(), self.ledger());
         let mut found = self.layout.damaged_stamps();
         let first_seq = segments
@@ -259,7 +309,9 @@ impl Inspector {
             // The state file may know of events whose segment has gone.
             plan.least_end_seq = self.ledger().next_seq;
         }
-        Ok(plan.run(Seq(0), parse_fully, |_, _| {})?.damage)
+        Ok(plan
+            .run(Seq(0), self.full_parser(segment), |_, _| {})?
+            .damage)
     }
 }
 
@@ -275,12 +327,4 @@ pub(crate) fn disk_bytes(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<u64> {
         }
     }
     Ok(bytes)
-}
-
-/// Unlike recovery, this also decodes events.
-fn parse_fully(frame: &Frame, bytes: &[u8]) -> Option<Payload> {
-    if frame.kind == FrameKind::Events {
-        reader::decode(frame, bytes)?;
-    }
-    Payload::parse(frame, bytes)
 }

@@ -220,13 +220,16 @@ impl Layout {
                 channel,
                 directories,
             };
+            let bytes = record::seal(&stamp);
             for dir in &mut self.directories {
-                if dir.stamp == Some(stamp) || (only_new && dir.is_claimed) {
+                let path = dir.path.join(STAMP_FILE);
+                // One of an older format version would let in a release that takes new frames for damage.
+                let is_current = || disk.read(&path, bytes.len()).is_ok_and(|old| old == bytes);
+                if (only_new && dir.is_claimed) || is_current() {
                     continue;
                 }
-                let path = dir.path.join(STAMP_FILE);
                 match disk
-                    .replace(&path, &record::seal(&stamp), Access::Private)
+                    .replace(&path, &bytes, Access::Private)
                     .doing("write", &path)
                 {
                     // A full disk must not keep a channel from draining.

@@ -1,10 +1,14 @@
 //! A channel's durable state, and the records that it is stored in.
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::Path;
 
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::packing::{Packing, Packings};
 use crate::channel::cursors::{CursorChanges, Cursors};
-use crate::channel::{SeqSet, record};
-use crate::wal::{Frame, FrameKind, LogId, Offset, SegmentId, Seq};
+use crate::channel::{Result, SeqSet, record};
+use crate::wal::{Frame, FrameKind, Key, KeyId, LogId, Offset, SegmentId, Seq};
 
 /// Everything about a channel but the events themselves.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +22,13 @@ pub struct Ledger {
     pub queued_bytes: u64,
     /// The cursors.
     pub cursors: Cursors,
+    #[serde(deserialize_with = "absent_in_version_1")]
+    pub(super) packings: Packings,
+}
+
+/// A ledger is the last thing in its record, and in format version 1 it ends before this field.
+fn absent_in_version_1<'de, D: Deserializer<'de>>(rest: D) -> Result<Packings, D::Error> {
+    Ok(Packings::deserialize(rest).unwrap_or_default())
 }
 
 /// The payload of a state or seal frame.
@@ -63,13 +74,37 @@ impl Ledger {
         self.acknowledged.missing_from(Seq(0)..self.next_seq)
     }
 
+    /// How the channel stores new events.
+    pub fn packing(&self) -> Packing {
+        self.packings.at(self.next_seq)
+    }
+
+    /// The keys that undelivered events need, and how many need each.
+    pub fn events_by_key(&self) -> BTreeMap<KeyId, u64> {
+        self.packings
+            .events_by_key(&self.acknowledged, self.next_seq)
+    }
+
+    pub(super) fn old_key_events(&self) -> u64 {
+        let mut counts = self.events_by_key();
+        counts.retain(|key, _| Some(*key) != self.packing().key);
+        counts.values().sum()
+    }
+
+    /// Fails unless this build can read all undelivered events of the channel in `dir` with `keys`.
+    pub(super) fn check_readable(&self, keys: &[Key], dir: &Path) -> Result<()> {
+        self.packings
+            .check(&self.acknowledged, self.next_seq, keys, dir)
+    }
+
     pub(super) fn queued_events(&self) -> u64 {
         self.next_seq.0.saturating_sub(self.acknowledged.len())
     }
 
     /// An upper bound on its size as a record.
     pub(super) fn stored_bytes(&self) -> u64 {
-        (128 + 18 * self.acknowledged.ranges() + self.cursors.stored_bytes()) as u64
+        let lists = self.cursors.stored_bytes() + self.packings.stored_bytes();
+        (128 + 18 * self.acknowledged.ranges() + lists) as u64
     }
 
     pub(super) fn apply(&mut self, change: StateChange) {
@@ -78,9 +113,14 @@ impl Ledger {
         self.cursors.apply(change.cursors);
     }
 
-    pub(super) fn replay(&mut self, frame: &Frame, payload: Payload) {
+    /// `key` is the one that the frame is encrypted with.
+    pub(super) fn replay(&mut self, frame: &Frame, payload: Payload, key: Option<KeyId>) {
         match payload {
             Payload::Events => {
+                // This changes something only if the checkpoints that open the segment are damaged.
+                let known = self.packings.at(frame.first_seq);
+                self.packings
+                    .begin(frame.first_seq, Packing { key, ..known });
                 self.queued_bytes = self.queued_bytes.saturating_add(frame.event_bytes.into());
             }
             Payload::State(change) => self.apply(change),

@@ -8,6 +8,7 @@ pub mod inspect;
 mod layout;
 mod ledger;
 mod pace;
+mod packing;
 mod reader;
 mod recovery;
 mod repair;
@@ -28,6 +29,7 @@ use std::time::SystemTime;
 pub use config::FileChannelConfig;
 pub use damage::Damage;
 use engine::Engine;
+pub use packing::Encryption;
 
 use super::events::Run;
 use super::queue::Room;
@@ -194,6 +196,7 @@ impl Store for FileStore {
             events: state.session.ledger.queued_events(),
             bytes: state.session.ledger.queued_bytes,
             delivered_before: state.session.ledger.acknowledged.first_missing(),
+            old_key_events: state.session.ledger.old_key_events(),
             segments: state.session.segments.len() as u64,
             quarantine_bytes,
             has_failed: state.failure.is_some() && !state.is_closing,

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::layout::{STAMP_FILE, Segment};
+use super::packing;
+use crate::channel::Result;
 use crate::channel::events::Run;
 use crate::disk::{self, Context, Disk};
-use crate::event::{self, EventBatch, Packed};
+use crate::event::EventBatch;
 use crate::wal::{
-    Frame, FrameKind, Gap, HeaderRead, Item, LogId, Offset, Reading, SEGMENT_HEADER_BYTES, Scanner,
-    SegmentId, Seq,
+    Frame, FrameKind, Gap, HeaderRead, Item, Key, LogId, Offset, Reading, SEGMENT_HEADER_BYTES,
+    Scanner, SegmentId, Seq, Unpacker,
 };
 
 /// One read stops after about this much.
@@ -71,6 +73,7 @@ pub(super) struct Reader {
     next_seq: Seq,
     /// The opening that wrote the scanner's segment, if its header says.
     written_by: Option<LogId>,
+    unpacker: Unpacker,
 }
 
 impl Reader {
@@ -78,7 +81,7 @@ impl Reader {
         self.scanner.as_ref().map(Scanner::id)
     }
 
-    pub fn load(&mut self, disk: &dyn Disk, request: &Request) -> Result<Loaded, disk::Error> {
+    pub fn load(&mut self, disk: &dyn Disk, keys: &[Key], request: &Request) -> Result<Loaded> {
         let scanner = self.scanner.take().filter(|scanner| {
             let is_same = request
                 .segment
@@ -102,7 +105,7 @@ impl Reader {
         } else {
             None
         };
-        let mut loaded = self.read(&mut scanner, request.seqs.clone())?;
+        let mut loaded = self.read(&mut scanner, keys, request.seqs.clone())?;
         loaded.gaps.extend(bad_header);
         self.scanner = Some(scanner);
         Ok(loaded)
@@ -132,7 +135,7 @@ impl Reader {
         }
     }
 
-    fn read(&mut self, scanner: &mut Scanner, wanted: Range<Seq>) -> Result<Loaded, disk::Error> {
+    fn read(&mut self, scanner: &mut Scanner, keys: &[Key], wanted: Range<Seq>) -> Result<Loaded> {
         let (mut loaded, mut loaded_bytes) = (Loaded::default(), 0);
         while self.next_seq < wanted.end && loaded_bytes < LOAD_BYTES {
             let start = scanner.position();
@@ -170,7 +173,7 @@ impl Reader {
             self.next_seq = seqs.end;
             if seqs.end > wanted.start {
                 loaded_bytes += frame.event_bytes as usize + 64 * usize::from(frame.events);
-                match read_twice_if_bad(scanner, &frame)? {
+                match self.read_events(scanner, keys, &frame)? {
                     Some(batch) => loaded.runs.push(Run::new(
                         seqs.start,
                         frame.time,
@@ -186,27 +189,25 @@ impl Reader {
         }
         Ok(loaded)
     }
-}
 
-fn read_twice_if_bad(
-    scanner: &mut Scanner,
-    frame: &Frame,
-) -> Result<Option<EventBatch>, disk::Error> {
-    if let Some(batch) = scanner.payload(frame)?.and_then(|run| decode(frame, run)) {
-        return Ok(Some(batch));
+    /// `None` if the payload is bad, also when it is read again.
+    fn read_events(
+        &mut self,
+        scanner: &mut Scanner,
+        keys: &[Key],
+        frame: &Frame,
+    ) -> Result<Option<EventBatch>> {
+        let salt = scanner.id().salt;
+        for _ in 0..2 {
+            if let Some(payload) = scanner.payload(frame)? {
+                let decoded = packing::decode(&mut self.unpacker, keys, (frame, salt), payload);
+                let explain = |lacking| packing::explain(lacking, keys, scanner.path());
+                if let Some(batch) = decoded.map_err(explain)? {
+                    return Ok(Some(batch));
+                }
+            }
+            scanner.retry_from(frame.extent().end);
+        }
+        Ok(None)
     }
-    scanner.retry_from(frame.extent().end);
-    Ok(scanner.payload(frame)?.and_then(|run| decode(frame, run)))
-}
-
-/// The events in a frame's payload, or `None` if they do not decode.
-pub(super) fn decode(frame: &Frame, run: &[u8]) -> Option<EventBatch> {
-    let expected = Packed {
-        events: frame.events,
-        bytes: frame.event_bytes as usize,
-    };
-    let mut batch = EventBatch::new();
-    event::decode(run, expected, &mut batch)
-        .ok()
-        .map(|()| batch)
 }

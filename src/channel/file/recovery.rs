@@ -10,7 +10,7 @@ use super::replay_segment::Plan;
 use super::state_file;
 use crate::channel::Result;
 use crate::disk::{self, Disk};
-use crate::wal::{FrameKind, Gap, Item, LogId, Offset, Reading, SegmentId, Seq};
+use crate::wal::{Frame, FrameKind, Gap, Item, LogId, Offset, Reading, SegmentId, Seq};
 
 pub(super) const CHECKPOINT_FILE: &str = "penstock.checkpoint";
 
@@ -129,8 +129,10 @@ impl Recovered {
         }
         let ledger = &mut self.ledger;
         let next_seq = ledger.next_seq;
-        let outcome = plan.run(next_seq, Payload::parse, |frame, payload| {
-            ledger.replay(frame, payload)
+        let parse =
+            |frame: &Frame, bytes: &[u8]| Some((Payload::parse(frame, bytes)?, frame.key(bytes)));
+        let outcome = plan.run(next_seq, parse, |frame, (payload, key)| {
+            ledger.replay(frame, payload, key)
         })?;
         ledger.next_seq = outcome.next_seq;
         (self.last, self.end) = (segment.id, outcome.end);

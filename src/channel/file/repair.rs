@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::engine::{self, absolute_and_distinct};
-use super::inspect::Inspector;
+use super::inspect::{Inspector, Packing};
 use super::layout::{Layout, Segment};
 use super::{Damage, FileChannelConfig};
 use crate::channel::{Result, SeqSet, Stats};
@@ -29,10 +29,17 @@ impl Repair {
     /// Locks an existing channel, and changes nothing.
     pub fn open(mut config: FileChannelConfig) -> Result<Self> {
         config.create = false;
+        config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
+        let locks = engine::lock_directories(&config)?;
+        let inspector = Inspector::open(Arc::clone(&config.disk), &config.data_dirs)?
+            .with_keys(config.keys.clone());
+        inspector.check_keys()?;
+        let packing = inspector.ledger().packing().changed_by(&config);
+        packing.find_key(&config.keys, &config.data_dirs[0])?;
         Ok(Self {
-            _locks: engine::lock_directories(&config)?,
-            inspector: Inspector::open(Arc::clone(&config.disk), &config.data_dirs)?,
+            _locks: locks,
+            inspector,
             config: Arc::new(config),
         })
     }
@@ -48,9 +55,12 @@ impl Repair {
     }
 
     /// The undelivered events that can still be made out in the frame that starts `damage`.
-    /// No checksum vouches for them, so any may be altered.
+    /// No checksum vouches for them, so any may be altered. Of encrypted or compressed events
+    /// none can.
     pub fn salvage(&self, damage: &Damage) -> Result<EventBatch> {
-        let Some(segment) = self.segment_of(damage).filter(|_| damage.lost_events > 0) else {
+        let packing = self.inspector.ledger().packings.at(damage.seqs.start);
+        let is_legible = damage.lost_events > 0 && packing == Packing::default();
+        let Some(segment) = self.segment_of(damage).filter(|_| is_legible) else {
             return Ok(EventBatch::new());
         };
         let mut scanner = segment.scan(&*self.config.disk, Reading::Copied)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Damage;
 use super::layout::Segment;
-use super::ledger::Payload;
+
 use crate::channel::Result;
 use crate::disk::Disk;
 use crate::wal::{self, Frame, Gap, Offset, Reading, Scanner, Seq};
@@ -51,11 +51,11 @@ impl Plan {
     }
 
     /// Replays from the scanner's position, where the next event is at least `next_seq`.
-    pub fn run(
+    pub fn run<T>(
         mut self,
         next_seq: Seq,
-        parse: impl FnMut(&Frame, &[u8]) -> Option<Payload>,
-        apply: impl FnMut(&Frame, Payload),
+        parse: impl FnMut(&Frame, &[u8]) -> Option<T>,
+        apply: impl FnMut(&Frame, T),
     ) -> Result<Outcome> {
         let bad_header = self.scanner.bad_header()?;
         let next_seq = next_seq.max(self.scanner.id().first_seq);

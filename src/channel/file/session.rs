@@ -8,6 +8,7 @@ use super::FileChannelConfig;
 use super::layout::Segment;
 use super::ledger::{Ledger, StateChange};
 use super::pace::Pace;
+use super::packing::{self, Prepared};
 use super::reader::Reader;
 use super::writer::{Rolled, Writer, slack_for_takes};
 use crate::channel::cursors::{self, CursorChanges};
@@ -17,11 +18,11 @@ use crate::channel::ticket::Outcome;
 use crate::channel::{SeqSet, record};
 use crate::disk::BLOCK_BYTES;
 use crate::event::{self, EventBatch};
-use crate::wal::{Appender, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
+use crate::wal::{Appender, Content, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
 
 /// About what events take in the log.
 pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
-    bytes + bytes / 512 + events * 8
+    bytes + bytes / 384 + events * 8
 }
 
 /// The segment that frames are appended to.
@@ -189,17 +190,27 @@ impl Session {
     }
 
     /// Adds a batch to the pending group. There must be an open segment.
-    pub fn append_events(&mut self, batch: Arc<EventBatch>, config: &FileChannelConfig) {
+    pub fn append_events(
+        &mut self,
+        batch: Arc<EventBatch>,
+        compressed: Option<&Prepared>,
+        config: &FileChannelConfig,
+    ) {
         let Some(open) = &mut self.open else { return };
         open.appender.expect(config.group_bytes());
         let (first, now, mut done) = (self.next_seq, Timestamp::now(), 0);
+        let mut frames = compressed.into_iter().flat_map(Prepared::frames);
         while done < batch.len() {
+            let write = |out: &mut Vec<u8>| match frames.next() {
+                Some((content, payload)) => {
+                    out.extend_from_slice(payload);
+                    content
+                }
+                None => packing::encode(&batch, done, out),
+            };
             let frame = open
                 .appender
-                .append(FrameKind::Events, first + done as u64, now, |out| {
-                    let packed = event::encode(&batch, done, out);
-                    (packed.events, packed.bytes as u32)
-                });
+                .append(FrameKind::Events, first + done as u64, now, write);
             done += usize::from(frame.events);
         }
         let run = Run::new(first, now, Some(self.opening), batch);
@@ -246,7 +257,7 @@ impl Session {
             open.appender
                 .append(FrameKind::Void, self.next_seq, Timestamp::now(), |out| {
                     out.resize(out.len() + padding, 0);
-                    (0, 0)
+                    Content::default()
                 });
         }
     }
@@ -256,7 +267,7 @@ impl Session {
             open.appender
                 .append(kind, self.next_seq, Timestamp::now(), |out| {
                     record::serialize_into(out, change);
-                    (0, 0)
+                    Content::default()
                 });
         }
     }

@@ -102,7 +102,7 @@ impl Engine {
         let on_disk: SeqSet = session.on_disk.within(reach).collect();
         let config = &*self.config;
         let loaded = MutexGuard::unlocked(state, || {
-            let loaded = reader.load(&*config.disk, &request)?;
+            let loaded = reader.load(&*config.disk, &config.keys, &request)?;
             let mut lost = SeqSet::default();
             for gap in loaded.gaps {
                 let here: SeqSet = on_disk.within(gap.seqs.clone()).collect();

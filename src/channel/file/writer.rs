@@ -8,7 +8,10 @@ use super::ledger::{Checkpoint, Ledger};
 use super::{FileChannelConfig, state_file};
 use crate::channel::{Error, record};
 use crate::disk::{self, Access, AlignedBuffer, BLOCK_BYTES, Context, Open};
-use crate::wal::{Appender, Group, LogId, Offset, SegmentFile, SegmentHeader, SegmentId};
+use crate::wal::{
+    Appender, Cipher, Group, Key, LogId, Offset, SegmentFile, SegmentHeader, SegmentId,
+    SegmentNumber,
+};
 
 /// A new segment's name until its opening is synced.
 pub(super) const STAGED_FILE: &str = "penstock.new";
@@ -46,6 +49,9 @@ pub(super) struct Writer {
     config: Arc<FileChannelConfig>,
     channel: LogId,
     pub run: LogId,
+    key: Option<Key>,
+    /// The last segment of earlier openings, which may have had another key or none.
+    inherited: SegmentNumber,
     /// The newest segment and its synced end.
     last: SegmentId,
     end: Offset,
@@ -60,10 +66,12 @@ pub(super) struct Writer {
 
 impl Writer {
     /// A writer for a log that ends as `from` says. It has no open segment yet.
-    pub fn new(config: Arc<FileChannelConfig>, from: &Checkpoint) -> Self {
+    pub fn new(config: Arc<FileChannelConfig>, from: &Checkpoint, key: Option<Key>) -> Self {
         Self {
             run: LogId(config.disk.random()),
             config,
+            key,
+            inherited: from.segment.number,
             channel: from.channel,
             last: from.segment,
             end: from.end,
@@ -199,10 +207,14 @@ impl Writer {
         purpose: Purpose,
     ) -> Result<Rolled, RollError> {
         let opening_bytes = Appender::opening_bytes(checkpoint);
+        let cipher = self.key.as_ref().map(Cipher::fresh).transpose();
+        let cipher = cipher
+            .doing("make a key for", dir)
+            .map_err(|error| RollError::Refused(error.into()))?;
         let (staged, leaves_room) = self
             .plan(dir, opening_bytes, purpose)
             .map_err(RollError::Refused)?;
-        let (appender, mut opening) = Appender::open_segment(header, checkpoint);
+        let (appender, mut opening) = Appender::open_segment(header, checkpoint, cipher);
         let (disk, path) = (&*self.config.disk, dir.join(header.id.file_name()));
         let mut file = match self.stage(&staged, &mut opening) {
             Ok(file) => file,
@@ -353,8 +365,11 @@ impl Writer {
     /// is kept to be overwritten, which is quicker than filling fresh blocks.
     pub fn retire(&mut self, segments: Vec<Segment>) {
         let full_size = self.config.max_segment_bytes();
-        for Segment { path, .. } in segments {
-            let is_wanted = self.file.is_some()
+        for Segment { id, path } in segments {
+            // What is not overwritten stays in a reused file.
+            let may_linger = self.key.is_none() || id.number > self.inherited;
+            let is_wanted = may_linger
+                && self.file.is_some()
                 && !self
                     .spares
                     .iter()

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use penstock::channel::inspect::Inspector;
+use penstock::channel::{Compression, Key};
 use penstock::{Error, Event, FileChannel};
 
 use super::{config, copy_of, files, segments};
 
-/// Never write this channel anew: it stands for those that users have.
-fn stored() -> tempfile::TempDir {
-    copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format-v1"))
+/// Never write these channels anew: they stand for those that users have.
+fn stored(version: u32) -> tempfile::TempDir {
+    copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format-v{version}")))
 }
 
 #[test]
@@ -31,7 +32,7 @@ fn a_channel_of_version_1_opens_whole() {
         (4, Event::new("from a second run")),
     ];
     for has_checkpoint in [false, true] {
-        let dir = stored();
+        let dir = stored(1);
         let found = Inspector::open(penstock::disk::os(), &[dir.path().into()])
             .unwrap()
             .verify(|_| {});
@@ -51,9 +52,47 @@ fn a_channel_of_version_1_opens_whole() {
 }
 
 #[test]
+fn a_channel_of_version_2_opens_whole() {
+    let dir = stored(2);
+    let keys = vec![
+        Key::new("old", &[1; 16]).unwrap(),
+        Key::new("new", &[2; 32]).unwrap(),
+    ];
+    let inspector = Inspector::open(penstock::disk::os(), &[dir.path().into()])
+        .unwrap()
+        .with_keys(keys.clone());
+    assert_eq!(inspector.verify(|_| {}).unwrap(), []);
+    let packing = inspector.ledger().packing();
+    assert_eq!(
+        (packing.key, packing.compression),
+        (Some(keys[1].id()), Compression::Zstd)
+    );
+    let mut config = config(dir.path());
+    config.keys = keys;
+    let channel = FileChannel::open_with(config).unwrap();
+    let events = channel.take().unwrap().take(10).unwrap();
+    let expected = ["plain", "lz4", "old key", "new key and zstd"]
+        .map(|how| Event::new(how.repeat(100)).with_header("stored", how));
+    assert!(events.iter().map(|event| event.to_event()).eq(expected));
+}
+
+/// The first release checks the stamps and the newest segments, and would take packed frames for damage.
+#[test]
+fn opening_marks_a_channel_of_version_1_so_that_the_first_release_refuses_it() {
+    let dir = stored(1);
+    let _channel = FileChannel::open_with(config(dir.path())).unwrap();
+    for path in [
+        dir.path().join("penstock.id"),
+        segments(dir.path()).pop().unwrap(),
+    ] {
+        assert_eq!(fs::read(path).unwrap()[12..16], 2u32.to_le_bytes());
+    }
+}
+
+#[test]
 fn a_newer_version_is_refused_and_left_untouched() {
     for name in ["penstock.id", "penstock.checkpoint", "the newest segment"] {
-        let dir = stored();
+        let dir = stored(1);
         let path = Some(dir.path().join(name)).filter(|path| path.exists());
         let path = path.unwrap_or_else(|| segments(dir.path()).pop().unwrap());
         let mut bytes = fs::read(&path).unwrap();
@@ -62,7 +101,7 @@ fn a_newer_version_is_refused_and_left_untouched() {
         } else {
             bytes.len()
         };
-        bytes[12] = 2;
+        bytes[12] = 3;
         let checksum = crc32fast::hash(&bytes[12..checked_end]);
         bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
         fs::write(&path, bytes).unwrap();
@@ -78,7 +117,7 @@ fn a_newer_version_is_refused_and_left_untouched() {
         let mut config = config(dir.path());
         config.checkpoint_dir = Some(dir.path().into());
         let error = FileChannel::open_with(config).unwrap_err();
-        assert!(matches!(error, Error::NewerFormat { path: named, version: 2 } if named == path));
+        assert!(matches!(error, Error::NewerFormat { path: named, version: 3 } if named == path));
         assert_eq!(snapshot(), before);
     }
 }

@@ -5,6 +5,7 @@ mod contract;
 mod damage;
 mod file;
 mod format;
+mod packing;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fastrand::Rng;
+use penstock::channel::{Compression, Encryption, Key};
 use penstock::disk::{Disk, SimDisk, if_present};
 use penstock::{Channel, FileChannel, FileChannelConfig, Result};
 
 use super::model::{Contents, Item};
-use crate::simulation::explore::{count_crash_point, one_in};
+use crate::simulation::explore::{count_crash_point, one_in, pick};
 use crate::simulation::faults::Crash;
 
 pub const CHECKPOINT_FILE: &str = "/var/checkpoint/penstock.checkpoint";
@@ -22,6 +23,23 @@ pub fn small_channel(dirs: &[&str]) -> FileChannelConfig {
     config.minimum_required_space = 0;
     config.limits.keep_alive = Duration::ZERO;
     config
+}
+
+/// Turns encryption and compression on or off, or changes the key. Old keys are kept.
+pub fn pack_at_random(config: &mut FileChannelConfig, rng: &mut Rng) {
+    let keys = [1, 2].map(|byte| Key::new("simulated", &[byte; 32]).unwrap());
+    config.keys = keys.to_vec();
+    let [one, other] = keys.map(Encryption::With);
+    config.encryption = pick(rng, [Encryption::Off, one, other]);
+    config.compression = Some(pick(
+        rng,
+        [
+            Compression::None,
+            Compression::None,
+            Compression::Lz4,
+            Compression::Zstd,
+        ],
+    ));
 }
 
 pub fn open(config: &FileChannelConfig, disk: &SimDisk) -> Result<FileChannel> {

@@ -1,13 +1,16 @@
 //! One flipped bit or unreadable sector, anywhere in a channel's files.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
+use penstock::channel::inspect::{Inspector, Record};
 use penstock::disk::{BLOCK_BYTES, SimDisk};
+use penstock::wal::{Frame, Offset, Seq};
 use penstock::{Channel, FileChannelConfig};
 
-use super::check::{cursors, drain, files_in, open, put_items, small_channel};
+use super::check::{cursors, drain, files_in, open, pack_at_random, put_items, small_channel};
 use super::model::Item;
 use crate::simulation::explore::{count_crash_point, explore, one_in, pick};
 use crate::simulation::faults::Crash;
@@ -25,6 +28,7 @@ impl Backlog {
     fn new(rng: &mut Rng) -> Self {
         let mut config = small_channel(pick(rng, [&["/data"][..], &["/a", "/b"]]));
         config.checkpoint_dir = rng.bool().then(|| "/checkpoint".into());
+        pack_at_random(&mut config, rng);
         let disk = SimDisk::new(rng.u64(..));
         let mut channel = open(&config, &disk).unwrap();
         let (mut frames, mut queued, mut next) = (Vec::new(), BTreeMap::new(), 0);
@@ -86,25 +90,38 @@ impl Backlog {
         )
     }
 
-    /// The frames that lie in or next to `bytes` of a file.
-    fn frames_near(&self, path: &Path, bytes: std::ops::Range<usize>) -> Vec<Item> {
-        const HEADERS_BYTES: usize = 80;
-        let content = self.disk.read_file(path).unwrap();
-        let near = &content[bytes.start.saturating_sub(HEADERS_BYTES)..];
-        let near = &near[..near.len().min(bytes.len() + 2 * HEADERS_BYTES)];
-        let is_near = |item: &Item| memchr::memmem::find(near, &item.word()).is_some();
-        let frames = self.frames.iter().filter(|frame| frame.iter().any(is_near));
-        frames.flatten().copied().collect()
+    /// The frames of events that lie in `bytes` of a file.
+    fn frames_in(&self, path: &Path, bytes: Range<usize>) -> Vec<Frame> {
+        let inspector =
+            Inspector::open(self.disk.fork(0).shared(), &self.config.data_dirs).unwrap();
+        let segment = inspector
+            .segments()
+            .iter()
+            .filter(|segment| segment.path == path);
+        let records = segment.flat_map(|segment| inspector.records(segment).unwrap());
+        let overlaps = |extent: Range<Offset>| {
+            extent.start.0 < bytes.end as u64 && extent.end.0 > bytes.start as u64
+        };
+        records
+            .filter_map(|record| match record.unwrap() {
+                Record::Frame(frame, _) if frame.events > 0 && overlaps(frame.extent()) => {
+                    Some(frame)
+                }
+                _ => None,
+            })
+            .collect()
     }
 
     /// The queued events that `delivered` lacks, all of which must be among `exposed`.
-    fn lost(&self, delivered: &BTreeMap<u64, Item>, exposed: &[Item]) -> Vec<Item> {
+    fn lost(&self, delivered: &BTreeMap<u64, Item>, exposed: &[Frame]) -> Vec<Item> {
         let mut lost: Vec<_> = self.queued.values().copied().collect();
         lost.retain(|item| delivered.get(&item.id.into()) != Some(item));
-        assert!(
-            lost.iter().all(|item| exposed.contains(item)),
-            "lost {lost:?}"
-        );
+        let is_exposed = |item: &Item| {
+            exposed
+                .iter()
+                .any(|frame| frame.seqs().contains(&Seq(item.id.into())))
+        };
+        assert!(lost.iter().all(is_exposed), "lost {lost:?}");
         lost
     }
 }
@@ -130,9 +147,10 @@ fn a_flipped_bit_costs_at_most_its_frame_which_is_reported_and_kept() {
 fn flip_a_bit(backlog: &Backlog, rng: &mut Rng) {
     let (path, offset) = backlog.pick_place(rng);
     tracing::info!("flipping a bit at {offset} of {path:?}");
-    let exposed = backlog.frames_near(&path, offset..offset + 1);
+    let exposed = backlog.frames_in(&path, offset..offset + 1);
     let disk = backlog.disk.fork(rng.u64(..));
     disk.flip_bit(&path, offset as u64, rng.u8(..)).unwrap();
+    let spoiled = disk.read_file(&path).unwrap();
     disk.keep_history();
     let check = |disk: &SimDisk| {
         count_crash_point();
@@ -154,11 +172,15 @@ fn flip_a_bit(backlog: &Backlog, rng: &mut Rng) {
             .iter()
             .flat_map(|path| disk.read_file(path).unwrap())
             .collect();
-        // The flipped bit can hide an event's only word.
-        for item in lost.iter().filter(|item| item.words > 1) {
+        for Range { start, end } in exposed
+            .iter()
+            .filter(|_| !lost.is_empty())
+            .map(Frame::extent)
+        {
+            let frame = &spoiled[start.0 as usize..end.0 as usize];
             assert!(
-                memchr::memmem::find(&kept, &item.word()).is_some(),
-                "{item:?} was not kept"
+                memchr::memmem::find(&kept, frame).is_some(),
+                "{lost:?} was not kept"
             );
         }
         (channel, lost)
@@ -191,7 +213,7 @@ fn an_unreadable_sector_costs_at_most_the_frames_in_its_block() {
             let (path, offset) = backlog.pick_place(rng);
             tracing::info!("spoiling the sector at {offset} of {path:?}");
             let block = offset - offset % BLOCK_BYTES;
-            let exposed = backlog.frames_near(&path, block..block + BLOCK_BYTES);
+            let exposed = backlog.frames_in(&path, block..block + BLOCK_BYTES);
             let disk = backlog.disk.fork(rng.u64(..));
             disk.make_unreadable(&path, offset as u64).unwrap();
             let channel = open(&backlog.config, &disk).expect("the channel starts unaided");

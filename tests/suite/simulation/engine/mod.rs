@@ -10,7 +10,7 @@ use fastrand::Rng;
 use penstock::disk::SimDisk;
 use penstock::{FileChannel, Result};
 
-use self::check::{Checker, cursors, open, small_channel};
+use self::check::{Checker, cursors, open, pack_at_random, small_channel};
 use self::clients::{Clients, Sizes};
 use self::model::Model;
 use super::explore::{EVERY_STEP, SAMPLED, explore, one_in, pick};
@@ -60,6 +60,7 @@ impl World {
             2..6 => sizes.largest_cursor_bytes = 6000,
             _ => {}
         }
+        pack_at_random(&mut config, rng);
         tracing::info!("{config:?} {sizes:?}");
         let disk = SimDisk::new(rng.u64(..));
         Self {
@@ -115,6 +116,10 @@ impl World {
     /// Says whether the channel was opened or reopened.
     fn step(&mut self) -> Result<bool> {
         let Some(channel) = &self.channel else {
+            // The disk's copies are opened with these settings too, so they also see them change.
+            if one_in(&mut self.rng, 4) {
+                pack_at_random(&mut self.checker.config, &mut self.rng);
+            }
             tracing::info!("opening");
             self.channel = Some(open(&self.checker.config, &self.disk)?);
             return Ok(true);

@@ -17,7 +17,7 @@ impl Item {
     }
 
     /// What the body repeats. No other bytes of a segment look like it.
-    pub fn word(self) -> [u8; 8] {
+    fn word(self) -> [u8; 8] {
         let [a, b, c, d] = self.id.to_le_bytes();
         [b'<', b'<', a, b, c, d, b'>', b'>']
     }

@@ -1,0 +1,100 @@
+//! AES-256-GCM for the payloads of event frames. `docs/format.md` shows why no nonce repeats.
+
+use std::io;
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce};
+use aws_lc_rs::hkdf::{HKDF_SHA256, Prk, Salt};
+
+use super::{Frame, Key, KeyId, Offset, field};
+
+const SEED_BYTES: usize = 16;
+/// The key's id, then the seed.
+const PREFIX_BYTES: usize = 8 + SEED_BYTES;
+const TAG_BYTES: usize = 16;
+const _: () = assert!(PREFIX_BYTES + TAG_BYTES == super::CIPHER_OVERHEAD_BYTES);
+
+/// What the keys of segments are derived from.
+pub(super) struct Secret(Prk);
+
+impl Secret {
+    pub fn new(bytes: &[u8]) -> Option<(Self, KeyId)> {
+        let secret = Salt::new(HKDF_SHA256, b"penstock").extract(bytes);
+        let mut id = [0; 32];
+        let derived = secret.expand(&[b"key id"], HKDF_SHA256).ok()?;
+        derived.fill(&mut id).ok()?;
+        Some((Self(secret), KeyId(u64::from_le_bytes(field(&id, 0)))))
+    }
+}
+
+/// The key of one segment's frames.
+pub(crate) struct Cipher {
+    key: LessSafeKey,
+    prefix: [u8; PREFIX_BYTES],
+}
+
+impl Cipher {
+    /// One that nothing has been encrypted with, whatever the files held before.
+    pub fn fresh(key: &Key) -> io::Result<Self> {
+        let mut prefix = [0; PREFIX_BYTES];
+        prefix[..8].copy_from_slice(&key.id().0.to_le_bytes());
+        getrandom::fill(&mut prefix[8..]).map_err(|error| io::Error::other(error.to_string()))?;
+        Self::of_payload(key, &prefix).ok_or_else(|| io::Error::other("no key could be derived"))
+    }
+
+    /// The one that encrypted `payload`.
+    pub(super) fn of_payload(key: &Key, payload: &[u8]) -> Option<Self> {
+        let prefix: [u8; PREFIX_BYTES] = *payload.first_chunk()?;
+        let info = [b"segment", &prefix[8..]];
+        let derived = key.secret().0.expand(&info, &AES_256_GCM).ok()?;
+        let key = LessSafeKey::new(derived.into());
+        Some(Self { key, prefix })
+    }
+
+    /// What its payloads start with.
+    pub(super) fn prefix(&self) -> &[u8] {
+        &self.prefix
+    }
+
+    /// Encrypts what `out` holds from `start` on, and appends the tag. No two frames that one
+    /// cipher seals may have the same offset.
+    pub(super) fn seal(&self, frame: &Frame, salt: u64, out: &mut Vec<u8>, start: usize) {
+        let (nonce, bound) = (nonce(frame.offset), bound_to(frame, salt));
+        let sealed = (self.key).seal_in_place_separate_tag(nonce, bound, &mut out[start..]);
+        let tag = sealed.expect("AES-GCM takes 64 GiB, and a frame is far smaller");
+        out.extend_from_slice(tag.as_ref());
+    }
+
+    /// `None` if the payload, or what the frame says of its events, was altered.
+    pub(super) fn open(
+        &self,
+        frame: &Frame,
+        salt: u64,
+        payload: &[u8],
+        plain: &mut Vec<u8>,
+    ) -> Option<()> {
+        let (sealed, tag) = payload
+            .get(PREFIX_BYTES..)?
+            .split_last_chunk::<TAG_BYTES>()?;
+        plain.resize(sealed.len(), 0);
+        let (nonce, bound) = (nonce(frame.offset), bound_to(frame, salt));
+        let opened = (self.key).open_separate_gather(nonce, bound, sealed, tag, plain);
+        opened.ok()
+    }
+}
+
+fn nonce(offset: Offset) -> Nonce {
+    let mut nonce = [0; 12];
+    nonce[..8].copy_from_slice(&offset.0.to_le_bytes());
+    Nonce::assume_unique_for_key(nonce)
+}
+
+/// Ties a payload to its segment and its events, so that it cannot be moved or renumbered.
+fn bound_to(frame: &Frame, salt: u64) -> Aad<[u8; 23]> {
+    let mut bytes = [0; 23];
+    bytes[..8].copy_from_slice(&salt.to_le_bytes());
+    bytes[8..16].copy_from_slice(&frame.first_seq.0.to_le_bytes());
+    bytes[16..20].copy_from_slice(&frame.event_bytes.to_le_bytes());
+    bytes[20..22].copy_from_slice(&frame.events.to_le_bytes());
+    bytes[22] = frame.compression as u8;
+    Aad::from(bytes)
+}
