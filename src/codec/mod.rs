@@ -3,8 +3,10 @@
 pub mod avro;
 mod avro_hash;
 mod collector;
+pub mod escapes;
 #[cfg(feature = "net")]
 pub mod event_array;
+pub(crate) mod host;
 pub mod java_date;
 pub mod java_regex;
 pub(crate) mod java_store;

@@ -5,6 +5,7 @@ use std::io;
 use rand::RngExt;
 
 use super::{Interceptor, Rejection, Repeatability};
+use crate::codec::host;
 use crate::config::{Component, key, keys};
 use crate::event::{EventBatch, HeaderMap};
 
@@ -188,20 +189,9 @@ fn host_or_warn(use_ip: bool) -> Option<String> {
 }
 
 fn host(use_ip: bool) -> io::Result<String> {
-    let name = dns_lookup::get_hostname()?;
-    // Java prefers IPv4.
-    let address = dns_lookup::lookup_host(&name)
-        .map_err(io::Error::from)
-        .and_then(|addresses| {
-            addresses
-                .min_by_key(|address| address.is_ipv6())
-                .ok_or(io::ErrorKind::NotFound.into())
-        });
     if use_ip {
-        return Ok(address?.to_string());
+        Ok(host::address()?.to_string())
+    } else {
+        host::full_name()
     }
-    Ok(address
-        .ok()
-        .and_then(|address| dns_lookup::lookup_addr(&address).ok())
-        .unwrap_or(name))
 }
