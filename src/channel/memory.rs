@@ -3,10 +3,11 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
+use super::overdraft::Overdraft;
 use super::queue::{Queue, Room};
 use super::store::{Commit, Epoch, Store};
 use super::sync::{Mutex, thread};
@@ -88,6 +89,9 @@ struct State {
     cursors: Cursors,
     /// Puts whose events have not all been delivered, oldest first.
     undelivered: VecDeque<UndeliveredPut>,
+    overdraft: Overdraft,
+    /// Puts that ran ahead of the capacity and do not fit yet, oldest first, each with its end.
+    ahead: VecDeque<(Seq, Arc<Outcome>)>,
     /// The cursors without the changes of undelivered puts.
     secured_cursors: Cursors,
     has_unsaved_cursors: bool,
@@ -141,13 +145,30 @@ impl MemoryStore {
         state.stats.events -= freed.events;
         state.stats.bytes -= freed.bytes;
         state.stats.taken_events += freed.events;
+        let is_empty = state.stats.events == 0;
+        state
+            .overdraft
+            .note_delivery(freed.events, is_empty, Instant::now());
+        while let Some((end, committed)) = state.ahead.front()
+            && state.fits(*end, &self.limits)
+        {
+            committed.finish(Ok(()));
+            state.ahead.pop_front();
+        }
         self.secure(state, commit.cursors);
         Ticket::done()
     }
 }
 
 impl State {
-    fn commit_put(&mut self, commit: Commit) -> Ticket {
+    /// Whether the undelivered events before `end` are within the capacity.
+    fn fits(&self, end: Seq, limits: &Limits) -> bool {
+        let delivered = self.delivered.within(Seq(0)..end);
+        let delivered: u64 = delivered.map(|seqs| seqs.end - seqs.start).sum();
+        end - Seq(0) - delivered <= limits.capacity
+    }
+
+    fn commit_put(&mut self, commit: Commit, limits: &Limits) -> Ticket {
         let now = Timestamp::now();
         for batch in commit.put {
             let run = Run::new(self.next_seq, now, Some(self.opening), batch);
@@ -163,7 +184,7 @@ impl State {
             && last.end == self.next_seq
         {
             last.cursors.extend(commit.cursors);
-            return Ticket::secured_after(Arc::clone(&last.secured));
+            return Ticket::in_memory(None, Arc::clone(&last.secured));
         }
         let secured = Arc::<Outcome>::default();
         self.undelivered.push_back(UndeliveredPut {
@@ -171,7 +192,11 @@ impl State {
             cursors: commit.cursors,
             secured: Arc::clone(&secured),
         });
-        Ticket::secured_after(secured)
+        let committed = (!self.fits(self.next_seq, limits)).then(Arc::<Outcome>::default);
+        if let Some(committed) = &committed {
+            self.ahead.push_back((self.next_seq, Arc::clone(committed)));
+        }
+        Ticket::in_memory(committed, secured)
     }
 }
 
@@ -189,7 +214,21 @@ impl Store for MemoryStore {
     }
 
     fn reserve(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
-        self.while_open(|state| state.queue.reserve(room, &self.limits, waker))
+        self.while_open(|state| {
+            let reserved = state.queue.reserve(room, &self.limits, waker);
+            reserved.inspect_err(|_| state.overdraft.suspend())
+        })
+    }
+
+    fn reserve_ahead(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+        self.while_open(
+            |State {
+                 queue, overdraft, ..
+             }| {
+                let within = queue.reserve(room, &self.limits, None);
+                within.or_else(|_| queue.reserve(room, &overdraft.widen(&self.limits), waker))
+            },
+        )
     }
 
     fn release(&self, _: Epoch, room: Room) {
@@ -221,7 +260,7 @@ impl Store for MemoryStore {
             let ticket = if commit.is_take {
                 self.commit_take(state, commit)
             } else {
-                state.commit_put(commit)
+                state.commit_put(commit, &self.limits)
             };
             let delivered = state.delivered.first_missing();
             while let Some(put) = state.undelivered.pop_front_if(|put| put.end <= delivered) {
@@ -250,6 +289,9 @@ impl Store for MemoryStore {
         state.queue = Queue::default();
         for put in state.undelivered.drain(..) {
             put.secured.finish(Err(Error::Closed));
+        }
+        for (_, committed) in state.ahead.drain(..) {
+            committed.finish(Err(Error::Closed));
         }
         drop(state);
         self.unsaved.raise();

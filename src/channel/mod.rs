@@ -11,6 +11,7 @@ mod interleavings;
 mod limits;
 mod memory;
 mod meter;
+mod overdraft;
 mod put;
 mod queue;
 mod ranges;

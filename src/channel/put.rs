@@ -24,6 +24,7 @@ pub struct Put {
     singles: EventBatch,
     needed: Room,
     reserved: Room,
+    runs_ahead: bool,
 }
 
 impl Put {
@@ -34,6 +35,7 @@ impl Put {
             singles: EventBatch::new(),
             needed: Room::default(),
             reserved: Room::default(),
+            runs_ahead: false,
         }
     }
 
@@ -69,6 +71,12 @@ impl Put {
         self.link.change_cursor(name.into(), None)
     }
 
+    /// For a pipelined producer that never gives up. A full memory channel whose takers are fast
+    /// may then pass the events on at once, and finish the commit when they fit its capacity.
+    pub fn allow_running_ahead(&mut self) {
+        self.runs_ahead = true;
+    }
+
     /// Claims room for the events put so far, waiting up to `timeout` for it. On
     /// [refusal](Error::is_full) the transaction stays open.
     pub fn reserve(&mut self, timeout: Duration) -> Result<()> {
@@ -81,8 +89,11 @@ impl Put {
         let mut missing = self.needed;
         missing -= self.reserved;
         if missing.events > 0 {
-            let store = self.link.store();
-            let reserved = store.reserve(self.link.epoch(), missing, Some(waker));
+            let (store, epoch) = (self.link.store(), self.link.epoch());
+            let reserved = match self.runs_ahead {
+                true => store.reserve_ahead(epoch, missing, Some(waker)),
+                false => store.reserve(epoch, missing, Some(waker)),
+            };
             if reserved.as_ref().is_err_and(is_fault) {
                 self.link.meter().count(|usage| usage.put_errors += 1);
             }

@@ -59,6 +59,12 @@ pub(super) trait Store: Send + Sync {
 
     fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()>;
 
+    /// Like [`Store::reserve`], but the room may lie beyond the capacity. The commit then ends only
+    /// once it no longer does.
+    fn reserve_ahead(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+        self.reserve(epoch, room, waker)
+    }
+
     fn release(&self, epoch: Epoch, room: Room);
 
     fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>>;

@@ -73,10 +73,11 @@ impl Ticket {
         }
     }
 
-    pub(super) fn secured_after(outcome: Arc<Outcome>) -> Self {
+    pub(super) fn in_memory(committed: Option<Arc<Outcome>>, secured: Arc<Outcome>) -> Self {
         Self {
-            secured: Some(outcome),
-            ..Self::done()
+            committed,
+            secured: Some(secured),
+            flush: None,
         }
     }
 

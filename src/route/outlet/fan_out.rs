@@ -102,7 +102,8 @@ impl Outlet {
         let mut puts = Vec::with_capacity(delivery.shares.len());
         for share in &delivery.shares {
             let target = &mut self.targets[share.target];
-            let error = match target.reserve(share.events.as_ref(), &self.sender) {
+            let runs_ahead = share.required && !self.sender.may_give_up;
+            let error = match target.reserve(share.events.as_ref(), runs_ahead, &self.sender) {
                 Ok(put) => {
                     target.is_saturated = false;
                     puts.push(Some(put));

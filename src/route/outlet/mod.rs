@@ -147,6 +147,7 @@ impl Outlet {
                 progress_cursor,
                 run,
                 waker,
+                may_give_up: false,
                 missed: counters.counter("missed by optional channels"),
             },
             router,
@@ -321,6 +322,13 @@ impl Outlet {
         // Whatever stops the batch now stops it in the next `pump` too, which reports it.
         let _ = self.advance();
         id
+    }
+
+    /// Says whether the next batches may be [withdrawn](Outlet::withdraw). They then never run
+    /// ahead of a memory channel's capacity, from where they could not be.
+    #[cfg(feature = "net")]
+    pub(crate) fn set_may_give_up(&mut self, may_give_up: bool) {
+        self.sender.may_give_up = may_give_up;
     }
 
     /// Takes back `batch` and all after it if it is still waiting for room, so that no channel gets

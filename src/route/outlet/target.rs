@@ -31,6 +31,8 @@ pub(super) struct Sender {
     pub progress_cursor: String,
     pub run: u64,
     pub waker: Waker,
+    /// Whether its batches may be withdrawn when they find no room.
+    pub may_give_up: bool,
     pub missed: Counter,
 }
 
@@ -156,7 +158,7 @@ impl Target {
             let Some(events) = self.orphans.front().map(|parcel| parcel.events.clone()) else {
                 break;
             };
-            let put = self.reserve(events.as_ref(), sender)?;
+            let put = self.reserve(events.as_ref(), false, sender)?;
             if let Some(parcel) = self.orphans.pop_front() {
                 self.submit(put, parcel, sender)?;
             }
@@ -185,8 +187,16 @@ impl Target {
     }
 
     /// Begins a put and claims its room.
-    pub fn reserve(&mut self, events: Option<&Arc<EventBatch>>, sender: &Sender) -> Result<Put> {
+    pub fn reserve(
+        &mut self,
+        events: Option<&Arc<EventBatch>>,
+        runs_ahead: bool,
+        sender: &Sender,
+    ) -> Result<Put> {
         let mut put = self.connect(sender)?.put();
+        if runs_ahead {
+            put.allow_running_ahead();
+        }
         let reserved = events.map_or(Ok(()), |events| put.put_reserved(events, &sender.waker));
         if reserved.as_ref().is_err_and(|error| !error.is_full()) {
             self.break_chain();

@@ -107,6 +107,8 @@ impl Intake {
                 entry.refuse(Refusal::AfterRefusal, &self.refused);
                 continue;
             }
+            let may_withdraw = entry.submission.when_full == WhenFull::Refuse;
+            outlet.set_may_give_up(may_withdraw);
             let events = std::mem::take(&mut entry.submission.events);
             let mut parts = split(events, outlet.max_batch_events()).into_iter();
             let mut done = 0;
@@ -122,7 +124,7 @@ impl Intake {
             let first = send(parts.next().unwrap_or_default())?;
             let last = parts.try_fold(first, |_, part| send(part))?;
             self.sent.push_back(Sent {
-                may_withdraw: entry.submission.when_full == WhenFull::Refuse,
+                may_withdraw,
                 entry,
                 first,
                 last,

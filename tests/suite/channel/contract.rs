@@ -2,11 +2,11 @@
 
 use std::pin::pin;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use penstock::channel::Signal;
+use penstock::channel::{Signal, Ticket};
 use penstock::{Channel, Error, Event, EventBatch, FileChannel, Limits, MemoryChannel};
 
 use super::{config, drain, numbers, put_numbers, take_numbers};
@@ -349,4 +349,61 @@ fn a_put_with_more_to_come_commits_even_if_none_comes() {
             [1]
         );
     });
+}
+
+/// A memory channel for 10 events, whose taker has just delivered that many.
+fn flowing_memory_channel() -> MemoryChannel {
+    let mut limits = Limits::default();
+    (limits.capacity, limits.keep_alive) = (10, Duration::ZERO);
+    let channel = MemoryChannel::new(limits);
+    let first = run_ahead(&channel).unwrap();
+    assert!(is_committed(&first));
+    assert!(
+        run_ahead(&channel).unwrap_err().is_full(),
+        "no taker has shown its speed"
+    );
+    assert_eq!(drain(&channel).len(), 10);
+    channel
+}
+
+fn run_ahead(channel: &Channel) -> penstock::Result<Ticket> {
+    let mut put = channel.put()?;
+    put.allow_running_ahead();
+    (0..10).try_for_each(|number| put.put(&number.to_string()))?;
+    put.submit()
+}
+
+fn is_committed(ticket: &Ticket) -> bool {
+    matches!(ticket.poll_done(Waker::noop()), Poll::Ready(Ok(())))
+}
+
+#[test]
+fn a_put_that_runs_ahead_of_a_memory_channel_commits_only_once_it_fits() {
+    let channel = flowing_memory_channel();
+    let [within, ahead] = [(); 2].map(|()| run_ahead(&channel).unwrap());
+    assert!(is_committed(&within) && !is_committed(&ahead));
+    assert!(run_ahead(&channel).unwrap_err().is_full());
+
+    let [mut stuck, mut later] = [(); 2].map(|()| channel.take().unwrap());
+    assert_eq!(stuck.take(10).unwrap().len(), 10);
+    assert_eq!(later.take(9).unwrap().len(), 9);
+    later.commit().unwrap();
+    assert!(!is_committed(&ahead), "11 events are undelivered");
+    stuck.commit().unwrap();
+    assert!(is_committed(&ahead));
+}
+
+#[test]
+fn running_ahead_yields_to_a_producer_that_cannot_and_fails_at_closing() {
+    let channel = flowing_memory_channel();
+    assert!(is_committed(&run_ahead(&channel).unwrap()));
+    let mut plain = channel.put().unwrap();
+    plain.put("plain").unwrap();
+    assert!(plain.commit().unwrap_err().is_full());
+    assert!(run_ahead(&channel).unwrap_err().is_full());
+
+    let channel = flowing_memory_channel();
+    let [_, ahead] = [(); 2].map(|()| run_ahead(&channel).unwrap());
+    channel.close().unwrap();
+    assert!(matches!(ahead.wait(), Err(Error::Closed)));
 }
