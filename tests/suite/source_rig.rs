@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use penstock::channel::Signal;
 use penstock::config::Settings;
 use penstock::disk::{self, Disk};
@@ -18,7 +19,9 @@ use tempfile::TempDir;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-struct Only(Vec<Route>);
+type Hook = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
+
+struct Only(Vec<Route>, Hook);
 
 impl Selector for Only {
     fn routes(&self) -> &[Route] {
@@ -26,6 +29,9 @@ impl Selector for Only {
     }
 
     fn select(&mut self, batch: &EventBatch, chosen: &mut Vec<usize>) {
+        if let Some(hook) = self.1.lock().take_if(|_| !batch.is_empty()) {
+            hook();
+        }
         chosen.extend(batch.iter().map(|_| 0));
     }
 
@@ -44,6 +50,7 @@ pub struct Rig {
     counters: Counters,
     runner: Option<SourceRunner>,
     signal: Arc<Signal>,
+    hook: Hook,
 }
 
 impl Rig {
@@ -59,6 +66,7 @@ impl Rig {
             counters: Counters::default(),
             runner: None,
             signal: Signal::new(),
+            hook: Hook::default(),
         }
     }
 
@@ -99,10 +107,13 @@ impl Rig {
         self.counters = settings.counters().clone();
         let routing = Routing {
             interceptors: Vec::new(),
-            selector: Box::new(Only(vec![Route {
-                required: vec![0],
-                ..Route::default()
-            }])),
+            selector: Box::new(Only(
+                vec![Route {
+                    required: vec![0],
+                    ..Route::default()
+                }],
+                self.hook.clone(),
+            )),
             fingerprint: 1,
         };
         let side = || Channel::from(MemoryChannel::new(Limits::default())).into();
@@ -124,6 +135,11 @@ impl Rig {
             self.try_start().unwrap();
         }
         self.runner.as_mut().unwrap().poll()
+    }
+
+    /// Has `change` happen in the middle of a step, as the source sends its next events.
+    pub fn at_next_batch(&self, change: impl FnOnce() + Send + 'static) {
+        *self.hook.lock() = Some(Box::new(change));
     }
 
     /// Takes what the channel holds, and says whether that was anything.

@@ -403,8 +403,6 @@ fn another_log_is_not_taken_for_a_copy_of_an_empty_one() {
 fn copying_and_renaming_can_alternate_on_one_log() {
     survives(500, |rig| {
         copy(rig, "app.log.2");
-        // Times are coarse, and they alone give the order.
-        std::thread::sleep(std::time::Duration::from_millis(20));
         rig.write("app.log", lines(200..300));
         rig.rename("app.log", "app.log.1");
         rig.write("app.log", lines(300..500));
@@ -424,4 +422,45 @@ fn a_rotated_backlog_still_goes_first_after_a_restart() {
     assert!(rig.events.len() < 20_000);
     rig.expect(30_100);
     assert!(text(&rig.bodies()) == lines(0..30_100));
+}
+
+#[test]
+fn a_second_copy_made_while_the_first_is_read_still_goes_before_the_log() {
+    for pattern in ["app.log", "app.*"] {
+        let mut rig = tail(pattern, "");
+        rig.write("app.log", lines(0..100));
+        rig.expect(100);
+        rig.append("app.log", lines(100..200));
+        copy(&rig, "app.log.1");
+        rig.write("app.log", lines(200..300));
+        let [log, first, second] = ["app.log", "app.log.1", "app.log.2"].map(|name| rig.path(name));
+        rig.at_next_batch(move || {
+            fs::rename(&first, second).unwrap();
+            fs::copy(&log, first).unwrap();
+            fs::write(log, lines(300..400)).unwrap();
+        });
+        rig.expect(400);
+        assert_eq!(text(&rig.bodies()), lines(0..400), "{pattern}");
+    }
+}
+
+#[test]
+fn copies_made_in_one_tick_of_the_clock_go_in_the_order_of_their_names() {
+    for names in [
+        [".11", ".10", ".9"],
+        ["-20270109", "-20270110", "-20270111"],
+    ] {
+        survives(500, |rig| {
+            let time = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
+            for (name, next) in names.into_iter().zip([200..300, 300..400, 400..500]) {
+                let name = format!("app.log{name}");
+                copy(rig, &name);
+                fs::File::open(rig.path(name))
+                    .unwrap()
+                    .set_modified(time)
+                    .unwrap();
+                rig.write("app.log", lines(next));
+            }
+        });
+    }
 }

@@ -133,6 +133,20 @@ impl Reader {
         Ok(reading)
     }
 
+    /// Reads the bytes that the first batch will be made of, and gives their start.
+    pub fn preload(
+        &mut self,
+        content: &mut Content,
+        reading: &mut Reading,
+    ) -> Result<&[u8], Fault> {
+        reading.is_at_end = self.refill(content, reading.place.mark.fingerprint.byte)?;
+        let bytes = self
+            .window
+            .input(Ending::Open)
+            .after(reading.place.mark.fingerprint.byte);
+        Ok(&bytes[..bytes.len().min(SAMPLE_BYTES)])
+    }
+
     /// Sends the next batch. `ending` says what the present end of the file means.
     pub fn send(
         &mut self,

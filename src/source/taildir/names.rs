@@ -1,5 +1,6 @@
 //! What the names of rotated files have to do with the original's.
 
+use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -55,6 +56,21 @@ pub(super) fn are_related(path: &Path, original: &Path) -> bool {
 /// Whether `path` is `original` with something added at the end, as `app.log.1` is but not `app-1.log`.
 pub(super) fn extends(path: &Path, original: &Path) -> bool {
     (path.as_os_str().as_bytes()).starts_with(original.as_os_str().as_bytes())
+}
+
+/// Sorts the files rotated from `original` oldest first, where their times are too coarse to:
+/// `app.log.2` comes before `app.log.1`, but `app.log-20270101` before `app.log-20270102`.
+pub(super) fn seniority(path: &Path, original: &Path) -> impl Ord + use<> {
+    const INDEX_DIGITS: usize = 3;
+    let digits = |path: &Path| -> Vec<u8> {
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        name.iter().copied().filter(u8::is_ascii_digit).collect()
+    };
+    let number = digits(path);
+    match number.len() <= digits(original).len() + INDEX_DIGITS {
+        true => Ok(Reverse((number.len(), number))),
+        false => Err((number.len(), number)),
+    }
 }
 
 /// Whether two names are the same before their first digit and after their last, `.gz` aside.

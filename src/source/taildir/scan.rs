@@ -85,7 +85,14 @@ impl Tailer {
             self.apply_starting_places(&scan);
             self.restore_seniority(&mut scan);
         }
-        scan.elders.sort();
+        scan.elders.sort_by_cached_key(|(modified, key, name)| {
+            let location = self.files.all.get(key).and_then(files::Tailed::location);
+            (
+                *modified,
+                location.map(|path| names::seniority(path, name)),
+                *key,
+            )
+        });
         for (_, key, name) in &scan.elders {
             self.files.put_first(*key, name);
         }

@@ -101,7 +101,7 @@ impl Tailer {
         }
     }
 
-    fn begin_turn(&mut self, key: Key, outlet: &Outlet) -> Result<Option<Turn>, Fault> {
+    fn begin_turn(&mut self, key: Key, outlet: &mut Outlet) -> Result<Option<Turn>, Fault> {
         self.files.set_timer(key, None);
         let Some(file) = self.files.opened(&*self.disk, key)? else {
             self.is_scan_wanted = true;
@@ -118,25 +118,46 @@ impl Tailer {
             return Ok(None);
         };
         let metadata = content.metadata()?;
-        if place.proof().byte == 0 && metadata.len > 0 {
+        let is_unproven = place.proof().byte == 0;
+        if is_unproven && metadata.len > 0 {
             self.reader.pass_hole(content, &mut place.mark)?;
         }
         let mut reading = self.reader.begin(content, place)?;
+        let head = match is_unproven {
+            true => self.reader.preload(content, &mut reading)?.to_vec(),
+            false => reading.head.clone(),
+        };
         file.observe(&metadata);
-        file.head.clone_from(&reading.head);
+        let was_seen = !file.head.is_empty() && head.starts_with(&file.head);
+        file.head = head;
         reading.headers = self.groups.all[file.group].headers.clone();
         if let Some(name) = &self.options.path_header {
             reading
                 .headers
                 .insert(name, &file.place.mark.path.to_string_lossy());
         }
-        Ok(Some(Turn {
+        let turn = Turn {
             key,
             reading,
             stamp: file.stamp,
             ending: Ending::Open,
             batches: 0,
-        }))
+        };
+        if !is_unproven || self.watch.is_none() {
+            return Ok(Some(turn));
+        }
+        // With nothing sent, no checksum shows that the file was copied and truncated since the last
+        // scan. So what was announced before these bytes were read is heard before they are sent,
+        // unless they were there before that scan too, lest a busy writer put them off for ever.
+        self.hear();
+        if !was_seen
+            && self.is_scan_wanted
+            && self.unread.contains_key(&turn.reading.place.mark.path)
+        {
+            self.files.enqueue(key);
+            return Ok(None);
+        }
+        self.continue_turn(turn, outlet)
     }
 
     fn continue_turn(
@@ -164,7 +185,7 @@ impl Tailer {
                 file.place.stream = sent.stream;
                 file.place.mark.offset = sent.mark.offset;
                 file.place.mark.fingerprint = sent.mark.fingerprint;
-                if file.head.len() < turn.reading.head.len() {
+                if turn.batches == 0 || file.head.len() < turn.reading.head.len() {
                     file.head.clone_from(&turn.reading.head);
                 }
                 file.flush = (turn.ending != Ending::Open).then_some(batch);
