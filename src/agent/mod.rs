@@ -30,6 +30,7 @@ mod channels;
 mod directories;
 pub mod flume_keys;
 pub mod import;
+pub mod monitor;
 mod observer;
 mod open;
 mod packing;

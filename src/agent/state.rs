@@ -3,6 +3,7 @@
 //! Nothing is created here before it is needed. Many agents are called `a1`, so whatever holds
 //! positions in a source's input is kept apart by configuration file.
 
+use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -32,7 +33,7 @@ pub struct State {
 impl State {
     /// The state of `agent` as configured by `files`: in `dir`, or else in `~/.penstock/AGENT`.
     pub fn new(agent: &str, dir: Option<&Path>, files: &[PathBuf]) -> Self {
-        let default = || home().join(".penstock").join(file_name(agent));
+        let default = || Self::default_parent().join(file_name(agent));
         let line = |file: &PathBuf| [absolute(file).as_os_str().as_bytes(), b"\n"].concat();
         Self {
             dir: dir.map_or_else(default, absolute),
@@ -40,6 +41,21 @@ impl State {
             identity: files.iter().flat_map(line).collect(),
             side_keys: SideKeys::default(),
         }
+    }
+
+    /// Where agents keep their state unless they are told otherwise.
+    pub(super) fn default_parent() -> PathBuf {
+        home().join(".penstock")
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The configuration files.
+    pub(super) fn files(&self) -> impl Iterator<Item = &OsStr> {
+        let lines = self.identity.split(|&byte| byte == b'\n');
+        lines.filter(|line| !line.is_empty()).map(OsStr::from_bytes)
     }
 
     /// The default data directory of a file channel.
@@ -73,17 +89,14 @@ impl State {
     ) -> SideChannel {
         let state = self.clone();
         let open = move |create: bool| {
-            let plain = state.dir.join(name);
-            let apart = state
-                .dir
-                .join(format!("{name}-{:08x}", crc32fast::hash(&state.identity)));
-            let is_owner = !state.is_default || state.is_owner(create)?;
             let mut locked = None;
-            for dir in is_owner.then_some(plain).into_iter().chain([apart]) {
+            for dir in state.side_channel_dirs(name, create)? {
                 if !create && !dir.exists() {
                     return Ok(None);
                 }
-                match open_side_channel(&dir, &state.side_keys) {
+                match FileChannel::open_with(side_channel_config(&dir, &state.side_keys))
+                    .map(Channel::from)
+                {
                     Ok(channel) => {
                         on_open(&dir, &channel);
                         return Ok(Some(channel));
@@ -110,6 +123,21 @@ impl State {
         })
     }
 
+    /// The side channel that an earlier run has left, if any.
+    pub(super) fn existing_side_channel(&self, name: &str) -> Option<FileChannelConfig> {
+        let dir = self.side_channel_dirs(name, false).ok()?.next()?;
+        dir.exists()
+            .then(|| side_channel_config(&dir, &self.side_keys))
+    }
+
+    /// Where a side channel goes, in order of preference.
+    fn side_channel_dirs(&self, name: &str, claim: bool) -> Result<impl Iterator<Item = PathBuf>> {
+        let apart = format!("{name}-{:08x}", crc32fast::hash(&self.identity));
+        let is_owner = !self.is_default || self.is_owner(claim)?;
+        let plain = is_owner.then(|| self.dir.join(name));
+        Ok(plain.into_iter().chain([self.dir.join(apart)]))
+    }
+
     /// Whether this configuration was the first to need a side channel here. With `claim`, it
     /// becomes that if none was.
     fn is_owner(&self, claim: bool) -> Result<bool> {
@@ -129,7 +157,7 @@ impl State {
     }
 }
 
-fn open_side_channel(dir: &Path, keys: &SideKeys) -> Result<Channel> {
+fn side_channel_config(dir: &Path, keys: &SideKeys) -> FileChannelConfig {
     let mut config = FileChannelConfig::new(dir);
     config.limits.capacity = u64::MAX;
     config.limits.byte_capacity = SIDE_CHANNEL_BYTES;
@@ -138,7 +166,7 @@ fn open_side_channel(dir: &Path, keys: &SideKeys) -> Result<Channel> {
     config.limits.max_event_bytes = crate::Limits::TRANSACTION_BYTES;
     config.memory_bytes = SIDE_CHANNEL_MEMORY_BYTES;
     keys.apply(&mut config);
-    Ok(FileChannel::open_with(config)?.into())
+    config
 }
 
 /// Without a home, this is a place that cannot be created, and that says why in the error.

@@ -85,7 +85,7 @@ pub(super) fn from_file<T: DeserializeOwned>(
 }
 
 /// Reads a file that holds one record. A missing, damaged or unreadable one is `None`.
-pub(super) fn read_file<T: DeserializeOwned>(
+pub(crate) fn read_file<T: DeserializeOwned>(
     disk: &dyn Disk,
     path: &Path,
 ) -> super::Result<Option<T>> {

@@ -106,7 +106,6 @@ impl Waits {
         *waited = waited.and(wait.take(), is_refused.into());
     }
 
-    #[expect(dead_code)]
     pub fn total(&self) -> Waited {
         let (waited, wait) = *self.0.lock();
         waited.and(wait, 0)

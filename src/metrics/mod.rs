@@ -1,4 +1,6 @@
-//! Named counters, one set per component.
+//! What an agent counts, and the formats that it is shown in.
+//!
+//! Each component has a set of named counters, and all of them are exported.
 //!
 //! ```
 //! use penstock::metrics::Counters;
@@ -9,7 +11,19 @@
 //! assert_eq!(counters.list(), [("lines cut", 2)]);
 //! ```
 
+// Some figures are only shown over HTTP.
+#![cfg_attr(not(feature = "net"), allow(dead_code))]
+
+#[cfg(feature = "net")]
+mod figures;
 mod flow;
+#[cfg(feature = "net")]
+pub(crate) mod flume;
+mod overview;
+#[cfg(feature = "net")]
+pub(crate) mod prometheus;
+mod reading;
+mod remedy;
 mod snapshot;
 
 use std::sync::Arc;
@@ -18,6 +32,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 pub(crate) use flow::{Calls, Flow, Links, OpenLink};
+pub(crate) use overview::Audience;
+pub use overview::{Backlog, Cursor, Overview, Part, Phase, Problem};
+pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};
+pub use remedy::remedy;
 pub use snapshot::{ComponentState, Health, Kind, LastError, Snapshot};
 
 /// A count that only grows. Clones share it. Add once a batch, not once an event.

@@ -2,6 +2,8 @@
 
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use super::Counters;
 use crate::channel::Channel;
 
@@ -46,7 +48,8 @@ pub struct ComponentState {
 }
 
 /// What a component is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// A source.
     Source,
@@ -60,8 +63,33 @@ pub enum Kind {
     Sink,
 }
 
+impl Kind {
+    /// "source", "channel" or "sink".
+    pub fn family(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Channel | Self::DeadLetters | Self::Unrouted => "channel",
+            Self::Sink => "sink",
+        }
+    }
+
+    /// Unlike the family, it tells a side channel from a channel with the same name.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::DeadLetters => "dead_letters",
+            Self::Unrouted => "unrouted",
+            _ => self.family(),
+        }
+    }
+
+    pub(crate) fn is_side_channel(self) -> bool {
+        matches!(self, Self::DeadLetters | Self::Unrouted)
+    }
+}
+
 /// How a component is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Health {
     /// It is being opened, recovered or imported.
     Starting,

@@ -31,6 +31,7 @@ mod rpc;
 use std::task::Waker;
 
 pub use plan::{Context, Plan};
+pub(crate) use rolling::unfinished_file;
 
 use crate::config::Table;
 use crate::route::Activity;

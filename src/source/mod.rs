@@ -22,6 +22,7 @@ mod taildir;
 
 use std::sync::Arc;
 
+pub(crate) use file::Mark;
 pub use runner::SourceRunner;
 
 use crate::config::{Table, key, keys};

@@ -22,6 +22,7 @@ use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters, Flow};
 pub use hops::Hop;
 use hops::Hops;
+pub(crate) use stream::StreamCursor;
 pub use stream::{Position, Resume, StreamId, Stretch};
 use tally::Tally;
 use target::{Sender, Target};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct StreamId(pub(super) u64);
 
 impl StreamId {
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().map(Self)
     }
 }
@@ -57,7 +57,7 @@ pub struct Resume {
 
 /// The value of the cursor `source/NAME/STREAM`.
 #[derive(Serialize, Deserialize)]
-pub(super) struct StreamCursor<P = Position> {
+pub(crate) struct StreamCursor<P = Position> {
     /// The routing under which `held` is true.
     pub fingerprint: u64,
     /// Every channel has its events before this.

@@ -1,7 +1,7 @@
 //! What the channel remembers of a sink's open file.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,12 @@ impl FileCursor {
     pub fn path(&self) -> &Path {
         Path::new(&self.path)
     }
+}
+
+/// The file that a stored cursor names, and how much of it is committed.
+pub(crate) fn unfinished_file(value: &[u8]) -> Option<(PathBuf, u64)> {
+    let cursor: FileCursor = record::deserialize(value)?;
+    Some((cursor.path.into(), cursor.len))
 }
 
 pub(super) fn name(context: &Context) -> String {

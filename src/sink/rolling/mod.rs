@@ -16,6 +16,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use self::batch::{Batch, Fit};
+pub(crate) use self::cursor::unfinished_file;
 use self::output::Output;
 use self::recovery::Written;
 use super::commits::{Commits, Step};

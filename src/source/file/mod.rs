@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 
 pub(super) use content::Content;
-pub(super) use mark::{Fingerprint, Identity, Mark, Place, Stamp};
+pub(crate) use mark::Mark;
+pub(super) use mark::{Fingerprint, Identity, Place, Stamp};
 pub(super) use reader::{Fault, Progress, Reader, Reading};
 pub(super) use reports::Reports;
 

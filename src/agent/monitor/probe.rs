@@ -1,0 +1,174 @@
+//! Reading channels without waiting for a hung disk.
+//!
+//! A channel's figures lie behind a lock that is held while it reopens, and some are on its disk.
+//! So other threads fetch them. One that does not return is left behind, and no further thread is
+//! sent after it: its channel shows the last figures that are known.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::channel::{Channel, Stats, Usage};
+use crate::metrics::ChannelReading;
+
+/// After this, the remaining errands get a thread of their own.
+const PATIENCE: Duration = Duration::from_millis(50);
+const DEADLINE: Duration = Duration::from_millis(500);
+/// Listing a long backlog's files may take at most one part in this many of the time.
+const LISTING_SHARE: u32 = 50;
+
+pub(super) type Errand = Box<dyn FnOnce() + Send>;
+
+/// What is known of one channel.
+#[derive(Default)]
+pub(super) struct Probe {
+    figures: Slot<(Stats, Usage)>,
+    oldest: Slot<SystemTime>,
+    /// With the time until which it serves.
+    disk_bytes: Slot<(u64, Instant)>,
+}
+
+impl Probe {
+    pub fn fetch_figures(&self, channel: &Channel) -> Option<Errand> {
+        // In this order, attempts are never fewer than successes.
+        (self.figures).refill(channel, |channel| Some((channel.stats(), channel.usage())))
+    }
+
+    /// For what may take I/O, and so is only fetched for someone who asks.
+    pub fn fetch_details(&self, channel: &Channel) -> impl Iterator<Item = Errand> + use<> {
+        let oldest = self.oldest.refill(channel, |channel| {
+            // Asking a failed channel would reopen it, which is its sources' and sinks' business.
+            let is_working = !channel.stats().has_failed;
+            is_working.then(|| channel.oldest_put_at().ok()?)?
+        });
+        let is_due = (self.disk_bytes.get()).is_none_or(|(_, until)| until <= Instant::now());
+        let disk_bytes = self.disk_bytes.refill(channel, |channel| {
+            let started = Instant::now();
+            let bytes = channel.disk_bytes().ok()?;
+            let rest = (started.elapsed() * LISTING_SHARE).min(Duration::from_secs(30));
+            Some((bytes, Instant::now() + rest))
+        });
+        let disk_bytes = disk_bytes.filter(|_| is_due && channel.is_durable());
+        oldest.into_iter().chain(disk_bytes)
+    }
+
+    pub fn reading(&self, channel: &Channel) -> Option<ChannelReading> {
+        let (stats, usage) = self.figures.get()?;
+        Some(ChannelReading {
+            limits: *channel.limits(),
+            is_durable: channel.is_durable(),
+            stats,
+            usage,
+            oldest_put_at: self.oldest.get().filter(|_| stats.events > 0),
+            disk_bytes: self.disk_bytes.get().map(|(bytes, _)| bytes),
+        })
+    }
+
+    /// For how long the channel has kept a thread waiting.
+    pub fn silence(&self) -> Duration {
+        let waits = [
+            self.figures.wait(),
+            self.oldest.wait(),
+            self.disk_bytes.wait(),
+        ];
+        waits.into_iter().flatten().max().unwrap_or_default()
+    }
+}
+
+/// A value, and since when a thread has been fetching the next.
+struct Slot<T>(Arc<Mutex<(Option<T>, Option<Instant>)>>);
+
+impl<T> Default for Slot<T> {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new((None, None))))
+    }
+}
+
+impl<T: Copy + Send + 'static> Slot<T> {
+    fn get(&self) -> Option<T> {
+        self.0.lock().0
+    }
+
+    fn wait(&self) -> Option<Duration> {
+        self.0.lock().1.map(|since| since.elapsed())
+    }
+
+    fn refill(&self, channel: &Channel, fetch: fn(&Channel) -> Option<T>) -> Option<Errand> {
+        let (slot, channel) = (Arc::clone(&self.0), channel.clone());
+        let errand = move || {
+            slot.lock().1 = Some(Instant::now());
+            let value = fetch(&channel);
+            *slot.lock() = (value, None);
+        };
+        self.wait().is_none().then(|| Box::new(errand) as Errand)
+    }
+}
+
+struct Work {
+    waiting: VecDeque<Errand>,
+    unfinished: usize,
+}
+
+/// Returns when all are done, or at the deadline. Those not yet begun are then dropped.
+pub(super) fn run(errands: VecDeque<Errand>) {
+    let deadline = Instant::now() + DEADLINE;
+    let work = Work {
+        unfinished: errands.len(),
+        waiting: errands,
+    };
+    let shared = Arc::new((Mutex::new(work), Condvar::new()));
+    let mut work = shared.0.lock();
+    while work.unfinished > 0 && Instant::now() < deadline {
+        if !work.waiting.is_empty() {
+            let shared = Arc::clone(&shared);
+            let thread = std::thread::Builder::new().name("monitor-probe".into());
+            // Without a thread, the figures are just older.
+            let _ = thread.spawn(move || help(&shared.0, &shared.1));
+        }
+        shared.1.wait_for(&mut work, PATIENCE);
+    }
+    work.waiting.clear();
+}
+
+fn help(work: &Mutex<Work>, all_done: &Condvar) {
+    let mut work = work.lock();
+    while let Some(errand) = work.waiting.pop_front() {
+        parking_lot::MutexGuard::unlocked(&mut work, errand);
+        work.unfinished -= 1;
+    }
+    if work.unfinished == 0 {
+        all_done.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Limits, MemoryChannel};
+
+    #[test]
+    fn a_hung_channel_keeps_one_thread_and_holds_up_neither_the_reader_nor_other_channels() {
+        static DISK: Mutex<()> = Mutex::new(());
+        let channel = Channel::from(MemoryChannel::new(Limits::default()));
+        let (hung, sound) = (Slot::<u8>::default(), Slot::<u8>::default());
+        let from_disk = |_: &Channel| Some(DISK.lock()).map(|_| 1);
+        let hang = DISK.lock();
+        while sound.get().is_none() || hung.wait().is_none() {
+            let errands = [
+                hung.refill(&channel, from_disk),
+                sound.refill(&channel, |_| Some(2)),
+            ];
+            run(errands.into_iter().flatten().collect());
+        }
+        assert_eq!((hung.get(), sound.get()), (None, Some(2)));
+        assert!(hung.refill(&channel, from_disk).is_none());
+
+        drop(hang);
+        while hung.wait().is_some() {
+            std::thread::yield_now();
+        }
+        assert_eq!(hung.get(), Some(1));
+    }
+}

@@ -1,0 +1,167 @@
+//! Every metric of a component, declared once for Flume's JSON and for Prometheus.
+
+use std::fmt::Display;
+
+use super::reading::{ChannelReading, ComponentReading, Reading, epoch_millis, fill};
+use super::{Health, Kind};
+
+pub(super) struct Figure {
+    /// Its key in Flume's JSON, if Flume has it.
+    pub key: Option<&'static str>,
+    /// What follows `penstock_` in Prometheus. A counter's ends in `_total`.
+    pub name: String,
+    pub help: String,
+    pub value: String,
+}
+
+pub(super) fn of(reading: &Reading, component: &ComponentReading) -> Vec<Figure> {
+    let mut figures = Figures {
+        prefix: "component",
+        all: Vec::new(),
+    };
+    figures.common(component);
+    figures.prefix = component.state.kind.family();
+    match (component.state.kind, &component.channel) {
+        (Kind::Source, _) => figures.source(component),
+        (Kind::Sink, _) => figures.sink(component),
+        (_, Some(channel)) => figures.channel(reading, channel),
+        (_, None) => {}
+    }
+    for &(name, count) in &component.named {
+        figures.named(name, count);
+    }
+    figures.all
+}
+
+/// The keys of [`Figures::channel`], for a channel that is not open yet.
+pub(super) const CHANNEL_KEYS: [&str; 9] = [
+    "ChannelSize",
+    "ChannelCapacity",
+    "EventPutAttemptCount",
+    "EventPutSuccessCount",
+    "EventTakeAttemptCount",
+    "EventTakeSuccessCount",
+    "EventPutErrorCount",
+    "EventTakeErrorCount",
+    "CheckpointWriteErrorCount",
+];
+
+struct Figures {
+    prefix: &'static str,
+    all: Vec<Figure>,
+}
+
+// As tables, these read better than with an argument on each line.
+#[rustfmt::skip]
+impl Figures {
+    fn common(&mut self, component: &ComponentReading) {
+        let state = &component.state;
+        let is_healthy = matches!(component.health(), Health::Healthy | Health::Blocked) && component.trouble.is_none();
+        self.own("healthy", u8::from(is_healthy), "1 if it has started, and is neither failing nor stuck.");
+        self.own("restarts_total", state.restarts, "How often it was started again after a failure.");
+        self.own("start_time_seconds", epoch_millis(state.started_at) / 1000, "When it was last started.");
+    }
+
+    fn source(&mut self, source: &ComponentReading) {
+        let (flow, named) = (source.state.counters.flow(), |name| source.named(name).unwrap_or(0));
+        // A later stage is read first, so that it never seems to be ahead.
+        let (closed, waited) = (flow.links.closed.get(), flow.waits.total());
+        self.flume("EventAcceptedCount", "events_accepted_total", flow.committed.get(), "Events whose batch is committed, including those that interceptors dropped.");
+        self.flume("EventReceivedCount", "events_received_total", flow.attempted.get(), "Events read, before interceptors.");
+        self.flume("AppendBatchAcceptedCount", "batches_accepted_total", flow.batches.accepted.get(), "Batches committed.");
+        self.flume("AppendBatchReceivedCount", "batches_received_total", flow.batches.received.get(), "Batches read.");
+        self.flume("AppendAcceptedCount", "appends_accepted_total", flow.single_calls.accepted.get(), "Single-event calls committed.");
+        self.flume("AppendReceivedCount", "appends_received_total", flow.single_calls.received.get(), "Single-event calls read.");
+        self.flume("OpenConnectionCount", "open_connections", flow.links.opened.get().saturating_sub(closed), "Clients that are connected.");
+        self.flume("EventReadFail", "read_failures_total", flow.peer_failures.get() + named("invalid messages"), "Failures to read or to parse input.");
+        self.flume("ChannelWriteFail", "channel_failures_total", flow.channel_failures.get() + waited.timeouts, "Puts that failed, were refused, or waited a whole keep-alive for room.");
+        self.flume("GenericProcessingFail", "other_failures_total", flow.other_failures.get() + named("command failures"), "Other failures.");
+        self.own("blocked_seconds_total", waited.time.as_secs_f64(), "Time spent waiting for room in a channel.");
+    }
+
+    fn sink(&mut self, sink: &ComponentReading) {
+        let flow = sink.state.counters.flow();
+        let or = |name, counter: &super::Counter| sink.named(name).unwrap_or_else(|| counter.get());
+        self.flume("EventDrainSuccessCount", "events_delivered_total", flow.committed.get(), "Events whose take is committed.");
+        self.flume("EventDrainAttemptCount", "events_attempted_total", flow.attempted.get(), "Events that it tried to deliver, retries included.");
+        self.flume("BatchCompleteCount", "full_batches_total", flow.full_batches.get(), "Takes that got as many events as it asked for.");
+        self.flume("BatchUnderflowCount", "short_batches_total", flow.short_batches.get(), "Takes that got fewer.");
+        self.flume("BatchEmptyCount", "empty_batches_total", flow.empty_polls.get(), "Times that it found its channel empty.");
+        self.flume("ConnectionClosedCount", "connections_closed_total", or("files closed", &flow.links.closed), "Connections or files closed.");
+        self.flume("ConnectionCreatedCount", "connections_opened_total", or("files opened", &flow.links.opened), "Connections or files opened.");
+        self.flume("ConnectionFailedCount", "connections_failed_total", or("files failed", &flow.links.failed), "Connections or files that could not be opened.");
+        self.flume("EventWriteFail", "write_failures_total", flow.peer_failures.get(), "Attempts that failed at the destination.");
+        self.flume("ChannelReadFail", "channel_failures_total", flow.channel_failures.get(), "Attempts that failed at the channel.");
+    }
+
+    fn channel(&mut self, reading: &Reading, channel: &ChannelReading) {
+        let ChannelReading { stats, usage, limits, .. } = channel;
+        let [size, capacity, put_attempts, puts, take_attempts, takes, put_errors, take_errors, checkpoint_errors] = CHANNEL_KEYS;
+        self.flume(size, "events", stats.events, "Undelivered events, including those in open takes.");
+        if limits.capacity != u64::MAX {
+            self.flume(capacity, "capacity_events", limits.capacity, "The most events that it holds.");
+        }
+        self.flume(put_attempts, "put_attempts_total", usage.offered, "Events in puts that were submitted.");
+        self.flume(puts, "events_put_total", stats.put_events, "Events in puts that are committed.");
+        self.flume(take_attempts, "take_attempts_total", usage.taken + usage.empty_takes, "Events handed to sinks, retries included, plus the takes that got none.");
+        self.flume(takes, "events_taken_total", stats.taken_events, "Events in takes that are committed.");
+        self.own("queued_bytes", stats.bytes, "The size of the undelivered events.");
+        self.own("fill_ratio", fill(limits, stats.events, stats.bytes), "How full it is, by events or by bytes, whichever is more.");
+        self.own("oldest_event_age_seconds", reading.oldest_age(channel).unwrap_or(0), "How long ago the oldest undelivered event was put; 0 if there is none.");
+        if !channel.is_durable {
+            return;
+        }
+        self.flume(put_errors, "put_errors_total", usage.put_errors + stats.failures, "Puts that the disk refused, and commits that failed.");
+        self.flume(take_errors, "take_errors_total", usage.take_errors, "Takes that failed.");
+        self.flume(checkpoint_errors, "checkpoint_errors_total", stats.checkpoint_failures, "Checkpoints that could not be written.");
+        self.own("damaged_events_total", stats.damaged_events, "Events lost to damage.");
+        self.own("quarantine_bytes", stats.quarantine_bytes, "The size of the damaged bytes kept for inspection.");
+        if let Some(bytes) = channel.disk_bytes {
+            self.own("disk_bytes", bytes, "The size of its files.");
+        }
+    }
+}
+
+impl Figures {
+    fn flume(&mut self, key: &'static str, name: &str, value: impl Display, help: &str) {
+        self.add(Some(key), name, value, help);
+    }
+
+    fn own(&mut self, name: &str, value: impl Display, help: &str) {
+        self.add(None, name, value, help);
+    }
+
+    /// "lines cut" becomes `lines_cut_total`, and "ms sending" `sending_seconds_total`.
+    fn named(&mut self, name: &str, count: u64) {
+        let name = name.strip_prefix("events sent to ").unwrap_or(name);
+        let slug = |text: &str| {
+            let words = text.to_ascii_lowercase();
+            words.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        };
+        match name.strip_prefix("ms ") {
+            Some(doing) => self.own(
+                &format!("{}_seconds_total", slug(doing)),
+                count as f64 / 1000.0,
+                &format!("Time spent {doing}."),
+            ),
+            None => self.own(
+                &format!("{}_total", slug(name)),
+                count,
+                &format!("Total of: {name}."),
+            ),
+        }
+    }
+
+    /// If a named counter spells an earlier figure's name, the earlier one stands.
+    fn add(&mut self, key: Option<&'static str>, name: &str, value: impl Display, help: &str) {
+        let name = format!("{}_{name}", self.prefix);
+        if self.all.iter().all(|figure| figure.name != name) {
+            self.all.push(Figure {
+                key,
+                name,
+                help: help.into(),
+                value: value.to_string(),
+            });
+        }
+    }
+}
