@@ -14,13 +14,16 @@ use signal_hook::iterator::Signals;
 use tracing::{info, warn};
 
 use crate::configuration::Options;
-use crate::logging::to_stderr;
+use crate::logging::diagnose;
 use crate::{check, flume_ng, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    monitoring: crate::monitoring::MonitoringOptions,
 
     /// Exit once the sources have nothing more and the channels are empty, and print what went where
     #[arg(long)]
@@ -53,6 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     raise_descriptor_limit();
 
     let plan = plan(&args)?;
+    let _monitor = args.monitoring.start(&plan, &args.options.environment())?;
     let agent = Agent::open(plan)?;
     *running.lock() = Some(agent.stopper());
     let report = agent.run(if args.until_idle {
@@ -74,12 +78,6 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
     environment.may_run_commands = true;
     if let Some(zone) = environment.system_properties.get("user.timezone") {
         flume_ng::use_time_zone(zone)?;
-    }
-    if environment
-        .system_properties
-        .contains_key("flume.monitoring.type")
-    {
-        warn!("-Dflume.monitoring.type has no effect: monitoring is not supported");
     }
 
     if !args.stray_words.is_empty() {
@@ -104,7 +102,7 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
         };
     }
     diagnostics.sort();
-    to_stderr(&diagnostics);
+    diagnose(&diagnostics);
     let refusal = || format!("not started: the configuration has {}", diagnostics.tally());
     let mut plan = plan.filter(Plan::has_work).with_context(refusal)?;
     ensure!(

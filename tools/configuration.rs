@@ -1,8 +1,9 @@
-//! The options that `agent` and `check` share.
+//! The options of the commands that read a configuration.
 
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
+use penstock::agent::monitor::Wanted;
 use penstock::agent::{Plan, State};
 use penstock::config::{Diagnostics, Document, Environment};
 
@@ -94,6 +95,33 @@ impl Options {
     ) -> anyhow::Result<Plan> {
         let state = State::new(agent, self.state_dir.as_deref(), &self.files()?);
         Ok(Plan::new(document, agent, environment, state, diagnostics))
+    }
+
+    /// The running agents that these options stand for.
+    pub fn wanted(&self) -> anyhow::Result<Wanted> {
+        Ok(Wanted {
+            name: self.name.clone(),
+            files: self.files()?,
+            state_dir: self.state_dir.clone(),
+        })
+    }
+
+    /// The plan of the agent that is named, or of each. Fails if there is none.
+    pub fn plans_at_rest(&self) -> anyhow::Result<(Vec<Plan>, Diagnostics)> {
+        let (mut plans, mut diagnostics) = (Vec::new(), Diagnostics::default());
+        let mut environment = self.environment();
+        // A channel's directories or its key may come from a config filter.
+        environment.may_run_commands = true;
+        if let Some(document) = self.read(&mut diagnostics)? {
+            for agent in document.agents(self.name.as_deref(), &mut diagnostics) {
+                plans.push(self.plan(&document, agent, &environment, &mut diagnostics)?);
+            }
+        }
+        if plans.is_empty() {
+            crate::logging::diagnose(&diagnostics);
+            anyhow::bail!("the configuration has {}", diagnostics.tally());
+        }
+        Ok((plans, diagnostics))
     }
 
     fn files(&self) -> anyhow::Result<Vec<PathBuf>> {

@@ -13,10 +13,13 @@ mod flume_ng;
 mod keys;
 mod logging;
 mod manual;
+mod monitoring;
 mod put;
 mod repair;
 mod replay;
+mod rewind;
 mod selection;
+mod status;
 mod take;
 mod verify;
 
@@ -45,6 +48,17 @@ struct Cli {
         display_order = 100
     )]
     log_level: tracing::Level,
+
+    /// How to write the log
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        value_enum,
+        default_value = "text",
+        display_order = 101
+    )]
+    log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
@@ -59,6 +73,10 @@ enum Command {
     Check(check::Args),
     /// List the components, or the keys of one
     Components(components::Args),
+    /// Show the agents that run, or what a stopped one holds
+    Status(status::Args),
+    /// Make a stopped agent's source read its files again
+    Rewind(rewind::Args),
     /// Store the lines of standard input in a channel
     Put(put::Args),
     /// Move a channel's events to standard output
@@ -79,13 +97,15 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse_from(flume_ng::translate(std::env::args_os().collect()));
-    logging::start(cli.log_level);
+    logging::start(cli.log_level, cli.log_format);
     let result = match cli.command {
         Command::Agent(args) => agent::run(args),
         #[cfg(feature = "net")]
         Command::AvroClient(args) => avro_client::run(args),
         Command::Check(args) => check::run(args),
         Command::Components(args) => components::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Rewind(args) => rewind::run(args),
         Command::Put(args) => put::run(args),
         Command::Take(args) => take::run(args),
         Command::Dump(args) => dump::run(args),
@@ -95,6 +115,7 @@ fn main() -> ExitCode {
         Command::Man(args) => manual::write_pages(args),
         Command::Completions(args) => manual::print_completions(args),
     };
+    logging::finish();
     result.unwrap_or_else(|error| {
         logging::report(&error);
         ExitCode::FAILURE
