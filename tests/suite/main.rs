@@ -3,6 +3,8 @@
 mod channel;
 mod exec;
 #[cfg(feature = "net")]
+mod monitoring;
+#[cfg(feature = "net")]
 mod net;
 mod peers;
 #[cfg(feature = "net")]
