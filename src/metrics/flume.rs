@@ -11,7 +11,7 @@ type Object = BTreeMap<String, String>;
 /// Flume keeps no counters for these types.
 const UNLISTED: &[&str] = &["netcat", "netcatudp", "stress", "logger", "null"];
 
-/// The keys that only a channel on disk has.
+/// The keys that only a file channel has.
 const DISK_KEYS: &[&str] = CHANNEL_KEYS.split_at(6).1;
 
 /// With `has_extras` it has what Flume lacks too: other components, and keys in lower case.
@@ -45,14 +45,15 @@ fn is_kafka(component: &ComponentReading) -> bool {
     component.state.alias.eq_ignore_ascii_case("kafka")
 }
 
-fn is_on_disk(component: &ComponentReading) -> bool {
-    component.state.kind.is_side_channel()
-        || matches!(component.state.alias, "file" | "spillablememory")
+/// Flume's spillable channel has only a memory channel's keys.
+fn is_file_channel(component: &ComponentReading) -> bool {
+    component.state.alias == "file"
 }
 
 /// Flume's Kafka components show no failures.
 fn is_hidden(component: &ComponentReading, key: &str) -> bool {
-    is_kafka(component) && (key.ends_with("Fail") || DISK_KEYS.contains(&key))
+    is_kafka(component) && key.ends_with("Fail")
+        || !is_file_channel(component) && DISK_KEYS.contains(&key)
 }
 
 /// The keys that have no counterpart in Prometheus, or another unit there.
@@ -88,11 +89,11 @@ fn add_flumes_own(object: &mut Object, reading: &Reading, component: &ComponentR
     });
     add("ChannelFillPercentage", &java_double(percentage));
     for key in CHANNEL_KEYS {
-        if is_on_disk(component) || !DISK_KEYS.contains(&key) {
+        if is_file_channel(component) || !DISK_KEYS.contains(&key) {
             add(key, &0);
         }
     }
-    if is_on_disk(component) {
+    if is_file_channel(component) {
         let is_open = component.channel.is_some() && health == Health::Healthy;
         add("Open", &is_open);
         add("Closed", &u8::from(!is_open));
