@@ -117,7 +117,85 @@ fn java_double(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::UNIX_EPOCH;
+
     use super::*;
+    use crate::metrics::{ComponentState, Counters, Phase, prometheus};
+
+    fn reading(kind: Kind, alias: &'static str, named: &[(&'static str, u64)]) -> Reading {
+        let state = ComponentState {
+            kind,
+            name: "x".into(),
+            alias,
+            channels: Vec::new(),
+            started_at: UNIX_EPOCH,
+            health: Health::Healthy,
+            last_error: None,
+            restarts: 0,
+            counters: Counters::default(),
+            channel: None,
+        };
+        let component = ComponentReading {
+            state,
+            named: named.into(),
+            channel: None,
+            trouble: None,
+            rates: [0.0; 2],
+            history: Vec::new(),
+        };
+        Reading {
+            agent: "a1".into(),
+            started_at: UNIX_EPOCH,
+            read_at: UNIX_EPOCH,
+            phase: Phase::Running,
+            reload_error: None,
+            components: vec![component],
+        }
+    }
+
+    #[test]
+    fn named_counters_of_kafka_and_hdfs_get_flumes_keys() {
+        let named = [
+            ("ms fetching", 1500),
+            ("ms sending", 2),
+            ("rollbacks", 3),
+            ("files opened", 4),
+        ];
+        let text = |kind, alias| json(&reading(kind, alias, &named), false).unwrap();
+        for (kind, alias, present, absent) in [
+            (
+                Kind::Source,
+                "kafka",
+                r#""KafkaEventGetTimer":"1500""#,
+                "Fail\"",
+            ),
+            (
+                Kind::Sink,
+                "kafka",
+                r#""KafkaEventSendTimer":"2""#,
+                "Fail\"",
+            ),
+            (
+                Kind::Channel,
+                "kafka",
+                r#""RollbackCount":"3""#,
+                "ErrorCount",
+            ),
+            (
+                Kind::Sink,
+                "hdfs",
+                r#""ConnectionCreatedCount":"4""#,
+                "Kafka",
+            ),
+        ] {
+            let text = text(kind, alias);
+            assert!(text.contains(present) && !text.contains(absent), "{text}");
+        }
+        let text = prometheus::text(&reading(Kind::Source, "kafka", &named));
+        let mut lines = text.lines();
+        let seconds = lines.find(|line| line.starts_with("penstock_source_fetching_seconds_total"));
+        assert!(seconds.unwrap().ends_with("} 1.5"));
+    }
 
     #[test]
     fn percentages_are_printed_as_java_prints_them() {

@@ -63,3 +63,46 @@ impl Sink for Counted {
         self.count(step)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::{Fault, Op, SimDisk};
+    use crate::sink::{ALL, Context};
+    use crate::{FileChannel, FileChannelConfig};
+
+    #[test]
+    fn events_count_as_delivered_only_once_their_take_is_durable() {
+        let (disk, mut config) = (SimDisk::new(0), FileChannelConfig::new("/c1"));
+        (config.disk, config.background_thread) = (disk.shared(), false);
+        let channel = FileChannel::open_with(config).unwrap();
+        let put = |events| {
+            let mut put = channel.put().unwrap();
+            (0..events).for_each(|_| put.put("event").unwrap());
+            put.commit().unwrap();
+        };
+        let (counters, waker) = (Counters::default(), Waker::noop());
+        let plain = Channel::clone(&channel);
+        let context = Context::new("k1", plain.clone(), disk.shared(), plain.into());
+        let plan = ALL.from_text("type = null").unwrap();
+        let mut sink = plan.counted(&counters).start(context);
+        let flow = counters.flow();
+        let counts =
+            || [&flow.attempted, &flow.committed, &flow.channel_failures].map(|it| it.get());
+
+        put(3);
+        sink.poll(waker).unwrap();
+        assert_eq!(counts(), [3, 0, 0]);
+        channel.flush().unwrap();
+        sink.poll(waker).unwrap();
+        assert_eq!(counts(), [3, 3, 0]);
+
+        put(2);
+        sink.poll(waker).unwrap();
+        disk.fail_next(Op::Sync, Fault::Io);
+        channel.flush().unwrap_err();
+        sink.poll(waker).unwrap_err();
+        assert_eq!(counts(), [5, 3, 1]);
+        assert_eq!(flow.peer_failures.get(), 0);
+    }
+}

@@ -102,10 +102,10 @@ fn show(overviews: &[Overview], format: Format) -> anyhow::Result<Vec<u8>> {
     let mut shown = String::new();
     for overview in overviews {
         shown += &match format {
-            Format::Text => text::show(overview),
-            Format::Json => serde_json::to_string(overview)?,
+            Format::Text if shown.is_empty() => text::show(overview),
+            Format::Text => format!("\n{}", text::show(overview)),
+            Format::Json => serde_json::to_string(overview)? + "\n",
         };
-        shown.push('\n');
     }
     let mut shown = shown.into_bytes();
     if format == Format::Json {

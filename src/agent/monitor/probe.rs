@@ -145,30 +145,51 @@ fn help(work: &Mutex<Work>, all_done: &Condvar) {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+
     use super::*;
-    use crate::{Limits, MemoryChannel};
+    use crate::disk::{Fault, Op, SimDisk};
+    use crate::{FileChannel, FileChannelConfig, Limits, MemoryChannel};
 
     #[test]
-    fn a_hung_channel_keeps_one_thread_and_holds_up_neither_the_reader_nor_other_channels() {
-        static DISK: Mutex<()> = Mutex::new(());
-        let channel = Channel::from(MemoryChannel::new(Limits::default()));
-        let (hung, sound) = (Slot::<u8>::default(), Slot::<u8>::default());
-        let from_disk = |_: &Channel| Some(DISK.lock()).map(|_| 1);
-        let hang = DISK.lock();
-        while sound.get().is_none() || hung.wait().is_none() {
-            let errands = [
-                hung.refill(&channel, from_disk),
-                sound.refill(&channel, |_| Some(2)),
-            ];
-            run(errands.into_iter().flatten().collect());
-        }
-        assert_eq!((hung.get(), sound.get()), (None, Some(2)));
-        assert!(hung.refill(&channel, from_disk).is_none());
+    fn a_hung_disk_keeps_one_thread_and_holds_up_neither_the_reader_nor_other_channels() {
+        let (disk, mut config) = (SimDisk::new(0), FileChannelConfig::new("/c1"));
+        (config.disk, config.background_thread) = (disk.shared(), false);
+        let hung = Channel::from(FileChannel::open_with(config).unwrap());
+        let sound = Channel::from(MemoryChannel::new(Limits::default()));
+        let put = |channel: &Channel| {
+            let mut put = channel.put()?;
+            put.put("event")?;
+            put.commit()
+        };
+        let probes = [&hung, &sound].map(|channel| (Probe::default(), channel));
+        let events = || {
+            let errands = probes
+                .iter()
+                .flat_map(|(it, channel)| it.fetch_figures(channel));
+            run(errands.collect());
+            (probes.each_ref()).map(|(it, channel)| Some(it.reading(channel)?.stats.events))
+        };
+        put(&hung).unwrap();
+        while events() != [Some(1), Some(0)] {}
 
-        drop(hang);
-        while hung.wait().is_some() {
-            std::thread::yield_now();
-        }
-        assert_eq!(hung.get(), Some(1));
+        // The channel fails, and its disk hangs while it reopens.
+        disk.fail_next(Op::Sync, Fault::Io);
+        put(&hung).unwrap_err();
+        let ((hangs, has_hung), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+        disk.inject(move |_, _| {
+            let _ = (hangs.send(()), released.recv());
+            None
+        });
+        std::thread::scope(|scope| {
+            scope.spawn(|| hung.chain().unwrap());
+            has_hung.recv().unwrap();
+            put(&sound).unwrap();
+            while events() != [Some(1), Some(1)] || probes[0].0.silence().is_zero() {}
+            let is_fetched_again = probes[0].0.fetch_figures(&hung).is_some();
+            drop(release);
+            assert!(!is_fetched_again);
+        });
+        while !probes[0].0.silence().is_zero() {}
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::rig::{at, configuration, lines, penstock};
 use crate::net::rig::own_address;
-use crate::support::{Outcome, Process, Sandbox, wait_for};
+use crate::support::{Outcome, PENSTOCK, Process, Sandbox, wait_for};
 
 fn run(sandbox: &Sandbox, args: &str) -> Outcome {
     Process::start(&mut penstock(sandbox, args)).wait()
@@ -141,6 +141,20 @@ fn agents_are_found_with_long_paths_unusable_state_directories_and_the_same_name
             .count(),
         2
     );
+}
+
+#[test]
+fn an_agent_is_found_by_its_file_whatever_its_home_and_state_directory() {
+    let sandbox = Sandbox::new(&[]);
+    tailing(&sandbox, "c2", &[("sinks.k1", "type = null; channel = c2")]);
+    let mut agent = sandbox.command(PENSTOCK, "agent -f agent.conf --state-dir /dev/null/state");
+    let agent = Process::start(agent.env("HOME", "/dev/null/home"));
+    agent.wait_for_log("a1 started");
+    sandbox
+        .run("status -f agent.conf")
+        .exited(0)
+        .says("a1 is running");
+    agent.stop(Signal::TERM).exited(0);
 }
 
 #[test]
