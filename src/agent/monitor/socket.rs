@@ -191,13 +191,17 @@ impl Running {
             io::Result::Ok(answer)
         };
         let About { agent, pid, .. } = &self.about;
-        use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound};
+        use io::ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
         match ask() {
             Err(error)
                 if matches!(error.kind(), ConnectionRefused | ConnectionReset | NotFound) =>
             {
                 Ok(None)
             }
+            Err(error) if error.kind() == WouldBlock => Err(anyhow!(
+                "agent {agent} (process {pid}) did not answer within {} seconds; is it suspended?",
+                READ_TIMEOUT.as_secs()
+            )),
             Ok(answer) if answer.is_empty() => Ok(None),
             answer => answer
                 .and_then(|answer| Ok(serde_json::from_slice(&answer)?))

@@ -6,6 +6,7 @@ const POINTS = 150;
 const TIMEOUT_MILLIS = 5000;
 const DENSE_FROM = 19;
 const LISTED_TROUBLES = 6;
+const NAMED_CHANNELS = 6;
 // Named counters of events that did not arrive as they came.
 const LOSSES = /dead letters|unrouted|missed|datagrams dropped|refused|cut$|invalid|incomplete|undecodable|not JSON/;
 
@@ -79,7 +80,8 @@ function makeCard(part, index) {
   name.title = part.name;
   const head = make("div", "head", make("span", "dot"), name, make("span", "type", part.type), make("span", "figure"));
   const gauge = isChannel(part) ? [make("div", "gauge", make("div", "bar", make("i", "")), make("span", ""))] : [];
-  const route = part.kind === "source" ? [make("p", "route", `to ${part.channels.join(", ")}`)] : [];
+  const targets = part.channels.length > NAMED_CHANNELS ? `${part.channels.length} channels` : part.channels.join(", ");
+  const route = part.kind === "source" ? [make("p", "route", `to ${targets}`)] : [];
   const card = make("article", "", head, makeChart(), ...gauge, make("p", "facts"), ...route, make("p", "stuck"));
   card.id = `part-${index}`;
   return card;
