@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
@@ -13,6 +14,15 @@ use crate::event::{EventBatch, EventRef};
 
 /// How often to look at a full disk again, since nothing announces that another process freed some.
 const DISK_FULL_RETRY: Duration = Duration::from_millis(200);
+
+/// The most that a batch is given room for on the evidence of the one before.
+const MAX_GUESSED_BYTES: usize = 1 << 20;
+
+thread_local! {
+/// The events and bytes that this thread last put one by one. Growing a batch step by step would
+/// copy it several times.
+static LAST_SINGLES: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
 
 /// A transaction that puts events. Takers see them, in order, only once it is durable.
 /// Dropping it rolls it back.
@@ -41,9 +51,14 @@ impl Put {
 
     /// Adds a copy of an event. One that would pass a [limit](Limits) is refused, and the
     /// transaction stays as it was.
+    #[inline]
     pub fn put<'a>(&mut self, event: impl Into<EventRef<'a>>) -> Result<()> {
         let event = event.into();
         self.admit(1, event.size(), event.size())?;
+        if self.singles.is_empty() {
+            let (events, bytes) = LAST_SINGLES.get();
+            self.singles = EventBatch::with_capacity(events, bytes);
+        }
         self.singles.push(event);
         Ok(())
     }
@@ -187,6 +202,12 @@ impl Put {
 
     fn close_singles(&mut self) {
         if !self.singles.is_empty() {
+            let last = (self.singles.len(), self.singles.body_bytes());
+            LAST_SINGLES.set(if self.singles.memory_bytes() <= MAX_GUESSED_BYTES {
+                last
+            } else {
+                (0, 0)
+            });
             self.batches
                 .push(Arc::new(std::mem::take(&mut self.singles)));
         }

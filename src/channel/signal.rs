@@ -111,6 +111,10 @@ impl Waiters {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn wake_all(&mut self) {
         self.0.drain(..).for_each(Waker::wake);
     }

@@ -17,10 +17,14 @@ pub(super) struct Outcome {
 
 impl Outcome {
     pub fn finish(&self, result: Result<()>) {
+        self.settle(result).wake_all();
+    }
+
+    /// Like `finish`, but leaves it to the caller to wake those who wait.
+    pub fn settle(&self, result: Result<()>) -> Waiters {
         // The first result stands.
         let _ = self.result.set(result);
-        let mut waiters = std::mem::take(&mut *self.waiters.lock());
-        waiters.wake_all();
+        std::mem::take(&mut *self.waiters.lock())
     }
 
     pub fn is_finished(&self) -> bool {

@@ -169,6 +169,9 @@ pub trait File: Send {
         None
     }
 
+    /// Advises that the file is being read once, from start to end, and that the reader is at `offset`.
+    fn advise_passing(&self, _offset: u64) {}
+
     /// Brings up to `len` bytes into memory without copying them, for one pass from start to end.
     /// Nothing may write to or shorten the file while the mapping lives.
     fn map(&mut self, offset: u64, len: usize) -> io::Result<Mapping>;

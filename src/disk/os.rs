@@ -275,21 +275,20 @@ impl File for OsFile {
         (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
     }
 
+    fn advise_passing(&self, offset: u64) {
+        let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::Sequential);
+        if let Some(passed) = NonZeroU64::new(offset) {
+            let _ = rustix::fs::fadvise(&self.file, 0, Some(passed), Advice::DontNeed);
+        }
+    }
+
     fn map(&mut self, offset: u64, len: usize) -> io::Result<Mapping> {
         let len = (len as u64).min(self.file.metadata()?.len().saturating_sub(offset));
         if len == 0 {
             return Ok(Box::new(Vec::new()));
         }
-        // Advice only: read the next window while this one is used, and free the ones before.
-        let _ = rustix::fs::fadvise(
-            &self.file,
-            offset,
-            NonZeroU64::new(2 * len),
-            Advice::WillNeed,
-        );
-        if let Some(passed) = NonZeroU64::new(offset) {
-            let _ = rustix::fs::fadvise(&self.file, 0, Some(passed), Advice::DontNeed);
-        }
+        // Advice only: read it in large pieces rather than fault by fault.
+        let _ = rustix::fs::fadvise(&self.file, offset, NonZeroU64::new(len), Advice::WillNeed);
         // SAFETY: the caller promises that the file does not change while it is mapped. Channels
         // map only sealed segments, which are private to their owner and under the channel's lock.
         #[allow(unsafe_code)]

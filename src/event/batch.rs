@@ -189,6 +189,10 @@ impl EventBatch {
         }
     }
 
+    pub(crate) fn body_bytes(&self) -> usize {
+        self.bodies.len()
+    }
+
     pub(crate) fn iter_range(&self, range: Range<usize>) -> Iter<'_> {
         Iter {
             batch: self,

@@ -11,14 +11,16 @@ use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Context, Disk, File, Mapping
 /// Reads start small, so that a glance at a header is cheap, and double up to the window's size.
 const FIRST_READ_BYTES: usize = 64 * 1024;
 const READ_WINDOW_BYTES: usize = 2 << 20;
-const MAP_WINDOW_BYTES: usize = 2 << 20;
+/// The kernel reads ahead of it, so it need only be small enough to stay in the processor's cache.
+const STREAM_WINDOW_BYTES: usize = 256 << 10;
 
 /// How a segment is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reading {
-    /// Through a memory map. Only for sealed segments of a locked channel.
-    Mapped,
-    /// By copying, which is safe while the file changes.
+    /// Once through, with the kernel reading ahead. A very large frame is mapped, so this is only for
+    /// sealed segments of a locked channel.
+    Streamed,
+    /// Past the page cache, which is safe while the file changes.
     Copied,
 }
 
@@ -38,7 +40,7 @@ pub(super) struct Window {
 impl Window {
     pub fn open(disk: &dyn Disk, path: &Path, reading: Reading) -> Result<Self, disk::Error> {
         let how = match reading {
-            Reading::Mapped => Open::Read,
+            Reading::Streamed => Open::Read,
             Reading::Copied => Open::ReadUncached,
         };
         let file = disk.open(path, how).doing("open", path)?;
@@ -97,10 +99,13 @@ impl Window {
             (to - self.start) as usize,
             (self.limit - self.start) as usize,
         );
-        if self.reading == Reading::Mapped {
-            let len = needed.max(MAP_WINDOW_BYTES).min(available);
+        if self.reading == Reading::Streamed {
+            self.file.advise_passing(self.start.0);
+            self.next_read_bytes = self.next_read_bytes.min(STREAM_WINDOW_BYTES);
             // If mapping fails, reading finds out which blocks are bad.
-            if let Ok(mapping) = self.file.map(self.start.0, len) {
+            if needed > READ_WINDOW_BYTES
+                && let Ok(mapping) = self.file.map(self.start.0, needed)
+            {
                 self.len = mapping.len();
                 self.mapping = Some(mapping);
                 return Ok(());

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::engine::{Engine, Guard};
 use super::packing::Prepared;
-use super::session::log_bytes;
+use super::session::{Session, log_bytes};
 use super::writer::{Purpose, RollError, Writer};
 use crate::channel::queue::Room;
 use crate::channel::store::{Commit, Epoch, Urgency};
@@ -58,7 +58,8 @@ impl Engine {
     }
 
     /// Enlarges the state file before the cursors outgrow it, since the disk may be full by the time
-    /// that it is needed. If that fails a put is refused, but never a take.
+    /// that it is needed. If that fails a put is refused. A take is refused only if even the half that
+    /// is kept for takes cannot hold its cursors: the channel could then not open on a full disk.
     fn fit_in_state_file(
         &self,
         state: &mut Guard<'_>,
@@ -66,17 +67,23 @@ impl Engine {
         commit: &Commit,
         growth: u64,
     ) -> Result<()> {
+        let needed_in = |session: &Session| {
+            session.ledger.stored_bytes() + session.unsynced_cursor_growth + growth
+        };
         let session = state.session(epoch)?;
-        let needed = session.ledger.stored_bytes() + session.unsynced_cursor_growth + growth;
-        if growth == 0 || needed <= session.state_file_room {
+        let needed = needed_in(session);
+        if growth == 0 || session.leaves_state_room_for_takes(needed) {
             return Ok(());
         }
         let enlarged = self.with_writer(state, |state, writer| {
             let ledger = state.session.ledger.clone();
-            let room = MutexGuard::unlocked(state, || writer.prepare_state_file(&ledger, needed));
-            Ok(room.map(|room| state.session.state_file_room = room))
+            Ok(MutexGuard::unlocked(state, || {
+                writer.prepare_state_file(&ledger, needed)
+            }))
         })?;
-        if commit.is_take { Ok(()) } else { enlarged }
+        let session = state.session(epoch)?;
+        let fits = commit.is_take && session.fits_in_state_file(needed_in(session));
+        if fits { Ok(()) } else { enlarged }
     }
 
     /// Waits until `commit` can join the pending group. A group with events cannot move to another
@@ -134,6 +141,7 @@ impl Engine {
         session.reserved -= commit.reserved;
         if let Err(error) = admitted {
             session.queue.release(commit.reserved);
+            session.queue.give_back(commit.taken);
             return Err(error);
         }
         let is_empty = !has_events && commit.taken.is_empty() && commit.cursors.is_empty();
@@ -167,6 +175,8 @@ impl Engine {
                 pending
                     .held_until
                     .get_or_insert_with(|| Instant::now() + LONGEST_HOLD);
+            } else if commit.urgency == Urgency::Blocking && !is_full {
+                pending.blocking_commits += 1;
             } else {
                 pending.is_urgent |= !commit.is_take;
             }
@@ -223,7 +233,7 @@ impl Engine {
                 self.progressed.notify_all();
                 MutexGuard::unlocked(state, || writer.retire(retired));
             }
-            state.session.writer = Some(writer);
+            state.session.put_back(writer);
         }
         self.progressed.notify_all();
         if was_quiet || state.session.pending.outcome.is_some() {
@@ -275,7 +285,13 @@ impl Engine {
         state.totals.sync_latency.record(took);
         state.totals.put_events += effects.put.events;
         state.totals.taken_events += effects.taken.events;
-        state.session.apply(effects, change);
+        let session = &mut state.session;
+        session.crowd.note_group(
+            effects.blocking_commits,
+            session.pending.blocking_commits,
+            took,
+        );
+        session.apply(effects, change);
         let ledger = &mut state.session.ledger;
         for id in ledger.packings.prune(&ledger.acknowledged) {
             let dir = &self.config.data_dirs[0];
@@ -284,7 +300,11 @@ impl Engine {
             }
         }
         if let Some(outcome) = state.session.writing.take() {
-            outcome.finish(Ok(()));
+            let mut waiters = outcome.settle(Ok(()));
+            if !waiters.is_empty() {
+                // The first thing that they do is to take the lock.
+                MutexGuard::unlocked(state, || waiters.wake_all());
+            }
         }
         Ok(())
     }
@@ -338,19 +358,23 @@ impl Engine {
 impl Flush for Engine {
     fn flush_for(&self, outcome: &Outcome) {
         let mut state = self.state.lock();
-        // While the log is busy, the background thread is the quickest to follow on.
-        let can_wait = !self.config.background_thread;
-        if !outcome.is_finished() && (can_wait || state.session.writer.is_some()) {
-            // A failure reaches the caller through the outcome.
-            let _ = self.with_writer(&mut state, |state, writer| self.write_group(state, writer));
-        } else if state
-            .session
+        let (session, has_thread) = (&mut state.session, self.config.background_thread);
+        let is_next = session
             .pending
             .outcome
             .as_deref()
-            .is_some_and(|pending| std::ptr::eq(pending, outcome))
-        {
-            state.session.pending.is_urgent = true;
+            .is_some_and(|pending| std::ptr::eq(pending, outcome));
+        if has_thread && session.writer.is_none() {
+            // While the log is busy, the background thread is the quickest to follow on.
+            session.pending.is_urgent |= is_next && session.pending.blocking_commits == 0;
+        } else if has_thread && is_next && session.crowd_awaited_until().is_some() {
+            // The last of the crowd writes the group, or else the background thread does.
+            if !std::mem::replace(&mut session.pending.is_timed, true) {
+                self.work.notify_one();
+            }
+        } else if !outcome.is_finished() {
+            // A failure reaches the caller through the outcome.
+            let _ = self.with_writer(&mut state, |state, writer| self.write_group(state, writer));
         }
     }
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Encryption;
+use super::state_file::MIN_SLOT_BYTES;
 use crate::channel::{Compression, Key, Limits};
 use crate::disk::{self, BLOCK_BYTES, Disk};
 
@@ -103,6 +104,11 @@ impl FileChannelConfig {
 
     pub(super) fn first_segment_bytes(&self) -> u64 {
         FIRST_SEGMENT_BYTES.min(self.max_segment_bytes())
+    }
+
+    /// Half of it is for the cursors that takes add while the disk is full.
+    pub(super) fn least_state_slot_bytes(&self) -> u64 {
+        MIN_SLOT_BYTES.max(self.first_segment_bytes() / 2)
     }
 
     /// Producers wait while the group being gathered is this large.

@@ -330,7 +330,7 @@ pub(super) fn start_session(
     let retired = session.take_retired();
     if let Some(writer) = &mut session.writer {
         writer.retire(retired);
-        writer.delete_spares();
+        writer.spares.clear();
     }
     totals.damaged_events += lost_events;
     Ok(session)

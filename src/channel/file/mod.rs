@@ -2,6 +2,7 @@
 
 mod commit;
 mod config;
+mod crowd;
 mod damage;
 mod engine;
 pub mod inspect;
@@ -14,6 +15,7 @@ mod recovery;
 mod repair;
 mod replay_segment;
 mod session;
+mod spares;
 mod state_file;
 mod take;
 mod upkeep;

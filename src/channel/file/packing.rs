@@ -206,3 +206,40 @@ pub(super) fn decode(
     let decoded = run.and_then(|run| event::decode(run, expected, &mut batch).ok());
     Ok(decoded.map(|()| batch))
 }
+
+#[cfg(all(test, not(feature = "encryption"), not(feature = "compression")))]
+mod tests {
+    use super::*;
+    use crate::channel::inspect::Inspector;
+    use crate::disk::SimDisk;
+
+    #[test]
+    fn a_build_without_the_features_says_which_it_lacks() {
+        let disk = SimDisk::new(1);
+        for entry in
+            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-v2")).unwrap()
+        {
+            let (entry, dir) = (entry.unwrap(), Path::new("/data"));
+            let bytes = std::fs::read(entry.path()).unwrap();
+            disk.write_file(dir.join(entry.file_name()), &bytes)
+                .unwrap();
+        }
+        let inspector = Inspector::open(disk.shared(), &["/data".into()]).unwrap();
+        let read = |seq| {
+            inspector
+                .events(SeqSet::from_iter([Seq(seq)..Seq(seq + 1)]))
+                .next()
+                .unwrap()
+                .err()
+        };
+        for (error, lacking) in [
+            (inspector.verify(|_| {}).err(), "compression"),
+            (read(1), "compression"),
+            (read(2), "encryption"),
+        ] {
+            assert!(
+                matches!(error, Some(Error::MissingFeature { feature, .. }) if feature == lacking)
+            );
+        }
+    }
+}

@@ -43,7 +43,7 @@ impl Request {
             segment: after.checked_sub(1).map(|index| segments[index].clone()),
             open_to: end.filter(|_| next.is_none()),
             reading: if next.is_some() {
-                Reading::Mapped
+                Reading::Streamed
             } else {
                 Reading::Copied
             },

@@ -2,9 +2,10 @@
 //! another from the files.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::FileChannelConfig;
+use super::crowd::Crowd;
 use super::layout::Segment;
 use super::ledger::{Ledger, StateChange};
 use super::pace::Pace;
@@ -20,6 +21,10 @@ use crate::disk::BLOCK_BYTES;
 use crate::event::{self, EventBatch};
 use crate::wal::{Appender, Content, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
 
+/// How long after a put's sync a take waits to share the next one. A producer that waits for each
+/// commit would otherwise come back to find the disk busy with the take of its last events.
+const TAKES_WAIT: Duration = Duration::from_millis(2);
+
 /// About what events take in the log.
 pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
     bytes + bytes / 384 + events * 8
@@ -29,7 +34,7 @@ pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
 pub(super) struct OpenSegment {
     pub appender: Appender,
     pub allocated: Offset,
-    put_ledger_bytes: u64,
+    takes_puts: bool,
     /// Where the last seal lies that has a block to itself.
     distant_seal: Offset,
 }
@@ -43,6 +48,10 @@ pub(super) struct Effects {
     pub held_until: Option<Instant>,
     /// Someone is waiting for it, so it is not held.
     pub is_urgent: bool,
+    /// How many of its commits have a thread that waits for nothing else.
+    pub blocking_commits: usize,
+    /// Whether the background thread has been told when to stop waiting for more of those.
+    pub is_timed: bool,
     pub put: Room,
     pub taken: Room,
     pub acknowledged: SeqSet,
@@ -83,12 +92,14 @@ pub(super) struct Session {
     pub reserved: Room,
     pub queue: Queue,
     pub pace: Pace,
+    pub crowd: Crowd,
+    last_put: Option<Instant>,
     /// Events that can be taken, but are not in `queue`.
     pub on_disk: SeqSet,
     unsynced_cache_bytes: usize,
     pub unsynced_cursor_growth: u64,
-    /// How large puts may make the ledger, as far as is known.
-    pub state_file_room: u64,
+    /// What the state file could hold when the writer was last put back.
+    state_slot_bytes: u64,
     /// Each is taken out by the thread that uses it, so that I/O needs no lock.
     pub writer: Option<Writer>,
     pub reader: Option<Reader>,
@@ -121,7 +132,9 @@ impl Session {
             pace: Pace::default(),
             unsynced_cache_bytes: 0,
             unsynced_cursor_growth: 0,
-            state_file_room: 0,
+            state_slot_bytes: writer.state_slot_bytes,
+            crowd: Crowd::default(),
+            last_put: None,
             writer: Some(writer),
             reader: Some(Reader::default()),
             last_cursors: CursorChanges::new(),
@@ -142,12 +155,43 @@ impl Session {
         self.open = Some(OpenSegment {
             appender,
             allocated: rolled.allocated,
-            put_ledger_bytes: rolled.put_ledger_bytes,
+            takes_puts: rolled.takes_puts,
             distant_seal: Offset(0),
         });
         // The new segment's header is the old one's witness.
         self.needs_seal = false;
         self.last_cursors.clear();
+    }
+
+    pub fn put_back(&mut self, writer: Writer) {
+        self.state_slot_bytes = writer.state_slot_bytes;
+        self.writer = Some(writer);
+    }
+
+    /// Puts may fill half of the state file.
+    pub fn leaves_state_room_for_takes(&self, ledger_bytes: u64) -> bool {
+        ledger_bytes <= self.state_slot_bytes / 2
+    }
+
+    /// The last eighth is for acknowledged ranges, which cannot be refused.
+    pub fn fits_in_state_file(&self, ledger_bytes: u64) -> bool {
+        ledger_bytes <= self.state_slot_bytes / 8 * 7
+    }
+
+    /// Until when the pending group waits for blocking threads that are about to join it.
+    pub fn crowd_awaited_until(&self) -> Option<Instant> {
+        let until = self.crowd.awaited_until(self.pending.blocking_commits);
+        until.filter(|_| !self.pending.is_urgent)
+    }
+
+    /// Until when the pending group waits, for any reason.
+    pub fn pending_held_until(&self) -> Option<Instant> {
+        if self.pending.is_urgent || self.pending.blocking_commits > 0 {
+            return self.crowd_awaited_until();
+        }
+        self.pending
+            .held_until
+            .or(self.last_put.map(|at| at + TAKES_WAIT))
     }
 
     /// About what the reserved puts will take in the log.
@@ -159,7 +203,8 @@ impl Session {
         self.open.as_ref().is_some_and(|open| {
             let needed = self.reserved_log_bytes() + slack_for_takes(open.allocated.0);
             open.appender.end() + needed <= open.allocated
-                && self.ledger.stored_bytes() <= open.put_ledger_bytes
+                && open.takes_puts
+                && self.leaves_state_room_for_takes(self.ledger.stored_bytes())
         })
     }
 
@@ -285,10 +330,11 @@ impl Session {
             self.queue.offer(run);
         }
         self.on_disk.extend(effects.uncached.iter());
+        self.last_commit = Instant::now();
         if effects.put.events > 0 {
+            self.last_put = Some(self.last_commit);
             self.queue.wake_takers();
         }
-        self.last_commit = Instant::now();
         self.needs_seal = self.open.is_some();
         (self.needs_tidying, self.needs_checkpoint) = (true, true);
     }

@@ -8,7 +8,7 @@ use crate::disk::{self, Access, BLOCK_BYTES, Context, Disk, Open};
 
 pub(super) const STATE_FILE: &str = "penstock.state";
 
-const MIN_SLOT_BYTES: u64 = 16 * 1024;
+pub(super) const MIN_SLOT_BYTES: u64 = 16 * 1024;
 
 /// The newest checkpoint in the state file of `dir`.
 pub(super) fn read(disk: &dyn Disk, dir: &Path) -> Result<Option<Checkpoint>> {
@@ -39,25 +39,28 @@ fn read_slots(disk: &dyn Disk, path: &Path) -> Result<[Vec<u8>; 2], disk::Error>
     Ok([read_slot(0)?, read_slot(slot_bytes)?])
 }
 
-/// Makes the slots big enough for a checkpoint of `stored_bytes` to double, and returns their size.
-/// If the file has to be replaced, it starts with `content`.
-pub(super) fn prepare(
+/// The size of each slot, or 0 if the file is missing or was cut.
+pub(super) fn slot_bytes(disk: &dyn Disk, dir: &Path) -> Result<u64, disk::Error> {
+    let path = dir.join(STATE_FILE);
+    let existing = disk::if_present(disk.metadata(&path)).doing("examine", &path)?;
+    let whole = existing.filter(|file| file.len.is_multiple_of(2 * BLOCK_BYTES as u64));
+    Ok(whole.map_or(0, |file| file.len / 2))
+}
+
+/// Makes a new file that starts with `content`, and returns the size of its slots, which is at
+/// least `least_bytes`.
+pub(super) fn replace(
     disk: &dyn Disk,
     dir: &Path,
-    stored_bytes: u64,
+    least_bytes: u64,
     content: Option<&Checkpoint>,
 ) -> Result<u64, disk::Error> {
     let path = dir.join(STATE_FILE);
-    let existing = disk::if_present(disk.metadata(&path)).doing("examine", &path)?;
-    let needed = MIN_SLOT_BYTES.max(2 * stored_bytes);
-    if let Some(file) = existing
-        && file.len >= 2 * needed
-        && file.len.is_multiple_of(2 * BLOCK_BYTES as u64)
-    {
-        return Ok(file.len / 2);
-    }
     let mut slot = content.map(record::seal).unwrap_or_default();
-    slot.resize(needed.next_power_of_two() as usize, 0);
+    slot.resize(
+        least_bytes.max(MIN_SLOT_BYTES).next_power_of_two() as usize,
+        0,
+    );
     disk.replace(&path, &slot.repeat(2), Access::Private)
         .doing("write", &path)?;
     Ok(slot.len() as u64)
@@ -77,7 +80,7 @@ pub(super) fn save(
         None => 0,
     };
     let Some(file) = file.as_mut().filter(|_| bytes.len() as u64 <= slot_bytes) else {
-        return prepare(disk, dir, bytes.len() as u64, Some(checkpoint)).map(drop);
+        return replace(disk, dir, 2 * bytes.len() as u64, Some(checkpoint)).map(drop);
     };
     let slots = read_slots(disk, &path)?;
     let serial = |slot: &[u8]| {

@@ -29,6 +29,8 @@ impl Engine {
             match self.next_chore(&state, now) {
                 None => self.work.wait(&mut state),
                 Some((due, _)) if due > now => drop(self.work.wait_for(&mut state, due - now)),
+                // What is due may have changed by the time that the log is free.
+                Some(_) if state.session.writer.is_none() => self.progressed.wait(&mut state),
                 // A failure is logged, and reaches users through their tickets and their next call.
                 Some((_, chore)) => drop(self.do_chore(&mut state, chore)),
             }
@@ -38,10 +40,8 @@ impl Engine {
     fn next_chore(&self, state: &Guard<'_>, now: Instant) -> Option<(Instant, Chore)> {
         let session = &state.session;
         let is_pending = session.pending.outcome.is_some();
-        let held_until = session
-            .pending
-            .held_until
-            .filter(|_| !session.pending.is_urgent);
+        // Shuttle has no timers, and may end a hold at any moment.
+        let held_until = session.pending_held_until().filter(|_| !cfg!(shuttle));
         let wants_checkpoint = self.config.checkpoint_dir.is_some() && session.needs_checkpoint;
         let (quiet_since, interval) = (session.last_commit, self.config.checkpoint_interval);
         let chores: [(bool, Instant, Duration, Chore); 4] = [
@@ -137,7 +137,7 @@ impl Engine {
         let retired = state.session.take_retired();
         MutexGuard::unlocked(state, || {
             writer.retire(retired);
-            writer.delete_spares();
+            writer.spares.clear();
         });
         Ok(())
     }
@@ -174,7 +174,7 @@ impl Engine {
                 .into_iter()
                 .try_for_each(|chore| chore(self, state, writer))?;
             writer.retire(state.session.take_retired());
-            writer.delete_spares();
+            writer.spares.clear();
             // A witness outside the segment tells a later loss of its end from a torn write.
             if let Err(error) = writer.save_state(state.session.ledger.clone()) {
                 log::warn!("{error}");

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::layout::Segment;
 use super::ledger::{Checkpoint, Ledger};
+use super::spares::Spares;
 use super::{FileChannelConfig, state_file};
 use crate::channel::{Error, record};
 use crate::disk::{self, Access, AlignedBuffer, BLOCK_BYTES, Context, Open};
@@ -40,9 +41,8 @@ pub(super) struct Rolled {
     pub segment: Segment,
     pub appender: Appender,
     pub allocated: Offset,
-    /// Puts may go in while the ledger takes no more than this, and so fits the state file.
-    /// Zero if the disk is too full for puts.
-    pub put_ledger_bytes: u64,
+    /// False if the disk is too full for puts.
+    pub takes_puts: bool,
 }
 
 pub(super) struct Writer {
@@ -58,8 +58,9 @@ pub(super) struct Writer {
     /// `None` while commits go to the state file.
     file: Option<SegmentFile>,
     serial: u64,
-    /// Retired segments and their lengths, to be overwritten. They keep their names until then.
-    spares: Vec<(PathBuf, u64)>,
+    /// What the state file can hold, as far as is known.
+    pub state_slot_bytes: u64,
+    pub spares: Spares,
     /// For the group after the next.
     pub spare_buffer: AlignedBuffer,
 }
@@ -69,6 +70,7 @@ impl Writer {
     pub fn new(config: Arc<FileChannelConfig>, from: &Checkpoint, key: Option<Key>) -> Self {
         Self {
             run: LogId(config.disk.random()),
+            spares: Spares::new(Arc::clone(&config)),
             config,
             key,
             inherited: from.segment.number,
@@ -77,7 +79,7 @@ impl Writer {
             end: from.end,
             file: None,
             serial: from.serial,
-            spares: Vec::new(),
+            state_slot_bytes: 0,
             spare_buffer: AlignedBuffer::default(),
         }
     }
@@ -149,29 +151,33 @@ impl Writer {
         }
     }
 
-    /// Makes the state file large enough for `ledger` to grow to `stored_bytes`, and says how large
-    /// puts may make it. The rest is kept for takes.
-    pub fn prepare_state_file(&mut self, ledger: &Ledger, stored_bytes: u64) -> Result<u64, Error> {
+    /// Makes the state file large enough for `ledger` to grow to `stored_bytes`, and then to double.
+    pub fn prepare_state_file(&mut self, ledger: &Ledger, stored_bytes: u64) -> Result<(), Error> {
+        let config = Arc::clone(&self.config);
+        let (disk, dir) = (&*config.disk, &config.data_dirs[0]);
+        let wanted = config.least_state_slot_bytes().max(2 * stored_bytes);
+        self.state_slot_bytes = state_file::slot_bytes(disk, dir)?;
+        if self.state_slot_bytes >= wanted {
+            return Ok(());
+        }
         // While commits go to the state file, a replacement for it must hold them too.
         let is_in_use = self.file.is_none() && self.last != SegmentId::default();
         let content = is_in_use.then(|| self.next_state(ledger.clone()));
-        let (disk, dir) = (&*self.config.disk, &self.config.data_dirs[0]);
-        match state_file::prepare(disk, dir, stored_bytes, content.as_ref()) {
-            Ok(slot_bytes) => Ok(slot_bytes / 4 * 3),
-            Err(error) => Err(self.explain(error)),
-        }
+        // The disk may have no other space left.
+        self.spares.clear();
+        let enlarged = state_file::replace(disk, dir, wanted, content.as_ref());
+        self.state_slot_bytes = enlarged.map_err(|error| self.explain(error))?;
+        Ok(())
     }
 
     /// Starts a segment that opens with `ledger`. Everything before it must be synced.
     pub fn roll(&mut self, ledger: &Ledger, purpose: Purpose) -> Result<Rolled, RollError> {
         let config = Arc::clone(&self.config);
         let (disk, dirs) = (&*config.disk, &config.data_dirs);
-        let ledger_room = self.prepare_state_file(ledger, ledger.stored_bytes());
-        let ledger_room = match (ledger_room, purpose) {
-            (Ok(room), _) => room,
-            (Err(error), Purpose::Puts(_)) => return Err(RollError::Refused(error)),
-            (Err(_), Purpose::Takes(_)) => 0,
-        };
+        let prepared = self.prepare_state_file(ledger, ledger.stored_bytes());
+        if let (Err(error), Purpose::Puts(_)) = (prepared, purpose) {
+            return Err(RollError::Refused(error));
+        }
         let header = SegmentHeader {
             id: SegmentId {
                 number: self.last.number + 1,
@@ -188,12 +194,8 @@ impl Writer {
         let mut refusal = Error::Closed;
         for dir in dirs[turn..].iter().chain(&dirs[..turn]) {
             match self.roll_into(dir, &header, &checkpoint, purpose) {
-                Ok(mut rolled) => {
-                    rolled.put_ledger_bytes = rolled.put_ledger_bytes.min(ledger_room);
-                    return Ok(rolled);
-                }
                 Err(RollError::Refused(error)) => refusal = error,
-                Err(failed) => return Err(failed),
+                result => return result,
             }
         }
         Err(RollError::Refused(refusal))
@@ -251,7 +253,7 @@ impl Writer {
             },
             appender,
             allocated,
-            put_ledger_bytes: if leaves_room { u64::MAX } else { 0 },
+            takes_puts: leaves_room,
         })
     }
 
@@ -288,11 +290,12 @@ impl Writer {
                 .doing("measure the free space of", dir)
         };
         let mut free = free_bytes()?;
-        let spare = self
-            .spares
-            .iter()
-            .position(|(path, _)| path.parent() == Some(dir));
-        if let Some((path, len)) = spare.map(|index| self.spares.swap_remove(index)) {
+        if free < kept_free.saturating_add(wanted) {
+            self.spares.finish_freeing();
+            free = free_bytes()?;
+        }
+        if let Some(path) = self.spares.take(dir) {
+            let len = config.max_segment_bytes();
             if matches!(purpose, Purpose::Puts(_)) && len >= wanted && free >= kept_free {
                 return Ok((
                     Staged {
@@ -303,7 +306,7 @@ impl Writer {
                     true,
                 ));
             }
-            self.delete(&path);
+            self.spares.delete(&path);
             free = free_bytes()?;
         }
         let usable = free.saturating_sub(kept_free) / BLOCK_BYTES as u64 * BLOCK_BYTES as u64;
@@ -361,48 +364,12 @@ impl Writer {
         }
     }
 
-    /// Disposes of segments whose takes, and a later checkpoint, are durable. One in each directory
-    /// is kept to be overwritten, which is quicker than filling fresh blocks.
+    /// Disposes of segments whose takes, and a later checkpoint, are durable.
     pub fn retire(&mut self, segments: Vec<Segment>) {
-        let full_size = self.config.max_segment_bytes();
         for Segment { id, path } in segments {
             // What is not overwritten stays in a reused file.
             let may_linger = self.key.is_none() || id.number > self.inherited;
-            let is_wanted = may_linger
-                && self.file.is_some()
-                && !self
-                    .spares
-                    .iter()
-                    .any(|(spare, _)| spare.parent() == path.parent());
-            if is_wanted
-                && self
-                    .config
-                    .disk
-                    .metadata(&path)
-                    .is_ok_and(|file| file.len == full_size)
-            {
-                self.spares.push((path, full_size));
-            } else {
-                self.delete(&path);
-            }
-        }
-    }
-
-    pub fn delete_spares(&mut self) {
-        for (path, _) in std::mem::take(&mut self.spares) {
-            self.delete(&path);
-        }
-    }
-
-    /// A segment that outlives this, or comes back after a crash, is retired again at the next open.
-    fn delete(&self, path: &Path) {
-        if let Err(error) = self
-            .config
-            .disk
-            .remove_if_present(path)
-            .doing("remove", path)
-        {
-            log::warn!("{error}");
+            self.spares.add(path, may_linger && self.file.is_some());
         }
     }
 }

@@ -114,8 +114,7 @@ impl Clients {
         };
         if rng.bool() || (commit.put.is_empty() && commit.taken.is_empty()) {
             let name = format!("{client}/{}", rng.u32(..2));
-            // Takes are never refused, and a full disk has room for 4 KiB more of their cursors.
-            let largest = [self.sizes.largest_cursor_bytes, 4][client % 2];
+            let largest = self.sizes.largest_cursor_bytes;
             let mut value = vec![0; pick(rng, [4, 600, largest, largest])];
             rng.fill(&mut value);
             let value = (!one_in(rng, 6)).then_some(value);

@@ -357,3 +357,31 @@ fn a_state_file_whose_name_was_not_synced_is_not_relied_on() {
     take_with_cursor(&rig.channel, 2).unwrap();
     assert_eq!(rig.after_power_cut(), items(5..10));
 }
+
+#[test]
+fn cursors_that_takes_add_on_a_full_disk_are_kept_or_refused_and_never_stop_the_channel() {
+    let disk = SimDisk::new(1);
+    let mut config = small_channel(&["/data"]);
+    config.max_file_size = 1 << 20;
+    let channel = open(&config, &disk).unwrap();
+    put_items(&channel, &items(0..10)).unwrap();
+    let take_with = |name: &str| {
+        disk.set_free_bytes(Some(0));
+        let mut take = channel.take()?;
+        take.take(1)?;
+        take.set_cursor(name, vec![1; 50_000])?;
+        take.commit()
+    };
+    take_with("one").and_then(|()| take_with("two")).unwrap();
+    // The log has room for it, but the state file has not.
+    assert!(take_with("three").unwrap_err().is_full());
+    (0..4).for_each(|_| take_with("one").unwrap());
+    assert_eq!(channel.stats().failures, 0);
+    let copy = disk.fork(0);
+    copy.cut_power_with(Unsynced::Lost);
+    copy.restart();
+    copy.set_free_bytes(Some(0));
+    let reopened = open(&config, &copy).unwrap();
+    assert!(cursors(&reopened).unwrap().keys().eq(["one", "two"]));
+    assert_eq!(drained(&reopened), items(6..10));
+}
