@@ -7,6 +7,8 @@
 //! Files go under `target/tmp`, or `PENSTOCK_BENCH_DIR`. `PENSTOCK_BENCH_SCALE=0.1` is for trying
 //! things out: a tenth of each input, one run of each, and nothing saved.
 
+mod contenders;
+mod encryption;
 #[path = "../tests/suite/peers/flume.rs"]
 mod flume;
 #[path = "../tests/suite/net/client.rs"]
@@ -38,7 +40,11 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("connections", network::connections),
     ("quiet", quiet::run),
     ("recovery", recovery::run),
+    ("reopen", recovery::beside_raft_engine),
     ("library", library::run),
+    ("latency", library::latency),
+    ("library-slow-disk", library::slow_disk),
+    ("encryption", encryption::run),
     ("tools", tools::run),
     ("interceptors", interceptors::run),
     ("events", wide::events),

@@ -1,15 +1,19 @@
-//! How soon an agent delivers after `kill -9`, and how that depends on the backlog.
+//! How soon a channel delivers after `kill -9`, how that depends on the backlog, and how fast a
+//! backlog drains that is not in memory.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::report::{Row, Target::AtMost};
+use crate::contenders::{self, Figures};
+use crate::report::Row;
+use crate::report::Target::{AtLeast, AtMost};
 use crate::support::{self, Samples, files_in, penstock, wait_until};
 
 const RUNS: usize = 5;
+const FEW_RUNS: usize = 3;
 const CHUNK_LINES: usize = 100_000;
 
 /// Enough to fill most of a segment, which is the most that recovery reads.
@@ -53,12 +57,89 @@ pub fn run() {
                 .target(AtMost(0.25))
                 .record();
         }
-        println!("{}", drain(dir, events, &mut peak));
+        drain(dir, events, &mut peak);
         let work = format!("Memory to fill, restart and drain, {events} queued");
         Row::new(work, "MiB", &Samples::from_iter([peak]))
             .target(AtMost(96.0))
             .record();
     }
+}
+
+/// The library, with 5 million events of 256 bytes queued by a process that did not close it.
+pub fn beside_raft_engine() {
+    let events = support::scaled(5_000_000) / 1000 * 1000;
+    let filled = |log| {
+        let dir = support::scratch();
+        Figures::default().add(&mut contenders::command(
+            log,
+            dir.path(),
+            &format!("fill 1000 1 {events}"),
+        ));
+        dir
+    };
+    let [ours, raft] = ["Penstock", "raft-engine"].map(|log| {
+        let mut figures = Figures::default();
+        // Each time from a crash: a second opening would have less to recover.
+        for _ in 0..support::runs(FEW_RUNS) {
+            let dir = filled(log);
+            evict(dir.path());
+            figures.add(&mut contenders::command(log, dir.path(), "reopen 1 1 1"));
+        }
+        figures
+    });
+    for (what, unit, name, most) in [
+        ("Time", "s", "seconds", 0.05),
+        ("Memory", "MiB", "peak", 0.1),
+    ] {
+        Row::new(
+            format!("{what} to reopen and read the first of {events} cold events"),
+            unit,
+            &ours.get(name),
+        )
+        .against("raft-engine", &raft.get(name), AtMost(most))
+        .record();
+    }
+
+    let (mut drains, mut reads) = (Figures::default(), Vec::new());
+    for _ in 0..support::runs(FEW_RUNS) {
+        let dir = filled("pipelined");
+        reads.push(read_rate(dir.path()) * 1e6 / 256.0);
+        drains.add(&mut contenders::command(
+            "pipelined",
+            dir.path(),
+            &format!("drain 1000 1 {events}"),
+        ));
+    }
+    Row::new(
+        format!("The library drains {events} cold events, in 18 MiB"),
+        "events/s",
+        &drains.get("take"),
+    )
+    .usage(&drains.usage("take"))
+    .against(
+        "reading as many bytes",
+        &reads.into_iter().collect(),
+        AtLeast(0.8),
+    )
+    .record();
+}
+
+/// Megabytes a second for reading the files of `dir` in order, cold, 1 MiB at a time. It leaves them cold.
+fn read_rate(dir: &Path) -> f64 {
+    evict(dir);
+    let (start, mut buffer, mut bytes) = (Instant::now(), vec![0; 1 << 20], 0);
+    for mut file in files_in(dir).iter().map(|path| File::open(path).unwrap()) {
+        while let read @ 1.. = file.read(&mut buffer).unwrap() {
+            bytes += read;
+        }
+        // Filling ever more memory would slow it.
+        forget(&file);
+    }
+    bytes as f64 / 1e6 / start.elapsed().as_secs_f64()
+}
+
+fn forget(file: &File) {
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
 }
 
 /// Queues the backlog, and returns the peak memory of doing so.
@@ -133,18 +214,20 @@ fn crash_and_restart(dir: &Path, has_checkpoint: bool) -> (f64, f64) {
 fn evict(dir: &Path) {
     support::settle();
     for file in files_in(dir).iter().map(|path| File::open(path).unwrap()) {
-        rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        forget(&file);
     }
 }
 
-fn drain(dir: &Path, events: usize, peak: &mut f64) -> String {
+fn drain(dir: &Path, events: usize, peak: &mut f64) {
     let data = [dir.join("data")];
     let segments = || {
         let mut files = files_in(&data[0]);
         files.retain(|path| path.extension().is_some_and(|extension| extension == "seg"));
         files
     };
-    evict(&data[0]);
+    let read = Samples::from_iter([read_rate(&data[0])]);
+    let mb = support::bytes_in(&segments()) as f64 / 1e6;
+    let last_mb = support::bytes_in(&segments().split_off(segments().len() - 1)) as f64 / 1e6;
     let launched = Instant::now();
     let agent = start(
         dir,
@@ -154,11 +237,12 @@ fn drain(dir: &Path, events: usize, peak: &mut f64) -> String {
                 .replace("a1.sinks.k1.sink.directory = out", "")
         ),
     );
+    // A spare segment may stay for a while, and the last is not timed.
     wait_until(|| {
-        std::thread::sleep(Duration::from_millis(20));
+        std::thread::sleep(Duration::from_millis(5));
         segments().len() <= 2
     });
-    let seconds = launched.elapsed().as_secs_f64();
+    let (seconds, mb) = (launched.elapsed().as_secs_f64(), mb - last_mb);
     std::thread::sleep(Duration::from_secs(3));
     let queued = penstock::channel::inspect::Inspector::open(penstock::disk::os(), &data).unwrap();
     assert!(queued.ledger().queued().is_empty());
@@ -168,9 +252,12 @@ fn drain(dir: &Path, events: usize, peak: &mut f64) -> String {
         .sum::<u64>()
         / 1024;
     *peak = peak.max(kill(agent));
-    format!(
-        "{events} events drained into the null sink and left at most two segments in {seconds:.1} s. \
-         3 s later there was {} of {kib} KiB.",
-        segments().len()
+    println!("3 s after draining, the segments had {kib} KiB");
+    Row::new(
+        format!("An agent drains {events} cold events into `null`"),
+        "MB/s",
+        &Samples::from_iter([mb / seconds]),
     )
+    .against("reading the files", &read, AtLeast(0.8))
+    .record();
 }

@@ -240,6 +240,18 @@ pub fn synced_copy(from: &Path, to: &Path) -> Usage {
     (0..3).map(copy).min_by(by_time).unwrap()
 }
 
+/// Builds, in `dir`, a library for `LD_PRELOAD` that makes every sync take 5 ms longer.
+pub fn slow_sync_library(dir: &Path) -> PathBuf {
+    let library = dir.join("slow_sync.so");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/slow_sync.c");
+    measure(
+        Command::new("cc")
+            .args(["-shared", "-fPIC", source, "-o"])
+            .arg(&library),
+    );
+    library
+}
+
 /// Several measurements of one thing.
 #[derive(Default)]
 pub struct Samples(Vec<f64>);

@@ -3,7 +3,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use crate::job::{Job, SPOOLDIR, TAILDIR};
 use crate::pipeline::usual;
@@ -199,15 +198,9 @@ pub fn hops() {
 
 pub fn slow_disk() {
     let dir = support::scratch();
-    let library = dir.path().join("slow_sync.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/slow_sync.c");
-    support::measure(
-        Command::new("cc")
-            .args(["-shared", "-fPIC", source, "-o"])
-            .arg(&library),
-    );
+
     let job = Job {
-        preload: Some(library),
+        preload: Some(support::slow_sync_library(dir.path())),
         ..plain(dir.path())
     };
     for channel in ["file", "memory"] {

@@ -1,0 +1,52 @@
+//! Does one piece of work with one log, and prints a `NAME VALUE` line for each figure.
+//!
+//! `contenders LOG DIR WORK BATCH THREADS AMOUNT`, where the amount is in seconds, or for `fill`
+//! and `drain` in events. Every event is numbered, and checked when it is read back.
+
+mod channel;
+mod device;
+mod okay;
+mod raft;
+mod work;
+
+use std::path::Path;
+use std::time::Instant;
+
+use work::{Checker, Log, Work};
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let [log, dir, name, batch, threads, amount] = &args[..] else {
+        panic!("expected LOG DIR WORK BATCH THREADS AMOUNT");
+    };
+    let (dir, started) = (Path::new(dir), Instant::now());
+    let log: Box<dyn Log> = match log.as_str() {
+        "Penstock" => Box::new(channel::Channel::open(dir, false, name == "cycle")),
+        "pipelined" => Box::new(channel::Channel::open(dir, true, name == "cycle")),
+        "raft-engine" => Box::new(raft::Raft::open(dir, name == "cycle")),
+        "okaywal" => Box::new(okay::Okay::open(dir)),
+        "device" => Box::new(device::Device::open(dir)),
+        other => panic!("no log is called {other}"),
+    };
+    let work = Work {
+        log: &*log,
+        batch: batch.parse().unwrap(),
+        threads: threads.parse().unwrap(),
+        amount: amount.parse().unwrap(),
+    };
+    match name.as_str() {
+        "cycle" => work.cycle(),
+        "grow" => work.grow(),
+        "together" => work.together(),
+        "fill" => work.fill(),
+        "drain" => work.drain(),
+        "reopen" => {
+            assert_eq!(log.peek(&mut Checker::default()), 1);
+            println!("seconds {}", started.elapsed().as_secs_f64());
+        }
+        other => panic!("no work is called {other}"),
+    }
+    work::print_peak_memory();
+    // Nothing is closed, so the next opening finds what a crash would leave.
+    std::process::exit(0);
+}
