@@ -13,6 +13,7 @@ mod encryption;
 mod flume;
 #[path = "../tests/suite/net/client.rs"]
 mod http_client;
+mod import;
 mod interceptors;
 mod job;
 mod library;
@@ -41,6 +42,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("quiet", quiet::run),
     ("recovery", recovery::run),
     ("reopen", recovery::beside_raft_engine),
+    ("import", import::run),
     ("library", library::run),
     ("latency", library::latency),
     ("library-slow-disk", library::slow_disk),

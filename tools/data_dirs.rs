@@ -24,6 +24,10 @@ pub struct DataDirs {
 }
 
 impl DataDirs {
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.dirs
+    }
+
     /// For changing a channel that exists.
     pub fn config(&self) -> anyhow::Result<FileChannelConfig> {
         self.config_of(self.dirs.clone())

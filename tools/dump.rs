@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use penstock::channel::inspect::{Inspector, Payload, Record};
-use penstock::channel::{Compression, Damage, SeqSet};
+use penstock::channel::{Compression, SeqSet};
 use penstock::codec::jsonl;
 use penstock::config::printable;
 use penstock::wal::Frame;
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::data_dirs::DataDirs;
 use crate::escape::{escape_json_lines, write_escaped};
+use crate::flume_files::{FlumeFiles, Found};
 use crate::selection::Selection;
 
 const FLUSH_BYTES: usize = 256 * 1024;
@@ -23,6 +24,9 @@ const FLUSH_BYTES: usize = 256 * 1024;
 pub struct Args {
     #[command(flatten)]
     dirs: DataDirs,
+
+    #[command(flatten)]
+    flume: FlumeFiles,
 
     /// How to print
     #[arg(long, value_enum, default_value = "text")]
@@ -50,26 +54,68 @@ enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let inspector = args.dirs.inspect()?;
     let mut out = io::stdout().lock();
-    let result = if args.stats {
-        stats(&inspector, args.format, &mut out).map(|()| Vec::new())
-    } else if args.records {
-        records(&inspector, args.format, &mut out).map(|()| Vec::new())
-    } else {
-        events(&inspector, &args, &mut out)
+    let result = match args.flume.read(&args.dirs)? {
+        Some(found) => dump_flumes(&found, &args, &mut out),
+        None => dump(&args.dirs.inspect()?, &args, &mut out),
     };
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match result {
         Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(ExitCode::SUCCESS),
         Err(error) => Err(error),
-        Ok(damage) => Ok(u8::from(damage.iter().any(|damage| damage.lost_events > 0)).into()),
+        Ok(has_lost_events) => Ok(u8::from(has_lost_events).into()),
     }
 }
 
-fn events(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::Result<Vec<Damage>> {
+/// Says whether some of the chosen events are lost.
+fn dump(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
+    if args.stats {
+        return stats(inspector, args.format, out).map(|()| false);
+    }
+    if args.records {
+        return records(inspector, args.format, out).map(|()| false);
+    }
     inspector.check_keys()?;
-    let is_json_on_terminal = matches!(args.format, Format::Jsonl) && io::stdout().is_terminal();
+    let damage = events(args.format, out, |visit| {
+        args.selection.for_each(inspector, visit)
+    })?;
+    Ok(damage.iter().any(|damage| damage.lost_events > 0))
+}
+
+fn dump_flumes(found: &Found, args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
+    anyhow::ensure!(!args.records, "--records does not apply to Flume's logs");
+    let Found { backlog, logs } = found;
+    for damage in &backlog.damage {
+        tracing::warn!("{damage}");
+    }
+    if args.stats {
+        let disk_bytes: u64 = logs.iter().map(|log| u64::from(log.len)).sum();
+        let checkpoint = backlog.checkpoint().map(|path| path.to_string_lossy());
+        let fields = vec![
+            ("events", json!(backlog.events)),
+            ("bytes", json!(backlog.bytes)),
+            ("flume_logs", json!(logs.len())),
+            ("flume_checkpoint", json!(checkpoint)),
+            ("disk_bytes", json!(disk_bytes)),
+        ];
+        write_fields(out, &fields, args.format, ["", ": ", "\n"])?;
+        return Ok(false);
+    }
+    events(args.format, out, |visit| {
+        args.selection.for_each_of_flumes(backlog, visit)
+    })?;
+    Ok(backlog.damage.iter().any(|damage| damage.costs_events()))
+}
+
+type Visit<'a> = dyn FnMut(Seq, EventRef<'_>) -> anyhow::Result<ControlFlow<()>> + 'a;
+
+/// Prints the events that `for_each` visits.
+fn events<T>(
+    format: Format,
+    out: &mut impl Write,
+    for_each: impl FnOnce(&mut Visit) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let is_json_on_terminal = matches!(format, Format::Jsonl) && io::stdout().is_terminal();
     let mut flush = |lines: &mut Vec<u8>| {
         if is_json_on_terminal {
             escape_json_lines(lines);
@@ -77,8 +123,8 @@ fn events(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::R
         out.write_all(lines).map(|()| lines.clear())
     };
     let mut lines = Vec::new();
-    let damage = args.selection.for_each(inspector, |seq, event| {
-        match args.format {
+    let result = for_each(&mut |seq, event| {
+        match format {
             Format::Text => write_event(&mut lines, seq, event)?,
             Format::Jsonl => jsonl::write(&mut lines, Some(seq), event),
         }
@@ -88,7 +134,7 @@ fn events(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::R
         Ok(ControlFlow::Continue(()))
     });
     flush(&mut lines)?;
-    damage
+    result
 }
 
 fn write_event(out: &mut Vec<u8>, seq: Seq, event: EventRef<'_>) -> io::Result<()> {

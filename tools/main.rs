@@ -9,6 +9,7 @@ mod configuration;
 mod data_dirs;
 mod dump;
 mod escape;
+mod flume_files;
 mod flume_ng;
 mod keys;
 mod logging;

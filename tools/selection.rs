@@ -1,9 +1,10 @@
 //! Choosing some of a channel's events by header, sequence number and count.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use penstock::channel::inspect::{Found, Inspector};
 use penstock::channel::{Damage, SeqSet};
+use penstock::codec::flume_log::Backlog;
 use penstock::{EventRef, Seq};
 
 #[derive(clap::Args)]
@@ -40,20 +41,9 @@ impl Selection {
         inspector: &Inspector,
         mut visit: impl FnMut(Seq, EventRef<'_>) -> anyhow::Result<ControlFlow<()>>,
     ) -> anyhow::Result<Vec<Damage>> {
-        let range = Seq(self.from.unwrap_or(0))..Seq(self.to.unwrap_or(u64::MAX)) + 1;
-        let headers: Vec<_> = self
-            .header
-            .iter()
-            .map(|filter| split_filter(filter))
-            .collect();
-        let is_chosen = |event: &EventRef| {
-            headers.iter().all(|(name, wanted)| {
-                let value = event.headers.get_bytes(name);
-                value.is_some_and(|value| wanted.is_none_or(|wanted| wanted.as_bytes() == value))
-            })
-        };
+        let is_chosen = self.header_filter();
         let (mut left, mut damage) = (self.count.unwrap_or(u64::MAX), Vec::new());
-        let mut found = inspector.events(SeqSet::from_iter([range]));
+        let mut found = inspector.events(SeqSet::from_iter([self.range()]));
         while left > 0
             && let Some(found) = found.next().transpose()?
         {
@@ -73,6 +63,47 @@ impl Selection {
             }
         }
         Ok(damage)
+    }
+
+    /// The same for Flume's events, which are numbered from 0 at the head of its queue.
+    pub fn for_each_of_flumes(
+        &self,
+        backlog: &Backlog,
+        mut visit: impl FnMut(Seq, EventRef<'_>) -> anyhow::Result<ControlFlow<()>>,
+    ) -> anyhow::Result<()> {
+        let (range, is_chosen) = (self.range(), self.header_filter());
+        let mut left = self.count.unwrap_or(u64::MAX);
+        backlog.for_each(
+            |index, _| range.contains(&Seq(index)),
+            |index, event| {
+                if left == 0 {
+                    return Ok(ControlFlow::Break(()));
+                }
+                if !is_chosen(&event) {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                left -= 1;
+                visit(Seq(index), event)
+            },
+        )
+    }
+
+    fn range(&self) -> Range<Seq> {
+        Seq(self.from.unwrap_or(0))..Seq(self.to.unwrap_or(u64::MAX)) + 1
+    }
+
+    fn header_filter(&self) -> impl Fn(&EventRef) -> bool {
+        let headers: Vec<_> = self
+            .header
+            .iter()
+            .map(|filter| split_filter(filter))
+            .collect();
+        move |event| {
+            headers.iter().all(|(name, wanted)| {
+                let value = event.headers.get_bytes(name);
+                value.is_some_and(|value| wanted.is_none_or(|wanted| wanted.as_bytes() == value))
+            })
+        }
     }
 }
 

@@ -6,9 +6,11 @@ use indicatif::{ProgressBar, ProgressFinish};
 use penstock::Seq;
 use penstock::channel::Damage;
 use penstock::channel::inspect::Inspector;
+use penstock::codec::flume_log::{self, Problem};
 use serde_json::json;
 
 use crate::data_dirs::DataDirs;
+use crate::flume_files::{FlumeFiles, Found};
 
 const COULD_NOT_CHECK: u8 = 2;
 
@@ -19,6 +21,9 @@ const COULD_NOT_CHECK: u8 = 2;
 pub struct Args {
     #[command(flatten)]
     dirs: DataDirs,
+
+    #[command(flatten)]
+    flume: FlumeFiles,
 
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
@@ -45,28 +50,40 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }))
 }
 
+struct Findings {
+    /// Each place in words, and as JSON.
+    damage: Vec<(String, serde_json::Value)>,
+    is_sound: bool,
+    readable: u64,
+    lost: u64,
+    /// How many files were read, and what they are.
+    files: (usize, &'static str),
+}
+
 fn verify(args: &Args) -> anyhow::Result<ExitCode> {
-    let inspector = args.dirs.inspect()?;
-    let found = find_damage(&inspector)?;
-    let is_sound = found.iter().all(|damage| damage.is_torn_tail);
+    let Findings {
+        damage,
+        is_sound,
+        readable,
+        lost,
+        files: (files, kind),
+    } = match args.flume.read(&args.dirs)? {
+        Some(found) => of_flume(&found),
+        None => of_channel(&args.dirs.inspect()?)?,
+    };
     let status = if is_sound { "sound" } else { "damaged" };
-    let lost: u64 = found.iter().map(|damage| damage.lost_events).sum();
-    let readable = inspector.ledger().queued().len().saturating_sub(lost);
-    let segments = inspector.segments().len();
     let report = match args.format {
         Format::Text => {
-            let lines: String = found.iter().map(|damage| format!("{damage}\n")).collect();
-            format!(
-                "{lines}{status}: {readable} readable events, {lost} lost, in {segments} segments\n"
-            )
+            let lines: String = damage.into_iter().map(|(text, _)| text + "\n").collect();
+            format!("{lines}{status}: {readable} readable events, {lost} lost, in {files} {kind}\n")
         }
         Format::Json => {
-            let damage: Vec<_> = found.iter().map(to_json).collect();
+            let damage: Vec<_> = damage.into_iter().map(|(_, json)| json).collect();
             let report = json!({
                 "status": status,
                 "readable_events": readable,
                 "lost_events": lost,
-                "segments": segments,
+                "segments": files,
                 "damage": damage,
             });
             format!("{report}\n")
@@ -74,6 +91,43 @@ fn verify(args: &Args) -> anyhow::Result<ExitCode> {
     };
     crate::print(report)?;
     Ok(u8::from(!is_sound).into())
+}
+
+fn of_channel(inspector: &Inspector) -> anyhow::Result<Findings> {
+    let found = find_damage(inspector)?;
+    let lost = found.iter().map(|damage| damage.lost_events).sum();
+    Ok(Findings {
+        damage: found
+            .iter()
+            .map(|it| (it.to_string(), to_json(it)))
+            .collect(),
+        is_sound: found.iter().all(|damage| damage.is_torn_tail),
+        readable: inspector.ledger().queued().len().saturating_sub(lost),
+        lost,
+        files: (inspector.segments().len(), "segments"),
+    })
+}
+
+fn of_flume(Found { backlog, logs }: &Found) -> Findings {
+    let is_torn_tail = |damage: &flume_log::Damage| damage.problem == Problem::TornTail;
+    let describe = |damage: &flume_log::Damage| {
+        let json = json!({
+            "file": damage.path.to_string_lossy(),
+            "offset": damage.bytes.start,
+            "bytes": damage.bytes.len(),
+            "lost_events": damage.lost_events,
+            "may_have_lost_more": damage.is_uncounted(),
+            "torn_tail": is_torn_tail(damage),
+        });
+        (damage.to_string(), json)
+    };
+    Findings {
+        damage: backlog.damage.iter().map(describe).collect(),
+        is_sound: backlog.damage.iter().all(is_torn_tail),
+        readable: backlog.events,
+        lost: backlog.damage.iter().map(|damage| damage.lost_events).sum(),
+        files: (logs.len(), "logs of Flume's"),
+    }
 }
 
 /// Shows its progress if standard error is a terminal.

@@ -48,7 +48,9 @@ keys! {
     /// Closing always checkpoints.
     _CHECKPOINT_ON_CLOSE: () = key("checkpointOnClose");
     /// Every segment holds a checkpoint.
-    _DUAL_CHECKPOINTS: () = key("useDualCheckpoints").old(&["backupCheckpointDir", "compressBackupCheckpoint"]);
+    _DUAL_CHECKPOINTS: () = key("useDualCheckpoints").old(&["compressBackupCheckpoint"]);
+    /// Where Flume kept a copy of its checkpoint. Only the import of its backlog looks there.
+    pub(super) BACKUP_CHECKPOINT_DIR: Option<PathBuf> = key("backupCheckpointDir");
     /// Every commit is synced.
     _FSYNC: () = key("fsyncPerTransaction").old(&["fsyncInterval"]);
     /// There is one way to recover.

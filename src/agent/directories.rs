@@ -4,17 +4,23 @@ use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::State;
-use super::channels::{CHECKPOINT_DIR, DATA_DIRS};
-use super::import::Takeover;
+use super::channels::{BACKUP_CHECKPOINT_DIR, CHECKPOINT_DIR, DATA_DIRS};
+use super::flume_keys::KeyStore;
+use super::import::{DefaultDirs, Takeover};
 use super::state::{absolute, home};
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
+use crate::codec::flume_log::LogFile;
 use crate::config::Settings;
 use crate::disk;
 
-/// The directories that channels have claimed so far, each with its channel's name.
+/// The directories that channels have claimed so far.
 #[derive(Default)]
-pub(super) struct Directories(HashMap<PathBuf, String>);
+pub(super) struct Directories {
+    /// Each with its channel's name.
+    owners: HashMap<PathBuf, String>,
+    takeovers: Vec<Takeover>,
+}
 
 impl Directories {
     /// Gives a channel its default directory if it names none, and records an error if it shares one.
@@ -24,6 +30,7 @@ impl Directories {
         config: &mut FileChannelConfig,
         state: &State,
     ) {
+        self.takeovers.push(takeover_of(settings, config));
         if config.data_dirs.is_empty() {
             config.data_dirs.push(state.channel_dir(settings.name()));
         }
@@ -37,7 +44,7 @@ impl Directories {
             .map(|dir| (CHECKPOINT_DIR.declaration.name, dir));
         for (key, dir) in data_dirs.chain(checkpoint_dir) {
             let owner = self
-                .0
+                .owners
                 .entry(resolved(dir))
                 .or_insert_with(|| settings.name().into());
             if owner != settings.name() {
@@ -52,19 +59,27 @@ impl Directories {
                     format!("{dir:?} is not a directory on this machine"),
                     "correct the path",
                 );
-            } else if holds_flume_log(dir) {
-                settings.warn(
-                    key,
-                    format!("{dir:?} holds Flume's log files, whose events are not delivered"),
-                    "let Flume drain any backlog first, then delete its `log-*` files",
-                );
             }
         }
     }
 
     /// What opens the channel called `name`.
-    pub(super) fn takeover(&self, _name: &str) -> Takeover {
-        Takeover::default()
+    pub(super) fn takeover(&self, name: &str) -> Takeover {
+        let takeover = self.takeovers.iter().find(|known| known.name == name);
+        let mut takeover = takeover.cloned().unwrap_or_default();
+        // Flume ran only one of the channels that named no directories, and nothing says which.
+        if self.heirs().count() != 1 {
+            takeover.default_dirs = None;
+        }
+        takeover
+    }
+
+    /// The channels that Flume's default directory may belong to, unless one names it.
+    fn heirs(&self) -> impl Iterator<Item = (&str, PathBuf)> {
+        let takeovers = self.takeovers.iter();
+        takeovers
+            .filter_map(|it| Some((it.name.as_str(), it.default_dirs.as_ref()?.data())))
+            .filter(|(_, data)| !self.owners.contains_key(&resolved(data)))
     }
 
     /// A message for each backlog in a default directory that no channel has claimed.
@@ -75,7 +90,7 @@ impl Directories {
             .flatten();
         let unclaimed = entries
             .map(|entry| entry.path())
-            .filter(|dir| !self.0.contains_key(&resolved(dir)));
+            .filter(|dir| !self.owners.contains_key(&resolved(dir)));
         let mut messages: Vec<_> = unclaimed
             .filter_map(|dir| {
                 let events = undelivered_events(&dir).filter(|&events| events > 0)?;
@@ -85,26 +100,33 @@ impl Directories {
                 ))
             })
             .collect();
-        let flumes = home().join(".flume/file-channel/data");
-        if flumes.is_dir()
-            && self
-                .0
-                .keys()
-                .any(|dir| dir.starts_with(resolved(&state.channels_dir())))
+        let (names, dirs): (Vec<_>, Vec<_>) = self.heirs().unzip();
+        if names.len() > 1 && LogFile::list(&*disk::os(), &dirs).is_ok_and(|logs| !logs.is_empty())
         {
-            messages.push(format!("Flume's default channel in {flumes:?} is not read; let Flume drain any backlog there"));
+            messages.push(format!(
+                "Flume's logs in {:?} are not imported, since they could be those of any of the \
+                 channels {names:?}; name that directory in the dataDirs of the right one",
+                dirs[0]
+            ));
         }
         messages
     }
 }
 
-fn holds_flume_log(dir: &Path) -> bool {
-    let is_log = |name: &str| {
-        name.strip_prefix("log-")
-            .is_some_and(|n| n.parse::<u32>().is_ok())
-    };
-    let names = disk::os().list(dir).unwrap_or_default();
-    names.iter().any(|name| name.to_str().is_some_and(is_log))
+/// Where Flume keeps the files of a channel with these settings.
+fn takeover_of(settings: &Settings, config: &FileChannelConfig) -> Takeover {
+    let home = settings
+        .global("user.home", "HOME")
+        .map_or_else(home, PathBuf::from);
+    let default = DefaultDirs::under(&home);
+    let checkpoint_dir = (config.checkpoint_dir.clone()).unwrap_or_else(|| default.checkpoint());
+    let backup_dir = settings.get(BACKUP_CHECKPOINT_DIR);
+    Takeover {
+        name: settings.name().into(),
+        checkpoint_dirs: [checkpoint_dir].into_iter().chain(backup_dir).collect(),
+        key_store: KeyStore::configure(settings),
+        default_dirs: config.data_dirs.is_empty().then_some(default),
+    }
 }
 
 fn undelivered_events(dir: &Path) -> Option<u64> {

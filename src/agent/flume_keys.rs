@@ -146,6 +146,27 @@ impl KeyStore {
     }
 }
 
+/// Finds keys by alias, as Flume's logs name them. The store is loaded when the first is asked for.
+pub fn lookup(store: Option<&KeyStore>) -> impl FnMut(&str) -> anyhow::Result<Vec<u8>> {
+    let mut loaded = None;
+    move |alias| {
+        let store = store
+            .with_context(|| format!("it needs the key {alias:?}, and no key store is given"))?;
+        let keys = match &mut loaded {
+            Some(keys) => keys,
+            None => loaded.insert(store.load()?),
+        };
+        let key = keys.iter().find(|key| key.alias == alias.to_lowercase());
+        let missing = || {
+            format!(
+                "{:?} has no key {alias:?}, or not with the password given",
+                store.file
+            )
+        };
+        Ok(key.with_context(missing)?.bytes.clone())
+    }
+}
+
 /// Trimmed as Java trims.
 fn read_password(file: &Path) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(file)

@@ -6,6 +6,7 @@ mod collector;
 pub mod escapes;
 #[cfg(feature = "net")]
 pub mod event_array;
+pub mod flume_log;
 pub(crate) mod host;
 pub mod java_date;
 pub mod java_regex;

@@ -222,22 +222,3 @@ fn the_component_reference_is_current() {
         "run `cargo run -- components --markdown > docs/components.md`"
     );
 }
-
-#[test]
-fn a_backlog_that_flume_left_is_pointed_out() {
-    let sandbox = Sandbox::new(&["data"]);
-    sandbox.write(
-        "agent.conf",
-        "a1.channels = c1\na1.channels.c1.type = file\na1.channels.c1.dataDirs = data\n\
-         a1.sinks = k1\na1.sinks.k1.type = null\na1.sinks.k1.channel = c1\n",
-    );
-    sandbox
-        .run("check -f agent.conf")
-        .exited(0)
-        .never_says("Flume's log files");
-    sandbox.write("data/log-7", "");
-    sandbox
-        .run("check -f agent.conf")
-        .exited(0)
-        .says("Flume's log files");
-}

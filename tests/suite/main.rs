@@ -27,6 +27,7 @@ mod config;
 mod crash;
 mod encryption;
 mod fan_out;
+mod import;
 mod put_take;
 mod recorded;
 mod routing;

@@ -224,12 +224,10 @@ fn the_tracker_directory_leaves_files_alone_and_notices_what_changes() {
     assert_eq!(rig.bodies(), ["one", "two", "another file"]);
 }
 
-#[test]
-fn the_file_that_flume_was_reading_goes_on_where_it_stopped() {
+/// Leaves the tracker of a Flume that has committed batches of `a.log` up to these offsets.
+pub fn write_flume_tracker(rig: &mut Rig, offsets: &[i64]) {
     use apache_avro::{Schema, Writer, types::Value};
-    let mut rig = spool("");
-    rig.write("a.log", "one\ntwo\nthree\n");
-    set_age(&rig, "a.log", 0);
+    set_age(rig, "a.log", 0);
     let schema = r#"{"type": "record", "name": "TransferStateFileMeta",
         "fields": [{"name": "offset", "type": "long"}]}"#;
     let schema = Schema::parse_str(schema).unwrap();
@@ -238,7 +236,7 @@ fn the_file_that_flume_was_reading_goes_on_where_it_stopped() {
     tracker
         .add_user_metadata("file".into(), path.to_str().unwrap())
         .unwrap();
-    for offset in [4, 8] {
+    for &offset in offsets {
         let record = Value::Record(vec![("offset".into(), Value::Long(offset))]);
         tracker.append_value(record).unwrap();
     }
@@ -246,6 +244,13 @@ fn the_file_that_flume_was_reading_goes_on_where_it_stopped() {
         ".flumespool/.flumespool-main.meta",
         tracker.into_inner().unwrap(),
     );
+}
+
+#[test]
+fn the_file_that_flume_was_reading_goes_on_where_it_stopped() {
+    let mut rig = spool("");
+    rig.write("a.log", "one\ntwo\nthree\n");
+    write_flume_tracker(&mut rig, &[4, 8]);
     rig.expect(1);
     assert_eq!(rig.bodies(), ["three"]);
     assert!(!rig.path(".flumespool/.flumespool-main.meta").exists());
@@ -331,5 +336,21 @@ fn a_file_that_its_writer_renames_is_not_sent_again() {
         bodies.sort();
         assert_eq!(bodies, ["next", "one", "two"]);
         assert_eq!(rig.cursors(), 0);
+    }
+}
+
+#[test]
+fn whichever_of_flume_and_penstock_has_read_further_counts() {
+    for (flumes, expected) in [(4, &["three", "four"][..]), (14, &["four"])] {
+        let mut rig = spool("");
+        rig.write("a.log", "one\ntwo\n");
+        // That keeps the file from being finished.
+        let _writer = fs::File::options().append(true).open(rig.path("a.log"));
+        rig.expect(2);
+        rig.stop();
+        rig.append("a.log", "three\nfour\n");
+        write_flume_tracker(&mut rig, &[flumes]);
+        rig.expect(2 + expected.len());
+        assert_eq!(rig.bodies()[2..], *expected);
     }
 }

@@ -43,6 +43,12 @@ const BLOCK_BYTES: usize = 128 << 20;
 /// A position is the offset of a block, shifted by this, plus the records already read from it.
 const RECORD_BITS: u32 = 22;
 
+/// The offset and the position of the block that follows the sync marker at `offset`.
+pub(super) fn block_after_marker(offset: u64) -> (u64, u64) {
+    let block = offset + MARKER_BYTES as u64;
+    (block, block << RECORD_BITS)
+}
+
 struct Container {
     validator: Validator,
     codec: Codec,

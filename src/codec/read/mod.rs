@@ -69,9 +69,12 @@ impl Format {
         !matches!(self.0, Layout::Blob(_))
     }
 
-    /// Whether its positions are offsets in bytes.
-    pub(crate) fn counts_bytes(&self) -> bool {
-        !matches!(self.0, Layout::Avro(_))
+    /// The byte and the position to go on from, in a file that Flume's tracker has `offset` for.
+    pub(crate) fn after_flume(&self, offset: u64) -> (u64, u64) {
+        match self.0 {
+            Layout::Avro(_) if offset > 0 => avro::block_after_marker(offset),
+            _ => (offset, offset),
+        }
     }
 
     /// The deserializer for a file that starts with `head`, or `None` if that is too little to tell.

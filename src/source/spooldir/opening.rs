@@ -157,11 +157,14 @@ impl Spool {
         // Of two streams of one file, the one that is behind belongs to its being put back.
         known.sort_by_key(|place| place.mark.offset);
         known.extend(earlier.map(|end| Place::new(None, end)));
-        if let Some((_, byte)) = self.inherited.as_ref().filter(|(file, _)| file == path)
-            && self.reader.format.counts_bytes()
-        {
-            let mark = self.reader.mark_at(&mut content, &place.mark, *byte)?;
-            known.extend(mark.map(|mark| Place::new(None, mark)));
+        if let Some((_, offset)) = self.inherited.as_ref().filter(|(file, _)| file == path) {
+            let (byte, offset) = self.reader.format.after_flume(*offset);
+            if let Some(mark) = self.reader.mark_at(&mut content, &place.mark, byte)? {
+                // Flume is ahead of our own places if it has run since.
+                let is_ahead = known.iter().all(|own| own.mark.offset < offset);
+                let index = if is_ahead { 0 } else { known.len() };
+                known.insert(index, Place::new(None, Mark { offset, ..mark }));
+            }
         }
         for candidate in known {
             if candidate.mark.identity != stamp.identity {

@@ -75,6 +75,21 @@ impl Flume {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into_owned()
     }
 
+    /// Stops it as an operator would, and waits until it has ended.
+    pub fn stop(mut self) {
+        let pid = rustix::process::Pid::from_child(&self.child);
+        rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+        let start = Instant::now();
+        while self.child.try_wait().unwrap().is_none() {
+            assert!(
+                start.elapsed() < START_DEADLINE,
+                "Flume did not stop:\n{}",
+                self.log()
+            );
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     /// Waits until a source listens on `port`.
     pub fn wait_for_port(&mut self, port: u16) {
         self.wait_until(&format!("port {port}"), || {

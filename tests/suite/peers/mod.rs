@@ -13,4 +13,5 @@ mod monitoring;
 mod rpc_flume;
 #[cfg(feature = "net")]
 mod rpc_power;
+mod takeover;
 pub mod volume;

@@ -1,0 +1,155 @@
+//! Imports that are cut short, and Flume running again afterwards, on the simulated disk.
+
+use penstock::agent::flume_keys::KeyStore;
+use penstock::disk::{Disk, Fault, SimDisk};
+
+use super::logs::Log;
+use super::{Case, bodies, drain, numbered, open};
+
+const DATA: &[&str] = &["/data"];
+
+/// The disk as it is at about `count` moments of an import, each after a power cut.
+fn cut_short(disk: &SimDisk, count: usize, import: impl FnOnce()) -> Vec<SimDisk> {
+    disk.keep_history();
+    import();
+    let history = disk.take_history();
+    let step = (history.len() / count) | 1;
+    let moments = history.into_iter().skip(step / 2).step_by(step);
+    let cut = |disk: &SimDisk| {
+        disk.cut_power();
+        disk.restart();
+    };
+    moments.inspect(cut).collect()
+}
+
+/// How many events the channel has, without importing more.
+fn held(disk: &SimDisk, dirs: &[&str]) -> u64 {
+    let dirs: Vec<_> = dirs.iter().map(Into::into).collect();
+    let inspector = penstock::channel::inspect::Inspector::open(disk.shared(), &dirs);
+    inspector.map_or(0, |inspector| inspector.ledger().queued().len())
+}
+
+#[test]
+fn every_recorded_case_arrives_exactly_wherever_the_power_fails() {
+    for case in Case::all().into_iter().map(Case::trimmed) {
+        // The key store is read from the real disk, and takes a second to open.
+        let sandbox = case.in_sandbox("");
+        let key_store = (case.name == "encrypted").then(|| KeyStore {
+            file: sandbox.path("test.keystore"),
+            password_file: sandbox.path("test.password"),
+            ..KeyStore::default()
+        });
+        let open = |disk: &SimDisk| open(disk, case.data_dirs(), key_store.clone()).unwrap();
+        let disk = case.on_sim_disk();
+        let mut moments = cut_short(&disk, 30, || drop(open(&disk)));
+        let is_midway = |disk: &SimDisk| {
+            (1..case.expected.len() as u64).contains(&held(disk, case.data_dirs()))
+        };
+        if key_store.is_some() {
+            moments = Vec::from_iter(moments.into_iter().find(is_midway));
+        }
+        assert!(
+            moments.iter().any(is_midway) || case.expected.len() < 100,
+            "{}",
+            case.name
+        );
+        for disk in moments {
+            case.assert_delivered(drain(&open(&disk)));
+            assert_eq!(drain(&open(&disk)), [], "it is imported once");
+            for (path, bytes) in &case.files {
+                assert!(disk.read_file(format!("/{}", path.display())).unwrap() == *bytes);
+            }
+        }
+    }
+}
+
+#[test]
+fn interleaved_transactions_arrive_once_in_commit_order_through_failures() {
+    let (disk, mut log) = (SimDisk::new(1), Log::new(1, 1000));
+    let events = numbered(0..600);
+    for (round, pair) in (0..).zip(events.chunks(200)) {
+        let (early, late) = pair.split_at(100);
+        for (early, late) in early.iter().zip(late) {
+            log.put(2 * round + 1, late);
+            log.put(2 * round, early);
+        }
+        log.commit(2 * round);
+        log.commit(2 * round + 1);
+    }
+    log.save_on(&disk);
+    for disk in cut_short(&disk, 20, || drop(open(&disk, DATA, None))) {
+        disk.fail_after(150, Fault::Io);
+        drop(open(&disk, DATA, None));
+        disk.heal();
+        assert_eq!(bodies(drain(&open(&disk, DATA, None).unwrap())), events);
+    }
+}
+
+#[test]
+fn after_flume_has_run_again_only_what_the_channel_never_had_is_imported() {
+    let (disk, mut first) = (SimDisk::new(1), Log::new(1, 1000));
+    let pointers = first.put_all(&numbered(0..600));
+    first.save_on(&disk);
+    let mut second = Log::new(2, 5000);
+    second.take_all(&pointers[..200]);
+    second.put_all(&numbered(600..700));
+    let mut moments = std::collections::BTreeSet::new();
+    for disk in cut_short(&disk, 100, || drop(open(&disk, DATA, None))) {
+        let held = held(&disk, DATA) as usize;
+        moments.insert(held);
+        second.save_on(&disk);
+        let expected = numbered((0..held).chain(held.max(200)..700));
+        assert_eq!(bodies(drain(&open(&disk, DATA, None).unwrap())), expected);
+    }
+    assert!(moments.len() > 3, "{moments:?}");
+}
+
+#[test]
+fn a_log_that_has_grown_or_that_reuses_a_number_is_noticed() {
+    let (disk, mut log) = (SimDisk::new(1), Log::new(1, 1000));
+    for numbers in [0..30, 30..50] {
+        log.put_all(&numbered(numbers.clone()));
+        log.save_on(&disk);
+        assert_eq!(
+            bodies(drain(&open(&disk, DATA, None).unwrap())),
+            numbered(numbers)
+        );
+    }
+    // The old files were deleted, so Flume counts from 1 again, and its clock is behind.
+    let mut log = Log::new(1, 7);
+    log.put_all(&numbered(50..60));
+    log.save_on(&disk);
+    assert_eq!(
+        bodies(drain(&open(&disk, DATA, None).unwrap())),
+        numbered(50..60)
+    );
+}
+
+#[test]
+fn nothing_is_copied_without_room_for_all_of_it() {
+    let case = Case::named("ring-wrapped").trimmed();
+    let disk = case.on_sim_disk();
+    let moved = |from: &str, to: &str| disk.rename(from.as_ref(), to.as_ref()).unwrap();
+    moved("/data/log-1", "/data/aside");
+    drop(open(&disk, DATA, None).unwrap());
+    moved("/data/aside", "/data/log-1");
+    disk.set_free_bytes(Some(20_000));
+    let error = format!("{:#}", open(&disk, DATA, None).unwrap_err());
+    assert!(error.contains("bytes free and needs"), "{error}");
+    assert_eq!(held(&disk, DATA), 0);
+    disk.set_free_bytes(None);
+    case.assert_delivered(drain(&open(&disk, DATA, None).unwrap()));
+}
+
+#[test]
+fn a_backlog_over_the_capacity_is_taken_whole_and_then_the_capacity_holds() {
+    let case = Case::named("clean-backlog").trimmed();
+    let channel = open(&case.on_sim_disk(), DATA, None).unwrap();
+    assert_eq!(
+        (channel.stats().events, channel.limits().capacity),
+        (220, 20)
+    );
+    let mut put = channel.put().unwrap();
+    put.put("one more").unwrap();
+    assert!(put.reserve(Default::default()).unwrap_err().is_full());
+}
