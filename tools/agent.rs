@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use penstock::agent::{Agent, Plan, STOP_LIMIT, Stopper, Until};
+use penstock::channel::Signal;
 use penstock::config::Diagnostics;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -15,7 +16,8 @@ use tracing::{info, warn};
 
 use crate::configuration::Options;
 use crate::logging::diagnose;
-use crate::{check, flume_ng, print};
+use crate::reloading::{Files, Reloading};
+use crate::{check, flume_ng, print, systemd};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,13 +54,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         flume_ng::restart_after(&script)?;
     }
     let running = Arc::default();
-    stop_on_signals(Arc::clone(&running))?;
+    let hangups = handle_signals(Arc::clone(&running))?;
     raise_descriptor_limit();
 
-    let plan = plan(&args)?;
+    let (plan, reloading) = systemd::with_more_time(|| plan(&args))?;
     let _monitor = args.monitoring.start(&plan, &args.options.environment())?;
-    let agent = Agent::open(plan)?;
+    let mut agent = systemd::with_more_time(|| Agent::open(plan))?;
     *running.lock() = Some(agent.stopper());
+    systemd::follow(&mut agent);
+    reloading.start(agent.reloader(), agent.stopper(), hangups)?;
     let report = agent.run(if args.until_idle {
         Until::Idle
     } else {
@@ -72,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     report.failure.map_or(Ok(ExitCode::SUCCESS), Err)
 }
 
-fn plan(args: &Args) -> anyhow::Result<Plan> {
+fn plan(args: &Args) -> anyhow::Result<(Plan, Reloading)> {
     let options = &args.options;
     let mut environment = options.environment();
     environment.may_run_commands = true;
@@ -91,10 +95,11 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
 
     let mut diagnostics = Diagnostics::default();
     let mut plan = None;
-    if let Some(document) = options.read(&mut diagnostics)? {
+    let read = Files::read(options.files()?, &mut diagnostics);
+    if let Some((_, document)) = &read {
         plan = match document.agents(options.name.as_deref(), &mut diagnostics)[..] {
             [] => None,
-            [agent] => Some(options.plan(&document, agent, &environment, &mut diagnostics)?),
+            [agent] => Some(options.plan(document, agent, &environment, &mut diagnostics)?),
             ref agents => bail!(
                 "the configuration has several agents; give -n one of: {}",
                 agents.join(", ")
@@ -104,26 +109,37 @@ fn plan(args: &Args) -> anyhow::Result<Plan> {
     diagnostics.sort();
     diagnose(&diagnostics);
     let refusal = || format!("not started: the configuration has {}", diagnostics.tally());
-    let mut plan = plan.filter(Plan::has_work).with_context(refusal)?;
+    let (mut plan, (files, _)) = plan
+        .filter(Plan::has_work)
+        .zip(read)
+        .with_context(refusal)?;
     ensure!(
         diagnostics.errors() == 0 || args.skip_invalid,
         "{}; --skip-invalid runs the rest",
         refusal()
     );
     plan.skips_invalid = args.skip_invalid;
-    Ok(plan)
+    let reloading = Reloading {
+        files,
+        agent: plan.agent().into(),
+        environment,
+        is_watching: !options.no_reload_conf,
+        skips_invalid: args.skip_invalid,
+    };
+    Ok((plan, reloading))
 }
 
-fn stop_on_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<()> {
+/// Stops the agent at SIGTERM or SIGINT. The result is raised at each SIGHUP.
+fn handle_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<Arc<Signal>> {
     const LAST_WORDS: Duration = Duration::from_millis(200);
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    if !ignores_hangup() {
-        signals.add_signal(SIGHUP)?;
-    }
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let hangups = Signal::new();
+    let on_hangup = hangups.waker();
     std::thread::Builder::new()
         .name("signals".into())
         .spawn(move || {
-            signals.forever().next();
+            let until_stop = signals.forever().take_while(|&signal| signal == SIGHUP);
+            until_stop.for_each(|_| on_hangup.wake_by_ref());
             match &*running.lock() {
                 Some(stopper) => stopper.stop(),
                 // Nothing has been read yet, and recovery can be cut short at any point.
@@ -137,18 +153,7 @@ fn stop_on_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<()> {
             std::thread::sleep(LAST_WORDS);
             std::process::exit(0);
         })?;
-    Ok(())
-}
-
-/// Whether the agent was started as `nohup` starts it.
-#[allow(unsafe_code)]
-fn ignores_hangup() -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only fills it in.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(SIGHUP, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
+    Ok(hangups)
 }
 
 fn raise_descriptor_limit() {

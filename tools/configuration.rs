@@ -29,6 +29,10 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
+    /// Reload only at SIGHUP, and not when a configuration file changes
+    #[arg(long)]
+    pub no_reload_conf: bool,
+
     /// Set when flume-env.sh has been read.
     #[arg(long, hide = true)]
     sourced_java_opts: Option<String>,
@@ -36,14 +40,12 @@ pub struct Options {
     #[arg(short = 'u', long, hide = true)]
     conf_uri: Vec<String>,
 
-    /// Flume's options that concern Java or reloading.
+    /// Flume's options that concern Java, or a configuration from HTTP.
     #[arg(
         short = 'C', short_aliases = ['i', 'b'], long = "classpath",
         aliases = ["plugins-path", "poll-interval", "backup-directory"], hide = true
     )]
     _no_effect: Vec<String>,
-    #[arg(long, hide = true)]
-    _no_reload_conf: bool,
 
     /// Flume's other ways to fetch a configuration.
     #[arg(
@@ -124,7 +126,7 @@ impl Options {
         Ok((plans, diagnostics))
     }
 
-    fn files(&self) -> anyhow::Result<Vec<PathBuf>> {
+    pub fn files(&self) -> anyhow::Result<Vec<PathBuf>> {
         const ONLY_FILES: &str =
             "only local files are supported as configuration: save it to one and name that with -f";
         ensure!(self.unsupported.is_empty(), ONLY_FILES);

@@ -8,6 +8,7 @@ use crate::channel::{FileChannelConfig, Limits};
 use crate::config::{Component, Key, Settings, Table, key, keys};
 
 /// How a channel is to be opened.
+#[derive(Clone)]
 pub(super) enum ChannelConfig {
     /// With no data directories if it is to have the default one.
     File(FileChannelConfig),

@@ -140,7 +140,7 @@ fn undelivered_events(dir: &Path) -> Option<u64> {
 }
 
 /// One spelling for each directory, whether or not it exists yet.
-fn resolved(dir: &Path) -> PathBuf {
+pub(super) fn resolved(dir: &Path) -> PathBuf {
     absolute(dir)
         .components()
         .fold(PathBuf::new(), |mut path, part| {

@@ -26,29 +26,42 @@
 //! # anyhow::Ok(())
 //! ```
 
+mod changes;
 mod channels;
+mod control;
 mod directories;
 pub mod flume_keys;
+mod idle;
 pub mod import;
+mod launch;
+mod leftovers;
 pub mod monitor;
 mod observer;
 mod open;
+mod open_channels;
+mod overlaps;
 mod packing;
 mod plan;
 mod reference;
+mod reload;
 mod report;
 mod run;
+mod side_channels;
 mod state;
 mod status;
 mod tended;
 mod topology;
+mod transfer;
+mod trial;
 mod worker;
 
+pub use changes::Changes;
+pub use control::{Notice, Reloader, Stopper};
 pub use observer::Observer;
 pub use open::Agent;
 pub use plan::Plan;
 pub use reference::{descriptions, reference_page};
 pub use report::Report;
-pub use run::{STOP_LIMIT, Stopper, Until};
+pub use run::{STOP_LIMIT, Until};
 pub use state::State;
 pub use topology::{Topology, mermaid};

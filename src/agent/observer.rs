@@ -64,7 +64,13 @@ impl Observer {
     }
 
     pub(super) fn show_side_channel(&self, channel: Shown) {
-        self.0.lock().side_channels.push(channel);
+        let mut board = self.0.lock();
+        board.side_channels.retain(|it| it.kind != channel.kind);
+        board.side_channels.push(channel);
+    }
+
+    pub(super) fn set_reload_error(&self, error: Option<LastError>) {
+        self.0.lock().reload_error = error;
     }
 
     pub(super) fn set_ready(&self, is_ready: bool) {
@@ -73,6 +79,12 @@ impl Observer {
 }
 
 impl Shown {
+    pub fn is_among(&self, others: &[Self]) -> bool {
+        others
+            .iter()
+            .any(|it| it.kind == self.kind && it.name == self.name)
+    }
+
     fn state(&self) -> ComponentState {
         let reading = self.status.read();
         ComponentState {

@@ -102,6 +102,14 @@ impl SideKeys {
         keys
     }
 
+    /// Keeps the keys that ran before a reload, which events on disk may need. Says whether the
+    /// active key differs.
+    pub fn follow(&mut self, earlier: &Self) -> bool {
+        let dropped = earlier.all.iter().filter(|key| !self.all.contains(key));
+        self.all.extend(dropped.cloned().collect::<Vec<_>>());
+        self.active != earlier.active
+    }
+
     pub fn apply(&self, config: &mut FileChannelConfig) {
         config.encryption = (self.active.clone()).map_or(Encryption::Off, Encryption::With);
         config.keys.clone_from(&self.all);

@@ -1,20 +1,22 @@
 //! From an agent's part of a configuration to components that are ready to start.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use super::channels::{self, ChannelConfig};
 use super::directories::Directories;
 use super::observer::Shown;
 use super::status::Status;
-use super::{Observer, State, Topology};
+use super::{Observer, State, Topology, overlaps};
 use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
 use crate::config::{
-    Diagnostics, Document, Environment, KeyName, Name, Settings, TYPE, Table, closest, key, keys,
+    Diagnostics, Document, Environment, KeyName, Name, Recipe, Settings, TYPE, Table, closest, key,
+    keys,
 };
 use crate::metrics::{Counters, Kind};
 use crate::route::Routing;
 use crate::sink::{self, group};
-use crate::source::{self, SourcePlan};
+use crate::source;
 
 keys! {
     pub(super) SOURCE_KEYS;
@@ -44,6 +46,19 @@ pub struct Plan {
     pub(super) sources: Vec<Planned<WiredSource>>,
     pub(super) sinks: Vec<Planned<WiredSink>>,
     pub(super) groups: Vec<Planned<group::Plan>>,
+    /// The titles of the listed components that cannot run.
+    pub(super) left_out: HashSet<String>,
+    records: Records,
+}
+
+/// What outlives a component's restarts, by its title and type.
+type Records = HashMap<(String, u64), (Counters, Status)>;
+
+/// What a plan passes on to the one that replaces it.
+pub(super) struct Lineage {
+    agent: String,
+    state: State,
+    records: Records,
 }
 
 pub(super) struct Planned<T> {
@@ -52,6 +67,8 @@ pub(super) struct Planned<T> {
     pub alias: &'static str,
     pub counters: Counters,
     pub status: Status,
+    /// It differs if the component must restart.
+    pub digest: u64,
     pub plan: T,
 }
 
@@ -69,8 +86,10 @@ impl<T> Planned<T> {
 }
 
 pub(super) struct WiredSource {
-    pub source: SourcePlan,
-    pub routing: Routing,
+    /// A source is configured anew for each start.
+    pub recipe: Recipe,
+    /// The ports that it listens on, as written.
+    pub ports: Vec<String>,
     pub channels: Vec<String>,
     /// A fingerprint of what it reads.
     pub input: u64,
@@ -90,6 +109,23 @@ impl Plan {
         state: State,
         diagnostics: &mut Diagnostics,
     ) -> Self {
+        let lineage = Lineage {
+            agent: agent.into(),
+            state,
+            records: Records::new(),
+        };
+        let plan = Self::following(&lineage, document, environment, diagnostics);
+        plan.observer.show(plan.shown());
+        plan
+    }
+
+    pub(super) fn following(
+        lineage: &Lineage,
+        document: &Document,
+        environment: &Environment,
+        diagnostics: &mut Diagnostics,
+    ) -> Self {
+        let (agent, state) = (&*lineage.agent, lineage.state.clone());
         let mut section = Section::new(document, agent, environment);
         let [sources, channels, sinks, groups] =
             [SOURCES, CHANNELS, SINKS, SINK_GROUPS].map(|list| section.components(list));
@@ -110,7 +146,25 @@ impl Plan {
             sources: Vec::new(),
             sinks: Vec::new(),
             groups: Vec::new(),
+            left_out: HashSet::new(),
+            records: Records::new(),
         };
+        let kinds = [
+            ("source", &sources),
+            ("channel", &channels),
+            ("sink", &sinks),
+            ("group", &groups),
+        ];
+        for (kind, components) in kinds {
+            for settings in components {
+                let key = record_key(kind, settings);
+                let (counters, status) = lineage.records.get(&key).cloned().unwrap_or_default();
+                settings.count_in(counters.clone());
+                plan.records.insert(key, (counters, status));
+            }
+        }
+        overlaps::check(&sources, &sinks);
+        let shared_environment = Arc::new(environment.clone());
         let fed: HashSet<_> = sources
             .iter()
             .flat_map(|source| source.get(SOURCE_CHANNELS))
@@ -125,7 +179,7 @@ impl Plan {
         }
         sources
             .iter()
-            .for_each(|settings| plan.add_source(settings, &channels));
+            .for_each(|settings| plan.add_source(settings, &channels, &shared_environment));
         sinks
             .iter()
             .for_each(|settings| plan.add_sink(settings, &channels));
@@ -136,8 +190,26 @@ impl Plan {
         plan.state.side_keys = super::packing::SideKeys::of(&plan);
         plan.topology.draw(&sources, &channels, &sinks, &groups);
         section.finish(diagnostics);
-        plan.observer.show(plan.shown());
         plan
+    }
+
+    /// The name of its agent.
+    pub fn agent(&self) -> &str {
+        &self.topology.agent
+    }
+
+    pub(super) fn lineage(&self) -> Lineage {
+        Lineage {
+            agent: self.agent().into(),
+            state: self.state.clone(),
+            records: self.records.clone(),
+        }
+    }
+
+    pub(super) fn sinks_of(&self, channel: &str) -> impl Iterator<Item = &Planned<WiredSink>> {
+        self.sinks
+            .iter()
+            .filter(move |sink| sink.plan.channel == channel)
     }
 
     /// What shows the agent that is opened from this plan.
@@ -178,10 +250,16 @@ impl Plan {
             self.directories.claim(settings, config, &self.state);
         }
         let alias = alias(settings, &channels::ALL);
-        self.channels.extend(planned(settings, alias, config));
+        let planned = self.planned("channel", settings, alias, config);
+        self.channels.extend(planned);
     }
 
-    fn add_source(&mut self, settings: &Settings, listed_channels: &[Settings]) {
+    fn add_source(
+        &mut self,
+        settings: &Settings,
+        listed_channels: &[Settings],
+        environment: &Arc<Environment>,
+    ) {
         settings.declare(SOURCE_KEYS);
         let channels = settings.get(SOURCE_CHANNELS);
         let is_connected = self.connect(
@@ -193,14 +271,19 @@ impl Plan {
         let routing = Routing::configure(settings, &channels);
         let source = source::ALL.build(settings).filter(|_| is_connected);
         let input = settings.fingerprint(INPUT_KEYS);
-        let wired = source.zip(routing).map(|(source, routing)| WiredSource {
-            source,
-            routing,
+        let ports = ["port", "ports"]
+            .into_iter()
+            .filter_map(|key| settings.value(key));
+        let ports = ports.flat_map(|text| text.split([' ', '\t', ',']));
+        let wired = source.zip(routing).map(|_| WiredSource {
+            recipe: settings.recipe(environment),
+            ports: ports.map(String::from).collect(),
             channels,
             input,
         });
         let alias = alias(settings, &source::ALL);
-        self.sources.extend(planned(settings, alias, wired));
+        let planned = self.planned("source", settings, alias, wired);
+        self.sources.extend(planned);
     }
 
     fn add_sink(&mut self, settings: &Settings, listed_channels: &[Settings]) {
@@ -218,7 +301,8 @@ impl Plan {
             .zip(channel)
             .map(|(sink, channel)| WiredSink { sink, channel });
         let alias = alias(settings, &sink::ALL);
-        self.sinks.extend(planned(settings, alias, wired));
+        let planned = self.planned("sink", settings, alias, wired);
+        self.sinks.extend(planned);
     }
 
     /// Whether all the channels that a component names can run. Fits its batches to them.
@@ -294,27 +378,55 @@ impl Plan {
                 );
             }
         }
-        match planned(settings, "", group) {
+        match self.planned("group", settings, "", group) {
             Some(group) => self.groups.push(group),
             // On their own they would compete for events, which is not what was asked for.
-            None => self.sinks.retain(|sink| !members.contains(&sink.name)),
+            None => {
+                self.sinks.retain(|sink| !members.contains(&sink.name));
+                self.left_out
+                    .extend(members.iter().map(|name| format!("sink {name}")));
+            }
         }
+    }
+
+    fn planned<T>(
+        &mut self,
+        kind: &str,
+        settings: &Settings,
+        alias: &'static str,
+        plan: Option<T>,
+    ) -> Option<Planned<T>> {
+        settings.report_unknown_keys();
+        let key = record_key(kind, settings);
+        let Some(plan) = plan.filter(|_| !settings.has_errors()) else {
+            // A channel that nothing uses is not opened either.
+            if kind != "channel" || settings.has_errors() {
+                self.left_out.insert(key.0);
+            }
+            return None;
+        };
+        let (counters, status) = self.records.get(&key)?.clone();
+        Some(Planned {
+            name: settings.name().into(),
+            alias,
+            counters,
+            status,
+            digest: settings.digest(),
+            plan,
+        })
     }
 }
 
-fn alias<T>(settings: &Settings, table: &Table<T>) -> &'static str {
-    let component = settings.try_get(TYPE).and_then(|name| table.find(&name));
+pub(super) fn alias<T>(settings: &Settings, table: &Table<T>) -> &'static str {
+    let component = settings
+        .value(TYPE)
+        .and_then(|name| table.find(name.split('#').next()?.trim_end()));
     component.map_or("", |component| component.alias)
 }
 
-fn planned<T>(settings: &Settings, alias: &'static str, plan: Option<T>) -> Option<Planned<T>> {
-    settings.report_unknown_keys();
-    let plan = plan.filter(|_| !settings.has_errors())?;
-    Some(Planned {
-        name: settings.name().into(),
-        alias,
-        counters: settings.counters().clone(),
-        status: Status::default(),
-        plan,
-    })
+fn record_key(kind: &str, settings: &Settings) -> (String, u64) {
+    (
+        format!("{kind} {}", settings.name()),
+        settings.fingerprint(&["type"]),
+    )
 }

@@ -1,17 +1,15 @@
 //! Running an agent, and stopping it.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use tracing::{error, info, warn};
+use anyhow::{Context, anyhow, ensure};
+use tracing::{info, warn};
 
-use super::open::{Job, OpenChannel, ReadySource};
-use super::worker::{Condition, Worker};
-use super::{Agent, Report};
-use crate::channel::Signal;
-use crate::metrics::{Counters, Health};
+use super::control::GLANCE;
+use super::launch::Starter;
+use super::worker::{Condition, Ending, Worker};
+use super::{Agent, Notice, Report};
+use crate::metrics::Health;
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -19,11 +17,6 @@ const DRAIN_DEADLINE: Duration = Duration::from_secs(6);
 const SINKS_DEADLINE: Duration = Duration::from_secs(8);
 /// Stopping takes less than this, unless the disk hangs. Ending the process then is safe.
 pub const STOP_LIMIT: Duration = Duration::from_secs(9);
-
-/// How long [`Until::Idle`] waits for some event to move before it looks for a reason to give up.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How often channels are looked at while the agent waits for them to empty.
-const GLANCE: Duration = Duration::from_millis(5);
 
 /// How long an agent runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,260 +28,154 @@ pub enum Until {
     Idle,
 }
 
-/// Stops an agent from another thread.
-#[derive(Clone, Default)]
-pub struct Stopper {
-    is_requested: Arc<AtomicBool>,
-    signal: Arc<Signal>,
-}
-
-impl Stopper {
-    /// Asks the agent to stop, and returns at once.
-    pub fn stop(&self) {
-        self.is_requested.store(true, Ordering::Release);
-        self.signal.raise();
-    }
-}
-
 impl Agent {
-    /// What stops [`Agent::run`].
-    pub fn stopper(&self) -> Stopper {
-        self.stopper.clone()
-    }
-
     /// Runs each source and each sink or group on a thread of its own, then stops them in order.
     /// A source whose input is missing is a [failure](Report::failure) before any event moves.
-    pub fn run(self, until: Until) -> Report {
-        let mut running = Running {
-            channels: &self.channels,
-            source_counters: &self.source_counters,
-            stopper: &self.stopper,
-            sources: Vec::new(),
-            sinks: Vec::new(),
-        };
-        let mut result = running
-            .start(self.sources, self.sinks, self.skips_invalid)
-            .and_then(|()| {
-                self.observer.set_ready(true);
-                info!("agent {} started", self.name);
-                running.supervise(until)
-            });
-        self.observer.set_ready(false);
-        running.stop();
-        for component in self.shown {
+    pub fn run(mut self, until: Until) -> Report {
+        let mut result = self.start().and_then(|()| self.supervise(until));
+        self.stop();
+        if until == Until::Idle && !self.supervisor.stopper.is_requested() {
+            result = result.and(self.unfinished().map_or(Ok(()), Err));
+        }
+        for component in self.plan.shown() {
             component.status.set(Health::Stopped);
         }
-
-        let mut report = Report::default();
-        for (title, counters) in &self.source_counters {
-            report.add_counters(title, counters);
-        }
-        let side_channels = std::mem::take(&mut *self.side_channels.lock());
-        for open in self.channels.iter().chain(&side_channels) {
-            let stats = open.channel.stats();
-            report.add_channel(&open.title, &stats, &open.sinks);
-            if !open.channel.is_durable() && stats.events > 0 {
-                warn!(
-                    "{} is in memory, and ends with {} undelivered events; only those read from files will be read again",
-                    open.title, stats.events
-                );
-            }
-            match open.channel.close() {
-                // A cursor file that cannot be saved only repeats events, and has been reported.
-                Err(error) if !open.channel.is_durable() || until == Until::Stopped => {
-                    warn!("{}: {error}", open.title)
-                }
-                closed => {
-                    result =
-                        result.and(closed.with_context(|| format!("cannot close {}", open.title)))
-                }
-            }
-        }
-        for (title, counters) in &self.sink_counters {
-            report.add_counters(title, counters);
-        }
-        if until == Until::Idle && !self.stopper.is_requested.load(Ordering::Acquire) {
-            result = result.and(running.unfinished().map_or(Ok(()), Err));
-        }
-        info!("agent {} stopped", self.name);
-        report.failure = result.err();
+        let mut report = self.close(until);
+        report.failure = result.err().or(report.failure);
+        info!("agent {} stopped", self.plan.agent());
         report
     }
-}
 
-struct Running<'a> {
-    channels: &'a [OpenChannel],
-    source_counters: &'a [(String, Counters)],
-    stopper: &'a Stopper,
-    sources: Vec<Worker>,
-    sinks: Vec<Worker>,
-}
-
-impl Running<'_> {
-    fn start(
-        &mut self,
-        ready: Vec<ReadySource>,
-        sinks: Vec<Job>,
-        skips_invalid: bool,
-    ) -> anyhow::Result<()> {
-        let mut sources = Vec::new();
-        for source in ready {
-            match source.start() {
-                Err(error) if skips_invalid => error!("{error:#}; it is skipped"),
-                started => sources.push(started?),
-            }
-        }
-        ensure!(
-            !sources.is_empty() || !sinks.is_empty(),
-            "no source or sink can run"
-        );
-        for (jobs, workers) in [(sinks, &mut self.sinks), (sources, &mut self.sources)] {
-            for job in jobs {
-                let worker =
-                    Worker::start(job.title, job.task, job.signal, self.stopper.signal.clone());
-                workers.push(worker.context("cannot start a thread")?);
-            }
-        }
-        Ok(())
-    }
-
-    fn workers(&self) -> impl Iterator<Item = &Worker> {
+    pub(super) fn workers(&self) -> impl Iterator<Item = &Worker> {
         self.sources.iter().chain(&self.sinks)
     }
 
-    fn supervise(&self, until: Until) -> anyhow::Result<()> {
-        let mut last_movement = (self.movement(), Instant::now());
-        while !self.stopper.is_requested.load(Ordering::Acquire) {
-            if let Some(worker) = self.workers().find(|worker| worker.has_panicked()) {
-                bail!("{} ended with an internal error", worker.title);
+    fn start(&mut self) -> anyhow::Result<()> {
+        let starters = self.plan.sources.iter();
+        let starters = starters.map(|source| Starter::new(source, self.plan.skips_invalid));
+        let started = match self.start_sources(starters.collect()) {
+            Err(_) if self.supervisor.is_out_of_time() => return Ok(()),
+            started => started?,
+        };
+        ensure!(
+            started.values().any(Option::is_some) || !self.plan.sinks.is_empty(),
+            "no source or sink can run"
+        );
+        self.launch(started, true)?;
+        self.observer.set_ready(true);
+        (self.supervisor.listener)(Notice::Ready);
+        info!("agent {} started", self.plan.agent());
+        Ok(())
+    }
+
+    fn supervise(&mut self, until: Until) -> anyhow::Result<()> {
+        let mut movement = None;
+        while !self.supervisor.stopper.is_requested() {
+            if let Some((plan, answer)) = self.supervisor.next_reload() {
+                // Whoever asked may have gone.
+                let _ = answer.send(self.reload(plan)?);
+                movement = None;
+                continue;
             }
-            if until == Until::Idle {
-                if self.is_idle() {
-                    break;
-                }
-                if self.movement() != last_movement.0 {
-                    last_movement = (self.movement(), Instant::now());
-                } else if let Some(obstacle) = self.obstacle(last_movement.1.elapsed()) {
-                    bail!("gave up: {obstacle}");
-                }
+            self.check_channels();
+            match until {
+                Until::Idle if self.is_done(&mut movement)? => break,
+                Until::Idle => self.supervisor.rest(GLANCE),
+                Until::Stopped => self.supervisor.rest(Duration::MAX),
             }
-            self.stopper
-                .signal
-                .wait((until == Until::Idle).then_some(GLANCE));
         }
         Ok(())
     }
 
-    fn movement(&self) -> u64 {
-        self.channels
-            .iter()
-            .map(|open| open.channel.stats())
-            .map(|stats| stats.put_events + stats.taken_events)
-            .sum()
-    }
-
-    /// Looks in the direction that events flow, so that none can slip past unseen.
-    fn is_idle(&self) -> bool {
-        let are_idle = |workers: &[Worker]| {
-            workers
-                .iter()
-                .all(|worker| worker.condition() == Condition::Idle)
-        };
-        let movement = self.movement();
-        are_idle(&self.sources)
-            && !self.channels.iter().any(OpenChannel::awaits_sink)
-            && are_idle(&self.sinks)
-            && movement == self.movement()
-    }
-
-    /// Why no event has moved for the time `still`, if waiting longer is pointless.
-    fn obstacle(&self, still: Duration) -> Option<String> {
-        if still < PATIENCE
-            || self
-                .workers()
-                .any(|worker| worker.condition() == Condition::Working)
-        {
-            return None;
-        }
-        if let Some((worker, error)) = self
-            .workers()
-            .find_map(|worker| Some((worker, worker.failure()?)))
-        {
-            return Some(format!("{} keeps failing: {error}", worker.title));
-        }
-        // A source that retries by itself, as `exec` restarts its command, only counts its failures.
-        for (title, counters) in self.source_counters {
-            let is_waiting = |source: &Worker| {
-                source.title == *title && source.condition() == Condition::Waiting
-            };
-            let failures = counters
-                .list()
-                .into_iter()
-                .find(|(name, count)| name.ends_with("failures") && *count > 0);
-            if let Some((name, count)) = failures.filter(|_| self.sources.iter().any(is_waiting)) {
-                return Some(format!("{title} keeps failing: {count} {name}"));
+    /// A channel that has failed is reopened by whoever next uses it, so this only shows it.
+    fn check_channels(&mut self) {
+        for open in &mut self.channels.open {
+            let (stats, status) = (open.channel.stats(), &open.wanted.status);
+            let new_failures = stats.failures.saturating_sub(open.failures_seen);
+            open.failures_seen = stats.failures;
+            (0..new_failures).for_each(|_| status.restarted());
+            if new_failures > 0 {
+                status.failed(&anyhow!(
+                    "an error stopped it, and it is being reopened; see the log"
+                ));
+            } else if !stats.has_failed {
+                status.set(Health::Healthy);
             }
         }
-        if let Some(open) = self.channels.iter().find(|open| open.awaits_sink()) {
-            return Some(format!("no sink is taking the events of {}", open.title));
-        }
-        // A source waits this long for an optional channel, and then goes on.
-        let keep_alive = self
-            .channels
-            .iter()
-            .map(|open| open.channel.limits().keep_alive)
-            .max()?;
-        let blocked = self
-            .sources
-            .iter()
-            .find(|source| source.condition() == Condition::Blocked)?;
-        (still > PATIENCE + keep_alive).then(|| {
-            format!(
-                "{} is waiting for a channel that has no sink, or for room on the disk",
-                blocked.title
-            )
-        })
     }
 
     fn stop(&self) {
-        let start = Instant::now();
-        let wait = |deadline: Duration, is_done: &dyn Fn() -> bool| {
-            while !is_done() && start.elapsed() < deadline {
-                self.stopper.signal.wait(Some(GLANCE));
-            }
-        };
+        self.observer.set_ready(false);
+        let start = self.supervisor.begin_stopping();
         let have_finished = |workers: &[Worker]| {
-            workers
-                .iter()
-                .all(|worker| worker.condition() == Condition::Finished)
+            (workers.iter()).all(|worker| worker.condition() == Condition::Finished)
+        };
+        let wait = |deadline, is_done: &dyn Fn() -> bool| {
+            self.supervisor.wait_until(start + deadline, is_done);
         };
         self.sinks.iter().for_each(Worker::ask_to_hurry);
-        self.sources.iter().for_each(Worker::ask_to_stop);
+        self.sources
+            .iter()
+            .for_each(|it| it.ask_to_stop(Ending::Shutdown));
         wait(SOURCES_DEADLINE, &|| have_finished(&self.sources));
         wait(DRAIN_DEADLINE, &|| {
-            !self
-                .channels
-                .iter()
-                .any(|open| !open.channel.is_durable() && open.awaits_sink())
+            !(self.channels.open.iter())
+                .any(|open| !open.channel.is_durable() && self.awaits_sink(open))
         });
-        self.sinks.iter().for_each(Worker::ask_to_stop);
+        self.sinks
+            .iter()
+            .for_each(|it| it.ask_to_stop(Ending::Shutdown));
         wait(SINKS_DEADLINE, &|| have_finished(&self.sinks));
         for worker in self
             .workers()
-            .filter(|worker| worker.condition() != Condition::Finished)
+            .filter(|it| it.condition() != Condition::Finished)
         {
             warn!("{} did not stop in time", worker.title);
         }
     }
 
-    /// What is wrong with the first worker that did not stop cleanly.
-    fn unfinished(&self) -> Option<anyhow::Error> {
-        self.workers().find_map(|worker| match worker.failure() {
-            Some(error) => Some(anyhow!("{} failed: {error}", worker.title)),
-            None if worker.has_panicked() || worker.condition() != Condition::Finished => {
-                Some(anyhow!("{} did not stop cleanly", worker.title))
+    /// Closes the channels, and says what went where.
+    fn close(&self, until: Until) -> Report {
+        let mut report = Report::default();
+        for source in &self.plan.sources {
+            report.add_counters(&format!("source {}", source.name), &source.counters);
+        }
+        let own = self.channels.open.iter().map(|open| {
+            let name = &open.wanted.name;
+            let sinks = self.plan.sinks_of(name).map(|sink| sink.name.clone());
+            (
+                format!("channel {name}"),
+                open.channel.clone(),
+                sinks.collect(),
+            )
+        });
+        let side = self.side_channels.opened().into_iter();
+        for (title, channel, sinks) in own.chain(side.map(|(title, it)| (title, it, Vec::new()))) {
+            let stats = channel.stats();
+            report.add_channel(&title, &stats, &sinks);
+            if !channel.is_durable() && stats.events > 0 {
+                warn!(
+                    "{title} is in memory, and ends with {} undelivered events; only those read from files will be read again",
+                    stats.events
+                );
             }
-            None => None,
-        })
+            match channel.close() {
+                // A cursor file that cannot be saved only repeats events, and has been reported.
+                Err(error) if !channel.is_durable() || until == Until::Stopped => {
+                    warn!("{title}: {error}")
+                }
+                closed => {
+                    let closed = closed.with_context(|| format!("cannot close {title}"));
+                    report.failure = report.failure.or(closed.err());
+                }
+            }
+        }
+        for sink in &self.plan.sinks {
+            report.add_counters(&format!("sink {}", sink.name), &sink.counters);
+        }
+        for group in &self.plan.groups {
+            report.add_counters(&format!("group {}", group.name), &group.counters);
+        }
+        report
     }
 }

@@ -81,6 +81,23 @@ impl State {
             .join(format!("{}-{:08x}", file_name(channel), hash.finalize()))
     }
 
+    pub(super) fn leftovers_dir(&self) -> PathBuf {
+        self.dir.join("leftovers")
+    }
+
+    /// What tells this agent's leftovers from those of a namesake.
+    pub(super) fn owner(&self) -> u32 {
+        crc32fast::hash(if self.is_default { &self.identity } else { &[] })
+    }
+
+    /// How to open a channel in `dirs` that takes whatever another channel held.
+    pub(super) fn leftover_config(&self, dirs: &[PathBuf]) -> FileChannelConfig {
+        let mut config = side_channel_config(Path::new(""), &self.side_keys);
+        config.data_dirs = dirs.into();
+        config.limits.byte_capacity = u64::MAX;
+        config
+    }
+
     /// The channel for `dead-letters` or for `unrouted` events. `on_open` learns where it is.
     pub(super) fn side_channel(
         &self,

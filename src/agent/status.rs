@@ -56,6 +56,17 @@ impl Status {
         reading.health = Health::Healthy;
     }
 
+    /// It was made anew after a failure, from which it has not recovered just by that.
+    pub fn restarted(&self) {
+        let mut reading = self.0.lock();
+        reading.started_at = SystemTime::now();
+        reading.restarts += 1;
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.0.lock().health == Health::Failing
+    }
+
     pub fn opened(&self, channel: &Channel) {
         let _replaced = self.0.lock().channel.replace(channel.clone());
         self.started();

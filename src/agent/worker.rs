@@ -1,15 +1,15 @@
 //! The thread of one source, sink or sink group.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
-use super::status::RELAPSE;
+use super::status::{RELAPSE, Status};
 use crate::channel::Signal;
+use crate::disk::unless_panicking;
 use crate::route::Activity;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -22,12 +22,31 @@ const STOP_ATTEMPTS: u32 = 3;
 /// What a worker runs.
 pub(super) trait Task: Send + 'static {
     fn poll(&mut self) -> anyhow::Result<Activity>;
-    fn stop(&mut self) -> anyhow::Result<Activity>;
+    fn stop(&mut self, ending: Ending) -> anyhow::Result<Activity>;
 
     /// Whether it cannot finish before a channel delivers events.
     fn is_blocked(&self) -> bool {
         false
     }
+}
+
+/// Why a task is stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ending {
+    Shutdown,
+    /// The agent and its memory channels go on.
+    Reload,
+}
+
+/// What one thread is to run.
+pub(super) struct Job {
+    /// Such as "sink k1".
+    pub title: String,
+    /// The source or sinks that it is made of, by title.
+    pub members: Vec<(String, Status)>,
+    pub task: Box<dyn Task>,
+    /// What the task's waker raises.
+    pub signal: Arc<Signal>,
 }
 
 /// What a worker is doing.
@@ -48,26 +67,39 @@ struct Shared {
     /// Its latest error, until it has been idle or free of errors for a while.
     failure: Mutex<Option<(Instant, String)>>,
     must_hurry: AtomicBool,
-    must_stop: AtomicBool,
-    has_panicked: AtomicBool,
+    ending: OnceLock<Ending>,
+    must_abort: AtomicBool,
 }
 
 pub(super) struct Worker {
-    /// Such as "sink k1".
     pub title: String,
+    pub members: Vec<(String, Status)>,
     shared: Arc<Shared>,
     signal: Arc<Signal>,
-    _thread: JoinHandle<()>,
 }
 
 impl Worker {
-    /// Runs `task`, whose waker raises `signal`. `supervisor` is raised when the thread ends.
-    pub fn start(
-        title: String,
-        task: Box<dyn Task>,
-        signal: Arc<Signal>,
-        supervisor: Arc<Signal>,
-    ) -> std::io::Result<Self> {
+    /// Runs the job once those of `stuck` that share a member with it have ended, since two of one
+    /// name would fight over their cursors. `supervisor` is raised when the thread ends.
+    pub fn start(job: Job, stuck: &[Self], supervisor: Arc<Signal>) -> std::io::Result<Self> {
+        let Job {
+            title,
+            members,
+            task,
+            signal,
+        } = job;
+        let mut predecessors = Vec::new();
+        for (member, status) in &members {
+            let has_it = |worker: &&Self| worker.members.iter().any(|(title, _)| title == member);
+            for worker in stuck.iter().filter(has_it) {
+                let error = anyhow::anyhow!(
+                    "{member} still hangs in a call, and restarts when that returns"
+                );
+                error!("{error}");
+                status.failed(&error);
+                predecessors.push(Arc::clone(&worker.shared));
+            }
+        }
         let shared = Arc::<Shared>::default();
         let mut thread = Thread {
             title: title.clone(),
@@ -77,12 +109,12 @@ impl Worker {
             streak: None,
         };
         let builder = std::thread::Builder::new().name(title.replace('\0', ""));
-        let _thread = builder.spawn(move || thread.run(task))?;
+        builder.spawn(move || thread.run(task, predecessors))?;
         Ok(Self {
             title,
+            members,
             shared,
             signal,
-            _thread,
         })
     }
 
@@ -99,18 +131,20 @@ impl Worker {
             .map(|(_, error)| error.clone())
     }
 
-    pub fn has_panicked(&self) -> bool {
-        self.shared.has_panicked.load(Ordering::Acquire)
-    }
-
     /// Cuts its pauses after failures short from now on.
     pub fn ask_to_hurry(&self) {
         self.shared.must_hurry.store(true, Ordering::Release);
         self.signal.raise();
     }
 
-    pub fn ask_to_stop(&self) {
-        self.shared.must_stop.store(true, Ordering::Release);
+    pub fn ask_to_stop(&self, ending: Ending) {
+        self.shared.ending.get_or_init(|| ending);
+        self.signal.raise();
+    }
+
+    /// Has a stopping task dropped, which rolls back what it has not committed.
+    pub fn abort(&self) {
+        self.shared.must_abort.store(true, Ordering::Release);
         self.signal.raise();
     }
 }
@@ -133,10 +167,16 @@ struct Thread {
 }
 
 impl Thread {
-    fn run(&mut self, mut task: Box<dyn Task>) {
+    fn run(&mut self, mut task: Box<dyn Task>, predecessors: Vec<Arc<Shared>>) {
+        while (predecessors.iter()).any(|it| *it.condition.lock() != Condition::Finished) {
+            if self.must_stop() {
+                return;
+            }
+            self.signal.wait(Some(4 * FIRST_PAUSE));
+        }
         while !self.must_stop() {
             *self.shared.condition.lock() = Condition::Working;
-            match task.poll() {
+            match surviving(|| task.poll()) {
                 Ok(activity) => self.rest(activity, task.is_blocked()),
                 Err(error) => {
                     let pause = self.fail(&error);
@@ -148,8 +188,12 @@ impl Thread {
             }
         }
         let mut failures = 0;
+        let ending = *self.shared.ending.wait();
         while failures < STOP_ATTEMPTS {
-            match task.stop() {
+            if self.shared.must_abort.load(Ordering::Acquire) {
+                return;
+            }
+            match surviving(|| task.stop(ending)) {
                 Ok(Activity::Idle(_)) => return *self.shared.failure.lock() = None,
                 Ok(Activity::Busy) => {}
                 Ok(Activity::Waiting(timeout)) => drop(self.signal.wait(timeout)),
@@ -164,7 +208,7 @@ impl Thread {
     }
 
     fn must_stop(&self) -> bool {
-        self.shared.must_stop.load(Ordering::Acquire)
+        self.shared.ending.get().is_some()
     }
 
     fn rest(&mut self, activity: Activity, is_blocked: bool) {
@@ -220,11 +264,13 @@ impl Thread {
     }
 }
 
+/// Sources and sinks catch their own panics. This is for the code between them and the thread.
+fn surviving(step: impl FnOnce() -> anyhow::Result<Activity>) -> anyhow::Result<Activity> {
+    unless_panicking(step)?
+}
+
 impl Drop for Thread {
     fn drop(&mut self) {
-        self.shared
-            .has_panicked
-            .store(std::thread::panicking(), Ordering::Release);
         *self.shared.condition.lock() = Condition::Finished;
         self.supervisor.raise();
     }

@@ -31,13 +31,13 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(200);
 /// assert_eq!(channel.take()?.take(10)?.len(), 1);
 /// # Ok::<(), penstock::Error>(())
 /// ```
-#[derive(Clone, Debug)]
-pub struct MemoryChannel(Channel);
+#[derive(Clone)]
+pub struct MemoryChannel(Channel, Arc<Contents>);
 
 impl MemoryChannel {
     /// An empty channel.
     pub fn new(limits: Limits) -> Self {
-        Self(Channel::new(MemoryStore::new(limits, Cursors::default())))
+        Self::over(Arc::new(Contents::new(Cursors::default())), limits)
     }
 
     /// An empty channel that keeps its cursors in a file, created when there first are some.
@@ -46,16 +46,43 @@ impl MemoryChannel {
     /// producer that resumes from them after a crash loses nothing.
     pub fn with_cursor_file(limits: Limits, disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
         let cursors = record::read_file(&*disk, &path)?;
-        let mut store = MemoryStore::new(limits, cursors.unwrap_or_default());
+        let mut store = Contents::new(cursors.unwrap_or_default());
         let (state, signal) = (Arc::clone(&store.state), Arc::clone(&store.unsaved));
-        let file = CursorFile { disk, path };
+        let mut file = CursorFile { disk, path };
         let path = file.path.clone();
         let saver = thread::Builder::new()
             .name("cursor-file".into())
             .spawn(move || file.save_until_closed(&state, &signal))
             .doing("start a thread for", &path)?;
         store.saver = Mutex::new(Some(saver));
-        Ok(Self(Channel::new(store)))
+        Ok(Self::over(Arc::new(store), limits))
+    }
+
+    /// The same events and cursors under other limits. If it holds more than those allow, puts wait
+    /// until it does not. Closing either closes both.
+    #[must_use]
+    pub fn with_limits(&self, limits: Limits) -> Self {
+        Self::over(Arc::clone(&self.1), limits)
+    }
+
+    /// Has its cursor file, if it has one, moved to `path`.
+    pub fn move_cursor_file(&self, path: PathBuf) {
+        self.1.state.lock().new_cursor_file = Some(path);
+        self.1.unsaved.raise();
+    }
+
+    fn over(contents: Arc<Contents>, limits: Limits) -> Self {
+        let store = MemoryStore {
+            limits: limits.effective(),
+            contents: Arc::clone(&contents),
+        };
+        Self(Channel::new(store), contents)
+    }
+}
+
+impl std::fmt::Debug for MemoryChannel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("MemoryChannel").field(&self.0).finish()
     }
 }
 
@@ -75,6 +102,18 @@ impl From<MemoryChannel> for Channel {
 
 struct MemoryStore {
     limits: Limits,
+    contents: Arc<Contents>,
+}
+
+impl Deref for MemoryStore {
+    type Target = Contents;
+
+    fn deref(&self) -> &Contents {
+        &self.contents
+    }
+}
+
+struct Contents {
     state: Arc<Mutex<State>>,
     unsaved: Arc<Signal>,
     saver: Mutex<Option<thread::JoinHandle<Result<()>>>>,
@@ -95,6 +134,7 @@ struct State {
     /// The cursors without the changes of undelivered puts.
     secured_cursors: Cursors,
     has_unsaved_cursors: bool,
+    new_cursor_file: Option<PathBuf>,
     stats: Stats,
     closed: bool,
 }
@@ -105,8 +145,8 @@ struct UndeliveredPut {
     secured: Arc<Outcome>,
 }
 
-impl MemoryStore {
-    fn new(limits: Limits, cursors: Cursors) -> Self {
+impl Contents {
+    fn new(cursors: Cursors) -> Self {
         let state = State {
             opening: LogId(disk::os().random()),
             secured_cursors: cursors.clone(),
@@ -114,7 +154,6 @@ impl MemoryStore {
             ..State::default()
         };
         Self {
-            limits: limits.effective(),
             state: Arc::new(Mutex::new(state)),
             unsaved: Signal::new(),
             saver: Mutex::new(None),
@@ -137,7 +176,9 @@ impl MemoryStore {
             }
         }
     }
+}
 
+impl MemoryStore {
     fn commit_take(&self, state: &mut State, commit: Commit) -> Ticket {
         let freed = state.queue.acknowledge(&commit.taken);
         state.delivered.extend(commit.taken.iter().map(Run::seqs));
@@ -169,6 +210,11 @@ impl State {
     }
 
     fn commit_put(&mut self, commit: Commit, limits: &Limits) -> Ticket {
+        if commit.ignores_capacity {
+            self.ahead
+                .drain(..)
+                .for_each(|(_, committed)| committed.finish(Ok(())));
+        }
         let now = Timestamp::now();
         for batch in commit.put {
             let run = Run::new(self.next_seq, now, Some(self.opening), batch);
@@ -192,7 +238,8 @@ impl State {
             cursors: commit.cursors,
             secured: Arc::clone(&secured),
         });
-        let committed = (!self.fits(self.next_seq, limits)).then(Arc::<Outcome>::default);
+        let is_ahead = !commit.ignores_capacity && !self.fits(self.next_seq, limits);
+        let committed = is_ahead.then(Arc::<Outcome>::default);
         if let Some(committed) = &committed {
             self.ahead.push_back((self.next_seq, Arc::clone(committed)));
         }
@@ -229,6 +276,13 @@ impl Store for MemoryStore {
                 within.or_else(|_| queue.reserve(room, &overdraft.widen(&self.limits), waker))
             },
         )
+    }
+
+    fn overfill(&self, _: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+        self.while_open(|state| {
+            state.queue.overfill(room);
+            Ok(())
+        })
     }
 
     fn release(&self, _: Epoch, room: Room) {
@@ -284,6 +338,12 @@ impl Store for MemoryStore {
     }
 
     fn close(&self) -> Result<()> {
+        self.contents.close()
+    }
+}
+
+impl Contents {
+    fn close(&self) -> Result<()> {
         let mut state = self.state.lock();
         state.closed = true;
         state.queue = Queue::default();
@@ -300,7 +360,7 @@ impl Store for MemoryStore {
     }
 }
 
-impl Drop for MemoryStore {
+impl Drop for Contents {
     fn drop(&mut self) {
         if let Err(error) = self.close() {
             log::warn!("{error}");
@@ -314,12 +374,17 @@ struct CursorFile {
 }
 
 impl CursorFile {
-    fn save_until_closed(&self, state: &Mutex<State>, unsaved: &Signal) -> Result<()> {
+    fn save_until_closed(&mut self, state: &Mutex<State>, unsaved: &Signal) -> Result<()> {
         let mut last_save = Ok(());
         loop {
             let mut guard = state.lock();
             let closed = guard.closed;
-            let is_due = std::mem::take(&mut guard.has_unsaved_cursors) || last_save.is_err();
+            let old_path = (guard.new_cursor_file.take())
+                .filter(|path| *path != self.path)
+                .map(|path| std::mem::replace(&mut self.path, path));
+            let is_due = std::mem::take(&mut guard.has_unsaved_cursors)
+                || last_save.is_err()
+                || (old_path.is_some() && guard.secured_cursors != Cursors::default());
             let cursors = is_due.then(|| record::seal(&guard.secured_cursors));
             drop(guard);
             if let Some(cursors) = &cursors {
@@ -328,6 +393,10 @@ impl CursorFile {
                     log::warn!("{error}; until that is mended, a restart will repeat events");
                 }
                 last_save = saved;
+            }
+            if let Some(old_path) = old_path.filter(|_| last_save.is_ok()) {
+                // If it stays, it is only read again should the old configuration return.
+                let _ = self.disk.remove(&old_path);
             }
             if closed {
                 return last_save;
@@ -346,7 +415,8 @@ impl CursorFile {
         self.disk
             .create_dirs(dir, Access::Private)
             .doing("create", dir)?;
-        let saved = self.disk.replace(&self.path, cursors, Access::Private);
+        let save = || self.disk.replace(&self.path, cursors, Access::Private);
+        let saved = disk::unless_panicking(save).flatten();
         Ok(saved.doing("write", &self.path)?)
     }
 }

@@ -56,6 +56,8 @@ use store::Store;
 pub struct Channel {
     store: Arc<dyn Store>,
     meter: Arc<Meter>,
+    /// Added, with wrapping, to the totals of events put and taken.
+    earlier_totals: (u64, u64),
 }
 
 impl Channel {
@@ -63,6 +65,7 @@ impl Channel {
         Self {
             store: Arc::new(store),
             meter: Arc::default(),
+            earlier_totals: (0, 0),
         }
     }
 
@@ -99,7 +102,10 @@ impl Channel {
 
     /// What the channel holds, and what has passed through it.
     pub fn stats(&self) -> Stats {
-        self.store.stats()
+        let mut stats = self.store.stats();
+        stats.put_events = stats.put_events.wrapping_add(self.earlier_totals.0);
+        stats.taken_events = stats.taken_events.wrapping_add(self.earlier_totals.1);
+        stats
     }
 
     /// What has been tried on it. Unlike [`Channel::stats`], this never waits for a reopening.
@@ -112,9 +118,27 @@ impl Channel {
     #[cfg(feature = "agent")]
     pub(crate) fn for_one_taker(&self) -> Self {
         Self {
-            store: Arc::clone(&self.store),
             meter: Arc::new(Meter::part_of(&self.meter)),
+            ..self.clone()
         }
+    }
+
+    /// The same channel, counting on from where `predecessor` stands.
+    #[cfg(feature = "agent")]
+    pub(crate) fn succeeding(mut self, predecessor: &Self) -> Self {
+        self.meter = Arc::clone(&predecessor.meter);
+        self.with_totals(&predecessor.stats())
+    }
+
+    /// The same channel, counting the events put and taken on from `totals`.
+    #[cfg(feature = "agent")]
+    pub(crate) fn with_totals(mut self, totals: &Stats) -> Self {
+        let own = self.store.stats();
+        self.earlier_totals = (
+            totals.put_events.wrapping_sub(own.put_events),
+            totals.taken_events.wrapping_sub(own.taken_events),
+        );
+        self
     }
 
     /// The events whose takes have become durable since the last call.

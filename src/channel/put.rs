@@ -35,6 +35,7 @@ pub struct Put {
     needed: Room,
     reserved: Room,
     runs_ahead: bool,
+    ignores_capacity: bool,
 }
 
 impl Put {
@@ -46,6 +47,7 @@ impl Put {
             needed: Room::default(),
             reserved: Room::default(),
             runs_ahead: false,
+            ignores_capacity: false,
         }
     }
 
@@ -100,12 +102,19 @@ impl Put {
         block_on(timeout, Some(DISK_FULL_RETRY), attempt, is_done)
     }
 
+    /// Lets the transaction into a channel that is full, for events that have nowhere else to wait.
+    /// A full disk still refuses it.
+    pub fn ignore_capacity(&mut self) {
+        self.ignores_capacity = true;
+    }
+
     fn try_reserve(&mut self, waker: &Waker) -> Result<()> {
         let mut missing = self.needed;
         missing -= self.reserved;
         if missing.events > 0 {
             let (store, epoch) = (self.link.store(), self.link.epoch());
             let reserved = match self.runs_ahead {
+                _ if self.ignores_capacity => store.overfill(epoch, missing, Some(waker)),
                 true => store.reserve_ahead(epoch, missing, Some(waker)),
                 false => store.reserve(epoch, missing, Some(waker)),
             };
@@ -165,6 +174,7 @@ impl Put {
             put: std::mem::take(&mut self.batches),
             reserved: std::mem::take(&mut self.reserved),
             urgency,
+            ignores_capacity: self.ignores_capacity,
             ..Commit::default()
         })
     }

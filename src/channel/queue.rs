@@ -63,6 +63,10 @@ impl Queue {
         Ok(())
     }
 
+    pub fn overfill(&mut self, room: Room) {
+        self.used += room;
+    }
+
     pub fn release(&mut self, room: Room) {
         self.used -= room;
         if self.used.events == 0 {

@@ -25,6 +25,8 @@ pub(super) struct Commit {
     /// Whether this is a take transaction, which matters even if it only sets cursors.
     pub is_take: bool,
     pub urgency: Urgency,
+    /// Neither it nor the puts before it wait until they fit the capacity.
+    pub ignores_capacity: bool,
 }
 
 /// How soon a commit's sync should start.
@@ -62,6 +64,11 @@ pub(super) trait Store: Send + Sync {
     /// Like [`Store::reserve`], but the room may lie beyond the capacity. The commit then ends only
     /// once it no longer does.
     fn reserve_ahead(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+        self.reserve(epoch, room, waker)
+    }
+
+    /// Like `reserve`, but past the capacity if the kind of channel allows that.
+    fn overfill(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
         self.reserve(epoch, room, waker)
     }
 

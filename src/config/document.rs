@@ -42,6 +42,7 @@ pub struct Document {
     properties: BTreeMap<String, Property>,
     /// The first file, for problems that belong to no line.
     origin: Origin,
+    texts: Vec<Vec<u8>>,
 }
 
 impl Document {
@@ -68,6 +69,7 @@ impl Document {
 
     /// Adds the contents of a file.
     pub fn add(&mut self, file: &str, bytes: &[u8], diagnostics: &mut Diagnostics) {
+        self.texts.push(bytes.into());
         if self.origin.file.is_empty() {
             self.origin.file = file.into();
         }
@@ -84,6 +86,16 @@ impl Document {
             }
             self.properties.insert(property.key.clone(), property);
         }
+    }
+
+    /// The contents of each file, as it was read.
+    pub fn texts(&self) -> &[Vec<u8>] {
+        &self.texts
+    }
+
+    /// Whether any key starts with `prefix`.
+    pub fn has_keys_under(&self, prefix: &str) -> bool {
+        self.under(prefix).next().is_some()
     }
 
     /// The agents to work on: the one that is `wanted`, or else all that list any components.

@@ -1,6 +1,7 @@
 //! Where variables come from.
 
 use std::collections::HashMap;
+use std::process::Command;
 
 /// What a configuration's variables can refer to, besides its own keys.
 #[derive(Clone, Default)]
@@ -72,4 +73,13 @@ pub(super) fn format_now(pattern: &str) -> Option<String> {
         }
     }
     Some(text)
+}
+
+/// A command that cannot speak to the agent's service manager in its name.
+pub(crate) fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"] {
+        command.env_remove(name);
+    }
+    command
 }

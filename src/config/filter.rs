@@ -1,7 +1,7 @@
 //! Config filters, which supply the values written `${NAME['KEY']}`.
 
 use std::io::{self, Read};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -68,7 +68,7 @@ impl External {
     pub(super) fn run(&self, key: &str) -> io::Result<String> {
         let deadline = Instant::now() + self.timeout;
         let mut words = self.command.split_whitespace();
-        let mut child = Command::new(words.next().unwrap_or_default())
+        let mut child = super::command(words.next().unwrap_or_default())
             .args(words)
             .arg(key)
             .stdin(Stdio::null())

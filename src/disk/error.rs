@@ -68,6 +68,15 @@ pub(crate) fn unless_bad<T>(mut read: impl FnMut() -> io::Result<T>) -> io::Resu
     Ok(None)
 }
 
+/// Runs `work`, and reports a panic in it as an error.
+pub(crate) fn unless_panicking<T>(work: impl FnOnce() -> T) -> io::Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        io::Error::other(format!("internal error: {}", text.unwrap_or("a panic")))
+    })
+}
+
 /// Says where an I/O error happened.
 pub trait Context<T>: Sized {
     /// Names the action and the file.

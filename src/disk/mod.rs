@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use buffer::AlignedBuffer;
 pub use error::{Context, Error};
-pub(crate) use error::{is_bad_block, unless_bad};
+pub(crate) use error::{is_bad_block, unless_bad, unless_panicking};
 pub use os::{LOCK_FILE, OsDisk};
 pub use sim::{Fault, Op, SimDisk, Unsynced};
 

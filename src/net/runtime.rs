@@ -1,8 +1,9 @@
 //! The one runtime, and the tasks that a component runs on it.
 
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -46,6 +47,8 @@ enum Phase {
 struct Census {
     running: usize,
     when_none: Option<Waker>,
+    has_panicked: bool,
+    on_panic: Option<Waker>,
 }
 
 /// Owns the tasks of one component. Dropping it cancels them.
@@ -88,6 +91,13 @@ impl Tasks {
         census.running == 0
     }
 
+    /// Whether one has panicked since the last call. `waker` is woken when one does.
+    pub fn take_panic(&self, waker: &Waker) -> bool {
+        let mut census = self.scope.census.lock();
+        census.on_panic = Some(waker.clone());
+        std::mem::take(&mut census.has_panicked)
+    }
+
     fn enter(&self, next: Phase) {
         if *self.phase.borrow() < next {
             self.phase.send_replace(next);
@@ -119,8 +129,17 @@ impl Scope {
         self.census.lock().running += 1;
         let member = Member(self.clone());
         // Boxed, or the wrapper below would hold room for it twice.
-        let task = Box::pin(task);
+        let mut task = Box::pin(task);
         self.runtime.spawn(async move {
+            // It owns the task, whose sockets so close before it stops being counted.
+            let member = &member;
+            let task = std::future::poll_fn(move |context| {
+                let polled = catch_unwind(AssertUnwindSafe(|| task.as_mut().poll(context)));
+                polled.unwrap_or_else(|_| {
+                    member.report_panic();
+                    Poll::Ready(())
+                })
+            });
             tokio::select! {
                 biased;
                 () = member.0.reaches(Phase::Cancelled) => {}
@@ -148,6 +167,14 @@ impl Scope {
 
 /// Counts a task until it is dropped, even by a panic.
 struct Member(Scope);
+
+impl Member {
+    fn report_panic(&self) {
+        let mut census = self.0.census.lock();
+        census.has_panicked = true;
+        census.on_panic.take().into_iter().for_each(Waker::wake);
+    }
+}
 
 impl Drop for Member {
     fn drop(&mut self) {

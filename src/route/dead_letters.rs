@@ -62,7 +62,13 @@ impl SideChannel {
         self.open(false)
     }
 
-    fn open(&self, create: bool) -> Result<Option<Channel>> {
+    /// Closes the channel, so that its next use opens it again.
+    pub(crate) fn close(&self) -> Result<()> {
+        let mut opened = self.opened.lock();
+        opened.take().map_or(Ok(()), |channel| channel.close())
+    }
+
+    pub(crate) fn open(&self, create: bool) -> Result<Option<Channel>> {
         let mut opened = self.opened.lock();
         if opened.is_none() {
             *opened = (self.open)(create)?;

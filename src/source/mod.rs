@@ -99,8 +99,18 @@ pub trait Source: Send {
     /// An error is logged, and the source is polled again after a pause.
     fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity>;
 
+    /// What is wrong, if the source has logged a failure that polling again does not mend.
+    fn failure(&self) -> Option<&str> {
+        None
+    }
+
     /// Called in place of `poll` once the agent is stopping, until it returns [`Activity::Idle`]
     /// or the deadline passes. The source takes no new input, sends what it could not read again,
     /// and acts on the batches that become secured.
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity>;
 }
+
+/// The error of a source that cannot go on, and must be stopped and started anew.
+#[derive(Debug, thiserror::Error)]
+#[error("one of its network tasks ended with an internal error")]
+pub(crate) struct Broken;

@@ -1,5 +1,5 @@
 use super::Source;
-use crate::route::{Activity, Outlet};
+use crate::route::{Activity, Handover, Outlet};
 
 /// A source together with its outlet: all that one thread of the agent runs.
 pub struct SourceRunner {
@@ -27,6 +27,29 @@ impl SourceRunner {
             outlet.save_marks();
             Ok(activity)
         })
+    }
+
+    /// Like [`SourceRunner::stop`], in an agent that runs on. It waits neither for room nor for
+    /// memory channels to deliver, since its successor [takes over](SourceRunner::handover).
+    pub(crate) fn give_way(&mut self) -> anyhow::Result<Activity> {
+        self.outlet.allow_overfill();
+        Ok(match self.stop()? {
+            Activity::Waiting(None) if self.outlet.awaits_only_delivery() => Activity::Idle(None),
+            activity => activity,
+        })
+    }
+
+    pub(crate) fn handover(&self) -> Handover {
+        self.outlet.handover()
+    }
+
+    /// Drops a source that has panicked. Stopping then stores what it had sent.
+    pub(crate) fn drop_source(&mut self) {
+        drop(std::mem::replace(&mut self.source, Box::new(Gone)));
+    }
+
+    pub(crate) fn failure(&self) -> Option<&str> {
+        self.source.failure()
     }
 
     /// Whether a batch is waiting for room in a channel, or for a memory channel to deliver it.
@@ -70,4 +93,16 @@ impl SourceRunner {
 
 fn is_of_input(error: &(dyn std::error::Error + 'static)) -> bool {
     error.is::<std::io::Error>() || error.is::<crate::disk::Error>()
+}
+
+struct Gone;
+
+impl Source for Gone {
+    fn poll(&mut self, _: &mut Outlet) -> anyhow::Result<Activity> {
+        Ok(Activity::Idle(None))
+    }
+
+    fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        self.poll(outlet)
+    }
 }

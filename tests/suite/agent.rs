@@ -61,21 +61,38 @@ fn sigterm_and_sigint_stop_it_with_status_0() {
 }
 
 #[test]
-fn a_hangup_stops_it_cleanly_unless_it_was_started_to_ignore_that() {
-    // The command hangs up on the agent, and is ended with it or goes on.
-    let script = "echo one; kill -HUP $PPID; sleep 1; touch survived";
+fn a_hangup_leaves_it_running_even_if_it_was_started_to_ignore_that() {
     let more = "a1.channels.c1.type = memory\na1.sources.r1.type = exec\na1.sources.r1.command = sh source.sh\n";
-    for (handling, ending) in [("default", "sleep 600"), ("ignore", "")] {
+    for handling in ["default", "ignore"] {
         let sandbox = Sandbox::new(&["out"]);
-        sandbox.write("source.sh", format!("{script}\n{ending}"));
+        sandbox.write(
+            "source.sh",
+            "echo one; kill -HUP $PPID; while [ ! -e go ]; do sleep 0.02; done; echo two",
+        );
         sandbox.write("agent.conf", format!("{PIPELINE}{more}"));
         let mut command = sandbox.command("env", &format!("--{handling}-signal=HUP"));
         command.args([PENSTOCK, "agent", "-f", "agent.conf", "--until-idle"]);
-        Process::start(&mut command).wait().exited(0);
-        let output = sandbox.output("out");
-        assert!(output.starts_with("one\n"), "{handling}: {output:?}");
-        assert!(handling == "default" || sandbox.path("survived").exists());
+        let agent = Process::start(&mut command);
+        agent.wait_for_log("reloaded: nothing has changed");
+        sandbox.write("go", "");
+        agent.wait().exited(0);
+        assert_eq!(sandbox.output("out"), "one\ntwo\n", "{handling}");
     }
+}
+
+#[test]
+fn until_idle_fails_if_a_command_does_but_delivers_its_output() {
+    let sandbox = Sandbox::new(&["out"]);
+    sandbox.write("source.sh", "echo one; exit 3");
+    sandbox.write(
+        "agent.conf",
+        format!("{PIPELINE}a1.sources.r1.type = exec\na1.sources.r1.command = sh source.sh\n"),
+    );
+    sandbox
+        .run("agent -f agent.conf --until-idle")
+        .exited(1)
+        .says("error: source r1 failed: \"sh\" has failed with exit status: 3");
+    assert_eq!(sandbox.output("out"), "one\n");
 }
 
 #[test]

@@ -222,3 +222,51 @@ fn the_component_reference_is_current() {
         "run `cargo run -- components --markdown > docs/components.md`"
     );
 }
+
+#[test]
+fn components_that_would_fight_over_a_spool_directory_are_found() {
+    let second = "a1.sources = r1 r2\na1.sources.r2.type = spooldir\na1.sources.r2.channels = c1\n";
+    let recursive = "a1.sources.r1.recursiveDirectorySearch = true\n";
+    let shared = "the source `r1` reads these files too";
+    let looped = "the source `r1` would read these files back";
+    for (lines, code, problem) in [
+        (
+            format!("{second}a1.sources.r2.spoolDir = ./out/../in/"),
+            1,
+            Some(shared),
+        ),
+        (
+            format!("{second}{recursive}a1.sources.r2.spoolDir = in/sub"),
+            1,
+            Some(shared),
+        ),
+        (
+            format!("{second}a1.sources.r2.spoolDir = in\na1.sources.r2.includePattern = x.*"),
+            0,
+            Some(shared),
+        ),
+        (format!("{second}a1.sources.r2.spoolDir = in/sub"), 0, None),
+        ("a1.sinks.k1.sink.directory = in".into(), 1, Some(looped)),
+        (
+            format!("{recursive}a1.sinks.k1.sink.directory = in/sub"),
+            1,
+            Some(looped),
+        ),
+        (
+            format!("{recursive}a1.sinks.k1.sink.directory = in/.sub"),
+            0,
+            None,
+        ),
+        (
+            "a1.sinks.k1.sink.directory = in\na1.sources.r1.includePattern = .*log".into(),
+            0,
+            Some("may read these files"),
+        ),
+    ] {
+        let outcome = check(&lines).exited(code);
+        match problem {
+            Some(problem) => outcome.says(problem),
+            None => outcome.never_says("these files"),
+        };
+    }
+}

@@ -2,6 +2,7 @@
 
 mod channel;
 mod exec;
+mod lifecycle;
 #[cfg(feature = "net")]
 mod monitoring;
 #[cfg(feature = "net")]

@@ -21,6 +21,18 @@ const LONGEST_HOLD: Duration = Duration::from_millis(8);
 const HELD_BYTES: u64 = 1 << 20;
 
 impl Engine {
+    /// Claims space in the log for room that the queue has granted, or gives that room back.
+    pub(super) fn reserve_log(
+        &self,
+        state: &mut Guard<'_>,
+        epoch: Epoch,
+        room: Room,
+    ) -> Result<()> {
+        state.session(epoch)?.reserved += room;
+        let made = self.make_room(state, epoch);
+        made.inspect_err(|_| Self::release(state, epoch, room))
+    }
+
     /// Waits until the log has space for the reserved puts, and memory to gather them in.
     pub(super) fn make_room(&self, state: &mut Guard<'_>, epoch: Epoch) -> Result<()> {
         loop {
@@ -225,7 +237,8 @@ impl Engine {
             }
         };
         let was_quiet = !state.session.needs_seal;
-        let result = work(state, &mut writer).map_err(|error| state.fail(error));
+        let result = self.unless_panicking(|| work(state, &mut writer)).flatten();
+        let result = result.map_err(|error| state.fail(error));
         state.session.is_rolling = false;
         if result.is_ok() {
             let retired = state.session.take_retired();

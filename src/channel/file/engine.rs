@@ -107,6 +107,12 @@ impl Engine {
         })
     }
 
+    /// Turns a panic into an I/O error, which the caller ends the session with. The channel is then
+    /// rebuilt from its files, and nobody waits for a writer or reader that will not be put back.
+    pub fn unless_panicking<T>(&self, work: impl FnOnce() -> T) -> Result<T, disk::Error> {
+        disk::unless_panicking(work).doing("use", &self.config.data_dirs[0])
+    }
+
     /// The epoch of a working session, which is started if the last one failed.
     pub fn epoch(&self) -> Result<Epoch> {
         let mut state = self.state.lock();

@@ -157,9 +157,13 @@ impl Store for FileStore {
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
         session.queue.reserve(room, self.limits(), waker)?;
-        session.reserved += room;
-        let made = self.engine.make_room(&mut state, epoch);
-        made.inspect_err(|_| Engine::release(&mut state, epoch, room))
+        self.engine.reserve_log(&mut state, epoch, room)
+    }
+
+    fn overfill(&self, epoch: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+        let mut state = self.engine.state.lock();
+        state.session(epoch)?.queue.overfill(room);
+        self.engine.reserve_log(&mut state, epoch, room)
     }
 
     fn release(&self, epoch: Epoch, room: Room) {
@@ -223,7 +227,7 @@ impl Store for FileStore {
         self.engine.work.notify_one();
         self.engine.progressed.notify_all();
         if let Some(thread) = thread.take() {
-            // It has no result, and does not panic.
+            // It has no result, and survives its own panics.
             let _ = thread.join();
         }
         self.engine.close()

@@ -101,7 +101,7 @@ impl Engine {
         let reach = request.seqs.start..request.seqs.end + u16::MAX.into();
         let on_disk: SeqSet = session.on_disk.within(reach).collect();
         let config = &*self.config;
-        let loaded = MutexGuard::unlocked(state, || {
+        let load = || {
             let loaded = reader.load(&*config.disk, &config.keys, &request)?;
             let mut lost = SeqSet::default();
             for gap in loaded.gaps {
@@ -111,8 +111,11 @@ impl Engine {
                 self.damage.report(config, request.segment.as_ref(), damage);
             }
             Result::<_>::Ok((loaded.runs, lost))
-        });
+        };
+        let loaded = MutexGuard::unlocked(state, || self.unless_panicking(load));
         self.progressed.notify_all();
+        state.session(epoch)?;
+        let loaded = loaded.map_err(|panic| state.fail(panic))?;
         let session = state.session(epoch)?;
         session.reader = Some(reader);
         let (runs, lost) = loaded?;

@@ -23,6 +23,13 @@ type Chore = fn(&Engine, &mut Guard<'_>, &mut Writer) -> Result<(), disk::Error>
 impl Engine {
     /// The background thread.
     pub(super) fn run(&self) {
+        while let Err(error) = self.unless_panicking(|| self.do_chores()) {
+            self.state.lock().fail(error);
+            self.progressed.notify_all();
+        }
+    }
+
+    fn do_chores(&self) {
         let mut state = self.state.lock();
         while !state.is_closing {
             let now = Instant::now();

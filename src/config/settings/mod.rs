@@ -1,6 +1,7 @@
 //! The keys of one component, and the problems found with them.
 
 mod read;
+mod recipe;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashSet};
@@ -14,6 +15,7 @@ use super::{
     parse_properties,
 };
 use crate::metrics::Counters;
+pub(crate) use recipe::Recipe;
 
 /// What a component shares with the parts nested in it.
 #[derive(Default)]
@@ -26,7 +28,9 @@ struct Shared {
     reported: RefCell<HashSet<(String, String)>>,
     errors: Cell<usize>,
     batch_limit: Cell<Option<usize>>,
-    counters: Counters,
+    counters: OnceCell<Counters>,
+    /// The global settings that were asked for and have a value.
+    globals: RefCell<BTreeMap<String, String>>,
     environment: OnceCell<Rc<Environment>>,
 }
 
@@ -104,16 +108,22 @@ impl Settings {
     /// One of Flume's global settings: the system property, or else the environment variable.
     pub fn global(&self, property: &str, variable: &str) -> Option<String> {
         let environment = self.shared.environment.get()?;
-        let property = environment.system_properties.get(property);
-        let mut values = property
+        let mut values = environment
+            .system_properties
+            .get(property)
             .into_iter()
             .chain(environment.variables.get(variable));
-        values.find(|value| !value.is_empty()).cloned()
+        let value = values.find(|value| !value.is_empty())?;
+        self.shared
+            .globals
+            .borrow_mut()
+            .insert(property.into(), value.clone());
+        Some(value.clone())
     }
 
     /// The counters of the source, channel, sink or group, which the agent reports.
     pub fn counters(&self) -> &Counters {
-        &self.shared.counters
+        self.shared.counters.get_or_init(Counters::default)
     }
 
     /// The settings that these are nested in, or these if there are none. A selector finds its
@@ -229,6 +239,12 @@ impl Settings {
             .properties
             .values()
             .any(|property| property.is_unresolved)
+    }
+
+    /// The key's text, if it has any and all its variables are replaced.
+    pub(crate) fn value(&self, key: impl KeyName) -> Option<&str> {
+        let property = self.find(key.key_name()).filter(|it| !it.is_unresolved)?;
+        Some(property.value.as_str()).filter(|value| !value.is_empty())
     }
 
     /// The value as written, for showing it.

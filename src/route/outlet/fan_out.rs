@@ -179,8 +179,15 @@ impl Outlet {
     /// them all, and can carry its own end as the mark.
     fn is_alone(&self, shares: &[Share]) -> bool {
         let [only] = shares else { return false };
+        if self.is_inheriting() {
+            return false;
+        }
         let mut targets = self.targets.iter().enumerate();
         targets.all(|(index, target)| index == only.target || target.first_unsecured().is_none())
+    }
+
+    fn is_inheriting(&self) -> bool {
+        self.inherited.is_some_and(|batch| !self.is_secured(batch))
     }
 
     fn cursor(
@@ -189,13 +196,19 @@ impl Outlet {
         id: StreamId,
         mark: Option<&Position>,
     ) -> (String, Option<Vec<u8>>) {
+        // Events after the mark may have been routed otherwise, so a crash must skip none of them.
+        let fingerprint = if self.is_inheriting() {
+            !self.sender.run
+        } else {
+            self.fingerprint
+        };
         let held = &mut self.targets[target].held;
         let value = match self.streams.get(&id) {
             Some(stream) => {
                 let mark = mark.unwrap_or(&stream.mark);
                 let held = held.entry(id).or_default().as_ref();
                 Some(record::serialize(&StreamCursor {
-                    fingerprint: self.fingerprint,
+                    fingerprint,
                     mark,
                     held: held.filter(|held| held.offset > mark.offset),
                 }))

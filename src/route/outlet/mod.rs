@@ -1,6 +1,7 @@
 //! What a source writes to: routing, fan-out, and the cursors that make replay exact.
 
 mod fan_out;
+mod handover;
 mod hops;
 mod stream;
 mod tally;
@@ -20,6 +21,7 @@ use crate::codec::rpc::Claim;
 use crate::disk::Disk;
 use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters, Flow};
+pub(crate) use handover::Handover;
 pub use hops::Hop;
 use hops::Hops;
 pub(crate) use stream::StreamCursor;
@@ -64,6 +66,8 @@ pub struct Outlet {
     ends: VecDeque<(BatchId, StreamId, Position)>,
     streams: BTreeMap<StreamId, Stream>,
     resumed: Vec<Resume>,
+    /// The batch that stands for what a replaced source left in memory channels.
+    inherited: Option<BatchId>,
     hops: Hops,
     counts: Counts,
     tally: Tally,
@@ -161,6 +165,7 @@ impl Outlet {
             ends: VecDeque::new(),
             streams: BTreeMap::new(),
             resumed: Vec::new(),
+            inherited: None,
             counts,
             tally: Tally::new(counters),
         };

@@ -69,6 +69,8 @@ pub(super) struct Target {
     pub held: HashMap<StreamId, Option<Position>>,
     /// It stayed full for a whole keep-alive, so optional puts no longer wait for it.
     pub is_saturated: bool,
+    /// How much may still be put without regard to the capacity, once that is allowed.
+    overfill_bytes: Option<u64>,
 }
 
 impl Target {
@@ -84,6 +86,7 @@ impl Target {
             unsecured: VecDeque::new(),
             held: HashMap::new(),
             is_saturated: false,
+            overfill_bytes: None,
         }
     }
 
@@ -118,6 +121,36 @@ impl Target {
     pub fn first_unsecured(&self) -> Option<BatchId> {
         let unsecured = self.unsecured.front().map(|(batch, _)| *batch);
         unsecured.or(self.first_uncommitted())
+    }
+
+    /// Lets `bytes` more into the channel whatever its capacity. Only the first call counts.
+    pub fn allow_overfill(&mut self, bytes: u64) {
+        if self.overfill_bytes.is_some() {
+            return;
+        }
+        self.overfill_bytes = Some(bytes);
+        // This ends the commits of puts that ran ahead of a memory channel. An error would end them too.
+        if let Some(chain) = self.chain.as_ref().filter(|_| !self.is_durable) {
+            let mut put = chain.put();
+            put.ignore_capacity();
+            drop(put.submit());
+        }
+    }
+
+    /// Tickets that have all ended once every committed put is secured.
+    pub fn unsecured_tickets(&self) -> impl Iterator<Item = Ticket> {
+        let last = self.unsecured.back().map(|(batch, _)| *batch);
+        let latest = self
+            .unsecured
+            .iter()
+            .filter(move |(batch, _)| Some(*batch) == last);
+        latest.map(|(_, ticket)| ticket.clone())
+    }
+
+    /// Counts `batch` as unsecured until `tickets` have ended.
+    pub fn await_tickets(&mut self, batch: BatchId, tickets: Vec<Ticket>) {
+        self.unsecured
+            .extend(tickets.into_iter().map(|ticket| (batch, ticket)));
     }
 
     /// Notes the puts that have ended, and sends again those that a failure lost.
@@ -196,6 +229,10 @@ impl Target {
         let mut put = self.connect(sender)?.put();
         if runs_ahead {
             put.allow_running_ahead();
+        }
+        if let Some(left) = self.overfill_bytes.as_mut().filter(|left| **left > 0) {
+            *left = left.saturating_sub(events.map_or(0, |events| events.size() as u64));
+            put.ignore_capacity();
         }
         let reserved = events.map_or(Ok(()), |events| put.put_reserved(events, &sender.waker));
         if reserved.as_ref().is_err_and(|error| !error.is_full()) {

@@ -113,6 +113,7 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             run,
             readiness: None,
             stopping_since: None,
+            failure: None,
             cuts,
             failures,
         }))
@@ -125,6 +126,8 @@ struct Exec {
     restart_at: Option<Instant>,
     readiness: Option<Readiness>,
     stopping_since: Option<Instant>,
+    /// How the last run failed, until another starts.
+    failure: Option<String>,
     cuts: Counter,
     failures: Counter,
 }
@@ -270,7 +273,9 @@ impl Exec {
                     tracing::info!("source {name}: {program:?} has ended");
                 } else {
                     self.failures.add(1);
-                    tracing::warn!("source {name}: {program:?} has failed with {status}");
+                    let failure = format!("{program:?} has failed with {status}");
+                    tracing::warn!("source {name}: {failure}");
+                    self.failure = Some(failure);
                 }
             }
             _ => {}
@@ -289,7 +294,7 @@ impl Source for Exec {
             .is_some()
         {
             match Run::start(&self.options) {
-                Ok(run) => self.run = Some(run),
+                Ok(run) => (self.run, self.failure) = (Some(run), None),
                 Err(error) => {
                     self.failures.add(1);
                     self.restart_at = self.options.restart.map(|pause| Instant::now() + pause);
@@ -302,6 +307,10 @@ impl Source for Exec {
             .restart_at
             .map(|time| time.saturating_duration_since(Instant::now()));
         Ok(pause.map_or(activity, |pause| Activity::Waiting(Some(pause))))
+    }
+
+    fn failure(&self) -> Option<&str> {
+        self.failure.as_deref()
     }
 
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {

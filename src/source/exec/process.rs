@@ -3,10 +3,12 @@
 use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, Signal, kill_process_group};
+
+use crate::config;
 
 /// Leads the group, and waits on a pipe that only the agent holds. The kernel closes that however
 /// the agent ends, and the keeper then ends the group.
@@ -30,7 +32,7 @@ impl Process {
         arguments: &[String],
         keeps_stderr: bool,
     ) -> io::Result<(Self, Output)> {
-        let mut keeper = Command::new("/bin/sh")
+        let mut keeper = config::command("/bin/sh")
             .args(["-c", KEEPER, "penstock-exec-keeper"])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -45,7 +47,7 @@ impl Process {
             .map_or(Ok(()), |mut pipe| io::Read::read_exact(&mut pipe, &mut [0]));
         // Its input stays open and silent, as under Flume.
         let command = is_armed.and_then(|()| {
-            Command::new(program)
+            config::command(program)
                 .args(arguments)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped())

@@ -30,7 +30,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Source;
+use super::{Broken, Source};
 use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters};
 use crate::net::{Budget, Connection, Listener, Scope, Tasks};
@@ -211,6 +211,9 @@ fn split(events: EventBatch, limit: usize) -> Vec<EventBatch> {
 
 impl Source for Intake {
     fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        if self.tasks.take_panic(outlet.waker()) {
+            return Err(Broken.into());
+        }
         self.inbox.collect(&mut self.queued, outlet.waker());
         self.send_queued(outlet)?;
         while let Some(sent) = self

@@ -93,6 +93,7 @@ struct Finished {
 
 impl Source for Spool {
     fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        self.last_batch = self.last_batch.or(outlet.inherited());
         self.resume(outlet);
         self.retire_secured(outlet);
         let activity = self

@@ -96,6 +96,7 @@ enum Phase {
 impl Source for Tailer {
     fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
         if self.phase == Phase::New {
+            self.last_batch = self.last_batch.or(outlet.inherited());
             self.start(outlet)?;
         }
         if let Phase::Importing(batch) = self.phase {

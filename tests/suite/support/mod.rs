@@ -19,7 +19,8 @@ pub fn wait_for(what: &str, condition: impl FnMut() -> bool) {
     assert!(eventually(condition), "gave up waiting for {what}");
 }
 
-fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+/// The same, for a caller that has more to say about a failure.
+pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
         if start.elapsed() > Duration::from_secs(60) {
@@ -158,10 +159,20 @@ impl Process {
         );
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     /// Sends it a signal, and waits for it to end.
     #[track_caller]
     pub fn stop(self, signal: Signal) -> Outcome {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.signal(signal);
         self.wait()
     }
 

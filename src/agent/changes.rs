@@ -1,0 +1,112 @@
+//! What a reload has to stop and start.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::launch::SinkUnit;
+use super::{Agent, Plan};
+
+/// The components that a reload restarted, added and removed.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// By title, such as `sink k1`. A group stands for its sinks.
+    changes: BTreeMap<String, Change>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Change {
+    Restarted,
+    Added,
+    Removed,
+}
+
+/// The digests of a component and of its parts, and the channels that it uses.
+type Makeup<'a> = (Vec<(&'a str, u64)>, Vec<&'a String>);
+
+impl Changes {
+    pub(super) fn between(agent: &Agent, new: &Plan) -> Self {
+        let (mut before, after) = (makeups(&agent.plan), makeups(new));
+        // One that was skipped gets another try.
+        let is_running = |title: &String| agent.sources.iter().any(|it| it.title == *title);
+        before.retain(|title, _| !title.starts_with("source ") || is_running(title));
+
+        let mut changes = BTreeMap::new();
+        for title in before.keys().filter(|title| !after.contains_key(*title)) {
+            changes.insert(title.clone(), Change::Removed);
+        }
+        for open in &agent.channels.open {
+            if open.is_standing_in() && open.channel.stats().events == 0 {
+                let title = format!("channel {}", open.wanted.name);
+                changes.entry(title).or_insert(Change::Restarted);
+            }
+        }
+        // Channels come first, since they sort so.
+        for (title, makeup) in &after {
+            let is_changed = |name: &&String| changes.contains_key(&format!("channel {name}"));
+            let change = match before.get(title) {
+                None => Change::Added,
+                Some(old) if old != makeup || makeup.1.iter().any(is_changed) => Change::Restarted,
+                Some(_) => continue,
+            };
+            changes.insert(title.clone(), change);
+        }
+        Self { changes }
+    }
+
+    pub(super) fn concerns(&self, title: &str) -> bool {
+        self.changes.contains_key(title)
+    }
+
+    /// The names of the channels concerned.
+    pub(super) fn channels(&self) -> Vec<String> {
+        let names = self
+            .changes
+            .keys()
+            .filter_map(|it| it.strip_prefix("channel "));
+        names.map(String::from).collect()
+    }
+}
+
+fn makeups(plan: &Plan) -> BTreeMap<String, Makeup<'_>> {
+    let mut makeups = BTreeMap::new();
+    for channel in &plan.channels {
+        let makeup = (vec![(&*channel.name, channel.digest)], Vec::new());
+        makeups.insert(format!("channel {}", channel.name), makeup);
+    }
+    for source in &plan.sources {
+        let channels = source.plan.channels.iter().collect();
+        let makeup = (vec![(&*source.name, source.digest)], channels);
+        makeups.insert(format!("source {}", source.name), makeup);
+    }
+    for SinkUnit {
+        title,
+        group,
+        members,
+    } in plan.sink_units()
+    {
+        let digests = members.iter().map(|sink| (&*sink.name, sink.digest));
+        let digests = digests.chain(group.map(|group| (&*group.name, group.digest)));
+        let channels = members.iter().map(|sink| &sink.plan.channel);
+        makeups.insert(title, (digests.collect(), channels.collect()));
+    }
+    makeups
+}
+
+impl fmt::Display for Changes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verbs = [
+            (Change::Restarted, "restarted"),
+            (Change::Added, "added"),
+            (Change::Removed, "removed"),
+        ];
+        let parts = verbs.into_iter().filter_map(|(kind, verb)| {
+            let concerned = self.changes.iter().filter(|(_, change)| **change == kind);
+            let titles: Vec<_> = concerned.map(|(title, _)| title.as_str()).collect();
+            (!titles.is_empty()).then(|| format!("{verb} {}", titles.join(", ")))
+        });
+        match parts.collect::<Vec<_>>() {
+            parts if parts.is_empty() => f.write_str("nothing has changed"),
+            parts => f.write_str(&parts.join("; ")),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Telling when an agent has done its work, or never will.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+
+use super::Agent;
+use super::open_channels::OpenChannel;
+use super::worker::{Condition, Worker};
+
+/// How long no event may move before the agent looks for a reason to give up.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// How many events had moved, and when that was first seen.
+pub(super) type Movement = Option<(u64, Instant)>;
+
+impl Agent {
+    /// Fails if waiting longer is pointless.
+    pub(super) fn is_done(&self, last: &mut Movement) -> anyhow::Result<bool> {
+        if self.is_idle() {
+            return Ok(true);
+        }
+        let movement = self.movement();
+        last.take_if(|(seen, _)| *seen != movement);
+        let (_, since) = last.get_or_insert_with(|| (movement, Instant::now()));
+        if let Some(obstacle) = self.obstacle(since.elapsed()) {
+            bail!("gave up: {obstacle}");
+        }
+        Ok(false)
+    }
+
+    /// Whether it holds events, and has a sink for them.
+    pub(super) fn awaits_sink(&self, open: &OpenChannel) -> bool {
+        self.plan.sinks_of(&open.wanted.name).next().is_some() && open.channel.stats().events > 0
+    }
+
+    fn movement(&self) -> u64 {
+        self.channels
+            .open
+            .iter()
+            .map(|open| open.channel.stats())
+            .map(|stats| stats.put_events + stats.taken_events)
+            .sum()
+    }
+
+    /// Looks in the direction that events flow, so that none can slip past unseen.
+    fn is_idle(&self) -> bool {
+        let are_idle = |workers: &[Worker]| {
+            workers
+                .iter()
+                .all(|worker| worker.condition() == Condition::Idle)
+        };
+        let movement = self.movement();
+        are_idle(&self.sources)
+            && !self.channels.open.iter().any(|open| self.awaits_sink(open))
+            && are_idle(&self.sinks)
+            && movement == self.movement()
+    }
+
+    /// Why no event has moved for the time `still`, if waiting longer is pointless.
+    fn obstacle(&self, still: Duration) -> Option<String> {
+        if still < PATIENCE
+            || self
+                .workers()
+                .any(|worker| worker.condition() == Condition::Working)
+        {
+            return None;
+        }
+        if let Some((worker, error)) = self
+            .workers()
+            .find_map(|worker| Some((worker, worker.failure()?)))
+        {
+            return Some(format!("{} keeps failing: {error}", worker.title));
+        }
+        // A source that retries by itself, as `exec` restarts its command, only counts its failures.
+        for source in &self.plan.sources {
+            let (title, counters) = (format!("source {}", source.name), &source.counters);
+            let is_waiting =
+                |source: &Worker| source.title == title && source.condition() == Condition::Waiting;
+            let failures = counters
+                .list()
+                .into_iter()
+                .find(|(name, count)| name.ends_with("failures") && *count > 0);
+            if let Some((name, count)) = failures.filter(|_| self.sources.iter().any(is_waiting)) {
+                return Some(format!("{title} keeps failing: {count} {name}"));
+            }
+        }
+        if let Some(open) = self
+            .channels
+            .open
+            .iter()
+            .find(|open| self.awaits_sink(open))
+        {
+            return Some(format!(
+                "no sink is taking the events of channel {}",
+                open.wanted.name
+            ));
+        }
+        // A source waits this long for an optional channel, and then goes on.
+        let keep_alive = self
+            .channels
+            .open
+            .iter()
+            .map(|open| open.channel.limits().keep_alive)
+            .max()?;
+        let blocked = self
+            .sources
+            .iter()
+            .find(|source| source.condition() == Condition::Blocked)?;
+        (still > PATIENCE + keep_alive).then(|| {
+            format!(
+                "{} is waiting for a channel that has no sink, or for room on the disk",
+                blocked.title
+            )
+        })
+    }
+
+    /// What is wrong with the first worker that did not stop cleanly.
+    pub(super) fn unfinished(&self) -> Option<anyhow::Error> {
+        // A source can be idle and have failed, as when its command did.
+        let lasting_failure = |worker: &Worker| {
+            let (_, status) = worker
+                .members
+                .first()
+                .filter(|_| worker.title.starts_with("source "))?;
+            Some(
+                status
+                    .read()
+                    .last_error
+                    .filter(|_| status.is_failing())?
+                    .text,
+            )
+        };
+        self.workers().find_map(|worker| {
+            match worker.failure().or_else(|| lasting_failure(worker)) {
+                Some(error) => Some(anyhow!("{} failed: {error}", worker.title)),
+                None if worker.condition() != Condition::Finished => {
+                    Some(anyhow!("{} did not stop cleanly", worker.title))
+                }
+                None => None,
+            }
+        })
+    }
+}

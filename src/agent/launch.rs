@@ -1,0 +1,222 @@
+//! Giving each source, sink and group of the plan a thread.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow};
+use tracing::error;
+
+use super::plan::{Planned, WiredSink, WiredSource};
+use super::status::Status;
+use super::tended::{Recovery, SinkTask, StartedSource, TendedSink, TendedSource, Wiring};
+use super::worker::{Condition, Job, Worker};
+use super::{Agent, Plan};
+use crate::channel::Signal;
+use crate::config::Recipe;
+use crate::route::{Destinations, Routing};
+use crate::sink::{self, Sink, group};
+use crate::{disk, source};
+
+/// By name. `None` for a source that cannot start and is left out.
+pub(super) type StartedSources = HashMap<String, Option<StartedSource>>;
+
+/// A source that is yet to be started, on any thread.
+#[derive(Clone)]
+pub(super) struct Starter {
+    pub name: String,
+    recipe: Recipe,
+    channels: Vec<String>,
+    status: Status,
+    may_skip: bool,
+}
+
+impl Starter {
+    pub fn new(source: &Planned<WiredSource>, may_skip: bool) -> Self {
+        Self {
+            name: source.name.clone(),
+            recipe: source.plan.recipe.clone(),
+            channels: source.plan.channels.clone(),
+            status: source.status.clone(),
+            may_skip,
+        }
+    }
+
+    /// Binds its port or runs its command. Fails if its input is missing.
+    pub fn start(&self) -> anyhow::Result<StartedSource> {
+        let settings = self.recipe.settings();
+        let routing = Routing::configure(&settings, &self.channels);
+        // It was valid once, but a script that it names may have changed.
+        let (plan, routing) = (source::ALL.build(&settings).zip(routing))
+            .ok_or_else(|| anyhow!("{}", settings.finish().to_string().trim_end()))?;
+        let source = plan.start(disk::os())?;
+        Ok(StartedSource { source, routing })
+    }
+
+    /// Takes a result of [`Starter::start`] as final.
+    pub fn judge(
+        &self,
+        started: anyhow::Result<StartedSource>,
+    ) -> anyhow::Result<Option<StartedSource>> {
+        match started.with_context(|| format!("source {} cannot start", self.name)) {
+            Err(error) if self.may_skip => {
+                error!("{error:#}; it is skipped");
+                self.status.failed(&error);
+                Ok(None)
+            }
+            started => started.map(Some),
+        }
+    }
+}
+
+/// What shares a thread: a group, or a sink that is in none.
+pub(super) struct SinkUnit<'a> {
+    pub title: String,
+    pub group: Option<&'a Planned<group::Plan>>,
+    pub members: Vec<&'a Planned<WiredSink>>,
+}
+
+impl Plan {
+    pub(super) fn sink_units(&self) -> Vec<SinkUnit<'_>> {
+        let mut alone: Vec<_> = self.sinks.iter().collect();
+        let mut units = Vec::new();
+        for group in &self.groups {
+            let take_member = |name: &String| {
+                Some(alone.remove(alone.iter().position(|sink| sink.name == *name)?))
+            };
+            units.push(SinkUnit {
+                title: format!("group {}", group.name),
+                group: Some(group),
+                members: group.plan.sinks().iter().filter_map(take_member).collect(),
+            });
+        }
+        units.retain(|unit| !unit.members.is_empty());
+        units.extend(alone.into_iter().map(|sink| SinkUnit {
+            title: format!("sink {}", sink.name),
+            group: None,
+            members: vec![sink],
+        }));
+        units
+    }
+}
+
+impl Agent {
+    /// Starts them in order, and drops them all if one fails.
+    pub(super) fn start_sources(&self, starters: Vec<Starter>) -> anyhow::Result<StartedSources> {
+        self.supervisor.errand(move || {
+            let start = |it: &Starter| Ok((it.name.clone(), it.judge(it.start())?));
+            starters.iter().map(start).collect()
+        })?
+    }
+
+    /// Runs whatever the plan has that is not running. A source that is not among `started` is
+    /// started by its own thread, which tries until it can. With `is_first`, nothing runs unless
+    /// every source can read its cursors.
+    pub(super) fn launch(&mut self, started: StartedSources, is_first: bool) -> anyhow::Result<()> {
+        self.stuck
+            .retain(|it| it.condition() != Condition::Finished);
+        let sources = self.source_jobs(started, is_first)?;
+        let sinks = self.sink_jobs();
+        for (jobs, workers) in [(sinks, &mut self.sinks), (sources, &mut self.sources)] {
+            for job in jobs {
+                let worker = Worker::start(job, &self.stuck, self.supervisor.signal());
+                workers.push(worker.context("cannot start a thread")?);
+            }
+        }
+        Ok(())
+    }
+
+    fn source_jobs(
+        &mut self,
+        mut started: StartedSources,
+        is_first: bool,
+    ) -> anyhow::Result<Vec<Job>> {
+        let mut jobs = Vec::new();
+        for source in &self.plan.sources {
+            let (name, signal) = (&source.name, Signal::new());
+            let title = format!("source {name}");
+            let channels = source.plan.channels.iter();
+            let channels =
+                channels.map(|name| Some((name.clone(), self.channels.get(name)?.channel.clone())));
+            let (started, Some(channels)) = (started.remove(name), channels.collect()) else {
+                continue;
+            };
+            if matches!(started, Some(None)) || self.sources.iter().any(|it| it.title == title) {
+                continue;
+            }
+            let starter = Starter::new(source, false);
+            let wiring = Wiring {
+                name: name.clone(),
+                start: Box::new(move || starter.start()),
+                destinations: Destinations {
+                    channels,
+                    dead_letters: self.side_channels.dead_letters.clone(),
+                    unrouted: self.side_channels.unrouted.clone(),
+                },
+                counters: source.counters.clone(),
+                status: source.status.clone(),
+                legacy: self.legacies.entry(name.clone()).or_default().clone(),
+                waker: signal.waker(),
+            };
+            let mut task = TendedSource::new(wiring, started.flatten());
+            if is_first {
+                task.connect().context(title.clone())?;
+            }
+            source.status.started();
+            jobs.push(Job {
+                members: vec![(title.clone(), source.status.clone())],
+                title,
+                task: Box::new(task),
+                signal,
+            });
+        }
+        Ok(jobs)
+    }
+
+    fn sink_jobs(&self) -> Vec<Job> {
+        let mut recoveries = HashMap::<&str, Recovery>::new();
+        let mut jobs = Vec::new();
+        for SinkUnit {
+            title,
+            group,
+            members,
+        } in self.plan.sink_units()
+        {
+            let sinks = members.iter().map(|sink| self.tend(sink));
+            let sinks = sinks.collect::<Option<Vec<_>>>();
+            let Some(mut sinks) = sinks.filter(|_| self.sinks.iter().all(|it| it.title != title))
+            else {
+                continue;
+            };
+            let sink = match group {
+                Some(group) => group.plan.start(sinks),
+                None => sinks.remove(0).1,
+            };
+            let channels = members.iter().map(|sink| sink.plan.channel.as_str());
+            let own = channels.map(|name| recoveries.entry(name).or_default().clone());
+            let signal = Signal::new();
+            let task = SinkTask::new(&title, sink, signal.waker(), own.collect());
+            let members = members.iter();
+            jobs.push(Job {
+                title,
+                members: members
+                    .map(|it| (format!("sink {}", it.name), it.status.clone()))
+                    .collect(),
+                task: Box::new(task),
+                signal,
+            });
+        }
+        jobs
+    }
+
+    fn tend(&self, sink: &Planned<WiredSink>) -> Option<(String, Box<dyn Sink>)> {
+        let channel = self.channels.get(&sink.plan.channel)?.channel.clone();
+        let dead_letters = self.side_channels.dead_letters.clone();
+        let context = sink::Context::new(&sink.name, channel, disk::os(), dead_letters);
+        let (context, plan) = (
+            context.one_of(self.plan.sinks.len()),
+            sink.plan.sink.clone(),
+        );
+        let make = Box::new(move || plan.start(context.clone()));
+        let tended = TendedSink::new(make, sink.status.clone());
+        Some((sink.name.clone(), Box::new(tended)))
+    }
+}

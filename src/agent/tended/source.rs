@@ -1,0 +1,158 @@
+use std::sync::Arc;
+use std::task::Waker;
+
+use anyhow::{Context, anyhow};
+use parking_lot::Mutex;
+
+use crate::agent::status::Status;
+use crate::agent::worker::{Ending, Task};
+use crate::disk::{self, unless_panicking};
+use crate::metrics::Counters;
+use crate::route::{Activity, Destinations, Handover, Outlet, Routing};
+use crate::source::{Broken, Source, SourceRunner};
+
+/// Where a source leaves its place for the next of its name.
+pub(in crate::agent) type Legacy = Arc<Mutex<Option<Handover>>>;
+
+/// A source that has bound its port or run its command, and has no outlet yet.
+pub struct StartedSource {
+    pub source: Box<dyn Source>,
+    pub routing: Routing,
+}
+
+/// What stays the same when a source restarts.
+pub(in crate::agent) struct Wiring {
+    pub name: String,
+    pub start: Box<dyn Fn() -> anyhow::Result<StartedSource> + Send>,
+    pub destinations: Destinations,
+    pub counters: Counters,
+    pub status: Status,
+    pub legacy: Legacy,
+    pub waker: Waker,
+}
+
+pub struct TendedSource {
+    wiring: Wiring,
+    started: Option<StartedSource>,
+    runner: Option<SourceRunner>,
+    /// The runner only stores what it has read, and is then replaced.
+    is_broken: bool,
+    shows_own_failure: bool,
+}
+
+impl TendedSource {
+    /// Without `started`, its first step starts it.
+    pub(in crate::agent) fn new(wiring: Wiring, started: Option<StartedSource>) -> Self {
+        Self {
+            wiring,
+            started,
+            runner: None,
+            is_broken: false,
+            shows_own_failure: false,
+        }
+    }
+
+    /// Gives a started source its outlet.
+    pub fn connect(&mut self) -> anyhow::Result<()> {
+        let Some(StartedSource { source, routing }) = self.started.take() else {
+            return Ok(());
+        };
+        let wiring = &self.wiring;
+        let mut outlet = Outlet::open(
+            &wiring.name,
+            routing,
+            wiring.destinations.clone(),
+            &wiring.counters,
+            disk::os(),
+            wiring.waker.clone(),
+        )
+        .context("cannot read its cursors")?;
+        if let Some(handover) = wiring.legacy.lock().take() {
+            outlet.take_over(handover);
+        }
+        self.runner = Some(SourceRunner::new(source, outlet));
+        Ok(())
+    }
+
+    fn work(&mut self) -> anyhow::Result<Activity> {
+        if self.runner.is_none() && self.started.is_none() {
+            self.started = Some((self.wiring.start)().context("cannot start")?);
+            self.wiring.status.restarted();
+        }
+        self.connect()?;
+        let Some(runner) = &mut self.runner else {
+            return Ok(Activity::Busy);
+        };
+        if !self.is_broken {
+            let step = runner.poll();
+            self.is_broken = step.as_ref().is_err_and(|error| error.is::<Broken>());
+            return step;
+        }
+        let activity = runner.give_way()?;
+        if let Activity::Idle(_) = activity {
+            self.retire();
+            return Ok(Activity::Busy);
+        }
+        Ok(activity)
+    }
+
+    fn guarded(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> anyhow::Result<Activity>,
+    ) -> anyhow::Result<Activity> {
+        unless_panicking(|| step(self)).unwrap_or_else(|panic| {
+            let _ = unless_panicking(|| match &mut self.runner {
+                Some(runner) if !self.is_broken => {
+                    self.is_broken = true;
+                    runner.drop_source();
+                }
+                // A second panic, so the outlet cannot be trusted either.
+                _ => self.retire(),
+            });
+            Err(panic.into())
+        })
+    }
+
+    fn retire(&mut self) {
+        self.is_broken = false;
+        if let Some(runner) = self.runner.take() {
+            *self.wiring.legacy.lock() = Some(runner.handover());
+        }
+    }
+}
+
+impl Task for TendedSource {
+    fn poll(&mut self) -> anyhow::Result<Activity> {
+        let step = self.guarded(Self::work);
+        let (status, runner) = (&self.wiring.status, self.runner.as_ref());
+        let own_failure = runner.and_then(SourceRunner::failure);
+        match own_failure {
+            Some(_) if self.shows_own_failure => {}
+            Some(failure) => status.failed(&anyhow!("{failure}")),
+            None => status.stepped(&step, runner.is_some_and(|runner| !runner.has_room())),
+        }
+        self.shows_own_failure = own_failure.is_some();
+        step
+    }
+
+    fn stop(&mut self, ending: Ending) -> anyhow::Result<Activity> {
+        self.guarded(|tended| {
+            tended.connect()?;
+            match (&mut tended.runner, ending) {
+                (None, _) => Ok(Activity::Idle(None)),
+                (Some(runner), Ending::Shutdown) => runner.stop(),
+                (Some(runner), Ending::Reload) => runner.give_way(),
+            }
+        })
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.runner.as_ref().is_some_and(SourceRunner::is_blocked)
+    }
+}
+
+impl Drop for TendedSource {
+    fn drop(&mut self) {
+        self.retire();
+    }
+}

@@ -1,0 +1,135 @@
+//! Moving events and cursors from one channel to another.
+
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+
+use crate::channel::{Chain, Channel, Cursors, Seq, Signal, Take, Ticket, record};
+use crate::event::EventBatch;
+
+/// How much is put before its takes are committed.
+const ROUND_BYTES: usize = 16 << 20;
+/// What an event costs in memory beyond its size.
+const EVENT_BYTES: usize = 64;
+/// How long a put may take. A channel that keeps its events elsewhere may never answer.
+const PUT_LIMIT: Duration = Duration::from_secs(60);
+/// The cursors of sources and sinks. Any others concern the channel's own files.
+const COMPONENT_CURSORS: [&str; 2] = ["source/", "sink/"];
+
+pub(super) fn cursors_of(channel: &Channel) -> anyhow::Result<Cursors> {
+    Ok(channel.chain()?.cursors("")?)
+}
+
+/// Makes sources and sinks go on in `to` from where `cursors` say.
+pub(super) fn set_cursors(to: &Channel, cursors: &Cursors) -> anyhow::Result<()> {
+    let is_wanted = |name: &str| COMPONENT_CURSORS.iter().any(|kind| name.starts_with(kind));
+    let mut wanted = cursors
+        .iter()
+        .filter(|(name, _)| is_wanted(name))
+        .peekable();
+    if wanted.peek().is_none() {
+        return Ok(());
+    }
+    let chain = to.chain()?;
+    let stale = chain.cursors("source/")?;
+    let mut put = chain.put();
+    stale
+        .iter()
+        .try_for_each(|(name, _)| put.remove_cursor(name))?;
+    wanted.try_for_each(|(name, value)| put.set_cursor(name, value))?;
+    await_put(&put.submit()?)
+}
+
+/// Moves all the events of a memory channel, and then its cursors. After an error it has them all
+/// still, and `to` must be discarded.
+pub(super) fn move_at_once(from: &Channel, to: &Channel) -> anyhow::Result<()> {
+    let mut mover = Mover::new(from, to, None)?;
+    mover.put(usize::MAX)?;
+    (mover.round.iter()).try_for_each(|(ticket, _)| await_put(ticket))?;
+    set_cursors(to, &cursors_of(from)?)?;
+    mover.settle()
+}
+
+/// Moves all the events of a file channel, in order, however full that makes `to`. The `cursor` in
+/// `to` records how far it came, so that moving on after a crash repeats nothing.
+pub(super) fn move_durably(from: &Channel, to: &Channel, cursor: &str) -> anyhow::Result<()> {
+    let mut mover = Mover::new(from, to, Some(cursor))?;
+    loop {
+        let put = mover.put(ROUND_BYTES);
+        let is_done = mover.round.is_empty();
+        mover.settle().and(put)?;
+        if is_done {
+            return Ok(());
+        }
+    }
+}
+
+struct Mover<'a> {
+    takes: Chain,
+    puts: Chain,
+    batch_events: usize,
+    cursor: Option<&'a str>,
+    /// An earlier attempt moved the events before this.
+    moved_before: Seq,
+    round: Vec<(Ticket, Take)>,
+}
+
+impl<'a> Mover<'a> {
+    fn new(from: &Channel, to: &Channel, cursor: Option<&'a str>) -> anyhow::Result<Self> {
+        let stored = cursor.map(|name| to.cursor(name)).transpose()?.flatten();
+        let capacity = |channel: &Channel| channel.limits().transaction_capacity;
+        Ok(Self {
+            takes: from.chain()?,
+            puts: to.chain()?,
+            batch_events: capacity(from).min(capacity(to)),
+            cursor,
+            moved_before: record::deserialize(&stored.unwrap_or_default()).unwrap_or_default(),
+            round: Vec::new(),
+        })
+    }
+
+    fn put(&mut self, most_bytes: usize) -> anyhow::Result<()> {
+        let mut bytes = 0;
+        while bytes < most_bytes {
+            let mut take = self.takes.take();
+            let events = take.take(self.batch_events)?;
+            let Some((_, last)) = events.spans().last() else {
+                break;
+            };
+            let new = events
+                .numbered()
+                .filter(|(seq, _)| *seq >= self.moved_before);
+            let mut put = self.puts.put();
+            put.ignore_capacity();
+            put.put_batch(new.map(|(_, event)| event).collect::<EventBatch>())?;
+            if let Some(name) = self.cursor {
+                put.set_cursor(name, record::serialize(&last.end.max(self.moved_before)))?;
+            }
+            self.round.push((put.submit()?, take));
+            bytes += events.size() + EVENT_BYTES * events.len();
+        }
+        Ok(())
+    }
+
+    /// Commits the takes whose puts succeed.
+    fn settle(&mut self) -> anyhow::Result<()> {
+        let mut last = None;
+        for (ticket, take) in self.round.drain(..) {
+            await_put(&ticket)?;
+            last = Some(take.submit()?);
+        }
+        Ok(last.map_or(Ok(()), |ticket| ticket.wait())?)
+    }
+}
+
+fn await_put(ticket: &Ticket) -> anyhow::Result<()> {
+    let (signal, start) = (Signal::new(), Instant::now());
+    loop {
+        if let Poll::Ready(result) = ticket.poll_done(&signal.waker()) {
+            return result.context("cannot store the events");
+        }
+        ensure!(start.elapsed() < PUT_LIMIT, "the channel takes no events");
+        signal.wait(Some(PUT_LIMIT.saturating_sub(start.elapsed())));
+    }
+}

@@ -1,0 +1,9 @@
+//! Reloading, restarting and stopping the real agent.
+
+mod channels;
+mod files;
+mod races;
+mod reload;
+mod rig;
+mod stopping;
+mod systemd;
