@@ -1,9 +1,11 @@
 //! Work for an agent that ends in `file_roll`, which Penstock and Flume run from one configuration.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::net::{Shutdown, SocketAddr, TcpStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -22,7 +24,7 @@ pub struct Job {
     pub channel: &'static str,
     /// More keys for the sinks.
     pub sink: &'static str,
-    /// More keys for the sink and the source of an Avro hop to a second agent.
+    /// The type and further keys of the sink and the source of a hop to a second agent.
     pub hop: Option<[String; 2]>,
     /// A library for Penstock to load first.
     pub preload: Option<PathBuf>,
@@ -48,6 +50,14 @@ impl Job {
             outputs: vec![inputs.to_vec()],
             is_ordered: true,
             events,
+        }
+    }
+
+    /// The same work with a hop on the way, whose sink and source both have `keys`.
+    pub fn with_hop(&self, keys: &str) -> Self {
+        Self {
+            hop: Some([keys, keys].map(String::from)),
+            ..self.clone()
         }
     }
 
@@ -80,50 +90,75 @@ impl Job {
 
     /// Flume's events a second over three stretches of one run, once its compiler has warmed up.
     /// It would take minutes to finish, so it is stopped then, and what it wrote so far is checked.
-    pub fn flume_rates(&self) -> Samples {
-        const WARM_UP: Duration = Duration::from_secs(5);
-        const STRETCH: Duration = Duration::from_secs(1);
+    pub fn run_flume(&self) -> (Samples, Usage) {
         let site = Site::new(self);
         let start = |(name, config): (&str, String)| {
-            let mut java = java(1024);
-            java.current_dir(&site.dir);
-            let mut flume = Flume::start_with(java, &site.dir.path().join(name), &config);
+            let (dir, config) = (site.dir.path(), self.tuned_for_flume(config));
+            let mut java = tuned_java();
+            java.current_dir(dir);
+            let mut flume = Flume::start_with(java, &dir.join(name), &config);
             if listens(&config) {
                 flume.wait_for_port(site.address.port());
             }
             flume
         };
-        let total = self.output_bytes();
-        let rates = std::thread::scope(|scope| {
+        let bytes_each = self.output_bytes() as f64 / self.events as f64;
+        let done = || (site.written() as f64 / bytes_each) as usize;
+        let measured = std::thread::scope(|scope| {
             // Dropped first, which ends the feeding.
             let mut agents: Vec<_> = site.configs().into_iter().map(start).collect();
             scope.spawn(|| site.feed());
             agents[0].wait_until("its first output", || site.written() > 0);
-            let watch = |time: Duration, share_of_output: u64| {
-                let (began, before) = (Instant::now(), site.written());
-                while began.elapsed() < time && site.written() < before + total / share_of_output {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                let share = (site.written() - before) as f64 / total as f64;
-                share * self.events as f64 / began.elapsed().as_secs_f64()
-            };
-            watch(WARM_UP, 2);
-            (0..3).map(|_| watch(STRETCH, 8)).collect()
+            let processes: Vec<_> = agents.iter().map(Flume::process).collect();
+            Usage::during(&processes, || warm_rates(self.events, done))
         });
         for (sink, expected) in self.outputs.iter().enumerate() {
-            let [written, expected] = [&site.output(sink), expected].map(|files| lines_of(files));
-            let mut pairs = written.zip(expected);
             assert!(
-                pairs.all(|(written, expected)| expected.starts_with(&written)),
+                is_start_of(&site.output(sink), expected),
                 "Flume's sink {sink} wrote something else"
             );
         }
-        rates
+        measured
+    }
+
+    /// Gives Flume the batches that it is fastest with, or that fill a default memory channel.
+    /// A component ignores the keys of other types.
+    fn tuned_for_flume(&self, mut config: String) -> String {
+        let events = if self.channel == "memory" { 100 } else { 1000 };
+        config += &format!("a1.sources.r1.batchSize = {events}\n");
+        config += "a1.sources.r1.readBufferBytes = 65536\n";
+        for sink in 0..self.outputs.len() {
+            config += &format!("a1.sinks.k{sink}.sink.batchSize = {events}\n");
+            config += &format!("a1.sinks.k{sink}.batch-size = {events}\n");
+        }
+        config
     }
 
     fn output_bytes(&self) -> u64 {
         bytes_in(&self.outputs.concat())
     }
+}
+
+/// `java` for Flume, with the collector that is meant for throughput.
+pub fn tuned_java() -> Command {
+    let mut java = java(1024);
+    java.arg("-XX:+UseParallelGC");
+    java
+}
+
+/// The events a second of a JVM that has begun on `total`, over three stretches after a warm-up.
+pub fn warm_rates(total: usize, done: impl Fn() -> usize) -> Samples {
+    const WARM_UP: Duration = Duration::from_secs(5);
+    const STRETCH: Duration = Duration::from_secs(1);
+    let watch = |time: Duration, share_of_total: usize| {
+        let (began, before) = (Instant::now(), done());
+        while began.elapsed() < time && done() < before + total / share_of_total {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        (done() - before) as f64 / began.elapsed().as_secs_f64()
+    };
+    watch(WARM_UP, 2);
+    (0..3).map(|_| watch(STRETCH, 8)).collect()
 }
 
 /// The directory and the port of one run.
@@ -164,8 +199,8 @@ impl<'a> Site<'a> {
         let Some([sender, receiver]) = &job.hop else {
             return vec![("agent", config(&job.source, &sinks))];
         };
-        let sender = format!("type = avro \n hostname = 127.0.0.1 \n port = PORT \n {sender}");
-        let receiver = format!("type = avro \n bind = 127.0.0.1 \n port = PORT \n {receiver}");
+        let sender = format!("hostname = 127.0.0.1 \n port = PORT \n {sender}");
+        let receiver = format!("bind = 127.0.0.1 \n port = PORT \n {receiver}");
         vec![
             ("collector", config(&receiver, &sinks)),
             ("agent", config(&job.source, &[sender])),
@@ -196,13 +231,12 @@ impl<'a> Site<'a> {
         let total = self.job.output_bytes();
         std::thread::scope(|scope| {
             let agents: Vec<_> = configs.into_iter().map(start).collect();
-            let began = Instant::now();
-            scope.spawn(|| self.feed().unwrap());
-            wait_until(|| self.written() >= total);
-            Usage {
-                seconds: began.elapsed().as_secs_f64(),
-                ..agents.iter().map(Running::usage).sum()
-            }
+            let processes: Vec<_> = agents.iter().map(|agent| &agent.child).collect();
+            let deliver = || {
+                scope.spawn(|| self.feed().unwrap());
+                wait_until(|| self.written() >= total);
+            };
+            Usage::during(&processes, deliver).1
         })
     }
 
@@ -257,22 +291,27 @@ pub fn config(source: &str, channel: &str, sinks: &[String]) -> String {
 }
 
 fn listens(config: &str) -> bool {
-    config.contains("a1.sources.r1.port =")
+    config.contains("a1.sources.r1.port")
 }
 
-fn lines_of(files: &[PathBuf]) -> impl Iterator<Item = Vec<u8>> + use<> {
-    let lines =
-        |path: &Path| io::BufRead::split(io::BufReader::new(File::open(path).unwrap()), b'\n');
-    let files = Vec::from(files);
-    files
-        .into_iter()
-        .flat_map(move |path| lines(&path))
-        .map(Result::unwrap)
+fn lines_of(files: &[PathBuf]) -> impl Iterator<Item = String> {
+    files.iter().flat_map(|path| support::lines_in(path))
+}
+
+/// Flume repeats a batch if one of several channels refuses it, and being stopped may cut a line.
+fn is_start_of(written: &[PathBuf], expected: &[PathBuf]) -> bool {
+    let (mut expected, mut seen) = (lines_of(expected), HashSet::new());
+    let hasher = RandomState::new();
+    let mut fresh = lines_of(written).filter(|line| seen.insert(hasher.hash_one(line)));
+    fresh.all(|line| expected.next() == Some(line)) || fresh.next().is_none()
 }
 
 /// The number of lines, and a checksum that their order does not change.
-fn unordered_fingerprint(files: &[PathBuf]) -> (u64, u32) {
+pub fn unordered_fingerprint(files: &[PathBuf]) -> (u64, u32) {
     lines_of(files).fold((0, 0), |(count, sum), line| {
-        (count + 1, sum.wrapping_add(crc32fast::hash(&line)))
+        (
+            count + 1,
+            sum.wrapping_add(crc32fast::hash(line.as_bytes())),
+        )
     })
 }

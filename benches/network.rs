@@ -4,18 +4,16 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Resource, Signal, getrlimit, kill_process, setrlimit};
 
-use crate::flume::{self, Flume};
+use crate::flume::Flume;
 use crate::http_client::{Http, request};
-use crate::report::{
-    Row,
-    Target::{AtLeast, AtMost},
-};
-use crate::support::{self, Samples, free_address};
+use crate::job;
+use crate::report::{Row, Target::AtLeast};
+use crate::support::{self, Running, Samples, Usage, free_address};
 
 const RUNS: usize = 3;
 const BATCH: usize = 100;
@@ -27,11 +25,11 @@ const CONNECTIONS: usize = 5000;
 fn config(kind: &str, address: SocketAddr) -> String {
     let (host, port) = (address.ip(), address.port());
     let source = format!("type = {kind} \n bind = {host} \n port = {port}");
-    crate::job::config(&source, "file", &["type = null".to_owned()])
+    job::config(&source, "file", &["type = null".to_owned()])
 }
 
 struct Agent {
-    child: Child,
+    running: Running,
     address: SocketAddr,
     dir: tempfile::TempDir,
 }
@@ -40,45 +38,24 @@ impl Agent {
     fn start(kind: &str) -> Self {
         let (dir, address) = (support::scratch(), free_address());
         fs::write(dir.path().join("agent.conf"), config(kind, address)).unwrap();
-        let log = File::create(dir.path().join("log")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_penstock"));
-        command
-            .args(["agent", "-f", "agent.conf"])
-            .current_dir(&dir)
-            .env("HOME", dir.path());
-        let mut child = command.stderr(log).spawn().unwrap();
-        while TcpStream::connect(address).is_err() {
-            assert!(
-                child.try_wait().unwrap().is_none(),
-                "the agent did not start"
-            );
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let mut command = support::penstock(dir.path(), "agent -f agent.conf --log-level info");
+        let running = Running::start(command.stderr(File::create(dir.path().join("log")).unwrap()));
+        support::wait_until(|| TcpStream::connect(address).is_ok());
         Self {
-            child,
+            running,
             address,
             dir,
         }
     }
 
-    /// Stops it, checks that it stored `events`, and gives its peak memory in MiB.
-    fn finish(mut self, events: usize) -> f64 {
-        let peak = support::peak_mib(&self.child).unwrap();
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
-        assert!(self.child.wait().unwrap().success());
+    /// Stops it, and checks that its channel has committed `events`.
+    fn finish(mut self, events: usize) {
+        let child = &mut self.running.child;
+        kill_process(Pid::from_child(child), Signal::TERM).unwrap();
+        assert!(child.wait().unwrap().success());
         let log = fs::read_to_string(self.dir.path().join("log")).unwrap();
-        assert!(
-            log.contains(&format!(" {events} events read")),
-            "{events} were sent:\n{log}"
-        );
-        peak
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        let summary = format!("channel c0: {events} in,");
+        assert!(log.contains(&summary), "{events} were sent:\n{log}");
     }
 }
 
@@ -98,8 +75,17 @@ fn json_request(lines: &str) -> Vec<u8> {
     )
 }
 
-/// Each client waits for its answer before it posts again. Gives the events, and their rate.
-fn post(address: SocketAddr, request: &[u8], clients: usize, time: Duration) -> (usize, f64) {
+/// The events that were answered with success, and what the server used for them.
+type Run = (usize, Usage);
+
+/// Each client waits for its answer before it posts again.
+fn post(
+    server: &Child,
+    address: SocketAddr,
+    request: &[u8],
+    clients: usize,
+    time: Duration,
+) -> Run {
     let start = Instant::now();
     let client = || {
         let (mut link, mut events) = (Http::connect(address), 0);
@@ -109,66 +95,70 @@ fn post(address: SocketAddr, request: &[u8], clients: usize, time: Duration) -> 
         }
         events
     };
-    let events: usize = std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..clients).map(|_| scope.spawn(client)).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap())
-            .sum()
-    });
-    (events, events as f64 / start.elapsed().as_secs_f64())
+    Usage::during(&[server], || {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..clients).map(|_| scope.spawn(client)).collect();
+            let counts = threads.into_iter().map(|thread| thread.join().unwrap());
+            counts.sum()
+        })
+    })
+}
+
+fn rates(runs: &[Run]) -> Samples {
+    Samples::of(runs, |(events, usage)| *events as f64 / usage.seconds)
+}
+
+fn usages(runs: &[Run]) -> Vec<Usage> {
+    runs.iter().map(|(_, usage)| *usage).collect()
+}
+
+fn row(work: &str, runs: &[Run]) -> Row {
+    Row::new(work, "events/s", &rates(runs)).usage(&usages(runs))
 }
 
 pub fn http() {
     let (dir, flume_address) = (support::scratch(), free_address());
     let request = json_request(&lines(dir.path(), BATCH));
-    let flume_config = config("http", flume_address);
-    let mut flume = Flume::start_with(flume::java(1024), dir.path(), &flume_config);
+    let flume_config = config("http", flume_address) + "a1.sinks.k0.batchSize = 1000\n";
+    let mut flume = Flume::start_with(job::tuned_java(), dir.path(), &flume_config);
     flume.wait_for_port(flume_address.port());
-    post(flume_address, &request, 4, WARM_UP);
-    let flume_id = Pid::from_raw(flume.id() as i32).unwrap();
-    let signal_flume = |signal| kill_process(flume_id, signal).unwrap();
-    let (agent, mut events, mut best) = (
-        Agent::start("http"),
-        0,
-        [Samples::from_iter([0.0]), Samples::from_iter([0.0])],
-    );
-    for clients in CLIENTS {
-        let mut rates = [Vec::new(), Vec::new()];
-        for _ in 0..RUNS {
-            signal_flume(Signal::CONT);
-            rates[0].push(post(flume_address, &request, clients, HTTP_TIME).1);
+    let (flume, agent) = (flume.process(), Agent::start("http"));
+    post(flume, flume_address, &request, 4, WARM_UP);
+    let in_turns = |clients| -> (Vec<_>, Vec<_>) {
+        let post = |server, address| post(server, address, &request, clients, HTTP_TIME);
+        let both = |_| {
+            kill_process(Pid::from_child(flume), Signal::CONT).unwrap();
+            let theirs = post(flume, flume_address);
             // Its sink would go on using the processor and the disk.
-            signal_flume(Signal::STOP);
-            let (sent, rate) = post(agent.address, &request, clients, HTTP_TIME);
-            rates[1].push(rate);
-            events += sent;
-        }
-        let rates = rates.map(Samples::from_iter);
-        Row::new(
-            format!("HTTP in batches of 100, clients: {clients}"),
-            "events/s",
-            &rates[1],
-        )
-        .against("Flume", &rates[0], None)
-        .record();
-        for (best, rates) in best.iter_mut().zip(rates) {
-            if rates.median() > best.median() {
-                *best = rates;
-            }
-        }
+            kill_process(Pid::from_child(flume), Signal::STOP).unwrap();
+            (post(&agent.running.child, agent.address), theirs)
+        };
+        (0..support::runs(RUNS)).map(both).unzip()
+    };
+    let (ours, theirs): (Vec<_>, Vec<_>) = CLIENTS.into_iter().map(in_turns).unzip();
+    agent.finish(ours.iter().flatten().map(|(events, _)| events).sum());
+
+    let record = |case: &str, ours: &[Run], theirs: &[Run], target| {
+        row(&format!("HTTP in batches of 100, {case}"), ours)
+            .against("Flume", &rates(theirs), target)
+            .peer_usage(&usages(theirs))
+            .record();
+    };
+    for (index, clients) in CLIENTS.iter().enumerate() {
+        record(
+            &format!("clients: {clients}"),
+            &ours[index],
+            &theirs[index],
+            None,
+        );
     }
-    agent.finish(events);
-    Row::new(
-        "HTTP in batches of 100, best rate of each",
-        "events/s",
-        &best[1],
-    )
-    .against("Flume", &best[0], AtLeast(20.0))
-    .record();
+    let by_rate = |a: &Vec<Run>, b: &Vec<Run>| rates(a).median().total_cmp(&rates(b).median());
+    let [ours, theirs] = [ours, theirs].map(|all| all.into_iter().max_by(by_rate).unwrap());
+    record("best rate of each", &ours, &theirs, Some(AtLeast(20.0)));
 }
 
 pub fn connections() {
+    const ROUNDS: usize = 3;
     let mut files = getrlimit(Resource::Nofile);
     files.current = files.maximum;
     setrlimit(Resource::Nofile, files).unwrap();
@@ -177,28 +167,32 @@ pub fn connections() {
         ("http", json_request(&lines)),
         ("netcat", lines.into_bytes()),
     ] {
-        let agent = Agent::start(kind);
-        let mut links: Vec<_> = (0..CONNECTIONS)
-            .map(|_| Http::connect(agent.address))
-            .collect();
-        for _ in 0..3 {
-            links
-                .iter_mut()
-                .for_each(|link| link.write(&message).unwrap());
-            for link in &mut links {
-                match kind {
-                    "http" => assert_eq!(link.answer().unwrap().status(), 200),
-                    _ => link.0.read_exact(&mut [0; 3 * BATCH]).unwrap(),
+        let run = |_| {
+            let agent = Agent::start(kind);
+            let connect = |_| Http::connect(agent.address);
+            let mut links: Vec<_> = (0..CONNECTIONS).map(connect).collect();
+            let round = |_| {
+                for link in &mut links {
+                    link.write(&message).unwrap();
                 }
-            }
-        }
-        let peak = agent.finish(3 * CONNECTIONS * BATCH);
-        Row::new(
-            format!("`{kind}`, 5,000 connections sending at once"),
-            "MiB",
-            &Samples::from_iter([peak]),
+                for link in &mut links {
+                    match kind {
+                        "http" => assert_eq!(link.answer().unwrap().status(), 200),
+                        _ => link.0.read_exact(&mut [0; 3 * BATCH]).unwrap(),
+                    }
+                }
+                CONNECTIONS * BATCH
+            };
+            let run: Run = Usage::during(&[&agent.running.child], || (0..ROUNDS).map(round).sum());
+            agent.finish(run.0);
+            run
+        };
+        let runs: Vec<_> = (0..support::runs(RUNS)).map(run).collect();
+        row(
+            &format!("`{kind}`, 5,000 connections sending at once"),
+            &runs,
         )
-        .target(AtMost(256.0))
+        .within_mib(256.0)
         .record();
     }
 }

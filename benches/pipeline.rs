@@ -57,58 +57,54 @@ fn seconds(runs: &[Usage]) -> Samples {
     Samples::of(runs, |run| run.seconds)
 }
 
-/// The time to copy the files one after another.
-fn copy_seconds(files: &[PathBuf]) -> Samples {
+/// Copies the files one after another, several times.
+fn copies(files: &[PathBuf]) -> Vec<Usage> {
     let copy_all = |_| {
         let dir = support::scratch();
         support::settle();
-        let copy = |file: &PathBuf| support::synced_copy(file, &dir.path().join("copy")).seconds;
-        files.iter().map(copy).sum::<f64>()
+        let copy = |file: &PathBuf| support::synced_copy(file, &dir.path().join("copy"));
+        let each: Vec<_> = files.iter().map(copy).collect();
+        Usage {
+            seconds: each.iter().map(|one| one.seconds).sum(),
+            cpu_seconds: each.iter().map(|one| one.cpu_seconds).sum(),
+            peak_mib: Samples::of(&each, |one| one.peak_mib).max(),
+        }
     };
     (0..support::runs(FEW_RUNS)).map(copy_all).collect()
 }
 
-fn beside_copy(work: &str, runs: &[Usage], copy: &Samples, most: f64) -> Row {
+fn beside_copy(work: &str, runs: &[Usage], copies: &[Usage], most: f64) -> Row {
     Row::new(work, "s", &seconds(runs))
         .usage(runs)
-        .against("`dd`", copy, AtMost(most))
+        .against("`dd`", &seconds(copies), AtMost(most))
+        .peer_usage(copies)
 }
 
 fn beside_flume(work: &str, job: &Job, least: f64) {
-    let runs = job.run(FEW_RUNS);
+    let (runs, (flume_rates, flume_usage)) = (job.run(FEW_RUNS), job.run_flume());
     Row::new(work, "events/s", &job.rates(&runs))
         .usage(&runs)
-        .against("Flume", &job.flume_rates(), AtLeast(least))
+        .against("Flume", &flume_rates, AtLeast(least))
+        .peer_usage(&[flume_usage])
         .record();
 }
 
 pub fn beside_a_copy() {
     let dir = support::scratch();
     let job = usual(dir.path());
-    let copy = copy_seconds(&job.inputs);
-    let spooled = job.run(RUNS);
-    beside_copy(
-        "`spooldir`, file channel, `file_roll`",
-        &spooled,
-        &copy,
-        1.5,
-    )
-    .within_mib(96.0)
-    .record();
+    let (copy, spooled) = (copies(&job.inputs), job.run(RUNS));
+    let work = "`spooldir`, file channel, `file_roll`";
+    beside_copy(work, &spooled, &copy, 1.5)
+        .within_mib(96.0)
+        .record();
     let tailed = with_source(&job, TAILDIR).run(RUNS);
     // Runs differ by more than a tenth, so less than that is a tie.
     beside_copy("`TAILDIR`, file channel, `file_roll`", &tailed, &copy, 1.5)
         .against("`spooldir`", &seconds(&spooled), AtMost(1.1))
         .record();
     let job = multiplexed(&job);
-    let copy = copy_seconds(&job.outputs.concat());
-    beside_copy(
-        "Two interceptors, four file channels, four sinks",
-        &job.run(RUNS),
-        &copy,
-        3.0,
-    )
-    .record();
+    let work = "Two interceptors, four file channels, four sinks";
+    beside_copy(work, &job.run(RUNS), &copies(&job.outputs.concat()), 3.0).record();
 }
 
 pub fn file_channel() {
@@ -141,28 +137,46 @@ pub fn memory_channel() {
     );
 }
 
+/// Adds a syslog prefix to each line, with several senders and priorities, and a clock that runs.
+fn as_syslog(job: &Job) -> Job {
+    let (input, mut rng) = (
+        job.inputs[0].with_extension("syslog"),
+        fastrand::Rng::with_seed(1),
+    );
+    let message = |(index, line): (usize, String)| {
+        let (priority, host) = ([14, 14, 30, 11][rng.usize(..4)], rng.u8(..8));
+        let (minute, second) = (index / 60_000 % 60, index / 1000 % 60);
+        format!("<{priority}>Mar  1 10:{minute:02}:{second:02} web-{host:02} {line}")
+    };
+    support::write_each(
+        &input,
+        support::lines_in(&job.inputs[0]).enumerate().map(message),
+    );
+    // Flume's other syslog sources commit each message by itself.
+    let source = "type = multiport_syslogtcp \n host = 127.0.0.1 \n ports = PORT";
+    Job {
+        inputs: vec![input],
+        ..with_source(job, source)
+    }
+}
+
 /// A command's output, and lines on one connection.
 pub fn streams() {
     let dir = support::scratch();
     let job = usual(dir.path());
-    let syslog = rewrite_lines(&job.inputs[0], "syslog", |line| {
-        Some(format!("<13>Mar  1 10:00:00 web-01 {line}"))
-    });
-    let syslog = Job {
-        inputs: vec![syslog],
-        ..with_source(&job, "type = syslogtcp \n host = 127.0.0.1 \n port = PORT")
-    };
     let exec = with_source(&job, "type = exec \n command = cat in/000000.log");
     let netcat = with_source(&job, "type = netcat \n bind = 127.0.0.1 \n port = PORT");
-    for (source, job) in [("exec", exec), ("netcat", netcat), ("syslogtcp", syslog)] {
+    let syslog = as_syslog(&job);
+    for (source, mut job) in [
+        ("`exec`", exec),
+        ("`netcat`", netcat),
+        ("Syslog over TCP", syslog),
+    ] {
         for channel in ["file", "memory"] {
-            let work = format!("`{source}`, {channel} channel, `file_roll`");
+            job.channel = channel;
             beside_flume(
-                &work,
-                &Job {
-                    channel,
-                    ..job.clone()
-                },
+                &format!("{source}, {channel} channel, `file_roll`"),
+                &job,
                 20.0,
             );
         }
@@ -171,9 +185,6 @@ pub fn streams() {
 
 pub fn hop() {
     let dir = support::scratch();
-    let job = Job {
-        hop: Some(Default::default()),
-        ..usual(dir.path())
-    };
+    let job = usual(dir.path()).with_hop("type = avro");
     beside_flume("Two agents with file channels, joined by Avro", &job, 40.0);
 }

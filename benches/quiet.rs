@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use crate::job::{self, TAILDIR};
 use crate::report::{Row, Target::AtMost};
-use crate::support::{self, Running, Samples, files_in, fingerprint};
+use crate::support::{self, Running, Samples, Usage, files_in, fingerprint};
 
-const LAUNCHES: usize = 5;
-const APPENDS: usize = 100;
+const RUNS: usize = 3;
+const APPENDS: usize = 50;
 const PAUSE: Duration = Duration::from_millis(20);
-const IDLE_TIME: Duration = Duration::from_secs(5);
+const IDLE_TIME: Duration = Duration::from_secs(4);
 
 struct Tailing {
     agent: Running,
@@ -73,35 +73,45 @@ impl Tailing {
     }
 }
 
-pub fn run() {
-    let launch = |_| Tailing::launch().agent.usage().seconds;
-    let launches: Samples = (0..support::runs(LAUNCHES)).map(launch).collect();
-    let record = |work: &str, unit, figures: &Samples, most| {
-        Row::new(format!("A quiet tailing agent: {work}"), unit, figures)
-            .target(AtMost(most))
-            .record();
-    };
-    record("launch to first event", "s", &launches, 0.1);
+/// One agent's figures.
+struct Run {
+    launch_seconds: f64,
+    append_millis: Vec<f64>,
+    idle_percent: f64,
+    usage: Usage,
+}
 
+fn run_once() -> Run {
     let mut tailing = Tailing::launch();
-    let delays = (0..support::scaled(APPENDS)).map(|n| tailing.append_millis(n));
-    record("append to output", "ms", &delays.collect(), 10.0);
+    let launch_seconds = tailing.agent.launched.elapsed().as_secs_f64();
+    let append_millis = (0..APPENDS).map(|n| tailing.append_millis(n)).collect();
     let before = tailing.run_seconds();
     std::thread::sleep(IDLE_TIME);
-    let percent = 100.0 * (tailing.run_seconds() - before) / IDLE_TIME.as_secs_f64();
-    record(
-        "processor",
-        "% of a core",
-        &Samples::from_iter([percent]),
-        0.5,
-    );
-    record(
-        "peak memory",
-        "MiB",
-        &Samples::from_iter([tailing.agent.usage().peak_mib]),
-        20.0,
-    );
+    let idle_percent = 100.0 * (tailing.run_seconds() - before) / IDLE_TIME.as_secs_f64();
     let [output, input] =
         ["out", "in"].map(|name| fingerprint(&files_in(&tailing.dir.path().join(name))));
     assert_eq!(output, input);
+    Run {
+        launch_seconds,
+        append_millis,
+        idle_percent,
+        usage: tailing.agent.usage(),
+    }
+}
+
+pub fn run() {
+    let runs: Vec<_> = (0..support::runs(RUNS)).map(|_| run_once()).collect();
+    let usages: Vec<_> = runs.iter().map(|run| run.usage).collect();
+    let row = |work: &str, unit, figures: Samples, most| {
+        Row::new(format!("A quiet tailing agent: {work}"), unit, &figures).target(AtMost(most))
+    };
+    let launches = Samples::of(&runs, |run| run.launch_seconds);
+    row("launch to first event", "s", launches, 0.1).record();
+    let delays = runs.iter().flat_map(|run| run.append_millis.clone());
+    row("append to output", "ms", delays.collect(), 10.0)
+        .usage(&usages)
+        .within_mib(20.0)
+        .record();
+    let idle = Samples::of(&runs, |run| run.idle_percent);
+    row("idle", "% of a core", idle, 0.5).record();
 }

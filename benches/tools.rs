@@ -1,10 +1,9 @@
 //! The command-line tools on a large channel.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
 
 use crate::report::{Row, Target::AtLeast};
-use crate::support::{self, LINE_BYTES, Samples, fingerprint, measure, penstock};
+use crate::support::{self, LINE_BYTES, Samples, lines_in, measure, penstock};
 
 const LINES: usize = 3_000_000;
 const RUNS: usize = 3;
@@ -25,16 +24,17 @@ pub fn run() {
                 return measure(&mut command);
             }
             let usage = measure(command.stdout(File::create(&output).unwrap()));
-            match name {
-                "dump" | "take" => {
-                    let [got, sent] = [&output, &input].map(|path| fingerprint(&[path.into()]));
-                    assert_eq!(got, sent, "{name} wrote something else");
-                }
-                "put" | "verify" => {}
-                _ => assert_eq!(
-                    BufReader::new(File::open(&output).unwrap()).lines().count(),
-                    lines
-                ),
+            if !matches!(name, "put" | "verify") {
+                let mut written = lines_in(&output);
+                let has = |line: String| {
+                    written
+                        .next()
+                        .is_some_and(|written| written.contains(&line))
+                };
+                assert!(
+                    lines_in(&input).all(has) && written.next().is_none(),
+                    "{name} wrote something else"
+                );
             }
             usage
         })

@@ -2,12 +2,12 @@
 //! channel and `file_roll`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::job::{Job, SPOOLDIR, TAILDIR};
 use crate::pipeline::usual;
 use crate::report::{Row, Target::AtLeast};
-use crate::support::{self, rewrite_lines, scaled, write_each};
+use crate::support::{self, Samples, rewrite_lines, scaled, write_each};
 
 const RUNS: usize = 3;
 /// A third of the usual input, since there are many rows.
@@ -118,28 +118,30 @@ fn chinese(dir: &Path) {
     );
 }
 
-pub fn files() {
-    let many = |dir: &Path, files: usize, lines: usize| -> Vec<PathBuf> {
-        let write = |file| {
-            let path = dir.join(format!("{file:06}"));
-            let line = |line| format!("{file:06} {line:03} {:188}\n", "GET /");
-            fs::write(&path, (0..lines).map(line).collect::<String>()).unwrap();
-            path
-        };
-        (0..files).map(write).collect()
-    };
+fn many_files(work: &str, source: &str, files: usize, lines: usize) {
     let dir = support::scratch();
-    let inputs = many(dir.path(), scaled(100_000), 1);
-    row(
-        "100,000 spool files of one line",
-        &Job::new(SPOOLDIR, &inputs, inputs.len()),
-    );
-    let inputs = many(dir.path(), scaled(10_000), 100);
-    let job = Job {
-        is_ordered: false,
-        ..Job::new(TAILDIR, &inputs, 100 * inputs.len())
+    let write = |file| {
+        let path = dir.path().join(format!("{file:06}"));
+        let line = |line| format!("{file:06} {line:03} {:188}\n", "GET /");
+        fs::write(&path, (0..lines).map(line).collect::<String>()).unwrap();
+        path
     };
-    row("`TAILDIR` on 10,000 files of 100 lines", &job);
+    let inputs: Vec<_> = (0..scaled(files)).map(write).collect();
+    let [few, many] = [&inputs[..inputs.len() / 10], &inputs].map(|inputs| Job {
+        is_ordered: source == SPOOLDIR,
+        ..Job::new(source, inputs, lines * inputs.len())
+    });
+    tenfold_row(work, &few, &many, None);
+}
+
+pub fn files() {
+    many_files("100,000 spool files of one line", SPOOLDIR, 100_000, 1);
+    many_files(
+        "`TAILDIR` on 10,000 files of 100 lines",
+        TAILDIR,
+        10_000,
+        100,
+    );
 }
 
 pub fn channels() {
@@ -175,59 +177,57 @@ pub fn hops() {
     let stores = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/net/stores");
     let tls = [
         format!(
-            "ssl = true \n truststore = {stores}/trust.jks \n truststore-password = changeit \n verify-hostname = false"
+            "truststore = {stores}/trust.jks \n truststore-password = changeit
+             verify-hostname = false"
         ),
         format!(
-            "ssl = true \n keystore = {stores}/server.p12 \n keystore-password = changeit \n keystore-type = PKCS12"
+            "keystore = {stores}/server.p12 \n keystore-password = changeit
+             keystore-type = PKCS12"
         ),
     ];
-    let deflate = [(); 2].map(|()| "compression-type = deflate".to_owned());
-    for (work, keys) in [
-        ("An Avro hop over TLS", tls),
-        ("An Avro hop with deflate", deflate),
-    ] {
-        row(
-            work,
-            &Job {
-                hop: Some(keys),
-                ..job.clone()
-            },
-        );
-    }
+    let over_tls = Job {
+        hop: Some(tls.map(|keys| format!("type = avro \n ssl = true \n {keys}"))),
+        ..job.clone()
+    };
+    let in_memory = Job {
+        channel: "memory",
+        ..job.with_hop("type = avro")
+    };
+    row("An Avro hop over TLS", &over_tls);
+    let deflated = job.with_hop("type = avro \n compression-type = deflate");
+    row("An Avro hop with deflate", &deflated);
+    row("An Avro hop between default memory channels", &in_memory);
+    row("A Thrift hop", &job.with_hop("type = thrift"));
 }
 
 pub fn slow_disk() {
     let dir = support::scratch();
-
-    let job = Job {
+    let mut job = Job {
         preload: Some(support::slow_sync_library(dir.path())),
         ..plain(dir.path())
     };
     for channel in ["file", "memory"] {
-        row(
-            &format!("Syncs of 5 ms, {channel} channel"),
-            &Job {
-                channel,
-                ..job.clone()
-            },
-        );
+        job.channel = channel;
+        row(&format!("Syncs of 5 ms, {channel} channel"), &job);
     }
 }
 
-/// Neither the time for an event nor the memory may grow. Less than a tenth is a tie.
+/// Neither the time nor the memory may grow faster than the job. Less than a tenth is a tie.
+fn tenfold_row(work: &str, small: &Job, large: &Job, most_mib: Option<f64>) {
+    let [small_runs, runs] = [small, large].map(|job| job.run(RUNS));
+    let small_peak = Samples::of(&small_runs, |run| run.peak_mib).max();
+    Row::new(work, "events/s", &large.rates(&runs))
+        .usage(&runs)
+        .against("a tenth of it", &small.rates(&small_runs), AtLeast(0.9))
+        .peer_usage(&small_runs)
+        .within_mib(most_mib.unwrap_or(10.0 * small_peak))
+        .record();
+}
+
 pub fn tenfold() {
     let dir = support::scratch();
     let usual = usual(dir.path());
-    let large = Job::new(
-        SPOOLDIR,
-        &vec![usual.inputs[0].clone(); 10],
-        10 * usual.events,
-    );
-    let usual = usual.rates(&usual.run(RUNS));
-    let runs = large.run(1);
-    Row::new("Ten times the usual input", "events/s", &large.rates(&runs))
-        .usage(&runs)
-        .against("the usual input", &usual, AtLeast(0.9))
-        .within_mib(96.0)
-        .record();
+    let inputs = vec![usual.inputs[0].clone(); 10];
+    let large = Job::new(SPOOLDIR, &inputs, 10 * usual.events);
+    tenfold_row("Ten times the usual input", &usual, &large, Some(96.0));
 }

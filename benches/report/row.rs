@@ -28,12 +28,32 @@ impl From<&Samples> for Spread {
     }
 }
 
+/// What some runs used: the median of the cores that they kept busy, and the most memory.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Cost {
+    pub cores: f64,
+    pub peak_mib: f64,
+}
+
+impl From<&[Usage]> for Cost {
+    fn from(runs: &[Usage]) -> Self {
+        Self {
+            cores: Samples::of(runs, |run| run.cpu_seconds / run.seconds).median(),
+            peak_mib: Samples::of(runs, |run| run.peak_mib).max(),
+        }
+    }
+}
+
 /// What a check looks at.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Subject {
     Figure,
     PeakMemory,
-    Ratio { peer: String, figure: Spread },
+    Ratio {
+        peer: String,
+        figure: Spread,
+        cost: Option<Cost>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -67,8 +87,7 @@ pub struct Row {
     pub(super) work: String,
     pub(super) unit: String,
     pub(super) figure: Spread,
-    pub(super) cpu_seconds: Option<f64>,
-    pub(super) peak_mib: Option<f64>,
+    pub(super) cost: Option<Cost>,
     pub(super) checks: Vec<Check>,
     pub(super) needs_only_one: bool,
 }
@@ -80,17 +99,15 @@ impl Row {
             work: work.into(),
             unit: unit.to_owned(),
             figure: figures.into(),
-            cpu_seconds: None,
-            peak_mib: None,
+            cost: None,
             checks: Vec::new(),
             needs_only_one: false,
         }
     }
 
-    /// Adds the median processor time and the highest memory of Penstock's runs.
+    /// Adds the processor time and the memory of Penstock's runs.
     pub fn usage(mut self, runs: &[Usage]) -> Self {
-        self.cpu_seconds = Some(Samples::of(runs, |run| run.cpu_seconds).median());
-        self.peak_mib = Some(Samples::of(runs, |run| run.peak_mib).max());
+        self.cost = Some(runs.into());
         self
     }
 
@@ -98,7 +115,21 @@ impl Row {
     pub fn against(self, peer: &str, figures: &Samples, target: impl Into<Option<Target>>) -> Self {
         let ratio = self.figure.median / figures.median();
         let (peer, figure) = (peer.to_owned(), figures.into());
-        self.check(Subject::Ratio { peer, figure }, ratio, target.into())
+        let subject = Subject::Ratio {
+            peer,
+            figure,
+            cost: None,
+        };
+        self.check(subject, ratio, target.into())
+    }
+
+    /// Adds the processor time and the memory of the peer that was just added.
+    pub fn peer_usage(mut self, runs: &[Usage]) -> Self {
+        match self.checks.last_mut().map(|check| &mut check.subject) {
+            Some(Subject::Ratio { cost, .. }) => *cost = Some(runs.into()),
+            _ => panic!("`against` comes before `peer_usage`"),
+        }
+        self
     }
 
     /// Adds a target for the median itself.
@@ -109,8 +140,12 @@ impl Row {
 
     /// Adds a limit on the memory given to [`Row::usage`].
     pub fn within_mib(self, limit: f64) -> Self {
-        let peak = self.peak_mib.expect("`usage` comes before `within_mib`");
-        self.check(Subject::PeakMemory, peak, Some(Target::AtMost(limit)))
+        let cost = self.cost.expect("`usage` comes before `within_mib`");
+        self.check(
+            Subject::PeakMemory,
+            cost.peak_mib,
+            Some(Target::AtMost(limit)),
+        )
     }
 
     /// Makes the targets alternatives, of which one has to be met.

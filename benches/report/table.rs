@@ -1,11 +1,11 @@
 //! The results as Markdown.
 
 use super::Outcome;
-use super::row::{Check, Row, Spread, Subject, Target};
+use super::row::{Check, Cost, Row, Spread, Subject, Target};
 
 const TARGET_TITLES: &str =
-    "Benchmark | Work | Penstock | CPU s | Peak MiB | Peer | Ratio | Target | Verdict";
-const WIDE_TITLES: &str = "Benchmark | Work | Penstock | CPU s | Peak MiB | Peer | Ratio";
+    "Benchmark | Work | Penstock | Cores | Peak MiB | Peer | Ratio | Target | Verdict";
+const WIDE_TITLES: &str = "Benchmark | Work | Penstock | Cores | Peak MiB | Peer | Ratio";
 
 /// The table of targets, then that of all other rows.
 pub fn tables(outcomes: &[Outcome]) -> String {
@@ -45,8 +45,8 @@ fn lines(benchmark: &str, row: &Row) -> Vec<Vec<String>> {
         benchmark.to_owned(),
         row.work.replace('|', "\\|"),
         spread(row.figure, &row.unit),
-        row.cpu_seconds.map(number).unwrap_or_default(),
-        row.peak_mib.map(number).unwrap_or_default(),
+        row.cost.map(|it| cores(it.cores)).unwrap_or_default(),
+        row.cost.map(|it| number(it.peak_mib)).unwrap_or_default(),
     ];
     let mut lines = Vec::new();
     for check in &row.checks {
@@ -63,8 +63,9 @@ fn check_cells(row: &Row, check: &Check) -> [String; 4] {
     let (peer, ratio, unit) = match &check.subject {
         Subject::Figure => (String::new(), String::new(), format!(" {}", row.unit)),
         Subject::PeakMemory => (String::new(), String::new(), " MiB".to_owned()),
-        Subject::Ratio { peer, figure } => (
-            format!("{peer}: {}", spread(*figure, &row.unit)),
+        Subject::Ratio { peer, figure, cost } => (
+            format!("{peer}: {}", spread(*figure, &row.unit))
+                + &cost.map(peer_cost).unwrap_or_default(),
             format!("{}x", number(check.value)),
             "x".to_owned(),
         ),
@@ -80,6 +81,14 @@ fn check_cells(row: &Row, check: &Check) -> [String; 4] {
         Some(false) => "**missed**",
     };
     [peer, ratio, target.unwrap_or_default(), verdict.to_owned()]
+}
+
+fn cores(cores: f64) -> String {
+    format!("{cores:.2}")
+}
+
+fn peer_cost(cost: Cost) -> String {
+    format!(", {} cores, {:.0} MiB", cores(cost.cores), cost.peak_mib)
 }
 
 fn spread(Spread { median, min, max }: Spread, unit: &str) -> String {
