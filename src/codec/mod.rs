@@ -2,6 +2,7 @@
 
 pub mod avro;
 mod avro_hash;
+mod calendar;
 mod collector;
 pub mod escapes;
 #[cfg(feature = "net")]

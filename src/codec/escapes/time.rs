@@ -4,34 +4,11 @@ use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
+use crate::codec::calendar::{MONTHS, WEEKDAYS};
 use crate::config::choices;
 
 /// Those that [`Moment::write`] knows.
 pub(super) const LETTERS: &str = "aAbBcdDeHIjklmMnpsSyYz";
-
-const WEEKDAYS: [&str; 7] = [
-    "Monday",
-    "Tuesday",
-    "Wednesday",
-    "Thursday",
-    "Friday",
-    "Saturday",
-    "Sunday",
-];
-const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
 
 choices! {
     /// The part of a time of day that is rounded.

@@ -15,6 +15,7 @@ mod piece;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 
+use super::calendar::{MONTHS, WEEKDAYS};
 use fields::{Field, Fields};
 use piece::Piece;
 
@@ -123,13 +124,13 @@ fn piece(letter: char, count: usize, is_before_number: bool) -> Result<Piece> {
         'Y' if count != 2 => year(Field::YearOfEra),
         'y' | 'Y' => year(Field::Year),
         'x' => year(Field::WeekYear),
-        'M' if count > 2 => Piece::Name(Field::Month, &piece::MONTHS),
+        'M' if count > 2 => Piece::Name(Field::Month, &MONTHS),
         'M' => number(Field::Month, 2),
         'w' => number(Field::Week, 2),
         'D' => number(Field::DayOfYear, 3),
         'd' => number(Field::Day, 2),
         'e' => number(Field::Weekday, 1),
-        'E' => Piece::Name(Field::Weekday, &piece::WEEKDAYS),
+        'E' => Piece::Name(Field::Weekday, &WEEKDAYS),
         'a' => Piece::Name(Field::Half, &["AM", "PM"]),
         'H' => number(Field::Hour, 2),
         'k' => number(Field::ClockHour, 2),

@@ -4,30 +4,6 @@ use jiff::tz::TimeZone;
 
 use super::fields::{Field, Fields};
 
-pub(super) const MONTHS: [&str; 12] = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-];
-pub(super) const WEEKDAYS: [&str; 7] = [
-    "Monday",
-    "Tuesday",
-    "Wednesday",
-    "Thursday",
-    "Friday",
-    "Saturday",
-    "Sunday",
-];
-
 /// The only abbreviations that Joda-Time reads. Each stands for a place, summer or winter.
 const ZONE_NAMES: [(&[&str], &str); 5] = [
     (&["UTC", "UT", "GMT"], "UTC"),
