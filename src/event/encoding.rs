@@ -59,13 +59,28 @@ pub fn encode(batch: &EventBatch, from: usize, out: &mut Vec<u8>) -> Packed {
 }
 
 fn encode_change(old: &[u8], new: &[u8], out: &mut Vec<u8>) {
-    let front = old.iter().zip(new).take_while(|(a, b)| a == b).count();
+    let front = common_front(old, new);
     let (old, new) = (&old[front..], &new[front..]);
-    let ends = old.iter().rev().zip(new.iter().rev());
-    let back = ends.take_while(|(a, b)| a == b).count();
+    let back = common_back(old, new);
     varint::write(out, front as u64);
     varint::write(out, back as u64);
     varint::write_bytes(out, &new[..new.len() - back]);
+}
+
+/// Compares a word at a time, as does [`common_back`].
+fn common_front(old: &[u8], new: &[u8]) -> usize {
+    let words = (old.as_chunks::<8>().0.iter()).zip(new.as_chunks::<8>().0);
+    let known = 8 * words.take_while(|(a, b)| a == b).count();
+    let bytes = old[known..].iter().zip(&new[known..]);
+    known + bytes.take_while(|(a, b)| a == b).count()
+}
+
+fn common_back(old: &[u8], new: &[u8]) -> usize {
+    let words = (old.as_rchunks::<8>().1.iter().rev()).zip(new.as_rchunks::<8>().1.iter().rev());
+    let known = 8 * words.take_while(|(a, b)| a == b).count();
+    let (old, new) = (&old[..old.len() - known], &new[..new.len() - known]);
+    let bytes = old.iter().rev().zip(new.iter().rev());
+    known + bytes.take_while(|(a, b)| a == b).count()
 }
 
 /// Appends the events of a run to `batch`, or none if the run is not what `expected` says.
@@ -164,6 +179,21 @@ mod tests {
                 decode(&run, packed, &mut decoded).unwrap();
             }
             assert!(decoded.iter().eq(batch.iter()), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn common_ends_are_found_at_every_length_and_place() {
+        for len in 0..30 {
+            let old = vec![0; len];
+            assert_eq!(common_front(&old, &[0; 30]), len);
+            assert_eq!(common_back(&[0; 30], &old), len);
+            for at in 0..len {
+                let mut new = old.clone();
+                new[at] = 1;
+                let ends = (common_front(&old, &new), common_back(&old, &new));
+                assert_eq!(ends, (at, len - at - 1));
+            }
         }
     }
 

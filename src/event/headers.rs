@@ -140,8 +140,9 @@ impl HeaderMap {
         self.encoded.extend_from_slice(headers.encoded);
     }
 
+    /// Adds a header that is known not to be there yet.
     #[inline]
-    fn append(&mut self, name: &str, value: &str) {
+    pub(crate) fn append(&mut self, name: &str, value: &str) {
         varint::write_bytes(&mut self.encoded, name.as_bytes());
         varint::write_bytes(&mut self.encoded, value.as_bytes());
     }

@@ -147,20 +147,20 @@ impl Syslog {
         headers.assign(Headers::default());
         let priority = message.map(|message| message.priority);
         if let Some(priority) = priority.or(is_plain.then_some(0)) {
-            headers.insert("Facility", number.format(priority / 8));
-            headers.insert("Severity", number.format(priority % 8));
+            headers.append("Facility", number.format(priority / 8));
+            headers.append("Severity", number.format(priority % 8));
         }
         if let Some(message) = message {
             let name = if is_plain { "priority" } else { "Priority" };
-            headers.insert(name, number.format(message.priority));
+            headers.append(name, number.format(message.priority));
             if let Some(version) = message.version {
-                headers.insert(if is_plain { "version" } else { "Version" }, version);
+                headers.append(if is_plain { "version" } else { "Version" }, version);
             }
             if let Some(millis) = message.millis.or((!is_plain).then(|| clock.now_millis())) {
-                headers.insert("timestamp", number.format(millis));
+                headers.append("timestamp", number.format(millis));
             }
             if let Some(host) = message.host.filter(|host| *host != "-") {
-                headers.insert("host", host);
+                headers.append("host", host);
             }
         }
         if message.is_none_or(|message| !is_plain && message.rest.is_none()) {

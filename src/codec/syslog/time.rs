@@ -4,9 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{Offset, TimeZone};
 
-const MONTHS: [&[u8; 3]; 12] = [
-    b"Jan", b"Feb", b"Mar", b"Apr", b"May", b"Jun", b"Jul", b"Aug", b"Sep", b"Oct", b"Nov", b"Dec",
-];
+use crate::codec::calendar::MONTHS;
+
 /// How far ahead of this machine a sender's clock may be before its year is taken as the last.
 const AHEAD_MILLIS: i64 = 31 * 24 * 3_600_000;
 
@@ -16,6 +15,9 @@ pub(super) struct Clock {
     now: Timestamp,
     /// This year, once a message has needed it.
     year: Option<i16>,
+    /// The last time that was read, with the blank after it. Neighbours mostly share theirs.
+    last_text: Vec<u8>,
+    last_millis: i64,
 }
 
 /// The value of some digits, at most nine.
@@ -69,6 +71,8 @@ impl Clock {
             zone,
             now,
             year: None,
+            last_text: Vec::new(),
+            last_millis: 0,
         }
     }
 
@@ -77,12 +81,20 @@ impl Clock {
     }
 
     /// The time that starts `text`, in milliseconds since 1970, and what follows it.
-    pub fn read<'a>(&mut self, mut text: &'a [u8]) -> Option<(i64, &'a [u8])> {
+    pub fn read<'a>(&mut self, text: &'a [u8]) -> Option<(i64, &'a [u8])> {
+        if !self.last_text.is_empty() && text.starts_with(&self.last_text) {
+            return Some((self.last_millis, &text[self.last_text.len() - 1..]));
+        }
+        let mut rest = text;
         let millis = match text.first()? {
-            b'0'..=b'9' => self.iso(&mut text)?,
-            _ => self.bsd(&mut text)?,
+            b'0'..=b'9' => self.iso(&mut rest)?,
+            _ => self.bsd(&mut rest)?,
         };
-        Some((millis, text))
+        if rest.starts_with(b" ") {
+            text[..=text.len() - rest.len()].clone_into(&mut self.last_text);
+            self.last_millis = millis;
+        }
+        Some((millis, rest))
     }
 
     fn local(&self, time: DateTime) -> Option<i64> {
@@ -116,7 +128,7 @@ impl Clock {
         let name = text.split_off(..3)?;
         let (month, _) = (1..)
             .zip(MONTHS)
-            .find(|(_, known)| known.eq_ignore_ascii_case(name))?;
+            .find(|(_, known)| known.as_bytes()[..3].eq_ignore_ascii_case(name))?;
         *text = text.strip_prefix(b"  ").or(text.strip_prefix(b" "))?;
         let digits = if text.get(1) == Some(&b' ') { 1 } else { 2 };
         let day = field(text, digits, b" ")?;
@@ -171,6 +183,25 @@ mod tests {
                 expected,
                 "{text}"
             );
+        }
+    }
+
+    #[test]
+    fn a_time_is_read_the_same_whatever_came_before() {
+        let texts = [
+            "Jun  1 01:02:03 a",
+            "Jun  1 01:02:03 b",
+            "Jun  1 01:02:03.5 a",
+            "Jun  1 01:02:03",
+            "2003-08-24T05:14:15 a",
+            "2003-08-24T05:14:15+02:00 a",
+            "nonsense",
+        ];
+        let clock = || Clock::at("2026-06-01T00:00Z".parse().unwrap(), &TimeZone::UTC);
+        for (before, text) in texts.iter().flat_map(|one| texts.map(|other| (one, other))) {
+            let mut used = clock();
+            used.read(before.as_bytes());
+            assert_eq!(used.read(text.as_bytes()), clock().read(text.as_bytes()));
         }
     }
 
