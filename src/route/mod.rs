@@ -12,7 +12,6 @@ pub use activity::Activity;
 pub use dead_letters::{
     ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate, time_header,
 };
-pub(crate) use outlet::Handover;
-pub(crate) use outlet::StreamCursor;
 pub use outlet::{BatchId, Destinations, Hop, Outlet, Position, Resume, StreamId, Stretch};
+pub(crate) use outlet::{Handover, StreamCursor};
 pub use routing::Routing;

@@ -1,5 +1,6 @@
 //! Sources bring events into the agent.
 
+mod batch_size;
 mod exec;
 mod file;
 mod generate;

@@ -21,7 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 type Hook = Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>;
 
-struct Only(Vec<Route>, Hook);
+type Sizes = Arc<Mutex<Vec<usize>>>;
+
+struct Only(Vec<Route>, Hook, Sizes);
 
 impl Selector for Only {
     fn routes(&self) -> &[Route] {
@@ -32,6 +34,7 @@ impl Selector for Only {
         if let Some(hook) = self.1.lock().take_if(|_| !batch.is_empty()) {
             hook();
         }
+        self.2.lock().push(batch.len());
         chosen.extend(batch.iter().map(|_| 0));
     }
 
@@ -51,6 +54,7 @@ pub struct Rig {
     runner: Option<SourceRunner>,
     signal: Arc<Signal>,
     hook: Hook,
+    batch_sizes: Sizes,
 }
 
 impl Rig {
@@ -67,6 +71,7 @@ impl Rig {
             runner: None,
             signal: Signal::new(),
             hook: Hook::default(),
+            batch_sizes: Sizes::default(),
         }
     }
 
@@ -113,6 +118,7 @@ impl Rig {
                     ..Route::default()
                 }],
                 self.hook.clone(),
+                self.batch_sizes.clone(),
             )),
             fingerprint: 1,
         };
@@ -221,6 +227,10 @@ impl Rig {
                     .wait(Some(wait.map_or(left, |wait| wait.min(left))));
             }
         }
+    }
+
+    pub fn largest_batch(&self) -> Option<usize> {
+        self.batch_sizes.lock().iter().copied().max()
     }
 
     pub fn bodies(&self) -> Vec<String> {

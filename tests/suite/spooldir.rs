@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use penstock::disk::{Fault, Op, SimDisk};
 use penstock::route::Activity;
+use penstock::{Limits, MemoryChannel};
 
 use crate::source_rig::{Rig, gzip, numbered, text};
 
@@ -45,6 +46,25 @@ fn files_are_read_once_across_restarts_and_then_renamed_and_forgotten() {
     assert_eq!(rig.bodies()[30_000..], ["first", "last"]);
     assert_eq!(rig.names(), ["a.log.COMPLETED", "b.log.COMPLETED"]);
     assert_eq!((rig.count("files completed"), rig.cursors()), (2, 0));
+}
+
+#[test]
+fn a_batch_takes_the_rest_of_a_read_unless_its_size_is_chosen() {
+    for (keys, capacity, transaction_capacity, largest) in [
+        ("", 1_000_000, 10_000, 2000),
+        ("batchSize = 100", 1_000_000, 10_000, 100),
+        ("", 1_000_000, 500, 500),
+        ("", 1000, 1000, 250),
+        ("", 100, 100, 100),
+    ] {
+        let (mut rig, mut limits) = (spool(keys), Limits::default());
+        (limits.capacity, limits.transaction_capacity) = (capacity, transaction_capacity);
+        rig.channel = MemoryChannel::new(limits).into();
+        let lines = numbered("line", 0..3000);
+        rig.write("a.log", text(&lines));
+        rig.expect(lines.len());
+        assert_eq!((rig.largest_batch(), rig.bodies()), (Some(largest), lines));
+    }
 }
 
 #[test]

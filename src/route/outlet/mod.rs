@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::routing::{Router, Share, Split};
 use super::{Activity, Routing, SideChannel};
-use crate::channel::{Channel, Error, Result};
+use crate::channel::{Channel, Error, Limits, Result};
 use crate::codec::rpc::Claim;
 use crate::disk::Disk;
 use crate::event::EventBatch;
@@ -56,6 +56,7 @@ pub struct Outlet {
     router: Router,
     fingerprint: u64,
     max_batch_events: usize,
+    bulk_events: usize,
     keep_alive: Duration,
     /// The channels, then dead letters, then unrouted events.
     targets: Vec<Target>,
@@ -121,6 +122,9 @@ impl Outlet {
             .iter()
             .map(|(_, channel)| channel.limits());
         let keep_alive = limits.clone().map(|limits| limits.keep_alive).max();
+        // A quarter leaves room for the next batches while one is synced and another delivered.
+        let bulk = |limits: &Limits| (limits.capacity / 4).min(limits.transaction_capacity as u64);
+        let bulk_events = limits.clone().map(bulk).min().unwrap_or_default() as usize;
         let max_batch_events = limits.map(|limits| limits.transaction_capacity).min();
         let run = disk.random();
         // A fingerprint that no later run shares keeps it from skipping anything.
@@ -158,6 +162,7 @@ impl Outlet {
             router,
             fingerprint,
             max_batch_events: max_batch_events.unwrap_or(usize::MAX),
+            bulk_events,
             keep_alive: keep_alive.unwrap_or_default(),
             targets: targets.collect(),
             next_batch: BatchId::default(),
@@ -219,6 +224,11 @@ impl Outlet {
     /// The most events that one batch may have.
     pub fn max_batch_events(&self) -> usize {
         self.max_batch_events
+    }
+
+    /// The most events that a batch should have when nobody has chosen its size.
+    pub(crate) fn bulk_events(&self) -> usize {
+        self.bulk_events
     }
 
     /// How long a batch that can be refused should wait for room: its channels' longest keep-alive.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use rustix::process::Signal;
 
+use super::batch_size::BatchSize;
 use super::readiness::Readiness;
 use super::{BATCHES_PER_POLL, Source, SourcePlan};
 use crate::codec::LineReader;
@@ -27,7 +28,7 @@ keys! {
     RESTART: bool = key("restart").default("false");
     /// The pause before that.
     RESTART_THROTTLE: Duration = key("restartThrottle").millis().default("10000");
-    /// The most events in one transaction.
+    /// The most events in one transaction. Unless it is set, a batch also takes the rest of a read.
     BATCH_SIZE: usize = key("batchSize").default("20").batch_size();
     /// The longest that a line waits for its batch to fill.
     BATCH_TIMEOUT: Duration = key("batchTimeout").millis().default("3000");
@@ -58,7 +59,7 @@ struct Options {
     program: String,
     arguments: Vec<String>,
     restart: Option<Duration>,
-    batch_size: usize,
+    batch_size: BatchSize,
     batch_timeout: Duration,
     logs_stderr: bool,
     charset: Charset,
@@ -90,7 +91,7 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
     let options = Options {
         name: settings.name().into(),
         restart: Some(settings.get(RESTART_THROTTLE)).filter(|_| settings.get(RESTART)),
-        batch_size: settings.get(BATCH_SIZE),
+        batch_size: BatchSize::configure(settings, BATCH_SIZE),
         batch_timeout: settings.get(BATCH_TIMEOUT),
         logs_stderr: settings.get(LOG_STDERR),
         charset: settings.get(CHARSET),
@@ -210,14 +211,17 @@ impl Exec {
         };
         let options = &self.options;
         let logging = run.log_stderr(&options.name, readiness)?;
-        let batch_size = options.batch_size.min(outlet.max_batch_events());
+        let (enough, most) = (
+            options.batch_size.enough(outlet),
+            options.batch_size.most(outlet),
+        );
         for _ in 0..BATCHES_PER_POLL {
             // A full pipe then blocks the command.
             if !outlet.is_ready() {
                 return Ok(logging.and(Activity::Waiting(None)));
             }
             let is_closed = run.stdout.lines.is_closed();
-            let events = run.stdout.lines.gather(batch_size);
+            let events = run.stdout.lines.gather(most);
             if events.is_empty() && is_closed {
                 return match logging {
                     Activity::Busy
@@ -228,13 +232,13 @@ impl Exec {
                     _ => self.reap(),
                 };
             }
-            let (is_full, cuts) = (events.is_full(), events.cuts);
+            let (is_full, cuts) = (events.is_full() || events.ends.len() >= enough, events.cuts);
             let left = (!events.is_empty() && !is_full).then(|| {
                 let since = run.waiting_since.get_or_insert_with(Instant::now);
                 options.batch_timeout.saturating_sub(since.elapsed())
             });
             if is_full || is_closed || left == Some(Duration::ZERO) {
-                if let Some(batch) = run.stdout.lines.take_batch(batch_size) {
+                if let Some(batch) = run.stdout.lines.take_batch(most) {
                     outlet.send(batch, None)?;
                 }
                 self.cuts.add(cuts);

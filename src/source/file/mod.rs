@@ -21,7 +21,7 @@ use crate::disk::{Disk, Kind};
 
 keys! {
     pub(super) FILE_KEYS;
-    /// The most events in one transaction. A batch never spans files.
+    /// The most events in one transaction. Unless it is set, a batch takes the rest of a read, but never of another file.
     BATCH_SIZE: usize = key("batchSize").default("100").batch_size();
     /// Whether events get a header with the absolute path of their file.
     FILE_HEADER: bool = key("fileHeader").default("false");

@@ -9,6 +9,7 @@ use crate::config::Settings;
 use crate::event::HeaderMap;
 use crate::metrics::Counter;
 use crate::route::{BatchId, Outlet, Stretch};
+use crate::source::batch_size::BatchSize;
 
 /// Why a file cannot be read on.
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +62,9 @@ pub(crate) struct Reader {
     pub format: Format,
     /// The header that gets the offset at which each event starts.
     pub offset_header: Option<&'static str>,
-    batch_size: usize,
+    pub batch_size: BatchSize,
+    /// How many batches it has sent. One larger than `batchSize` counts as several.
+    pub batches: usize,
     pub(super) window: Window,
     events: Events,
     cuts: Counter,
@@ -71,7 +74,8 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn new(settings: &Settings, format: Option<Format>) -> Option<Self> {
         Some(Self {
-            batch_size: settings.get(BATCH_SIZE),
+            batch_size: BatchSize::configure(settings, BATCH_SIZE),
+            batches: 0,
             format: format?,
             offset_header: None,
             window: Window::default(),
@@ -155,9 +159,10 @@ impl Reader {
         ending: Ending,
         outlet: &mut Outlet,
     ) -> Result<Progress, Fault> {
-        let limit = self.batch_size.min(outlet.max_batch_events());
-        self.events.reset(reading.place.mark.offset, limit);
-        let gathered = self.gather(content, reading, ending);
+        self.events
+            .reset(reading.place.mark.offset, self.batch_size.most(outlet));
+        let enough = self.batch_size.enough(outlet);
+        let gathered = self.gather(content, reading, ending, enough);
         let Some(deserializer) = reading
             .deserializer
             .as_ref()
@@ -185,6 +190,7 @@ impl Reader {
         mark.fingerprint.tail = crc32fast::hash(self.window.before(byte, SAMPLE_BYTES));
         mark.fingerprint.byte = byte;
         mark.offset = self.events.position;
+        self.batches += self.events.ends.len().div_ceil(enough);
         self.cuts.add(self.events.cuts);
         self.repairs.add(self.events.repairs);
         let stretch = Stretch {
@@ -205,6 +211,7 @@ impl Reader {
         content: &mut Content,
         reading: &mut Reading,
         ending: Ending,
+        enough_events: usize,
     ) -> Result<(), Fault> {
         loop {
             let mut input = self.window.input(match reading.is_at_end {
@@ -228,7 +235,7 @@ impl Reader {
                 return Ok(());
             } else if is_bounded {
                 reading.boundary = 0;
-            } else if reading.is_at_end {
+            } else if reading.is_at_end || self.events.ends.len() >= enough_events {
                 return Ok(());
             } else {
                 reading.is_at_end = self.refill(content, reading.place.mark.fingerprint.byte)?;

@@ -154,7 +154,11 @@ impl Spool {
     }
 
     fn read(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+        let most_batches = self.reader.batches + BATCHES_PER_POLL;
         for _ in 0..BATCHES_PER_POLL {
+            if self.reader.batches >= most_batches {
+                break;
+            }
             if !outlet.is_ready() || self.finished.len() >= FINISHED_FILES {
                 return Ok(Activity::Waiting(None));
             }

@@ -101,6 +101,8 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             .filter(|_| lines.multiline.is_some()),
     };
     let mut reader = Reader::new(settings, Some(Format::lines(lines)))?;
+    // A limit on batches means little unless their size is limited too.
+    reader.batch_size.is_chosen |= settings.is_set(TURN_BATCHES);
     reader.offset_header = settings.get(OFFSET_HEADER).then_some("byteoffset");
     let position_file = settings.get(POSITION_FILE);
     let counters = settings.counters().clone();

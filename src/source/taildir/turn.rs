@@ -27,7 +27,11 @@ pub(super) struct Turn {
 
 impl Tailer {
     pub(super) fn read(&mut self, outlet: &mut Outlet) -> Activity {
+        let most_batches = self.reader.batches + BATCHES_PER_POLL;
         for _ in 0..BATCHES_PER_POLL {
+            if self.reader.batches >= most_batches {
+                break;
+            }
             // The rest of a truncated file may be in a copy, and goes first.
             if !self.missing.is_empty() || (self.is_scan_wanted && !self.unread.is_empty()) {
                 return Activity::Idle(None);
@@ -173,6 +177,7 @@ impl Tailer {
             self.files.enqueue(key);
             return Ok(None);
         };
+        let batches_before = self.reader.batches;
         let progress = self
             .reader
             .send(content, &mut turn.reading, turn.ending, outlet)?;
@@ -191,7 +196,7 @@ impl Tailer {
                 file.flush = (turn.ending != Ending::Open).then_some(batch);
                 self.last_batch = Some(batch);
                 self.is_exported = false;
-                turn.batches += 1;
+                turn.batches += self.reader.batches - batches_before;
                 if turn.batches >= self.options.turn_batches && others_wait && can_pause {
                     self.files.requeue(key);
                     return Ok(None);
