@@ -1,7 +1,6 @@
 //! Turning bytes into events, and events into bytes.
 
 pub mod avro;
-mod avro_hash;
 mod calendar;
 mod collector;
 pub mod escapes;

@@ -1,7 +1,7 @@
 //! Lines from a socket.
 
 use super::messages::{Decoded, Decoder, Sequel};
-use super::read::{Charset, DecodePolicy};
+use super::read::{Charset, DecodePolicy, Limit};
 use crate::event::{EventBatch, HeaderMap, Headers};
 use crate::metrics::{Counter, Counters};
 
@@ -69,26 +69,10 @@ impl Lines {
         }
     }
 
-    /// The bytes of `line` that fit in one event: at least one character.
-    fn fitting(&self, line: &[u8]) -> usize {
-        if line.len() <= self.max_length {
-            return line.len();
-        }
-        let (mut bytes, mut length) = (0, 0);
-        while bytes < line.len() {
-            let (size, units) = self.charset.char_size(&line[bytes..]);
-            length += units;
-            if length > self.max_length && bytes > 0 {
-                break;
-            }
-            bytes += size;
-        }
-        bytes
-    }
-
     /// Makes an event of the start of `line`, and returns the rest.
     fn push_piece<'a>(&mut self, line: &'a [u8], out: &mut EventBatch) -> &'a [u8] {
-        let (piece, rest) = line.split_at(self.fitting(line));
+        let fitting = self.charset.fitting(line, Limit::Units(self.max_length));
+        let (piece, rest) = line.split_at(fitting);
         if !std::mem::replace(&mut self.is_cut, !rest.is_empty()) && self.is_cut {
             self.cut.add(1);
         }

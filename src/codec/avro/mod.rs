@@ -15,6 +15,7 @@
 //! ```
 
 pub(crate) mod binary;
+pub(super) mod hash;
 pub(crate) mod validate;
 
 use super::{Collector, Malformed};

@@ -7,8 +7,8 @@ use apache_avro::{Codec, Schema};
 
 use super::{BadInput, Deserializer, Ending, Events, Format, Input, Layout};
 use crate::codec::avro::binary::{read_long, read_map};
+use crate::codec::avro::hash::schema_hash;
 use crate::codec::avro::validate::{DEPTH, Validator};
-use crate::codec::avro_hash::schema_hash;
 use crate::config::{Component, choices, key, keys};
 use crate::event::HeaderMap;
 

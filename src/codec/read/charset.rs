@@ -9,6 +9,13 @@ choices! {
     pub(crate) enum DecodePolicy { Fail = "FAIL", Replace = "REPLACE", Ignore = "IGNORE" }
 }
 
+/// The most that one event may hold of a line.
+#[derive(Clone, Copy)]
+pub(crate) enum Limit {
+    Units(usize),
+    Bytes(usize),
+}
+
 /// A character encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Charset {
@@ -96,7 +103,7 @@ impl Charset {
 
     /// The size of the character that starts `bytes`: in bytes, and in UTF-16 units.
     /// A byte that starts no character counts as one.
-    pub fn char_size(self, bytes: &[u8]) -> (usize, usize) {
+    fn char_size(self, bytes: &[u8]) -> (usize, usize) {
         let byte = |index: usize| bytes.get(index).copied().unwrap_or(0);
         let utf16 = |high: u8, next_high: u8| match (high, next_high) {
             (0xd8..=0xdb, 0xdc..=0xdf) => (4, 2),
@@ -122,6 +129,33 @@ impl Charset {
             _ => (1, 1),
         };
         (len.min(bytes.len()), units)
+    }
+
+    /// How many bytes of `line` fit, in whole characters: at least one character.
+    #[inline]
+    pub fn fitting(self, line: &[u8], limit: Limit) -> usize {
+        let (Limit::Units(max) | Limit::Bytes(max)) = limit;
+        // No character has fewer bytes than units, so a short line needs no closer look.
+        if line.len() <= max {
+            return line.len();
+        }
+        let mut len = match self {
+            Self::Utf16Le | Self::Utf16Be => 0,
+            _ => Encoding::ascii_valid_up_to(&line[..max]),
+        };
+        let mut used = len;
+        while len < line.len() {
+            let (bytes, units) = self.char_size(&line[len..]);
+            used += match limit {
+                Limit::Units(_) => units,
+                Limit::Bytes(_) => bytes,
+            };
+            if used > max && len > 0 {
+                break;
+            }
+            len += bytes;
+        }
+        len
     }
 
     /// Appends `bytes` as UTF-8, and counts the sequences that `policy` had to deal with.

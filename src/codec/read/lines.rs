@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    BadInput, Charset, DecodePolicy, Deserializer, Ending, Events, Format, Input, MULTILINE_KEYS,
-    Multiline,
+    BadInput, Charset, DecodePolicy, Deserializer, Ending, Events, Format, Input, Limit,
+    MULTILINE_KEYS, Multiline,
 };
 use crate::config::{Component, key, keys};
 
@@ -103,13 +103,6 @@ impl Lines {
     }
 }
 
-/// The most that one event may hold of a line.
-#[derive(Clone, Copy)]
-pub(super) enum Limit {
-    Units(usize),
-    Bytes(usize),
-}
-
 /// A line, or as much of one as fits.
 #[derive(Clone, Copy)]
 pub(super) struct Line {
@@ -184,12 +177,7 @@ impl Splitter {
             None if ending == Ending::Closed && !bytes.is_empty() => (seen.len(), seen.len()),
             None => return None,
         };
-        // No character has fewer bytes than units, so a short line needs no closer look.
-        let fitting = if len <= max {
-            len
-        } else {
-            self.fitting(&seen[..len], limit)
-        };
+        let fitting = self.charset.fitting(&seen[..len], limit);
         let is_cut = fitting < len;
         Some(Line {
             len: fitting,
@@ -211,28 +199,6 @@ impl Splitter {
             .find(|&index| bytes[index..].starts_with(lf))?;
         let line = &bytes[..at];
         Some((line.strip_suffix(cr).unwrap_or(line).len(), at + 2))
-    }
-
-    /// How many bytes of whole characters fit: at least one character.
-    fn fitting(&self, line: &[u8], limit: Limit) -> usize {
-        let (Limit::Units(max) | Limit::Bytes(max)) = limit;
-        let mut len = match self.charset {
-            Charset::Utf16Le | Charset::Utf16Be => 0,
-            _ => encoding_rs::Encoding::ascii_valid_up_to(&line[..max]),
-        };
-        let mut used = len;
-        while len < line.len() {
-            let (bytes, units) = self.charset.char_size(&line[len..]);
-            used += match limit {
-                Limit::Units(_) => units,
-                Limit::Bytes(_) => bytes,
-            };
-            if used > max && len > 0 {
-                break;
-            }
-            len += bytes;
-        }
-        len
     }
 
     /// Appends a line that starts at `offset`, as UTF-8 if it is decoded at all. Counts repairs.

@@ -15,7 +15,7 @@ mod window;
 use std::io::Write;
 use std::sync::Arc;
 
-pub(crate) use charset::{Charset, DecodePolicy};
+pub(crate) use charset::{Charset, DecodePolicy, Limit};
 pub(crate) use events::Events;
 pub use line_reader::LineReader;
 pub(crate) use lines::{Conversion, Lines};

@@ -1,6 +1,7 @@
 //! Events of several lines, such as a message and its stack trace.
 
-use super::lines::{Limit, Splitter};
+use super::charset::Limit;
+use super::lines::Splitter;
 use super::{BadInput, Ending, Events, Input};
 use crate::codec::java_regex::Pattern;
 use crate::config::{Settings, choices, key, keys};

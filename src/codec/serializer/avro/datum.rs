@@ -6,8 +6,8 @@ use std::sync::Arc;
 use apache_avro::Schema;
 
 use super::container::{Blocks, Container};
+use crate::codec::avro::hash::schema_hash;
 use crate::codec::avro::validate::Validator;
-use crate::codec::avro_hash::schema_hash;
 use crate::codec::serializer::{Format, Serializer};
 use crate::config::{Component, key, keys};
 use crate::disk;

@@ -12,7 +12,7 @@ const PRIMITIVES: [&str; 8] = [
 ];
 
 /// The CRC-64-AVRO of a valid schema's Parsing Canonical Form, in little-endian hexadecimal.
-pub(super) fn schema_hash(schema: &str) -> serde_json::Result<String> {
+pub(crate) fn schema_hash(schema: &str) -> serde_json::Result<String> {
     let shift = |crc: u64, _| crc >> 1 ^ (EMPTY * (crc & 1));
     let add = |crc: u64, byte: u8| (0..8).fold(crc ^ u64::from(byte), shift);
     let crc = canonical(&serde_json::from_str(schema)?, "")
