@@ -1,6 +1,7 @@
 //! `exec`: runs a command, and makes an event of each line that it prints.
 
 mod process;
+mod settings;
 
 use std::io::{ErrorKind, PipeReader};
 use std::time::{Duration, Instant};
@@ -8,118 +9,22 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use rustix::process::Signal;
 
-use super::batch_size::BatchSize;
+pub(super) use settings::EXEC;
+
 use super::readiness::Readiness;
-use super::{BATCHES_PER_POLL, Source, SourcePlan};
+use super::{BATCHES_PER_POLL, Source};
 use crate::codec::LineReader;
-use crate::codec::read::Charset;
-use crate::config::{Component, Settings, key, keys, printable};
-use crate::metrics::Counter;
+use crate::config::printable;
+use crate::metrics::{Counter, Counters};
 use crate::route::{Activity, Outlet};
 use process::Process;
-
-keys! {
-    KEYS;
-    /// The command. Without `shell` it is split at blanks, with no quoting, pipes or wildcards.
-    COMMAND: String = key("command");
-    /// What runs the command, such as `/bin/sh -c`.
-    SHELL: Option<String> = key("shell");
-    /// Whether the command is run again whenever it ends.
-    RESTART: bool = key("restart").default("false");
-    /// The pause before that.
-    RESTART_THROTTLE: Duration = key("restartThrottle").millis().default("10000");
-    /// The most events in one transaction. Unless it is set, a batch also takes the rest of a read.
-    BATCH_SIZE: usize = key("batchSize").default("20").batch_size();
-    /// The longest that a line waits for its batch to fill.
-    BATCH_TIMEOUT: Duration = key("batchTimeout").millis().default("3000");
-    /// Whether the command's standard error is logged rather than discarded.
-    LOG_STDERR: bool = key("logStdErr").default("false");
-    /// The charset of the output, which tells where lines and characters end. Bodies stay in it.
-    CHARSET: Charset = key("charset").default("UTF-8");
-    /// The longest event, in UTF-16 units. The rest of a longer line goes into further events.
-    MAX_LINE_LENGTH: usize = key("maxLineLength").default("8388608").at_least(1).at_most(32 << 20);
-}
-
-pub(super) const EXEC: Component<SourcePlan> = Component {
-    alias: "exec",
-    classes: &["org.apache.flume.source.ExecSource"],
-    help: "Runs a command, and makes an event of each line of its standard output.",
-    keys: &[KEYS],
-    configure,
-};
+use settings::Options;
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
 /// After SIGKILL, a process that has left the group may still hold the pipe. It gets this long.
 const LAST_CALL: Duration = Duration::from_millis(200);
 const LOGGED_LINE_LENGTH: usize = 2048;
-
-struct Options {
-    name: String,
-    program: String,
-    arguments: Vec<String>,
-    restart: Option<Duration>,
-    batch_size: BatchSize,
-    batch_timeout: Duration,
-    logs_stderr: bool,
-    charset: Charset,
-    max_line_length: usize,
-}
-
-fn configure(settings: &Settings) -> Option<SourcePlan> {
-    let split = |text: &str| {
-        text.split_whitespace()
-            .map(String::from)
-            .collect::<Vec<_>>()
-    };
-    let command = settings.get(COMMAND);
-    let words = match settings.get(SHELL) {
-        Some(shell) => [split(&shell), vec![command]].concat(),
-        None => {
-            let is_for_shell = |word: &String| {
-                word.starts_with(['"', '\'', '|', '>', '<']) || word == "&&" || word.ends_with(';')
-            };
-            let words = split(&command);
-            if words.iter().any(is_for_shell) {
-                let problem = "no shell runs this, so quotes, pipes and redirections are plain arguments, as in Flume";
-                settings.warn(COMMAND, problem, "set `shell = /bin/sh -c`");
-            }
-            words
-        }
-    };
-    let mut words = words.into_iter();
-    let options = Options {
-        name: settings.name().into(),
-        restart: Some(settings.get(RESTART_THROTTLE)).filter(|_| settings.get(RESTART)),
-        batch_size: BatchSize::configure(settings, BATCH_SIZE),
-        batch_timeout: settings.get(BATCH_TIMEOUT),
-        logs_stderr: settings.get(LOG_STDERR),
-        charset: settings.get(CHARSET),
-        max_line_length: settings.get(MAX_LINE_LENGTH),
-        program: words.next()?,
-        arguments: words.collect(),
-    };
-    let cuts = settings.counters().counter("lines cut");
-    let failures = settings.counters().counter("command failures");
-    Some(SourcePlan::new(move |_| {
-        let run = match Run::start(&options) {
-            Ok(run) => Some(run),
-            // With restarts, the command may be there later: the first poll tries again and reports.
-            Err(_) if options.restart.is_some() => None,
-            Err(error) => return Err(error),
-        };
-        Ok(Box::new(Exec {
-            restart_at: run.is_none().then(Instant::now),
-            options,
-            run,
-            readiness: None,
-            stopping_since: None,
-            failure: None,
-            cuts,
-            failures,
-        }))
-    }))
-}
 
 struct Exec {
     options: Options,
@@ -200,6 +105,25 @@ impl Run {
 }
 
 impl Exec {
+    fn start(options: Options, counters: &Counters) -> anyhow::Result<Self> {
+        let run = match Run::start(&options) {
+            Ok(run) => Some(run),
+            // With restarts, the command may be there later: the first poll tries again and reports.
+            Err(_) if options.restart.is_some() => None,
+            Err(error) => return Err(error),
+        };
+        Ok(Self {
+            restart_at: run.is_none().then(Instant::now),
+            options,
+            run,
+            readiness: None,
+            stopping_since: None,
+            failure: None,
+            cuts: counters.counter("lines cut"),
+            failures: counters.counter("command failures"),
+        })
+    }
+
     /// Sends the output of the current run. [`Activity::Idle`] means that the run is over.
     fn pump(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
         let Some(run) = &mut self.run else {

@@ -4,6 +4,7 @@ mod body;
 mod handler;
 mod rejection;
 mod server;
+mod unicode;
 
 use std::sync::Arc;
 use std::time::Duration;

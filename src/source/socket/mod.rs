@@ -1,5 +1,6 @@
 //! Running a [`Decoder`](crate::codec::messages::Decoder) on TCP connections and UDP ports.
 
+mod acks;
 mod origin;
 mod tcp;
 mod udp;

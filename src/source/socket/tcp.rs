@@ -1,7 +1,6 @@
 //! Streams of messages. Each read becomes a batch, and reading goes on while it is committed.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -10,8 +9,9 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf};
+use tokio::io::{AsyncRead, ReadBuf, ReadHalf};
 
+use super::acks::{ACKS_PER_WRITE, Acks, Submitted};
 use super::origin::{Names, OriginHeaders};
 use crate::codec::messages::{Decoder, Sequel};
 use crate::config::{Settings, keys};
@@ -20,15 +20,13 @@ use crate::metrics::Counters;
 use crate::net::tls::{self, ServerOptions, ServerTls};
 use crate::net::{BoxStream, Budget, Connection, Lease, Limits, Listener, Scope};
 use crate::source::SourcePlan;
-use crate::source::intake::{Intake, Lane, Receipt, Submission, WhenFull};
+use crate::source::intake::{Intake, Lane, Submission, WhenFull};
 
 const READ_BYTES: usize = 64 << 10;
 /// A stopping source reads what its sockets hold, since no sender would send that again. It ends
 /// a connection after this much quiet, or after this many reads.
 const LAST_QUIET: Duration = Duration::from_millis(20);
 const LAST_READS: usize = 128;
-/// How many acknowledgements one write holds.
-const ACKS_PER_WRITE: usize = 2048;
 
 keys! {
     pub STREAM_KEYS;
@@ -117,13 +115,7 @@ impl<D: Decoder> Running<D> {
             lane,
             reads_left: None,
         };
-        let mut acks = Acks {
-            output,
-            text: &self.acks,
-            each: self.service.ack.len(),
-            awaited: VecDeque::new(),
-            due: 0,
-        };
+        let mut acks = Acks::new(output, &self.acks);
         let ending = loop {
             // Both futures keep their state outside, so either may be dropped.
             tokio::select! {
@@ -139,16 +131,10 @@ impl<D: Decoder> Running<D> {
         };
         acks.expect(reader.decode(&[], *ending.as_ref().unwrap_or(&Sequel::Break)));
         drop(reader);
-        while !acks.are_done() {
-            acks.advance().await;
-        }
-        let _ = acks.output.shutdown().await;
+        acks.finish().await;
         ending.map(drop)
     }
 }
-
-/// A batch's receipt, and how many messages end in it.
-type Submitted = Option<(Receipt, usize)>;
 
 enum Read {
     Batch(Submitted),
@@ -232,52 +218,5 @@ impl<D: Decoder> Reader<D> {
         (decoded.bytes > 0)
             .then(submit)
             .map(|receipt| (receipt, decoded.messages))
-    }
-}
-
-/// The acknowledgements that a client is owed. They are only counted, so a client that never reads
-/// them costs nothing and is not held up.
-struct Acks<'a> {
-    output: WriteHalf<BoxStream>,
-    text: &'a [u8],
-    /// The size of one; 0 if there are none, or the client is gone.
-    each: usize,
-    awaited: VecDeque<(Receipt, usize)>,
-    /// The bytes to write.
-    due: usize,
-}
-
-impl Acks<'_> {
-    fn expect(&mut self, batch: Submitted) {
-        self.awaited.extend(batch.filter(|_| self.each > 0));
-    }
-
-    fn are_done(&self) -> bool {
-        self.awaited.is_empty() && self.due == 0
-    }
-
-    /// Notes one commit, or writes once.
-    async fn advance(&mut self) {
-        let start = (self.each - self.due % self.each) % self.each;
-        let text = &self.text[start..self.text.len().min(start + self.due)];
-        let committed = async {
-            let (receipt, messages) = self.awaited.front_mut()?;
-            Some(receipt.await.map(|()| *messages))
-        };
-        let is_sound = tokio::select! {
-            biased;
-            Some(answer) = committed => {
-                self.awaited.pop_front();
-                answer.map(|messages| self.due += messages * self.each).is_ok()
-            }
-            written = self.output.write(text), if self.due > 0 => {
-                written.map(|bytes| self.due -= bytes).is_ok()
-            }
-        };
-        // What the client sent before it left is still read.
-        if !is_sound {
-            (self.each, self.due) = (0, 0);
-            self.awaited.clear();
-        }
     }
 }
