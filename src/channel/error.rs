@@ -127,6 +127,7 @@ impl Error {
         matches!(self, Self::Full { .. } | Self::DiskFull { .. })
     }
 
+    #[inline]
     pub(crate) fn check_limit(what: &'static str, size: u64, limit: u64) -> Result<()> {
         if size > limit {
             return Err(Self::TooLarge { what, size, limit });

@@ -29,6 +29,8 @@ static LAST_SINGLES: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
 #[must_use = "a transaction rolls back unless it is committed"]
 pub struct Put {
     link: Link,
+    /// A copy, since every event is checked against them.
+    limits: Limits,
     batches: Vec<Arc<EventBatch>>,
     /// Events put one by one since the last batch.
     singles: EventBatch,
@@ -41,6 +43,7 @@ pub struct Put {
 impl Put {
     pub(super) fn new(link: Link) -> Self {
         Self {
+            limits: *link.store().limits(),
             link,
             batches: Vec::new(),
             singles: EventBatch::new(),
@@ -167,7 +170,7 @@ impl Put {
     fn finish(mut self, urgency: Urgency) -> Result<Ticket> {
         self.link.has_effect |= self.needed.events > 0;
         if self.reserved != self.needed {
-            self.reserve(self.link.store().limits().keep_alive)?;
+            self.reserve(self.limits.keep_alive)?;
         }
         self.close_singles();
         self.link.submit(Commit {
@@ -179,8 +182,9 @@ impl Put {
         })
     }
 
+    #[inline]
     fn admit(&mut self, events: usize, bytes: usize, largest: usize) -> Result<()> {
-        let limits = self.link.store().limits();
+        let limits = &self.limits;
         let mut needed = self.needed;
         needed += Room {
             events: events as u64,

@@ -41,7 +41,7 @@ pub(super) enum Urgency {
 }
 
 impl Commit {
-    /// Takes are never refused, since only they can make room.
+    /// Takes are exempt, since only they can make room.
     pub fn check_cursors(&self, existing: &Cursors) -> Result<()> {
         if self.is_take {
             return Ok(());

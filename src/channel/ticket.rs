@@ -47,6 +47,9 @@ impl Outcome {
 pub(super) trait Flush: Send + Sync {
     /// Writes and syncs the group that `outcome` belongs to, if it is next and the log is free.
     fn flush_for(&self, outcome: &Outcome);
+
+    /// For a task, which must not block: keeps that group from waiting for a put that may not come.
+    fn hurry_for(&self, outcome: &Outcome);
 }
 
 /// The promise of a submitted commit. Wait for it, poll it or `.await` it on any runtime.
@@ -87,9 +90,7 @@ impl Ticket {
 
     /// Blocks until the commit is durable or has failed.
     pub fn wait(&self) -> Result<()> {
-        if let (Some(outcome), Some(flush)) = (&self.committed, &self.flush)
-            && !outcome.is_finished()
-        {
+        if let Some((outcome, flush)) = self.unfinished() {
             flush.flush_for(outcome);
         }
         loop {
@@ -106,6 +107,11 @@ impl Ticket {
             Some(outcome) => outcome.poll(waker),
             None => Poll::Ready(Ok(())),
         }
+    }
+
+    fn unfinished(&self) -> Option<(&Outcome, &dyn Flush)> {
+        let both = self.committed.as_deref().zip(self.flush.as_deref());
+        both.filter(|(outcome, _)| !outcome.is_finished())
     }
 
     /// `None` until the commit has ended.
@@ -132,6 +138,9 @@ impl Future for Ticket {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Some((outcome, flush)) = self.unfinished() {
+            flush.hurry_for(outcome);
+        }
         self.poll_done(context.waker())
     }
 }

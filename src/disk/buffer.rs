@@ -1,4 +1,8 @@
+use std::ops::Range;
+
 use super::BLOCK_BYTES;
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 /// A growable buffer whose bytes can be written without passing through the page cache.
 #[derive(Debug, Default)]
@@ -6,12 +10,14 @@ pub struct AlignedBuffer {
     /// Padding, then the content.
     storage: Vec<u8>,
     start: usize,
+    /// The part of `storage` that was given huge pages. The padding reaches at least to its start.
+    huge: Range<usize>,
 }
 
 impl AlignedBuffer {
     /// Empties the buffer for content that will be written at `file_offset`.
     pub fn reset(&mut self, file_offset: u64) {
-        self.storage.clear();
+        self.storage.truncate(self.huge.start);
         self.storage.reserve(BLOCK_BYTES);
         self.start = self.padding_for(file_offset);
         self.storage.resize(self.start, 0);
@@ -57,9 +63,47 @@ impl AlignedBuffer {
         }
     }
 
-    /// Gives back memory beyond `limit_bytes`.
+    /// Moves to huge pages that hold `bytes`, unless it is in such already. Moving empties it.
+    ///
+    /// A device is handed each stretch of physical memory separately. On a virtual disk, that
+    /// can make a transfer from ordinary pages take several times as long.
+    pub fn use_huge_pages(&mut self, bytes: usize) {
+        if self.huge_bytes() >= Some(bytes) {
+            return;
+        }
+        let len = bytes.next_multiple_of(HUGE_PAGE_BYTES);
+        self.storage = vec![0; len + HUGE_PAGE_BYTES];
+        self.start = self.storage.as_ptr().addr().wrapping_neg() % HUGE_PAGE_BYTES;
+        self.huge = self.start..self.start + len;
+        let pages = self.storage[self.huge.clone()].as_mut_ptr().cast();
+        // The second drops any ordinary pages that the allocator had there. Both are only advice.
+        for advice in [libc::MADV_HUGEPAGE, libc::MADV_DONTNEED] {
+            // SAFETY: these are whole pages of the vector. They hold zeros, before and after.
+            #[allow(unsafe_code)]
+            unsafe {
+                libc::madvise(pages, len, advice)
+            };
+        }
+        self.storage.truncate(self.start);
+    }
+
+    /// `None` if it has no huge pages, or has outgrown them.
+    fn huge_bytes(&self) -> Option<usize> {
+        let bytes = self.huge.len();
+        (bytes > 0 && self.storage.capacity() == bytes + HUGE_PAGE_BYTES).then_some(bytes)
+    }
+
+    /// Gives back memory beyond `limit_bytes`, or beyond the huge page in which they end.
     pub fn shrink_to(&mut self, limit_bytes: usize) {
-        self.storage.shrink_to(limit_bytes);
+        let fits = |bytes| bytes - HUGE_PAGE_BYTES < limit_bytes;
+        if !self.huge_bytes().is_some_and(fits) {
+            let padding = std::mem::take(&mut self.huge).start;
+            if padding > 0 {
+                self.storage.drain(..padding);
+                self.start -= padding;
+            }
+            self.storage.shrink_to(limit_bytes);
+        }
     }
 
     /// The content, lying in memory as it will lie in the file's blocks from `file_offset`.
@@ -67,7 +111,7 @@ impl AlignedBuffer {
     pub fn aligned_for(&mut self, file_offset: u64) -> &mut [u8] {
         let len = self.len();
         if self.padding_for(file_offset) != self.start {
-            self.storage.resize(len + BLOCK_BYTES, 0);
+            self.storage.resize(self.huge.start + len + BLOCK_BYTES, 0);
             let start = self.padding_for(file_offset);
             self.storage
                 .copy_within(self.start..self.start + len, start);
@@ -78,7 +122,8 @@ impl AlignedBuffer {
     }
 
     fn padding_for(&self, file_offset: u64) -> usize {
-        (file_offset as usize).wrapping_sub(self.storage.as_ptr().addr()) % BLOCK_BYTES
+        let address = self.storage.as_ptr().addr() + self.huge.start;
+        self.huge.start + (file_offset as usize).wrapping_sub(address) % BLOCK_BYTES
     }
 }
 
@@ -99,6 +144,25 @@ mod tests {
                 offset as usize % BLOCK_BYTES
             );
             assert_eq!(bytes, content);
+        }
+    }
+
+    #[test]
+    fn content_survives_outgrowing_huge_pages_and_giving_them_back() {
+        let content: Vec<u8> = (0..251).collect();
+        for (repeats, limit) in [(10, 0), (10, 1 << 20), (20_000, 0), (20_000, 6 << 20)] {
+            let (mut buffer, content) = (AlignedBuffer::default(), content.repeat(repeats));
+            buffer.use_huge_pages(1 << 20);
+            buffer.reset(0);
+            assert_eq!(buffer.bytes().as_ptr().addr() % HUGE_PAGE_BYTES, 0);
+            buffer.tail().extend_from_slice(&content);
+            assert!(buffer.aligned_for(7) == content);
+            buffer.shrink_to(limit);
+            let is_kept = limit == 1 << 20;
+            assert_eq!(buffer.huge_bytes().is_some(), is_kept);
+            assert!(is_kept || buffer.storage.capacity() <= limit.max(content.len() + BLOCK_BYTES));
+            let bytes = buffer.aligned_for(0);
+            assert!(bytes == content && bytes.as_ptr().addr().is_multiple_of(BLOCK_BYTES));
         }
     }
 }

@@ -56,6 +56,7 @@ pub struct EventRef<'a> {
 impl EventRef<'_> {
     /// What the event counts for in byte limits: its body, its headers' names and values, and a
     /// byte or more for the length of each of those.
+    #[inline]
     pub fn size(&self) -> usize {
         self.headers.encoded().len() + self.body.len()
     }

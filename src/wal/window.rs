@@ -113,6 +113,9 @@ impl Window {
         }
         let len = needed.max(self.next_read_bytes).min(available);
         self.next_read_bytes = READ_WINDOW_BYTES.min(self.next_read_bytes * 4);
+        if len > STREAM_WINDOW_BYTES && available > READ_WINDOW_BYTES {
+            self.copy.use_huge_pages(len);
+        }
         self.copy.resize(len.next_multiple_of(BLOCK_BYTES));
         self.copy
             .shrink_to(len.max(READ_WINDOW_BYTES) + 2 * BLOCK_BYTES);

@@ -44,9 +44,9 @@ def precede(file, statement, first):
 
 
 DISK, APPEND, REPLAY = "disk/mod.rs", "wal/append.rs", "wal/replay.rs"
-COMMIT, OPEN, SESSION, STATE, UPKEEP, WRITER = (
+COMMIT, SHARED, OPEN, SESSION, STATE, UPKEEP, WRITER, ROLL = (
     f"channel/file/{name}.rs"
-    for name in ["commit", "engine", "session", "state_file", "upkeep", "writer"]
+    for name in ["commit", "engine", "open", "session", "state_file", "upkeep", "writer/mod", "writer/roll"]
 )
 FAN_OUT, OUTLET, TARGET = (f"route/outlet/{name}.rs" for name in ["fan_out", "mod", "target"])
 SPOOL, RETIRE = (f"source/spooldir/{name}.rs" for name in ["mod", "retire"])
@@ -60,13 +60,13 @@ rule(ENGINE, "A segment is synced before it is named",
      swap(APPEND, SEGMENT_SYNC, OK, when='self.path.ends_with("penstock.new")'))
 rule(ENGINE, "A failed sync is not retried",
      swap(APPEND, SEGMENT_SYNC, "self.file.sync().or_else(|_| self.file.sync())"))
-rule(ENGINE, "A segment's name is synced", swap(WRITER, "«disk.sync_dir(dir)».doing", OK))
+rule(ENGINE, "A segment's name is synced", swap(ROLL, "«disk.sync_dir(dir)».doing", OK))
 rule(ENGINE, "A segment that may have been named ends the session",
-     swap(WRITER, '«disk.sync_dir(dir).doing("sync", dir).map_err(RollError::Failed)»?',
+     swap(ROLL, '«disk.sync_dir(dir).doing("sync", dir).map_err(RollError::Failed)»?',
           'disk.sync_dir(dir).doing("sync", dir).map_err(|e| RollError::Refused(e.into()))'))
 rule(ENGINE, "A segment is synced before its successor is written",
      skip(COMMIT, "state.session.is_rolling = true; «self.write_group(state, writer)?;»"))
-rule(ENGINE, "Each segment has a new salt", swap(WRITER, "salt: «disk.random()»", "7"))
+rule(ENGINE, "Each segment has a new salt", swap(ROLL, "salt: «disk.random()»", "7"))
 rule(ENGINE, "A segment opens with two checkpoints", swap(APPEND, "for _ in «0..2»", "0..1"),
      swap(APPEND, "SEGMENT_HEADER_BYTES + «2» *", "1"))
 rule(ENGINE, "A segment is retired only after a later checkpoint",
@@ -124,7 +124,7 @@ rule(ENGINE, "Takers see only what is durable",
 rule(ENGINE, "A rollback breaks its chain", swap("channel/chain.rs", "Some(index) if «self.has_effect»", "false"))
 rule(ENGINE, "A chain commits in order",
      Edit("channel/chain.rs", "Some(0) => None", " Some(_) if REMOVED => None, $"))
-rule(ENGINE, "A failure ends every open transaction", skip(OPEN, "self.epoch.0 += 1;"))
+rule(ENGINE, "A failure ends every open transaction", skip(SHARED, "self.epoch.0 += 1;"))
 rule(ENGINE, "An empty commit waits for those before it",
      swap(COMMIT, "session.pending.outcome.clone().or_else(|| session.writing.clone())", "None"))
 rule(ENGINE, "Reading cursors waits for the commits under way",
@@ -140,7 +140,7 @@ rule(THREADS, "A writer hands on the commits that came meanwhile",
      swap(COMMIT, "if «was_quiet || state.session.pending.outcome.is_some()»", "false"))
 rule(THREADS, "A commit wakes the takers", skip(SESSION, "self.queue.wake_takers();"))
 rule(THREADS, "A failure fails the group being gathered",
-     swap(OPEN, "std::mem::take(&mut session.pending).outcome", "session.pending = Default::default(); None"))
+     swap(SHARED, "std::mem::take(&mut session.pending).outcome", "session.pending = Default::default(); None"))
 rule(THREADS, "Closing writes the last group",
      swap(UPKEEP, "«[Self::write_group, Self::seal, Self::checkpoint]»;", "[Self::seal, Self::seal, Self::checkpoint]"))
 rule(THREADS, "A ticket looks again after it adds its waker",

@@ -1,7 +1,7 @@
 //! Group commit: whichever thread finds the log free writes everything submitted so far.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::engine::{Engine, Guard};
 use super::packing::Prepared;
@@ -15,8 +15,6 @@ use crate::channel::{Error, Result, Ticket, cursors};
 use crate::disk;
 use crate::wal::{CIPHER_OVERHEAD_BYTES, Compression, FRAME_HEADER_BYTES, FrameKind};
 
-/// The longest that a group waits for more to come.
-const LONGEST_HOLD: Duration = Duration::from_millis(8);
 /// A group this large spreads the cost of its sync well enough.
 const HELD_BYTES: u64 = 1 << 20;
 
@@ -181,18 +179,7 @@ impl Engine {
             pending.cursor_bytes += cursor_bytes;
             pending.cursor_growth += growth;
             session.unsynced_cursor_growth += growth;
-            // A take needs no haste of its own, so it goes along with a group that is held.
-            let was_held = pending.held_until.is_some();
-            if commit.urgency == Urgency::MoreToCome && !is_full {
-                pending
-                    .held_until
-                    .get_or_insert_with(|| Instant::now() + LONGEST_HOLD);
-            } else if commit.urgency == Urgency::Blocking && !is_full {
-                pending.blocking_commits += 1;
-            } else {
-                pending.is_urgent |= !commit.is_take;
-            }
-            let is_due = pending.is_urgent || !was_held;
+            let is_due = pending.hold.add(commit.urgency, commit.is_take, is_full);
             if is_due && commit.urgency != Urgency::Blocking && session.writer.is_some() {
                 self.work.notify_one();
             }
@@ -207,7 +194,7 @@ impl Engine {
     /// Has the pending group written as soon as the log is free.
     pub(super) fn hurry(&self, state: &mut Guard<'_>) {
         let pending = &mut state.session.pending;
-        if pending.outcome.is_some() && !std::mem::replace(&mut pending.is_urgent, true) {
+        if pending.outcome.is_some() && pending.hold.end() {
             self.work.notify_one();
         }
     }
@@ -293,17 +280,17 @@ impl Engine {
         }
         state.reopened_at = None;
         state.totals.syncs += 1;
-        let took = started.elapsed();
+        let ended = Instant::now();
+        let took = ended - started;
         state.totals.sync_time += took;
         state.totals.sync_latency.record(took);
         state.totals.put_events += effects.put.events;
         state.totals.taken_events += effects.taken.events;
         let session = &mut state.session;
-        session.crowd.note_group(
-            effects.blocking_commits,
-            session.pending.blocking_commits,
-            took,
-        );
+        (session.expected).note_sync(&effects.hold, &session.pending.hold, started, ended);
+        if effects.put.events > 0 {
+            session.expected.note_put(started, ended);
+        }
         session.apply(effects, change);
         let ledger = &mut state.session.ledger;
         for id in ledger.packings.prune(&ledger.acknowledged) {
@@ -369,20 +356,30 @@ impl Engine {
 }
 
 impl Flush for Engine {
+    fn hurry_for(&self, outcome: &Outcome) {
+        let mut state = self.state.lock();
+        let pending = &state.session.pending;
+        if pending.ends_in(outcome)
+            && !pending.hold.is_blocking()
+            && !pending.hold.has_more_to_come()
+        {
+            self.hurry(&mut state);
+        }
+    }
+
     fn flush_for(&self, outcome: &Outcome) {
         let mut state = self.state.lock();
         let (session, has_thread) = (&mut state.session, self.config.background_thread);
-        let is_next = session
-            .pending
-            .outcome
-            .as_deref()
-            .is_some_and(|pending| std::ptr::eq(pending, outcome));
+        let is_next = session.pending.ends_in(outcome);
+        let hold = &mut session.pending.hold;
         if has_thread && session.writer.is_none() {
             // While the log is busy, the background thread is the quickest to follow on.
-            session.pending.is_urgent |= is_next && session.pending.blocking_commits == 0;
-        } else if has_thread && is_next && session.crowd_awaited_until().is_some() {
-            // The last of the crowd writes the group, or else the background thread does.
-            if !std::mem::replace(&mut session.pending.is_timed, true) {
+            if is_next && !hold.is_blocking() {
+                hold.end();
+            }
+        } else if has_thread && is_next && hold.for_threads(&session.expected).is_some() {
+            // The last of those threads writes the group, or else the background thread does.
+            if !std::mem::replace(&mut hold.is_timed, true) {
                 self.work.notify_one();
             }
         } else if !outcome.is_finished() {

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::engine::absolute_and_distinct;
 use super::layout::Layout;
 pub use super::layout::Segment;
 pub use super::ledger::{Ledger, Payload, StateChange};
+use super::open::absolute_and_distinct;
 pub use super::packing::Packing;
 use super::reader::{Reader, Request};
 use super::recovery::{self, Recovered};

@@ -2,12 +2,13 @@
 
 mod commit;
 mod config;
-mod crowd;
 mod damage;
 mod engine;
+mod hold;
 pub mod inspect;
 mod layout;
 mod ledger;
+mod open;
 mod pace;
 mod packing;
 mod reader;
@@ -15,7 +16,6 @@ mod recovery;
 mod repair;
 mod replay_segment;
 mod session;
-mod spares;
 mod state_file;
 mod take;
 mod upkeep;

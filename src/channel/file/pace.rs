@@ -7,14 +7,34 @@
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
-/// A taker is fast while it takes this much within each `WINDOW`: about 100 MB a second.
+/// A flow is fast while this much passes within each `WINDOW`: about 100 MB a second.
 const WINDOW_BYTES: u64 = 4 << 20;
 const WINDOW: Duration = Duration::from_millis(40);
 
+/// Tells whether bytes pass at about the speed of a disk.
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct Flow {
     window_start: Option<Instant>,
     window_bytes: u64,
+    /// Whether they did in the last window.
+    pub is_fast: bool,
+}
+
+impl Flow {
+    /// Returns the time if `bytes` end a window.
+    pub fn note(&mut self, bytes: u64) -> Option<Instant> {
+        self.window_bytes += bytes;
+        let now = (self.window_bytes >= WINDOW_BYTES).then(Instant::now)?;
+        let start = self.window_start.replace(now);
+        self.is_fast = start.is_some_and(|start| now - start <= WINDOW);
+        self.window_bytes = 0;
+        Some(now)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pace {
+    takes: Flow,
     fast: Option<(ThreadId, Instant)>,
     /// What may be put although memory is full. It is half of what is taken, so the taker catches up.
     credit_bytes: u64,
@@ -24,15 +44,8 @@ pub(super) struct Pace {
 impl Pace {
     pub fn note_take(&mut self, bytes: u64) {
         self.credit_bytes = WINDOW_BYTES.min(self.credit_bytes + bytes / 2);
-        self.window_bytes += bytes;
-        if self.window_bytes >= WINDOW_BYTES {
-            let now = Instant::now();
-            let was_fast = self
-                .window_start
-                .replace(now)
-                .is_some_and(|start| now - start <= WINDOW);
-            self.fast = was_fast.then(|| (std::thread::current().id(), now + WINDOW));
-            self.window_bytes = 0;
+        if let Some(now) = self.takes.note(bytes) {
+            self.fast = (self.takes.is_fast).then(|| (std::thread::current().id(), now + WINDOW));
         }
     }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::engine::{self, absolute_and_distinct};
 use super::inspect::{Inspector, Packing};
 use super::layout::{Layout, Segment};
+use super::open::{self, absolute_and_distinct};
 use super::{Damage, FileChannelConfig};
 use crate::channel::{Result, SeqSet, Stats};
 use crate::disk::{self, Access, Context, Lock, Open};
@@ -31,7 +31,7 @@ impl Repair {
         config.create = false;
         config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
-        let locks = engine::lock_directories(&config)?;
+        let locks = open::lock_directories(&config)?;
         let inspector = Inspector::open(Arc::clone(&config.disk), &config.data_dirs)?
             .with_keys(config.keys.clone());
         inspector.check_keys()?;
@@ -87,7 +87,7 @@ impl Repair {
             .into_iter()
             .try_for_each(|segment| self.keep_original(segment))?;
         // Opening ends the newest segment, stamps the directories and stores the write-off.
-        engine::start_session(
+        open::start_session(
             &self.config,
             &mut Stats::default(),
             (&gone, dropped_bytes),

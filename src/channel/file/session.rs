@@ -2,10 +2,10 @@
 //! another from the files.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::FileChannelConfig;
-use super::crowd::Crowd;
+use super::hold::{Expected, Hold};
 use super::layout::Segment;
 use super::ledger::{Ledger, StateChange};
 use super::pace::Pace;
@@ -20,10 +20,6 @@ use crate::channel::{SeqSet, record};
 use crate::disk::BLOCK_BYTES;
 use crate::event::{self, EventBatch};
 use crate::wal::{Appender, Content, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
-
-/// How long after a put's sync a take waits to share the next one. A producer that waits for each
-/// commit would otherwise come back to find the disk busy with the take of its last events.
-const TAKES_WAIT: Duration = Duration::from_millis(2);
 
 /// About what events take in the log.
 pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
@@ -44,14 +40,7 @@ pub(super) struct OpenSegment {
 pub(super) struct Effects {
     /// `None` while the group is empty.
     pub outcome: Option<Arc<Outcome>>,
-    /// Until when the group waits for a producer that has more to come.
-    pub held_until: Option<Instant>,
-    /// Someone is waiting for it, so it is not held.
-    pub is_urgent: bool,
-    /// How many of its commits have a thread that waits for nothing else.
-    pub blocking_commits: usize,
-    /// Whether the background thread has been told when to stop waiting for more of those.
-    pub is_timed: bool,
+    pub hold: Hold,
     pub put: Room,
     pub taken: Room,
     pub acknowledged: SeqSet,
@@ -65,6 +54,10 @@ pub(super) struct Effects {
 }
 
 impl Effects {
+    pub fn ends_in(&self, outcome: &Outcome) -> bool {
+        (self.outcome.as_deref()).is_some_and(|own| std::ptr::eq(own, outcome))
+    }
+
     pub fn changes_state(&self) -> bool {
         !self.acknowledged.is_empty() || !self.cursors.is_empty()
     }
@@ -92,8 +85,7 @@ pub(super) struct Session {
     pub reserved: Room,
     pub queue: Queue,
     pub pace: Pace,
-    pub crowd: Crowd,
-    last_put: Option<Instant>,
+    pub expected: Expected,
     /// Events that can be taken, but are not in `queue`.
     pub on_disk: SeqSet,
     unsynced_cache_bytes: usize,
@@ -133,8 +125,7 @@ impl Session {
             unsynced_cache_bytes: 0,
             unsynced_cursor_growth: 0,
             state_slot_bytes: writer.state_slot_bytes,
-            crowd: Crowd::default(),
-            last_put: None,
+            expected: Expected::default(),
             writer: Some(writer),
             reader: Some(Reader::default()),
             last_cursors: CursorChanges::new(),
@@ -176,22 +167,6 @@ impl Session {
     /// The last eighth is for acknowledged ranges, which cannot be refused.
     pub fn fits_in_state_file(&self, ledger_bytes: u64) -> bool {
         ledger_bytes <= self.state_slot_bytes / 8 * 7
-    }
-
-    /// Until when the pending group waits for blocking threads that are about to join it.
-    pub fn crowd_awaited_until(&self) -> Option<Instant> {
-        let until = self.crowd.awaited_until(self.pending.blocking_commits);
-        until.filter(|_| !self.pending.is_urgent)
-    }
-
-    /// Until when the pending group waits, for any reason.
-    pub fn pending_held_until(&self) -> Option<Instant> {
-        if self.pending.is_urgent || self.pending.blocking_commits > 0 {
-            return self.crowd_awaited_until();
-        }
-        self.pending
-            .held_until
-            .or(self.last_put.map(|at| at + TAKES_WAIT))
     }
 
     /// About what the reserved puts will take in the log.
@@ -332,7 +307,6 @@ impl Session {
         self.on_disk.extend(effects.uncached.iter());
         self.last_commit = Instant::now();
         if effects.put.events > 0 {
-            self.last_put = Some(self.last_commit);
             self.queue.wake_takers();
         }
         self.needs_seal = self.open.is_some();

@@ -48,7 +48,7 @@ impl Engine {
         let session = &state.session;
         let is_pending = session.pending.outcome.is_some();
         // Shuttle has no timers, and may end a hold at any moment.
-        let held_until = session.pending_held_until().filter(|_| !cfg!(shuttle));
+        let held_until = (session.pending.hold.until(&session.expected)).filter(|_| !cfg!(shuttle));
         let wants_checkpoint = self.config.checkpoint_dir.is_some() && session.needs_checkpoint;
         let (quiet_since, interval) = (session.last_commit, self.config.checkpoint_interval);
         let chores: [(bool, Instant, Duration, Chore); 4] = [
@@ -128,7 +128,7 @@ impl Engine {
     fn tidy(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
         let session = &mut state.session;
         session.needs_tidying = false;
-        writer.spare_buffer = Default::default();
+        writer.give_back_memory();
         if let Some(reader) = &mut session.reader
             && session.on_disk.is_empty()
         {
@@ -143,8 +143,7 @@ impl Engine {
         }
         let retired = state.session.take_retired();
         MutexGuard::unlocked(state, || {
-            writer.retire(retired);
-            writer.spares.clear();
+            writer.retire_for_good(retired);
         });
         Ok(())
     }
@@ -180,8 +179,7 @@ impl Engine {
             chores
                 .into_iter()
                 .try_for_each(|chore| chore(self, state, writer))?;
-            writer.retire(state.session.take_retired());
-            writer.spares.clear();
+            writer.retire_for_good(state.session.take_retired());
             // A witness outside the segment tells a later loss of its end from a torn write.
             if let Err(error) = writer.save_state(state.session.ledger.clone()) {
                 log::warn!("{error}");

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use penstock::channel::inspect::Inspector;
 use penstock::channel::{Compression, Key};
+use penstock::disk::{Disk, SimDisk};
 use penstock::{Error, Event, FileChannel};
 
 use super::{config, copy_of, files, segments};
@@ -48,6 +49,29 @@ fn a_channel_of_version_1_opens_whole() {
             .map(|(seq, event)| (seq.0, event.to_event()))
             .collect();
         assert_eq!((events, channel.damage()), (expected.to_vec(), vec![]));
+    }
+}
+
+/// Its state file is smaller than a new one, and cannot be enlarged.
+#[test]
+fn a_channel_of_version_1_drains_on_a_full_disk() {
+    let (disk, dir) = (SimDisk::new(1), Path::new("/data"));
+    for path in files(stored(1).path()) {
+        let name = path.file_name().unwrap();
+        disk.write_file(dir.join(name), &fs::read(&path).unwrap())
+            .unwrap();
+    }
+    drop(disk.lock(dir).unwrap());
+    let mut config = config(dir);
+    config.disk = disk.shared();
+    for left in [3, 2, 1] {
+        disk.set_free_bytes(Some(0));
+        let channel = FileChannel::open_with(config.clone()).unwrap();
+        assert_eq!(channel.stats().events, left);
+        let mut take = channel.take().unwrap();
+        assert_eq!(take.take(1).unwrap().len(), 1);
+        take.set_cursor(left.to_string(), [0; 4000]).unwrap();
+        take.commit().unwrap();
     }
 }
 

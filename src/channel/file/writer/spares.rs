@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use super::FileChannelConfig;
+use crate::channel::FileChannelConfig;
 use crate::disk::{Context, Open};
 
 /// Freeing the blocks of a file this large can take as long as many commits.

@@ -1,35 +1,31 @@
-//! The channel's files as the one thread that writes them sees them. No lock is held here.
+//! Starting the next segment: choosing its directory, file and size, and giving it its name.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::layout::Segment;
-use super::ledger::{Checkpoint, Ledger};
-use super::spares::Spares;
-use super::{FileChannelConfig, state_file};
+use super::Writer;
+use crate::channel::file::layout::Segment;
+use crate::channel::file::ledger::Ledger;
 use crate::channel::{Error, record};
-use crate::disk::{self, Access, AlignedBuffer, BLOCK_BYTES, Context, Open};
-use crate::wal::{
-    Appender, Cipher, Group, Key, LogId, Offset, SegmentFile, SegmentHeader, SegmentId,
-    SegmentNumber,
-};
+use crate::disk::{self, Access, BLOCK_BYTES, Context, Open};
+use crate::wal::{Appender, Cipher, Group, Offset, SegmentFile, SegmentHeader, SegmentId};
 
 /// A new segment's name until its opening is synced.
-pub(super) const STAGED_FILE: &str = "penstock.new";
+pub(in crate::channel::file) const STAGED_FILE: &str = "penstock.new";
 
 /// Each segment that puts fill is followed by one this many times as large.
 const GROWTH: u64 = 4;
 
 /// Why a new segment is wanted.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Purpose {
+pub(in crate::channel::file) enum Purpose {
     /// For this many bytes of puts. The minimum required space is left free.
     Puts(u64),
     /// For at least this many bytes of takes and cursors, which may use the last free block.
     Takes(u64),
 }
 
-pub(super) enum RollError {
+pub(in crate::channel::file) enum RollError {
     /// Nothing changed, and the old segment can still be used.
     Refused(Error),
     /// The new segment may or may not survive a crash, so the channel must be reopened.
@@ -37,7 +33,7 @@ pub(super) enum RollError {
 }
 
 /// A new segment, durable and ready for frames.
-pub(super) struct Rolled {
+pub(in crate::channel::file) struct Rolled {
     pub segment: Segment,
     pub appender: Appender,
     pub allocated: Offset,
@@ -45,131 +41,7 @@ pub(super) struct Rolled {
     pub takes_puts: bool,
 }
 
-pub(super) struct Writer {
-    config: Arc<FileChannelConfig>,
-    channel: LogId,
-    pub run: LogId,
-    key: Option<Key>,
-    /// The last segment of earlier openings, which may have had another key or none.
-    inherited: SegmentNumber,
-    /// The newest segment and its synced end.
-    last: SegmentId,
-    end: Offset,
-    /// `None` while commits go to the state file.
-    file: Option<SegmentFile>,
-    serial: u64,
-    /// What the state file can hold, as far as is known.
-    pub state_slot_bytes: u64,
-    pub spares: Spares,
-    /// For the group after the next.
-    pub spare_buffer: AlignedBuffer,
-}
-
 impl Writer {
-    /// A writer for a log that ends as `from` says. It has no open segment yet.
-    pub fn new(config: Arc<FileChannelConfig>, from: &Checkpoint, key: Option<Key>) -> Self {
-        Self {
-            run: LogId(config.disk.random()),
-            spares: Spares::new(Arc::clone(&config)),
-            config,
-            key,
-            inherited: from.segment.number,
-            channel: from.channel,
-            last: from.segment,
-            end: from.end,
-            file: None,
-            serial: from.serial,
-            state_slot_bytes: 0,
-            spare_buffer: AlignedBuffer::default(),
-        }
-    }
-
-    pub fn end(&self) -> Offset {
-        self.end
-    }
-
-    pub fn commit(&mut self, mut group: Group) -> Result<(), disk::Error> {
-        let Some(file) = &mut self.file else {
-            let closed = std::io::Error::other("no segment is open");
-            return Err(closed).doing("write", &self.config.data_dirs[0]);
-        };
-        file.commit(&mut group)?;
-        self.end = group.end;
-        group.buffer.reset(0);
-        group
-            .buffer
-            .shrink_to(2 * self.config.group_bytes().max(1 << 20));
-        self.spare_buffer = group.buffer;
-        Ok(())
-    }
-
-    /// `ledger` as of the end of the log, for the checkpoint file.
-    pub fn checkpoint(&self, ledger: Ledger) -> Checkpoint {
-        Checkpoint {
-            channel: self.channel,
-            segment: self.last,
-            end: self.end,
-            serial: 0,
-            ledger,
-        }
-    }
-
-    /// Commits `ledger` in the state file, which ends the open segment for good.
-    pub fn save_state(&mut self, ledger: Ledger) -> Result<(), disk::Error> {
-        self.close_segment();
-        let checkpoint = self.next_state(ledger);
-        state_file::save(&*self.config.disk, &self.config.data_dirs[0], &checkpoint)
-    }
-
-    fn next_state(&mut self, ledger: Ledger) -> Checkpoint {
-        self.serial += 1;
-        Checkpoint {
-            serial: self.serial,
-            ..self.checkpoint(ledger)
-        }
-    }
-
-    /// Gives back the space after the open segment's last frame.
-    fn close_segment(&mut self) {
-        if let Some(open) = self.file.take() {
-            self.trim(&open.path, self.end);
-        }
-    }
-
-    /// Gives back the space after `end` in a segment of an earlier run.
-    pub fn trim(&self, path: &Path, end: Offset) {
-        let trimmed = self
-            .config
-            .disk
-            .open(path, Open::Write)
-            .and_then(|mut file| match file.metadata()?.len > end.0 {
-                true => file.set_len(end.0),
-                false => Ok(()),
-            });
-        if let Err(error) = trimmed.doing("shorten", path) {
-            log::warn!("{error}");
-        }
-    }
-
-    /// Makes the state file large enough for `ledger` to grow to `stored_bytes`, and then to double.
-    pub fn prepare_state_file(&mut self, ledger: &Ledger, stored_bytes: u64) -> Result<(), Error> {
-        let config = Arc::clone(&self.config);
-        let (disk, dir) = (&*config.disk, &config.data_dirs[0]);
-        let wanted = config.least_state_slot_bytes().max(2 * stored_bytes);
-        self.state_slot_bytes = state_file::slot_bytes(disk, dir)?;
-        if self.state_slot_bytes >= wanted {
-            return Ok(());
-        }
-        // While commits go to the state file, a replacement for it must hold them too.
-        let is_in_use = self.file.is_none() && self.last != SegmentId::default();
-        let content = is_in_use.then(|| self.next_state(ledger.clone()));
-        // The disk may have no other space left.
-        self.spares.clear();
-        let enlarged = state_file::replace(disk, dir, wanted, content.as_ref());
-        self.state_slot_bytes = enlarged.map_err(|error| self.explain(error))?;
-        Ok(())
-    }
-
     /// Starts a segment that opens with `ledger`. Everything before it must be synced.
     pub fn roll(&mut self, ledger: &Ledger, purpose: Purpose) -> Result<Rolled, RollError> {
         let config = Arc::clone(&self.config);
@@ -350,28 +222,6 @@ impl Writer {
         file.commit(opening)?;
         Ok(file)
     }
-
-    /// Turns a full disk into a refusal that producers wait out.
-    fn explain(&self, error: disk::Error) -> Error {
-        if !error.is_full() {
-            return error.into();
-        }
-        let dir = disk::parent_of(&error.path);
-        Error::DiskFull {
-            dir: dir.to_owned(),
-            free_bytes: self.config.disk.free_bytes(dir).unwrap_or(0),
-            needed_bytes: self.config.minimum_required_space + self.config.first_segment_bytes(),
-        }
-    }
-
-    /// Disposes of segments whose takes, and a later checkpoint, are durable.
-    pub fn retire(&mut self, segments: Vec<Segment>) {
-        for Segment { id, path } in segments {
-            // What is not overwritten stays in a reused file.
-            let may_linger = self.key.is_none() || id.number > self.inherited;
-            self.spares.add(path, may_linger && self.file.is_some());
-        }
-    }
 }
 
 struct Staged {
@@ -381,6 +231,6 @@ struct Staged {
 }
 
 /// The end of a segment that puts leave free, so that takes rarely need a new one.
-pub(super) fn slack_for_takes(segment_bytes: u64) -> u64 {
+pub(in crate::channel::file) fn slack_for_takes(segment_bytes: u64) -> u64 {
     (segment_bytes / 8).min(64 * 1024)
 }

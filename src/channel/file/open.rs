@@ -1,0 +1,221 @@
+//! Opening a channel: locking its directories, and starting a session from what they hold.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::damage::DamageLog;
+use super::layout::{Layout, Segment};
+use super::ledger::{Checkpoint, Ledger};
+use super::recovery::{self, CHECKPOINT_FILE};
+use super::session::Session;
+use super::writer::{Purpose, RollError, STAGED_FILE, Writer};
+use super::{Damage, FileChannelConfig};
+use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
+use crate::disk::{Access, Context, Disk, Lock, Open};
+use crate::wal::{self, LogId, Reading};
+
+/// Says which keys must be kept.
+pub(super) fn log_keys(config: &FileChannelConfig, ledger: &Ledger) {
+    let (dir, needed) = (&config.data_dirs[0], ledger.events_by_key());
+    for key in &config.keys {
+        match needed.get(&key.id()) {
+            _ if ledger.packing().key == Some(key.id()) => {
+                log::info!("{dir:?} encrypts with the key {key}")
+            }
+            Some(events) => log::info!("{dir:?} needs the old key {key} for {events} more events"),
+            None => log::info!("{dir:?} does not need the key {key}"),
+        }
+    }
+}
+
+pub(super) fn absolute_and_distinct(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut distinct = Vec::<PathBuf>::new();
+    let id = |dir: &Path| disk.metadata(dir).ok().map(|found| found.id);
+    for dir in dirs {
+        let dir = std::path::absolute(dir).doing("resolve", dir)?;
+        let is_alias = |known: &PathBuf| {
+            *known == dir || id(known).is_some_and(|known| Some(known) == id(&dir))
+        };
+        if !distinct.iter().any(is_alias) {
+            distinct.push(dir);
+        }
+    }
+    if distinct.is_empty() {
+        return Err(Error::NotFound(PathBuf::new()));
+    }
+    Ok(distinct)
+}
+
+fn read_checkpoint(config: &FileChannelConfig) -> Result<Option<Checkpoint>> {
+    let Some(dir) = &config.checkpoint_dir else {
+        return Ok(None);
+    };
+    record::read_file(&*config.disk, &dir.join(CHECKPOINT_FILE))
+}
+
+/// What the directories hold, if that is one whole channel or may become one.
+fn survey(config: &FileChannelConfig) -> Result<(Layout, Option<Checkpoint>)> {
+    let layout = Layout::discover(&*config.disk, &config.data_dirs)?;
+    let checkpoint = read_checkpoint(config)?;
+    let dir = config.data_dirs[0].clone();
+    match &config.checkpoint_dir {
+        _ if !config.create
+            && let Some(empty) = layout.unclaimed() =>
+        {
+            Err(Error::NotFound(empty.into()))
+        }
+        _ if layout.exists() => Ok((layout, checkpoint)),
+        Some(checkpoint_dir) if checkpoint.is_some() => Err(Error::WrongDirectories {
+            dir,
+            problem: format!(
+                "holds no channel, but its checkpoint shows that there was one: is its disk \
+                 mounted? To start an empty channel, delete {:?}",
+                checkpoint_dir.join(CHECKPOINT_FILE)
+            ),
+        }),
+        _ => Ok((layout, None)),
+    }
+}
+
+pub(super) fn lock_directories(config: &FileChannelConfig) -> Result<Vec<Lock>> {
+    // Looking first leaves a newer format, or an empty mount point, untouched.
+    survey(config)?;
+    let disk = &*config.disk;
+    let (mut locks, mut locked) = (Vec::new(), Vec::new());
+    let mut lock = |dir: &Path| -> Result<()> {
+        disk.create_dirs(dir, Access::Private)
+            .doing("create", dir)?;
+        let id = disk.metadata(dir).doing("examine", dir)?.id;
+        if !locked.contains(&id) {
+            locked.push(id);
+            match disk.lock(dir) {
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                    return Err(Error::Locked(dir.to_owned()));
+                }
+                result => locks.push(result.doing("lock", dir)?),
+            }
+        }
+        Ok(())
+    };
+    config.data_dirs.iter().try_for_each(|dir| lock(dir))?;
+    match config.checkpoint_dir.as_deref().map(lock) {
+        // Checkpoints only save time, so a full disk must not keep the channel from draining.
+        Some(Err(Error::Io(error))) if error.is_full() => log::warn!("{error}"),
+        Some(result) => result?,
+        None => {}
+    }
+    Ok(locks)
+}
+
+pub(super) fn start_session_logged(
+    config: &Arc<FileChannelConfig>,
+    log: &DamageLog,
+    totals: &mut Stats,
+) -> Result<Session> {
+    let report = |segment: Option<&Segment>, damage| log.report(config, segment, damage);
+    start_session(config, totals, (&SeqSet::default(), 0), report)
+}
+
+/// Recovers, makes what was recovered durable, and only then exposes it.
+pub(super) fn start_session(
+    config: &Arc<FileChannelConfig>,
+    totals: &mut Stats,
+    (written_off, written_off_bytes): (&SeqSet, u64),
+    report: impl Fn(Option<&Segment>, Damage),
+) -> Result<Session> {
+    let (disk, dirs) = (&*config.disk, &config.data_dirs);
+    let (mut layout, checkpoint) = survey(config)?;
+    for dir in dirs {
+        // A process that was killed may have left names that a power cut would still undo.
+        disk.sync_dir(dir).doing("sync", dir)?;
+        if !layout.has_segments_in(dir) {
+            disk.sync_ancestors(dir).doing("sync the parents of", dir)?;
+        }
+    }
+    let mut recovered = recovery::recover(disk, dirs, &layout, checkpoint)?;
+    // Nothing has been changed yet, and without its keys nothing is.
+    let ledger = &mut recovered.ledger;
+    ledger.check_readable(&config.keys, &dirs[0])?;
+    let packing = ledger.packing().changed_by(config);
+    let key = packing.find_key(&config.keys, &dirs[0])?;
+    if key.is_none() && ledger.packing().key.is_some() {
+        log::warn!(
+            "{:?} was encrypted, and stores events unencrypted from now on",
+            dirs[0]
+        );
+    }
+    ledger.packings.begin(ledger.next_seq, packing);
+    ledger.packings.prune(&ledger.acknowledged);
+    for staged in dirs.iter().map(|dir| dir.join(STAGED_FILE)) {
+        disk.remove_if_present(&staged).doing("remove", &staged)?;
+    }
+    let channel = layout
+        .channel
+        .or(recovered.channel)
+        .unwrap_or_else(|| LogId(disk.random()));
+    layout.stamp(disk, channel)?;
+
+    for (segment, unproven) in recovered.unproven {
+        let mut file = disk
+            .open(&segment.path, Open::Write)
+            .doing("open", &segment.path)?;
+        wal::rewrite(
+            &mut segment.scan(disk, Reading::Copied)?,
+            &mut *file,
+            unproven,
+        )?;
+    }
+    let mut lost_events = 0;
+    for (segment, damage) in recovered.damage {
+        if !damage.is_torn_tail {
+            recovered.ledger.acknowledged.insert(damage.seqs.clone());
+            lost_events += damage.lost_events;
+        }
+        report(segment.as_ref(), damage);
+    }
+    let known = written_off.within(Seq(0)..recovered.ledger.next_seq);
+    recovered.ledger.acknowledged.extend(known);
+    recovered.ledger.queued_bytes = recovered
+        .ledger
+        .queued_bytes
+        .saturating_sub(written_off_bytes);
+    if recovered.ledger.queued_events() == 0 {
+        recovered.ledger.queued_bytes = 0;
+    }
+
+    let from = Checkpoint {
+        channel,
+        segment: recovered.last,
+        end: recovered.end,
+        serial: recovered.serial,
+        ledger: recovered.ledger,
+    };
+    let mut writer = Writer::new(Arc::clone(config), &from, key);
+    let previous = layout
+        .segments
+        .last()
+        .filter(|last| last.id == from.segment)
+        .cloned();
+    // Either way, where the last run ended is on record before anyone acts on it.
+    let rolled = match writer.roll(&from.ledger, Purpose::Takes(0)) {
+        Ok(rolled) => Some(rolled),
+        Err(RollError::Failed(error)) => return Err(error.into()),
+        Err(RollError::Refused(_)) => {
+            writer.save_state(from.ledger.clone())?;
+            None
+        }
+    };
+    if let Some(previous) = previous {
+        writer.trim(&previous.path, from.end);
+    }
+    let mut session = Session::new(from.ledger, layout.segments, writer);
+    if let Some(rolled) = rolled {
+        session.begin_segment(rolled);
+    }
+    let retired = session.take_retired();
+    if let Some(writer) = &mut session.writer {
+        writer.retire_for_good(retired);
+    }
+    totals.damaged_events += lost_events;
+    Ok(session)
+}
