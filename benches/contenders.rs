@@ -1,5 +1,4 @@
 //! Runs the program in `benches/peers`, which gives Penstock's channel and other logs the same work.
-//! Each log's settings are stated in its file there.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

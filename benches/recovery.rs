@@ -3,17 +3,15 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::path::Path;
-use std::process::{Child, Stdio};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use crate::contenders::{self, Figures};
 use crate::report::Row;
 use crate::report::Target::{AtLeast, AtMost};
-use crate::support::{self, Samples, files_in, penstock, wait_until};
+use crate::support::{self, Running, Samples, files_in, penstock, wait_until};
 
 const RUNS: usize = 5;
-const FEW_RUNS: usize = 3;
 const CHUNK_LINES: usize = 100_000;
 
 /// Enough to fill most of a segment, which is the most that recovery reads.
@@ -65,67 +63,8 @@ pub fn run() {
     }
 }
 
-/// The library, with 5 million events of 256 bytes queued by a process that did not close it.
-pub fn beside_raft_engine() {
-    let events = support::scaled(5_000_000) / 1000 * 1000;
-    let filled = |log| {
-        let dir = support::scratch();
-        Figures::default().add(&mut contenders::command(
-            log,
-            dir.path(),
-            &format!("fill 1000 1 {events}"),
-        ));
-        dir
-    };
-    let [ours, raft] = ["Penstock", "raft-engine"].map(|log| {
-        let mut figures = Figures::default();
-        // Each time from a crash: a second opening would have less to recover.
-        for _ in 0..support::runs(FEW_RUNS) {
-            let dir = filled(log);
-            evict(dir.path());
-            figures.add(&mut contenders::command(log, dir.path(), "reopen 1 1 1"));
-        }
-        figures
-    });
-    for (what, unit, name, most) in [
-        ("Time", "s", "seconds", 0.05),
-        ("Memory", "MiB", "peak", 0.1),
-    ] {
-        Row::new(
-            format!("{what} to reopen and read the first of {events} cold events"),
-            unit,
-            &ours.get(name),
-        )
-        .against("raft-engine", &raft.get(name), AtMost(most))
-        .record();
-    }
-
-    let (mut drains, mut reads) = (Figures::default(), Vec::new());
-    for _ in 0..support::runs(FEW_RUNS) {
-        let dir = filled("pipelined");
-        reads.push(read_rate(dir.path()) * 1e6 / 256.0);
-        drains.add(&mut contenders::command(
-            "pipelined",
-            dir.path(),
-            &format!("drain 1000 1 {events}"),
-        ));
-    }
-    Row::new(
-        format!("The library drains {events} cold events, in 18 MiB"),
-        "events/s",
-        &drains.get("take"),
-    )
-    .usage(&drains.usage("take"))
-    .against(
-        "reading as many bytes",
-        &reads.into_iter().collect(),
-        AtLeast(0.8),
-    )
-    .record();
-}
-
-/// Megabytes a second for reading the files of `dir` in order, cold, 1 MiB at a time. It leaves them cold.
-fn read_rate(dir: &Path) -> f64 {
+/// Bytes a second for reading the files of `dir` in order, cold, 1 MiB at a time. It leaves them cold.
+pub fn read_rate(dir: &Path) -> f64 {
     evict(dir);
     let (start, mut buffer, mut bytes) = (Instant::now(), vec![0; 1 << 20], 0);
     for mut file in files_in(dir).iter().map(|path| File::open(path).unwrap()) {
@@ -135,7 +74,7 @@ fn read_rate(dir: &Path) -> f64 {
         // Filling ever more memory would slow it.
         forget(&file);
     }
-    bytes as f64 / 1e6 / start.elapsed().as_secs_f64()
+    bytes as f64 / start.elapsed().as_secs_f64()
 }
 
 fn forget(file: &File) {
@@ -160,21 +99,15 @@ fn fill(dir: &Path, events: usize) -> f64 {
     peak
 }
 
-fn start(dir: &Path, config: String) -> Child {
+fn start(dir: &Path, config: String) -> Running {
     fs::write(dir.join("agent.conf"), config).unwrap();
     // These agents rightly warn of having no sink, and of output that the benchmark deleted.
-    penstock(dir, "agent -f agent.conf")
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap()
+    Running::start(penstock(dir, "agent -f agent.conf").stderr(Stdio::null()))
 }
 
 /// Returns its peak memory.
-fn kill(mut agent: Child) -> f64 {
-    let peak = support::peak_mib(&agent).unwrap();
-    agent.kill().unwrap();
-    agent.wait().unwrap();
-    peak
+fn kill(agent: Running) -> f64 {
+    agent.usage().peak_mib
 }
 
 fn crash_and_restart(dir: &Path, has_checkpoint: bool) -> (f64, f64) {
@@ -211,7 +144,8 @@ fn crash_and_restart(dir: &Path, has_checkpoint: bool) -> (f64, f64) {
     )
 }
 
-fn evict(dir: &Path) {
+/// Drops the files of `dir` from the page cache.
+pub fn evict(dir: &Path) {
     support::settle();
     for file in files_in(dir).iter().map(|path| File::open(path).unwrap()) {
         forget(&file);
@@ -225,7 +159,7 @@ fn drain(dir: &Path, events: usize, peak: &mut f64) {
         files.retain(|path| path.extension().is_some_and(|extension| extension == "seg"));
         files
     };
-    let read = Samples::from_iter([read_rate(&data[0])]);
+    let read = Samples::from_iter([read_rate(&data[0]) / 1e6]);
     let mb = support::bytes_in(&segments()) as f64 / 1e6;
     let last_mb = support::bytes_in(&segments().split_off(segments().len() - 1)) as f64 / 1e6;
     let launched = Instant::now();
@@ -243,16 +177,12 @@ fn drain(dir: &Path, events: usize, peak: &mut f64) {
         segments().len() <= 2
     });
     let (seconds, mb) = (launched.elapsed().as_secs_f64(), mb - last_mb);
-    std::thread::sleep(Duration::from_secs(3));
+    // Once it is drained, the channel gives its space back.
+    let is_small = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() <= 1 << 20);
+    wait_until(|| segments().iter().all(is_small));
     let queued = penstock::channel::inspect::Inspector::open(penstock::disk::os(), &data).unwrap();
     assert!(queued.ledger().queued().is_empty());
-    let kib = segments()
-        .iter()
-        .map(|path| fs::metadata(path).unwrap().len())
-        .sum::<u64>()
-        / 1024;
     *peak = peak.max(kill(agent));
-    println!("3 s after draining, the segments had {kib} KiB");
     Row::new(
         format!("An agent drains {events} cold events into `null`"),
         "MB/s",

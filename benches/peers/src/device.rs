@@ -9,6 +9,16 @@ use penstock::disk::{self, Access, AlignedBuffer, BLOCK_BYTES, Open};
 use crate::work::{BODY_BYTES, Checker, Log, Producer};
 
 const FILE_BYTES: usize = 64 << 20;
+const FILL_BYTES: usize = 2 << 20;
+
+/// In huge pages, which the device takes fastest.
+fn filled(len: usize) -> AlignedBuffer {
+    let mut buffer = AlignedBuffer::default();
+    buffer.use_huge_pages(len);
+    buffer.resize(len);
+    buffer.bytes_mut().fill(b'x');
+    buffer
+}
 
 pub struct Device {
     path: PathBuf,
@@ -16,11 +26,16 @@ pub struct Device {
 }
 
 impl Device {
-    /// The warm-up writes the whole file.
     pub fn open(dir: &Path) -> Self {
         let path = dir.join("raw");
-        let file = disk::os().open(&path, Open::Create(Access::Private));
-        file.unwrap().allocate(FILE_BYTES as u64).unwrap();
+        let mut file = disk::os()
+            .open(&path, Open::Create(Access::Private))
+            .unwrap();
+        let mut buffer = filled(FILL_BYTES);
+        for offset in (0..FILE_BYTES).step_by(FILL_BYTES) {
+            file.write_at(buffer.aligned_for(0), offset as u64).unwrap();
+        }
+        file.sync().unwrap();
         let events = AtomicUsize::new(0);
         Self { path, events }
     }
@@ -33,16 +48,14 @@ impl Log for Device {
         Box::new(move |bodies| {
             let len = (bodies.len() * BODY_BYTES).next_multiple_of(BLOCK_BYTES);
             if buffer.len() != len {
-                buffer.resize(len);
-                buffer.bytes_mut().fill(b'x');
+                buffer = filled(len);
+            }
+            if offset + len > FILE_BYTES {
+                offset = 0;
             }
             file.write_at(buffer.aligned_for(0), offset as u64).unwrap();
             file.sync().unwrap();
-            offset = if offset + len < FILE_BYTES {
-                offset + len
-            } else {
-                0
-            };
+            offset += len;
             self.events.fetch_add(bodies.len(), Relaxed);
         })
     }

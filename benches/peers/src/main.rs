@@ -19,10 +19,11 @@ fn main() {
     let [log, dir, name, batch, threads, amount] = &args[..] else {
         panic!("expected LOG DIR WORK BATCH THREADS AMOUNT");
     };
-    let (dir, started) = (Path::new(dir), Instant::now());
+    let (dir, cpu_before, started) = (Path::new(dir), work::cpu_seconds(), Instant::now());
+    let checkpoints = name == "cycle" || name == "grow";
     let log: Box<dyn Log> = match log.as_str() {
-        "Penstock" => Box::new(channel::Channel::open(dir, false, name == "cycle")),
-        "pipelined" => Box::new(channel::Channel::open(dir, true, name == "cycle")),
+        "Penstock" => Box::new(channel::Channel::open(dir, false, checkpoints)),
+        "pipelined" => Box::new(channel::Channel::open(dir, true, checkpoints)),
         "raft-engine" => Box::new(raft::Raft::open(dir, name == "cycle")),
         "okaywal" => Box::new(okay::Okay::open(dir)),
         "device" => Box::new(device::Device::open(dir)),
@@ -42,7 +43,9 @@ fn main() {
         "drain" => work.drain(),
         "reopen" => {
             assert_eq!(log.peek(&mut Checker::default()), 1);
-            println!("seconds {}", started.elapsed().as_secs_f64());
+            let seconds = started.elapsed().as_secs_f64();
+            println!("open {seconds}");
+            println!("open-cpu {}", (work::cpu_seconds() - cpu_before) / seconds);
         }
         other => panic!("no work is called {other}"),
     }

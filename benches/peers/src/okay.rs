@@ -1,5 +1,5 @@
-//! okaywal, in recycled files preallocated to 64 MiB, with a buffer of 1 MiB and one chunk for each
-//! batch. It has no takes, so its events are read back by a checkpoint, between the timed parts.
+//! okaywal, with one chunk for each batch. It has no takes, so its events are read back by a
+//! checkpoint, between the timed parts.
 
 use std::io;
 use std::path::Path;

@@ -1,6 +1,5 @@
-//! raft-engine, synced at every write, without compression, in recycled files of 64 MiB of which
-//! 256 MiB are prefilled. Each producer has its own Raft group. A take reads entries, and then
-//! syncs a command that compacts them.
+//! raft-engine. Each producer has its own Raft group. A take reads entries, and then syncs a command
+//! that compacts them.
 
 use std::path::Path;
 
@@ -22,9 +21,9 @@ impl MessageExt for Entry {
 }
 
 impl Raft {
-    /// Prefilling would only slow its reopening.
+    /// Prefilling is for a queue that keeps up, and would only slow its reopening.
     pub fn open(dir: &Path, prefills: bool) -> Self {
-        let config = Config {
+        let mut config = Config {
             dir: dir.to_str().unwrap().into(),
             batch_compression_threshold: ReadableSize(0),
             target_file_size: ReadableSize::mb(64),
@@ -33,6 +32,10 @@ impl Raft {
             prefill_limit: prefills.then_some(ReadableSize::mb(256)),
             ..Config::default()
         };
+        if prefills {
+            // It recycles no file until it has this much.
+            config.purge_threshold = ReadableSize::mb(256);
+        }
         Self(Engine::open(config).unwrap())
     }
 

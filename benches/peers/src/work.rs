@@ -125,19 +125,16 @@ impl Work<'_> {
         }
         puts.print("put");
         takes.print("take");
-        latencies.sort();
-        for (name, share) in [("p50", 0.5), ("p99", 0.99), ("p99.9", 0.999)] {
-            let latency = latencies[(latencies.len() as f64 * share) as usize];
-            println!("{name} {}", latency.as_secs_f64() * 1000.0);
-        }
+        print_latencies(latencies);
     }
 
     /// A backlog that only grows.
     pub fn grow(&self) {
-        let (mut sources, mut puts) = (self.sources(), Clock::default());
-        let queued = puts.run(|| self.put(&mut sources, usize::MAX, self.time(), &mut Vec::new()));
+        let (mut sources, mut puts, mut latencies) = (self.sources(), Clock::default(), Vec::new());
+        let queued = puts.run(|| self.put(&mut sources, usize::MAX, self.time(), &mut latencies));
         self.empty(queued, &mut Checker::default());
         puts.print("put");
+        print_latencies(latencies);
     }
 
     /// A producer and a taker side by side, until all is taken.
@@ -247,7 +244,20 @@ impl Work<'_> {
     }
 }
 
-fn cpu_seconds() -> f64 {
+fn print_latencies(mut latencies: Vec<Duration>) {
+    latencies.sort();
+    for (name, share) in [
+        ("p50", 0.5),
+        ("p99", 0.99),
+        ("p99.9", 0.999),
+        ("slowest", 1.0),
+    ] {
+        let latency = latencies[((latencies.len() - 1) as f64 * share) as usize];
+        println!("{name} {}", latency.as_secs_f64() * 1000.0);
+    }
+}
+
+pub fn cpu_seconds() -> f64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
