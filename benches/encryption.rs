@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 use penstock::channel::{Compression, Encryption, Key};
 use penstock::{FileChannel, FileChannelConfig};
 
-use crate::job::Job;
-use crate::pipeline::usual;
+use crate::job::{Job, SPOOLDIR};
 use crate::report::{Row, Target, Target::AtLeast};
 use crate::support::{self, LINE_BYTES, Samples};
 
+const LINES: usize = 2_000_000;
 const RUNS: usize = 5;
+/// The codecs are slow and have no target.
+const CODEC_RUNS: usize = 1;
 const BATCH: usize = 100;
 
 /// A name, whether it encrypts, and a codec. The others are compared with the first.
@@ -30,9 +32,11 @@ fn target(is_encrypted: bool) -> Option<Target> {
 /// Each packing's runs. They take turns, so that a slow spell of the machine does not fall on one.
 fn in_turns<Run>(run: impl Fn(bool, Compression) -> Run) -> [Vec<Run>; 4] {
     let mut all = PACKINGS.map(|_| Vec::new());
-    for _ in 0..support::runs(RUNS) {
+    for round in 0..support::runs(RUNS) {
         for (runs, (_, is_encrypted, codec)) in all.iter_mut().zip(PACKINGS) {
-            runs.push(run(is_encrypted, codec));
+            if codec == Compression::None || round < CODEC_RUNS {
+                runs.push(run(is_encrypted, codec));
+            }
         }
     }
     all
@@ -40,7 +44,10 @@ fn in_turns<Run>(run: impl Fn(bool, Compression) -> Run) -> [Vec<Run>; 4] {
 
 pub fn run() {
     let dir = support::scratch();
-    let (job, key_file) = (usual(dir.path()), dir.path().join("key"));
+    let [input, key_file] = ["input", "key"].map(|name| dir.path().join(name));
+    let lines = support::scaled(LINES);
+    support::write_lines(&input, lines);
+    let job = Job::new(SPOOLDIR, &[input], lines);
     fs::write(&key_file, "5a".repeat(32)).unwrap();
     pipeline(&job, &key_file);
     library(

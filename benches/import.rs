@@ -7,7 +7,8 @@ use crate::flume::{Flume, java};
 use crate::report::{Row, Target::AtLeast};
 use crate::support::{self, Samples, files_in, fingerprint, measure, penstock};
 
-const LINES: usize = 3_000_000;
+/// Nearly all the time goes into Flume queueing them.
+const LINES: usize = 1_000_000;
 const RUNS: usize = 3;
 
 pub fn run() {
@@ -15,6 +16,7 @@ pub fn run() {
     let (flumes, input) = (scratch.path(), scratch.path().join("input.log"));
     support::write_lines(&input, lines);
     let_flume_queue(flumes, &input, lines);
+    let sent = fingerprint(&[input]);
     for (work, dirs) in [
         ("Import of Flume's backlog", &["data", "checkpoint"][..]),
         (
@@ -22,7 +24,7 @@ pub fn run() {
             &["data"],
         ),
     ] {
-        let import = |round| {
+        let import = |_| {
             let site = support::scratch();
             for name in dirs {
                 let dir = site.path().join(name);
@@ -45,12 +47,10 @@ pub fn run() {
             support::settle();
             let mut agent = penstock(site.path(), "agent -f agent.conf --until-idle");
             let usage = measure(agent.stderr(File::create(site.path().join("log")).unwrap()));
-            if round == 0 {
-                let output = site.path().join("output.log");
-                measure(penstock(site.path(), "take data").stdout(File::create(&output).unwrap()));
-                let [got, sent] = [&output, &input].map(|path| fingerprint(&[path.into()]));
-                assert_eq!(got, sent, "something else was imported");
-            }
+            let output = site.path().join("output.log");
+            measure(penstock(site.path(), "take data").stdout(File::create(&output).unwrap()));
+
+            assert_eq!(fingerprint(&[output]), sent, "something else was imported");
             usage
         };
         let runs: Vec<_> = (0..support::runs(RUNS)).map(import).collect();

@@ -3,8 +3,10 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use penstock::agent::import;
 use penstock::channel::inspect::Inspector;
 use penstock::{FileChannelConfig, Limits};
+use tracing::warn;
 
 use crate::keys::Keys;
 
@@ -41,8 +43,18 @@ impl DataDirs {
     }
 
     pub fn inspect(&self) -> anyhow::Result<Inspector> {
-        let keys = self.keys.load()?;
-        Ok(Inspector::open(penstock::disk::os(), &self.dirs)?.with_keys(keys))
+        let (keys, disk) = (self.keys.load()?, penstock::disk::os());
+        let inspector = Inspector::open(disk.clone(), &self.dirs)?.with_keys(keys);
+        // A start that was refused leaves an empty channel, which must not pass for Flume's backlog.
+        match import::is_pending(&*disk, &self.dirs, &inspector.ledger().cursors) {
+            Ok(false) => {}
+            Ok(true) => warn!(
+                "Flume's logs beside this channel are not imported yet, so their events are not \
+                 counted here; `dump --flume` and `verify --flume` read them"
+            ),
+            Err(error) => warn!("{error:#}"),
+        }
+        Ok(inspector)
     }
 }
 

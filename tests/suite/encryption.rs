@@ -4,8 +4,14 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use penstock::channel::Key;
+use penstock::codec::jceks;
+use rustix::process::Signal;
+
 use crate::config::PIPELINE;
-use crate::support::{Outcome, PENSTOCK, Process, Sandbox};
+use crate::lifecycle::rig::{Live, MEMORY, SINK_DOWN};
+use crate::support::{Outcome, PENSTOCK, Process, Sandbox, mutated};
 
 const ENCRYPTED: &str = "a1.channels.c1.encryption.keyFile = one.key\n";
 const NO_SINK: &str = "a1.sinks =\n";
@@ -210,4 +216,61 @@ fn a_key_that_cannot_be_used_is_an_error_that_does_not_show_it() {
             .says(problem)
             .never_says("hunter2");
     }
+}
+
+#[test]
+fn reloads_that_change_keys_and_move_events_leave_no_plaintext_and_lose_nothing() {
+    const TWO: &str = "a1.channels.c1.encryption.keyFile = two.key";
+    const OLD: &str = "a1.channels.c1.encryption.oldKeyFiles = one.key";
+    const MOVED: &str = "a1.channels.c1.dataDirs = moved \n a1.channels.c1.compression = lz4";
+    const LIMIT: &str = "a1.channels.c1.maxEventSize = 20";
+    let live = Live::start_in(sandbox(), &[SINK_DOWN, MEMORY]);
+    let spool = |live: &Live, n: usize, more: &str| {
+        live.save(&format!("in/{n}.log"), &format!("secret {n}\n{more}"));
+        live.wait_for_file(&format!("in/{n}.log.COMPLETED"));
+    };
+    let too_large = "secret that is too large\n";
+    live.reload(&[SINK_DOWN, LIMIT, ENCRYPTED], "reloaded: restarted");
+    spool(&live, 0, too_large);
+    live.reload(&[SINK_DOWN, LIMIT, TWO], "is encrypted with the key");
+    spool(&live, 1, "");
+    live.reload(&[SINK_DOWN, LIMIT, TWO, OLD], "reloaded: restarted");
+    spool(&live, 2, too_large);
+    let last = [SINK_DOWN, LIMIT, TWO, OLD, MOVED];
+    live.reload(&last, "reloaded: restarted");
+    spool(&live, 3, "");
+    let live = live.restart(Signal::KILL);
+    for dir in ["data", "moved", "state"] {
+        assert_no_secret_in(&live, dir);
+    }
+    live.reload(&last[1..], "reloaded: restarted");
+    live.expect_output("out", "secret 0\nsecret 1\nsecret 2\nsecret 3\n");
+    let (_, sandbox) = live.stop();
+    let take = "take state/dead-letters --key-file two.key";
+    sandbox.run(take).exited(1).says("encrypted with the key");
+    let taken = sandbox.run(&format!("{take} --key-file one.key"));
+    assert_eq!(taken.stdout, too_large.repeat(2));
+}
+
+#[test]
+fn no_mutation_of_a_key_file_or_a_key_store_panics_or_shows_the_key() {
+    let (mut rng, hex) = (fastrand::Rng::with_seed(1), "f1e2d3c4".repeat(8) + "\n");
+    let store = include_bytes!("../flume/keys/mixed.jceks");
+    let mut opened = 0;
+    for _ in 0..2000 {
+        if let Err(error) = Key::from_file_content("key", &mutated(&mut rng, hex.as_bytes())) {
+            assert!(!error.to_string().contains("f1e2"), "{error}");
+        }
+        // Its checksum is made to fit an empty password, so that the entries are read.
+        let mut store = mutated(&mut rng, &store[..store.len() - 20]);
+        let checked = [&b"Mighty Aphrodite"[..], &store].concat();
+        store.extend_from_slice(digest(&SHA1_FOR_LEGACY_USE_ONLY, &checked).as_ref());
+        let keys = jceks::secret_keys(&store, "").unwrap_or_default();
+        opened += usize::from(!keys.is_empty());
+        // Unsealing is slow by design.
+        for key in keys.iter().filter(|_| opened < 4) {
+            assert!(key.unseal("wrong").is_err());
+        }
+    }
+    assert!((100..1900).contains(&opened), "{opened}");
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{Channel, Put, record};
+use crate::channel::{Channel, Cursors, Put, record};
 use crate::codec::flume_log::{LogFile, Pointer};
 use crate::disk::Disk;
 
@@ -37,7 +37,10 @@ pub(super) struct Marks {
 
 impl Marks {
     pub fn read(channel: &Channel, disk: &dyn Disk, logs: &[LogFile]) -> anyhow::Result<Self> {
-        let cursors = channel.chain()?.cursors(PREFIX)?;
+        Self::among(&channel.chain()?.cursors(PREFIX)?, disk, logs)
+    }
+
+    pub fn among(cursors: &Cursors, disk: &dyn Disk, logs: &[LogFile]) -> anyhow::Result<Self> {
         let summary = cursors.get(SUMMARY).and_then(record::deserialize);
         let mark = |log: &LogFile| {
             let cursor = format!("{PREFIX}log-{}-{:08x}", log.id, log.identity(disk)?);

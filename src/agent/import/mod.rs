@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 use tracing::{info, warn};
 
 use super::flume_keys::KeyStore;
-use crate::channel::{FileChannel, FileChannelConfig, Limits};
+use crate::channel::{Cursors, FileChannel, FileChannelConfig, Limits};
 use crate::codec::flume_log::LogFile;
 use crate::disk::{Disk, Open};
 pub(super) use default_dirs::DefaultDirs;
@@ -101,6 +101,12 @@ impl Takeover {
             );
         }
     }
+}
+
+/// Whether `dirs` hold logs of Flume's that a channel with these cursors has yet to import.
+pub fn is_pending(disk: &dyn Disk, dirs: &[PathBuf], cursors: &Cursors) -> anyhow::Result<bool> {
+    let logs = LogFile::list(disk, dirs)?;
+    Ok(!logs.is_empty() && !Marks::among(cursors, disk, &logs)?.cover(disk, &logs)?)
 }
 
 /// Flume lets go of its lock by mistake as soon as it has taken it, so that shows nothing. It does

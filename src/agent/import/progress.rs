@@ -5,12 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use sd_notify::NotifyState;
 use tracing::info;
 
 const INTERVAL: Duration = Duration::from_secs(2);
-/// How much longer systemd is asked to wait each time.
-const PATIENCE_MICROS: u32 = 60_000_000;
 
 #[derive(Default)]
 struct Counts {
@@ -40,8 +37,6 @@ impl Progress {
                         info!("channel {name}: {events} of Flume's {total} events are copied ({percent}%)");
                     }
                 }
-                // Without systemd this does nothing, and a failure only risks its timeout.
-                let _ = sd_notify::notify(&[NotifyState::ExtendTimeoutUsec(PATIENCE_MICROS)]);
             }
         })?;
         Ok(Self { counts, _running })

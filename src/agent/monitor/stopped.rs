@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use anyhow::{Context, bail, ensure};
 use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
 
-use crate::agent::Plan;
 use crate::agent::channels::ChannelConfig;
+use crate::agent::{Plan, import};
 use crate::channel::inspect::{self, Inspector};
 use crate::channel::{
     Channel, Cursors, Error, FileChannel, FileChannelConfig, MemoryChannel, record,
@@ -96,8 +96,17 @@ fn describe(stored: &Stored, part: &mut Part) -> Result<(), Error> {
         part.stuck = Some("is open in another process, such as Flume or another agent".into());
     }
     let inspector = match Inspector::open(disk::os(), &config.data_dirs) {
-        Err(Error::NotFound(_)) => return Ok(()),
-        opened => opened?,
+        Err(Error::NotFound(_)) => None,
+        opened => Some(opened?),
+    };
+    let none = Cursors::default();
+    let cursors = inspector.as_ref().map_or(&none, |it| &it.ledger().cursors);
+    if import::is_pending(&*disk::os(), &config.data_dirs, cursors).is_ok_and(|is| is) {
+        let note = "has yet to import Flume's logs, whose events are not counted here";
+        part.stuck.get_or_insert(note.into());
+    }
+    let Some(inspector) = inspector else {
+        return Ok(());
     };
     let ledger = inspector.ledger();
     let age = |put_at| SystemTime::now().duration_since(put_at).unwrap_or_default();

@@ -104,7 +104,13 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
     // A limit on batches means little unless their size is limited too.
     reader.batch_size.is_chosen |= settings.is_set(TURN_BATCHES);
     reader.offset_header = settings.get(OFFSET_HEADER).then_some("byteoffset");
-    let position_file = settings.get(POSITION_FILE);
+    // Flume's default follows `-Duser.home`.
+    let position_file = match settings.global("user.home", "HOME") {
+        Some(home) if !settings.is_set(POSITION_FILE) => {
+            PathBuf::from(home).join(".flume/taildir_position.json")
+        }
+        _ => settings.get(POSITION_FILE),
+    };
     let counters = settings.counters().clone();
     Some(SourcePlan::new(move |disk| {
         let path = file::absolute(&position_file)?;

@@ -1,8 +1,10 @@
 //! The real binary on Flume's directories.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::process::Signal;
 
 use super::logs::Log;
 use super::{Case, agent_with, bodies, from_jsonl, numbered};
@@ -30,7 +32,7 @@ fn every_recorded_case_is_delivered_exactly_and_once_after_a_kill() {
 }
 
 #[test]
-fn an_import_that_is_killed_again_and_again_goes_on_where_it_was() {
+fn an_import_that_is_killed_or_stopped_again_and_again_goes_on_where_it_was() {
     let (sandbox, mut log) = (Sandbox::new(&["out"]), Log::new(1, 1000));
     let events = numbered(0..40_000);
     log.put_all(&events);
@@ -38,17 +40,48 @@ fn an_import_that_is_killed_again_and_again_goes_on_where_it_was() {
     let keys = "type = file \n dataDirs = data \n maxFileSize = 8192";
     sandbox.write("agent.conf", agent_with(keys));
     let mut resumed = 0;
-    for files in [12, 24, 36] {
-        let agent = sandbox.start(RUN);
+    for (files, signal) in [(12, Signal::KILL), (24, Signal::TERM), (36, Signal::INT)] {
+        let agent = sandbox.start("agent -f agent.conf");
+        agent.wait_for_log("Flume");
         let has_ended = || agent.log().contains("imported");
         wait_for("segments", || {
             sandbox.list("data").len() >= files || has_ended()
         });
-        resumed += usize::from(agent.log().contains("going on with the import"));
+        let outcome = agent.stop(signal);
+        assert_eq!(outcome.code, (signal != Signal::KILL).then_some(0));
+        resumed += usize::from(outcome.stderr.contains("going on with the import"));
     }
     sandbox.run(RUN).exited(0);
     assert!(resumed > 0);
     assert!(bodies(from_jsonl(&sandbox.output("out"))) == events);
+}
+
+#[test]
+fn a_channel_that_a_reload_adds_imports_more_than_its_capacity_and_its_source_waits() {
+    let case = Case::named("clean-backlog");
+    let sandbox = case.in_sandbox("capacity = 20 \n transactionCapacity = 10");
+    let imports = fs::read_to_string(sandbox.path("agent.conf")).unwrap();
+    let other =
+        "a1.channels.c0.type = memory \n a1.sinks.k0.type = null \n a1.sinks.k0.channel = c0";
+    let first = format!("a1.channels = c0 \n a1.sinks = k0 \n {other}\n");
+    let both = imports.replace("= c1 \n a1.sinks = k1", "= c0 c1 \n a1.sinks = k0 k1")
+        + "\n a1.sources = r1 \n a1.sources.r1.channels = c1 \n a1.sources.r1.type = spooldir
+           a1.sources.r1.spoolDir = in \n"
+        + other
+        + "\n";
+    sandbox.write("in/new.log", "new\n");
+    sandbox.write("agent.conf", first);
+    let agent = sandbox.start("agent -f agent.conf --no-reload-conf");
+    agent.wait_for_log("agent a1 started");
+    sandbox.write("agent.conf", both);
+    agent.signal(Signal::HUP);
+    agent.wait_for_log("reloaded: added channel c1");
+    wait_for("the new line", || sandbox.output("out").contains("\"new\""));
+    let outcome = agent.stop(Signal::TERM).exited(0);
+    assert_eq!(outcome.stderr.matches("imported 220 events").count(), 1);
+    let mut delivered = from_jsonl(&sandbox.output("out"));
+    assert_eq!(delivered.pop().unwrap().body, b"new");
+    case.assert_delivered(delivered);
 }
 
 /// `clean-backlog` in Flume's default directories, and an agent with `keys` for its channel.
@@ -77,6 +110,27 @@ fn flumes_default_directories_go_to_one_channel_only() {
             .says("are left to the channel");
         case.assert_delivered(from_jsonl(&sandbox.output("out")));
     }
+}
+
+#[test]
+fn flumes_user_home_says_where_its_channel_and_its_positions_are() {
+    let (case, sandbox) = in_default_dirs("type = file");
+    fs::rename(sandbox.path("home"), sandbox.path("flume")).unwrap();
+    sandbox.write("app.log", "read by Flume\nnew\n");
+    let file = sandbox.path("app.log");
+    let position =
+        serde_json::json!([{"inode": file.metadata().unwrap().ino(), "pos": 14, "file": file}]);
+    sandbox.write("flume/.flume/taildir_position.json", position.to_string());
+    let source = format!(
+        "\n a1.sources = r1 \n a1.sources.r1.channels = c1 \n a1.sources.r1.type = TAILDIR
+         a1.sources.r1.filegroups = g \n a1.sources.r1.filegroups.g = {}",
+        file.display()
+    );
+    sandbox.write("agent.conf", agent_with("type = file") + &source);
+    sandbox.run(&format!("{RUN} -Duser.home=flume")).exited(0);
+    let mut delivered = from_jsonl(&sandbox.output("out"));
+    assert_eq!(delivered.pop().unwrap().body, b"new");
+    case.assert_delivered(delivered);
 }
 
 #[test]
@@ -121,13 +175,22 @@ fn nothing_is_imported_while_flume_holds_its_lock_or_its_log() {
 }
 
 #[test]
-fn encrypted_logs_without_their_key_keep_the_agent_from_starting() {
+fn encrypted_logs_without_their_key_keep_the_agent_from_starting_and_the_tools_say_so() {
     let sandbox = Case::named("encrypted").in_sandbox("");
+    let with_key = fs::read(sandbox.path("agent.conf")).unwrap();
     sandbox.write("agent.conf", agent_with("type = file \n dataDirs = data"));
     sandbox
         .run(RUN)
         .exited(1)
         .says("it needs the key \"key-0\"");
+    let looks = ["verify data", "dump data --stats", "status -f agent.conf"];
+    for look in looks {
+        sandbox.run(look).says("not counted here");
+    }
+    sandbox.run_until_idle(with_key);
+    for look in looks {
+        sandbox.run(look).never_says("Flume");
+    }
 }
 
 #[test]

@@ -9,6 +9,7 @@ use penstock::disk::{Disk, SimDisk};
 
 use super::logs::Log;
 use super::{Case, bodies, numbered, with_sorted_headers};
+use crate::support::mutated;
 
 const LOG: &str = "/data/log-1";
 
@@ -268,4 +269,38 @@ fn a_wrong_key_is_an_error_and_a_lost_meta_file_costs_only_an_encrypted_log() {
     let disk = case.on_sim_disk();
     disk.remove("/data/log-1.meta".as_ref()).unwrap();
     case.assert_delivered(read(&disk).events);
+}
+
+#[test]
+fn no_mutation_of_real_files_panics_or_makes_up_an_event() {
+    let (mut rng, mut damaged) = (fastrand::Rng::with_seed(1), 0);
+    for case in Case::all().into_iter().map(Case::trimmed) {
+        let sound = case.on_sim_disk();
+        let files = case.files.iter().filter(|(_, bytes)| !bytes.is_empty());
+        let files: Vec<_> = files.collect();
+        let logs = files
+            .iter()
+            .filter(|(path, _)| !path.starts_with("checkpoint"));
+        let logs: Vec<_> = logs.map(|(_, bytes)| &bytes[..]).collect();
+        for _ in 0..40 {
+            let disk = sound.fork(1);
+            for _ in 0..rng.usize(1..4) {
+                let (path, bytes) = rng.choice(&files).unwrap();
+                let path = PathBuf::from("/").join(path);
+                disk.write_file(path, &mutated(&mut rng, bytes)).unwrap();
+            }
+            // Reading checks that it gives as many events as it counted.
+            let Ok(found) = try_read(&disk) else {
+                assert_eq!(case.name, "encrypted");
+                continue;
+            };
+            damaged += usize::from(!found.damage().is_empty());
+            let is_real = |event: &Event| {
+                let has = |log: &&[u8]| memchr::memmem::find(log, &event.body).is_some();
+                logs.iter().any(has)
+            };
+            assert!(found.events.iter().all(is_real), "{}", case.name);
+        }
+    }
+    assert!(damaged > 20, "{damaged}");
 }

@@ -4,6 +4,6 @@ mod channels;
 mod files;
 mod races;
 mod reload;
-mod rig;
+pub mod rig;
 mod stopping;
 mod systemd;

@@ -31,6 +31,22 @@ pub fn eventually(mut condition: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// `bytes` with a bit flipped, or with a stretch overwritten, left out, repeated or cut off.
+pub fn mutated(rng: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
+    let (mut bytes, start) = (bytes.to_vec(), rng.usize(..bytes.len()));
+    let longest = 1 << rng.u8(..10);
+    let stretch = start..bytes.len().min(start + rng.usize(1..=longest));
+    match rng.u8(..6) {
+        0 => bytes[start] ^= 1 << rng.u8(..8),
+        1 => rng.fill(&mut bytes[stretch]),
+        2 => bytes[stretch].fill([0, 0x7f, 0x80, 0xff][rng.usize(..4)]),
+        3 => drop(bytes.drain(stretch)),
+        4 => drop(bytes.splice(start..start, bytes[stretch].to_vec())),
+        _ => bytes.truncate(start),
+    }
+    bytes
+}
+
 /// A scratch directory. Commands run in it, so configurations can use relative paths, and their
 /// `HOME` is its subdirectory `home`.
 pub struct Sandbox(TempDir);
