@@ -16,6 +16,11 @@ mod http_client;
 mod import;
 mod interceptors;
 mod job;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kafka")]
+#[path = "../tests/suite/peers/kafka_broker.rs"]
+mod kafka_broker;
 mod library;
 mod network;
 mod pipeline;
@@ -37,6 +42,8 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("memory-channel", pipeline::memory_channel),
     ("streams", pipeline::streams),
     ("hop", pipeline::hop),
+    #[cfg(feature = "kafka")]
+    ("kafka", kafka::run),
     ("http", network::http),
     ("connections", network::connections),
     ("quiet", quiet::run),

@@ -38,6 +38,8 @@ pub mod agent;
 pub mod codec;
 #[cfg(feature = "agent")]
 pub mod config;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "agent")]
 pub mod metrics;
 #[cfg(feature = "net")]

@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::{flume_keys, packing};
 use crate::channel::{FileChannelConfig, Limits};
 use crate::config::{Component, Key, Settings, Table, key, keys};
+#[cfg(feature = "kafka")]
+use crate::kafka::channel as kafka;
 
 /// How a channel is to be opened.
 #[derive(Clone)]
@@ -13,13 +15,22 @@ pub(super) enum ChannelConfig {
     /// With no data directories if it is to have the default one.
     File(FileChannelConfig),
     Memory(Limits),
+    #[cfg(feature = "kafka")]
+    Kafka(Box<kafka::Config>),
 }
 
 impl ChannelConfig {
+    /// Whether only this agent can take its events.
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Memory(_))
+    }
+
     pub(super) fn limits(&self) -> &Limits {
         match self {
             Self::File(config) => &config.limits,
             Self::Memory(limits) => limits,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(config) => &config.limits,
         }
     }
 }
@@ -157,6 +168,18 @@ pub(super) const ALL: Table<ChannelConfig> = Table {
                 } else {
                     on_disk(settings, limits)
                 })
+            },
+        },
+        #[cfg(feature = "kafka")]
+        Component {
+            alias: "kafka",
+            classes: &[kafka::CLASS],
+            help: kafka::HELP,
+            keys: kafka::KEYS,
+            configure: |settings| {
+                Some(ChannelConfig::Kafka(
+                    kafka::Config::configure(settings)?.into(),
+                ))
             },
         },
     ],

@@ -39,7 +39,8 @@ impl Agent {
             .open
             .iter()
             .map(|open| open.channel.stats())
-            .map(|stats| stats.put_events + stats.taken_events)
+            // A Kafka channel also gets events that nobody here has put.
+            .map(|stats| stats.put_events + 2 * stats.taken_events + stats.events)
             .sum()
     }
 
@@ -52,6 +53,7 @@ impl Agent {
         };
         let movement = self.movement();
         are_idle(&self.sources)
+            && (self.channels.open.iter()).all(|open| open.channel.is_up_to_date())
             && !self.channels.open.iter().any(|open| self.awaits_sink(open))
             && are_idle(&self.sinks)
             && movement == self.movement()
@@ -71,6 +73,11 @@ impl Agent {
             .find_map(|worker| Some((worker, worker.failure()?)))
         {
             return Some(format!("{} keeps failing: {error}", worker.title));
+        }
+        for open in &self.channels.open {
+            if let Some(outage) = open.channel.outage() {
+                return Some(format!("channel {}: {outage}", open.wanted.name));
+            }
         }
         // A source that retries by itself, as `exec` restarts its command, only counts its failures.
         for source in &self.plan.sources {

@@ -32,14 +32,16 @@ pub struct Agent {
 impl Agent {
     /// Fails if a channel cannot be opened. Ending the process while this runs is safe.
     pub fn open(plan: Plan) -> anyhow::Result<Self> {
-        let (mut channels, wanted) = (OpenChannels::default(), Wanted::all(&plan));
+        let side_channels = SideChannels::new(&plan.state, &plan.observer);
+        let mut channels = OpenChannels::new(side_channels.dead_letters.clone());
+        let wanted = Wanted::all(&plan);
         channels.converge(&wanted, &[], &plan.state)?;
         for message in plan.directories.stranded(&plan.state) {
             warn!("{message}");
         }
         report_leftovers(&wanted, &plan.state);
         Ok(Self {
-            side_channels: SideChannels::new(&plan.state, &plan.observer),
+            side_channels,
             observer: plan.observer(),
             plan,
             supervisor: Supervisor::default(),

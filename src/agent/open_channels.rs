@@ -15,6 +15,9 @@ use super::{Plan, State, transfer};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Channel, Cursors, FileChannel, FileChannelConfig, Limits, MemoryChannel};
 use crate::disk;
+#[cfg(feature = "kafka")]
+use crate::kafka::channel::KafkaChannel;
+use crate::route::SideChannel;
 
 /// The buffers of all file channels together, unless that leaves each too little.
 const CHANNELS_MEMORY_BYTES: usize = 32 << 20;
@@ -80,6 +83,8 @@ pub(super) struct OpenChannel {
 pub(super) enum Place {
     Memory(MemoryChannel),
     Disk(Box<FileChannelConfig>),
+    #[cfg(feature = "kafka")]
+    Kafka(KafkaChannel),
 }
 
 impl OpenChannel {
@@ -93,11 +98,13 @@ impl OpenChannel {
 }
 
 /// Clones are independent lists of the same channels.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct OpenChannels {
     pub open: Vec<OpenChannel>,
     /// The channels closed in this reload, by name.
     closed: HashMap<String, Closed>,
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    dead_letters: SideChannel,
 }
 
 #[derive(Clone)]
@@ -108,6 +115,14 @@ struct Closed {
 }
 
 impl OpenChannels {
+    pub fn new(dead_letters: SideChannel) -> Self {
+        Self {
+            open: Vec::new(),
+            closed: HashMap::new(),
+            dead_letters,
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<&OpenChannel> {
         self.open.iter().find(|open| open.wanted.name == name)
     }
@@ -155,8 +170,11 @@ impl OpenChannels {
             |open: &OpenChannel| wanted.iter().position(|it| it.name == open.wanted.name);
         self.open.sort_by_cached_key(position);
         for (open, wanted) in self.open.iter_mut().zip(wanted) {
-            if let Place::Memory(memory) = &open.place {
-                memory.move_cursor_file(wanted.cursor_file.clone());
+            match &open.place {
+                Place::Memory(memory) => memory.move_cursor_file(wanted.cursor_file.clone()),
+                #[cfg(feature = "kafka")]
+                Place::Kafka(kafka) => kafka.move_cursor_file(wanted.cursor_file.clone()),
+                Place::Disk(_) => {}
             }
             open.wanted = wanted.clone();
         }
@@ -193,6 +211,8 @@ impl OpenChannels {
                 Leftover::note(state, name, Some(&config.data_dirs))?;
             }
             Place::Disk(_) => {}
+            #[cfg(feature = "kafka")]
+            Place::Kafka(_) => {}
         }
         let was = self.open.remove(index);
         if let Err(error) = was.channel.close() {
@@ -240,6 +260,12 @@ impl OpenChannels {
                 }
                 (channel.into(), Place::Disk(config.clone().into()))
             }
+            #[cfg(feature = "kafka")]
+            ChannelConfig::Kafka(config) => {
+                let lock = state.cursor_file(name, &[]).with_extension("lock");
+                let kafka = config.open(one.cursor_file.clone(), &lock, &self.dead_letters)?;
+                (kafka.channel.clone(), Place::Kafka(kafka))
+            }
             // In memory, events that were acknowledged as durable would no longer be.
             ChannelConfig::Memory(limits) => {
                 match waiting.iter().position(|it| it.1.stats().events > 0) {
@@ -272,7 +298,7 @@ impl OpenChannels {
         if let Some(closed) = closed {
             channel = channel.succeeding(&closed.was.channel);
         }
-        if channel.is_durable() {
+        if let Place::Disk(_) = place {
             let events = channel.stats().events;
             info!("channel {name} is open, with {events} events waiting");
         }

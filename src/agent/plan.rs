@@ -170,6 +170,12 @@ impl Plan {
             .flat_map(|source| source.get(SOURCE_CHANNELS))
             .collect();
         let drained: HashSet<_> = sinks.iter().map(|sink| sink.get(SINK_CHANNEL).0).collect();
+        #[cfg(feature = "kafka")]
+        crate::kafka::loops::check(
+            &Vec::from_iter(sources.iter().map(|it| (it, it.get(SOURCE_CHANNELS)))),
+            &channels,
+            &Vec::from_iter(sinks.iter().map(|it| (it, vec![it.get(SINK_CHANNEL).0]))),
+        );
         for settings in &channels {
             plan.add_channel(
                 settings,
@@ -239,7 +245,7 @@ impl Plan {
                 "connect it, or remove it",
             );
             config = None;
-        } else if !is_drained && config.is_some() {
+        } else if !is_drained && config.as_ref().is_some_and(ChannelConfig::is_local) {
             settings.warn(
                 TYPE,
                 "no sink takes from this channel, so it will fill up",

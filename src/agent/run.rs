@@ -98,6 +98,8 @@ impl Agent {
                 status.failed(&anyhow!(
                     "an error stopped it, and it is being reopened; see the log"
                 ));
+            } else if let Some(outage) = open.channel.outage() {
+                status.failed(&anyhow!(outage));
             } else if !stats.has_failed {
                 status.set(Health::Healthy);
             }

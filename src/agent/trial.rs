@@ -11,10 +11,10 @@ use super::{Agent, Changes, Plan};
 use crate::channel::{Channel, FileChannel, Limits, MemoryChannel};
 use crate::{disk, sink};
 
-/// Starting these has no effect but to check their input.
-const FILE_SOURCES: &[&str] = &["spooldir", "taildir"];
+/// Starting these has no effect but to check their input or load their TLS stores.
+const HARMLESS_SOURCES: &[&str] = &["kafka", "spooldir", "taildir"];
 /// Recovering these has no effect but to load their TLS stores.
-const TLS_SINKS: &[&str] = &["avro", "http", "thrift"];
+const TLS_SINKS: &[&str] = &["avro", "http", "kafka", "thrift"];
 
 type Trial = Box<dyn FnOnce(&mut StartedSources) -> anyhow::Result<()> + Send>;
 
@@ -49,7 +49,7 @@ impl Agent {
                 ports.iter().any(|it| freed_ports.contains(&it)),
             );
             if !listens
-                && !FILE_SOURCES
+                && !HARMLESS_SOURCES
                     .iter()
                     .any(|it| it.eq_ignore_ascii_case(source.alias))
             {

@@ -45,7 +45,7 @@ impl Cursors {
             .map(|(name, value)| (name.as_str(), value.as_slice()))
     }
 
-    pub(super) fn starting_with(&self, prefix: &str) -> Self {
+    pub(crate) fn starting_with(&self, prefix: &str) -> Self {
         self.values
             .range::<str, _>((Bound::Included(prefix), Bound::Unbounded))
             .take_while(|(name, _)| name.starts_with(prefix))
@@ -81,7 +81,7 @@ impl Cursors {
         Ok(())
     }
 
-    pub(super) fn apply(&mut self, changes: CursorChanges) {
+    pub(crate) fn apply(&mut self, changes: CursorChanges) {
         for (name, value) in changes {
             if let Some(old) = self.values.remove(&name) {
                 self.stored_bytes -= stored_bytes(&name, &old);

@@ -108,6 +108,10 @@ pub enum Error {
         problem: String,
     },
 
+    /// A channel that keeps its events in another system cannot go on for now.
+    #[error("{0}")]
+    Unavailable(String),
+
     /// The channel has been closed.
     #[error("the channel is closed")]
     Closed,

@@ -8,7 +8,7 @@ use crate::wal::{LogId, Seq, Timestamp};
 
 /// Consecutive events of a channel, sharing the batch they were put or read in.
 #[derive(Clone)]
-pub(super) struct Run {
+pub(crate) struct Run {
     pub first: Seq,
     pub put_at: Timestamp,
     written_by: Option<LogId>,
@@ -101,7 +101,7 @@ impl Run {
 /// Events from a channel, oldest first. Cloning copies no event.
 #[derive(Clone, Default)]
 pub struct Events {
-    pub(super) runs: Vec<Run>,
+    pub(crate) runs: Vec<Run>,
 }
 
 impl Events {

@@ -3,21 +3,19 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
+use super::cursor_file::CursorFile;
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
 use super::overdraft::Overdraft;
 use super::queue::{Queue, Room};
 use super::store::{Commit, Epoch, Store};
-use super::sync::{Mutex, thread};
+use super::sync::Mutex;
 use super::ticket::Outcome;
-use super::{Channel, Error, Limits, Result, SeqSet, Signal, Stats, Ticket, record};
-use crate::disk::{self, Access, Context, Disk};
+use super::{Channel, Error, Limits, Result, SeqSet, Stats, Ticket};
+use crate::disk::{self, Disk};
 use crate::wal::{LogId, Seq, Timestamp};
-
-/// The least time between two saves of the cursor file: what a crash repeats at most.
-const SAVE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A [`Channel`] whose events live only as long as the process.
 ///
@@ -37,7 +35,7 @@ pub struct MemoryChannel(Channel, Arc<Contents>);
 impl MemoryChannel {
     /// An empty channel.
     pub fn new(limits: Limits) -> Self {
-        Self::over(Arc::new(Contents::new(Cursors::default())), limits)
+        Self::over(Arc::new(Contents::new(None)), limits)
     }
 
     /// An empty channel that keeps its cursors in a file, created when there first are some.
@@ -45,17 +43,8 @@ impl MemoryChannel {
     /// A put's cursors reach the file only after its events have been taken and committed, so a
     /// producer that resumes from them after a crash loses nothing.
     pub fn with_cursor_file(limits: Limits, disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
-        let cursors = record::read_file(&*disk, &path)?;
-        let mut store = Contents::new(cursors.unwrap_or_default());
-        let (state, signal) = (Arc::clone(&store.state), Arc::clone(&store.unsaved));
-        let mut file = CursorFile { disk, path };
-        let path = file.path.clone();
-        let saver = thread::Builder::new()
-            .name("cursor-file".into())
-            .spawn(move || file.save_until_closed(&state, &signal))
-            .doing("start a thread for", &path)?;
-        store.saver = Mutex::new(Some(saver));
-        Ok(Self::over(Arc::new(store), limits))
+        let file = CursorFile::open(disk, path)?;
+        Ok(Self::over(Arc::new(Contents::new(Some(file))), limits))
     }
 
     /// The same events and cursors under other limits. If it holds more than those allow, puts wait
@@ -67,8 +56,9 @@ impl MemoryChannel {
 
     /// Has its cursor file, if it has one, moved to `path`.
     pub fn move_cursor_file(&self, path: PathBuf) {
-        self.1.state.lock().new_cursor_file = Some(path);
-        self.1.unsaved.raise();
+        if let Some(file) = &self.1.file {
+            file.move_to(path);
+        }
     }
 
     fn over(contents: Arc<Contents>, limits: Limits) -> Self {
@@ -114,9 +104,9 @@ impl Deref for MemoryStore {
 }
 
 struct Contents {
-    state: Arc<Mutex<State>>,
-    unsaved: Arc<Signal>,
-    saver: Mutex<Option<thread::JoinHandle<Result<()>>>>,
+    state: Mutex<State>,
+    /// Has the cursors without the changes of undelivered puts.
+    file: Option<CursorFile>,
 }
 
 #[derive(Default)]
@@ -131,10 +121,6 @@ struct State {
     overdraft: Overdraft,
     /// Puts that ran ahead of the capacity and do not fit yet, oldest first, each with its end.
     ahead: VecDeque<(Seq, Arc<Outcome>)>,
-    /// The cursors without the changes of undelivered puts.
-    secured_cursors: Cursors,
-    has_unsaved_cursors: bool,
-    new_cursor_file: Option<PathBuf>,
     stats: Stats,
     closed: bool,
 }
@@ -146,17 +132,16 @@ struct UndeliveredPut {
 }
 
 impl Contents {
-    fn new(cursors: Cursors) -> Self {
+    fn new(file: Option<CursorFile>) -> Self {
+        let saved = file.as_ref().map(|file| file.with_cursors(Cursors::clone));
         let state = State {
             opening: LogId(disk::os().random()),
-            secured_cursors: cursors.clone(),
-            cursors,
+            cursors: saved.unwrap_or_default(),
             ..State::default()
         };
         Self {
-            state: Arc::new(Mutex::new(state)),
-            unsaved: Signal::new(),
-            saver: Mutex::new(None),
+            state: Mutex::new(state),
+            file,
         }
     }
 
@@ -168,12 +153,9 @@ impl Contents {
         action(&mut state)
     }
 
-    fn secure(&self, state: &mut State, cursors: CursorChanges) {
-        if !cursors.is_empty() {
-            state.secured_cursors.apply(cursors);
-            if !std::mem::replace(&mut state.has_unsaved_cursors, true) {
-                self.unsaved.raise();
-            }
+    fn secure(&self, cursors: CursorChanges) {
+        if let Some(file) = &self.file {
+            file.apply(cursors);
         }
     }
 }
@@ -196,7 +178,7 @@ impl MemoryStore {
             committed.finish(Ok(()));
             state.ahead.pop_front();
         }
-        self.secure(state, commit.cursors);
+        self.secure(commit.cursors);
         Ticket::done()
     }
 }
@@ -318,7 +300,7 @@ impl Store for MemoryStore {
             };
             let delivered = state.delivered.first_missing();
             while let Some(put) = state.undelivered.pop_front_if(|put| put.end <= delivered) {
-                self.secure(state, put.cursors);
+                self.secure(put.cursors);
                 put.secured.finish(Ok(()));
             }
             Ok(ticket)
@@ -354,9 +336,7 @@ impl Contents {
             committed.finish(Err(Error::Closed));
         }
         drop(state);
-        self.unsaved.raise();
-        let saver = self.saver.lock().take();
-        saver.map_or(Ok(()), |saver| saver.join().unwrap_or(Err(Error::Closed)))
+        self.file.as_ref().map_or(Ok(()), CursorFile::close)
     }
 }
 
@@ -365,58 +345,5 @@ impl Drop for Contents {
         if let Err(error) = self.close() {
             log::warn!("{error}");
         }
-    }
-}
-
-struct CursorFile {
-    disk: Arc<dyn Disk>,
-    path: PathBuf,
-}
-
-impl CursorFile {
-    fn save_until_closed(&mut self, state: &Mutex<State>, unsaved: &Signal) -> Result<()> {
-        let mut last_save = Ok(());
-        loop {
-            let mut guard = state.lock();
-            let closed = guard.closed;
-            let old_path = (guard.new_cursor_file.take())
-                .filter(|path| *path != self.path)
-                .map(|path| std::mem::replace(&mut self.path, path));
-            let is_due = std::mem::take(&mut guard.has_unsaved_cursors)
-                || last_save.is_err()
-                || (old_path.is_some() && guard.secured_cursors != Cursors::default());
-            let cursors = is_due.then(|| record::seal(&guard.secured_cursors));
-            drop(guard);
-            if let Some(cursors) = &cursors {
-                let saved = self.save(cursors);
-                if let (Ok(()), Err(error)) = (&last_save, &saved) {
-                    log::warn!("{error}; until that is mended, a restart will repeat events");
-                }
-                last_save = saved;
-            }
-            if let Some(old_path) = old_path.filter(|_| last_save.is_ok()) {
-                // If it stays, it is only read again should the old configuration return.
-                let _ = self.disk.remove(&old_path);
-            }
-            if closed {
-                return last_save;
-            }
-            if is_due {
-                let is_closed = || state.lock().closed;
-                unsaved.wait_until(SAVE_INTERVAL, is_closed);
-            } else {
-                unsaved.wait(None);
-            }
-        }
-    }
-
-    fn save(&self, cursors: &[u8]) -> Result<()> {
-        let dir = disk::parent_of(&self.path);
-        self.disk
-            .create_dirs(dir, Access::Private)
-            .doing("create", dir)?;
-        let save = || self.disk.replace(&self.path, cursors, Access::Private);
-        let saved = disk::unless_panicking(save).flatten();
-        Ok(saved.doing("write", &self.path)?)
     }
 }

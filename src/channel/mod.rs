@@ -2,9 +2,10 @@
 //! used through [`Channel`].
 
 mod chain;
-mod cursors;
+pub(crate) mod cursor_file;
+pub(crate) mod cursors;
 mod error;
-mod events;
+pub(crate) mod events;
 mod file;
 #[cfg(all(test, shuttle))]
 mod interleavings;
@@ -13,16 +14,16 @@ mod memory;
 mod meter;
 mod overdraft;
 mod put;
-mod queue;
+pub(crate) mod queue;
 mod ranges;
 pub(crate) mod record;
-mod signal;
-mod store;
+pub(crate) mod signal;
+pub(crate) mod store;
 mod sync;
 #[cfg(shuttle)]
 mod sync_shuttle;
 mod take;
-mod ticket;
+pub(crate) mod ticket;
 
 use std::fmt;
 use std::sync::Arc;
@@ -61,7 +62,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    fn new(store: impl Store + 'static) -> Self {
+    pub(crate) fn new(store: impl Store + 'static) -> Self {
         Self {
             store: Arc::new(store),
             meter: Arc::default(),
@@ -150,6 +151,17 @@ impl Channel {
     /// The size of its files, with the space that they hold ready. This lists its directories.
     pub fn disk_bytes(&self) -> Result<u64> {
         self.store.disk_bytes()
+    }
+
+    /// Whether [`Stats::events`] is all that there is to take. It may not be if the events are
+    /// kept in another system, which has yet to be asked.
+    pub fn is_up_to_date(&self) -> bool {
+        self.store.is_up_to_date()
+    }
+
+    /// Why the other system that keeps its events does not serve it. The channel keeps trying.
+    pub fn outage(&self) -> Option<String> {
+        self.store.outage()
     }
 
     /// When the oldest undelivered event was put, to the second.

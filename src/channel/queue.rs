@@ -11,7 +11,7 @@ use crate::wal::{Seq, Timestamp};
 
 /// An amount of a channel's capacity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Room {
+pub(crate) struct Room {
     pub events: u64,
     pub bytes: u64,
 }
@@ -31,7 +31,7 @@ impl SubAssign for Room {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     /// Queued, taken but not committed, or reserved.
     used: Room,
     ready: BTreeMap<Seq, Run>,

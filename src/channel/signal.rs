@@ -100,7 +100,7 @@ pub(super) fn block_on<T>(
 
 /// Those to wake when something next happens.
 #[derive(Default)]
-pub(super) struct Waiters(Vec<Waker>);
+pub(crate) struct Waiters(Vec<Waker>);
 
 impl Waiters {
     pub fn add(&mut self, waker: Option<&Waker>) {

@@ -12,11 +12,11 @@ use crate::event::EventBatch;
 
 /// Counts a channel's reopenings. Reservations, takes and chains end with their epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Epoch(pub u64);
+pub(crate) struct Epoch(pub u64);
 
 /// A transaction's whole effect.
 #[derive(Default)]
-pub(super) struct Commit {
+pub(crate) struct Commit {
     /// Batches to append, none empty. Their room has been reserved.
     pub put: Vec<Arc<EventBatch>>,
     pub reserved: Room,
@@ -31,7 +31,7 @@ pub(super) struct Commit {
 
 /// How soon a commit's sync should start.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Urgency {
+pub(crate) enum Urgency {
     /// The caller waits on the ticket at once, so no other thread needs waking.
     Blocking,
     #[default]
@@ -51,7 +51,7 @@ impl Commit {
 }
 
 /// No call waits for room or for events: each takes a waker to wake when it is worth trying again.
-pub(super) trait Store: Send + Sync {
+pub(crate) trait Store: Send + Sync {
     fn limits(&self) -> &Limits;
 
     fn is_durable(&self) -> bool;
@@ -91,6 +91,14 @@ pub(super) trait Store: Send + Sync {
 
     fn disk_bytes(&self) -> Result<u64> {
         Ok(0)
+    }
+
+    fn is_up_to_date(&self) -> bool {
+        true
+    }
+
+    fn outage(&self) -> Option<String> {
+        None
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>>;

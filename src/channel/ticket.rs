@@ -10,7 +10,7 @@ use super::sync::Mutex;
 
 /// How a group of commits ended, once it has.
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     result: OnceLock<Result<()>>,
     waiters: Mutex<Waiters>,
 }
@@ -64,7 +64,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub(super) fn done() -> Self {
+    pub(crate) fn done() -> Self {
         Self {
             committed: None,
             secured: None,
@@ -80,7 +80,7 @@ impl Ticket {
         }
     }
 
-    pub(super) fn in_memory(committed: Option<Arc<Outcome>>, secured: Arc<Outcome>) -> Self {
+    pub(crate) fn in_memory(committed: Option<Arc<Outcome>>, secured: Arc<Outcome>) -> Self {
         Self {
             committed,
             secured: Some(secured),

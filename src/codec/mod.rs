@@ -8,6 +8,8 @@ pub mod escapes;
 pub mod event_array;
 pub mod flume_log;
 pub(crate) mod host;
+#[cfg(feature = "net")]
+pub mod jaas;
 pub mod java_date;
 pub mod java_regex;
 pub(crate) mod java_store;

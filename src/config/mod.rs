@@ -97,6 +97,8 @@ pub(crate) use environment::command;
 pub use key::{Declaration, Family, Key, KeyName, key};
 pub use properties::{Property, parse_properties};
 pub use reference::Description;
+#[cfg(feature = "kafka")]
+pub(crate) use secret::conceal;
 pub use secret::{Secrecy, redact};
 pub(crate) use settings::Recipe;
 pub use settings::Settings;

@@ -31,7 +31,7 @@ static CONCEALED: RwLock<Vec<Concealed>> = RwLock::new(Vec::new());
 const DISTINCTIVE_BYTES: usize = 6;
 
 /// From now on, [`redact`] replaces `value` with `stand_in`.
-pub(super) fn conceal(value: &str, stand_in: &str, secrecy: Secrecy) {
+pub(crate) fn conceal(value: &str, stand_in: &str, secrecy: Secrecy) {
     let value = value.trim();
     let is_trivial = value.parse::<u32>().is_ok() || value.parse::<bool>().is_ok();
     // Replacing every `1` would garble addresses and counts, and give the value away besides.

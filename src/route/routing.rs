@@ -85,8 +85,13 @@ impl Router {
     }
 
     /// `wants(target, origin)` is false for an event, named by its index in `batch`, that the
-    /// target holds already.
-    pub fn split(&mut self, mut batch: EventBatch, wants: impl Fn(usize, usize) -> bool) -> Split {
+    /// target holds already. The `unusable` events go straight to dead letters.
+    pub fn split(
+        &mut self,
+        mut batch: EventBatch,
+        unusable: Vec<Rejection>,
+        wants: impl Fn(usize, usize) -> bool,
+    ) -> Split {
         let (dead_target, unrouted_target) = (self.channels, self.channels + 1);
         let mut split = Split::default();
         let received = batch.len() as u64;
@@ -109,6 +114,9 @@ impl Router {
                 false
             });
         };
+        if !unusable.is_empty() {
+            reject(&mut batch, unusable, "");
+        }
         for (name, interceptor) in &mut self.routing.interceptors {
             let mut rejections = Vec::new();
             interceptor.intercept(&mut batch, &mut rejections);

@@ -13,12 +13,12 @@ const EVENT_OVERHEAD_BYTES: usize = 40;
 const STEPS_IN_FLIGHT: usize = 2;
 
 /// What holding `events` costs in memory.
-pub(super) fn cost_of(events: &Events) -> usize {
+pub(crate) fn cost_of(events: &Events) -> usize {
     events.size() + events.len() * EVENT_OVERHEAD_BYTES
 }
 
 /// A sink's commits that are not yet known to be durable.
-pub(super) struct Commits {
+pub(crate) struct Commits {
     step_bytes: usize,
     /// The cost of a recent event, which tells how many to ask for.
     event_bytes: usize,
@@ -28,7 +28,7 @@ pub(super) struct Commits {
 
 /// Takes that will commit as one. Dropping it rolls them back.
 #[derive(Default)]
-pub(super) struct Step {
+pub(crate) struct Step {
     takes: Vec<Take>,
     bytes: usize,
 }

@@ -11,7 +11,7 @@ use crate::event::{Event, EventRef};
 use crate::route::{SideChannel, annotate, time_header};
 
 /// An event and why it cannot be delivered.
-pub(super) struct DeadLetter {
+pub(crate) struct DeadLetter {
     event: Event,
     reason: String,
 }
@@ -31,16 +31,28 @@ pub(super) fn limit(channel: &SideChannel) -> Result<usize> {
 
 /// Returns once the letters are durable, so that their take may commit.
 pub(super) fn send(context: &Context, letters: &mut [DeadLetter]) -> anyhow::Result<()> {
+    if letters.is_empty() {
+        return Ok(());
+    }
+    let origin = format!("sink {}", context.name);
+    send_from(&origin, &context.dead_letters, letters)
+}
+
+/// Like [`send`], for the component that messages call `origin`.
+pub(crate) fn send_from(
+    origin: &str,
+    channel: &SideChannel,
+    letters: &mut [DeadLetter],
+) -> anyhow::Result<()> {
     let Some(first) = letters.first() else {
         return Ok(());
     };
     let reason = printable(&first.reason).into_owned();
-    let origin = format!("sink {}", context.name);
     let time = time_header();
     for letter in &mut *letters {
-        annotate(&mut letter.event.headers, &letter.reason, &origin, &time);
+        annotate(&mut letter.event.headers, &letter.reason, origin, &time);
     }
-    put(&context.dead_letters, letters)
+    put(channel, letters)
         .with_context(|| format!("cannot move an event to dead letters ({reason})"))?;
     let count = letters.len();
     tracing::warn!("{origin}: events moved to dead letters: {count} (the first: {reason})");

@@ -12,9 +12,9 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
-mod commits;
+pub(crate) mod commits;
 mod counted;
-mod dead_letters;
+pub(crate) mod dead_letters;
 mod drain;
 mod file_roll;
 pub mod group;
@@ -43,6 +43,8 @@ pub const ALL: Table<Plan> = Table {
         #[cfg(feature = "net")]
         rpc::AVRO,
         file_roll::FILE_ROLL,
+        #[cfg(feature = "kafka")]
+        crate::kafka::sink::SINK,
         logger::LOGGER,
         null::NULL,
         #[cfg(feature = "net")]

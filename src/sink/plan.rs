@@ -18,7 +18,7 @@ const LEAST_STEP_BYTES: usize = 512 << 10;
 pub struct Plan(Arc<dyn Fn(Context) -> Box<dyn Sink> + Send + Sync>);
 
 impl Plan {
-    pub(super) fn new<S: Sink + 'static>(
+    pub(crate) fn new<S: Sink + 'static>(
         start: impl Fn(Context) -> S + Send + Sync + 'static,
     ) -> Self {
         Self(Arc::new(move |context| Box::new(start(context))))

@@ -55,11 +55,13 @@ pub const ALL: Table<SourcePlan> = Table {
         syslog::SYSLOG_UDP,
         #[cfg(feature = "net")]
         syslog::MULTIPORT_SYSLOG_TCP,
+        #[cfg(feature = "kafka")]
+        crate::kafka::source::SOURCE,
     ],
 };
 
 keys! {
-    BACKOFF_KEYS;
+    pub(crate) BACKOFF_KEYS;
     /// An idle source is woken, so it needs no back-off.
     _BACKOFF_STEP: () = key("backoffSleepIncrement");
     /// An idle source is woken, so it needs no back-off.
@@ -67,7 +69,7 @@ keys! {
 }
 
 /// The most batches that one poll sends, so that a stop is noticed.
-const BATCHES_PER_POLL: usize = 64;
+pub(crate) const BATCHES_PER_POLL: usize = 64;
 
 type Start = dyn FnOnce(Arc<dyn Disk>) -> anyhow::Result<Box<dyn Source>> + Send;
 

@@ -2,6 +2,8 @@
 
 mod channel;
 mod exec;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lifecycle;
 #[cfg(feature = "net")]
 mod monitoring;

@@ -154,6 +154,17 @@ impl Settings {
         self.report(Severity::Warning, key.key_name(), problem, remedy);
     }
 
+    /// Records a problem with a key that nothing reads, without its value, which may be a secret.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn report_key(&self, severity: Severity, key: &str, problem: &str, remedy: &str) {
+        if let Some(property) = self.find(key) {
+            self.record(Diagnostic {
+                text: None,
+                ..property.diagnostic(severity, problem, remedy)
+            });
+        }
+    }
+
     /// Warns if `path`, which comes from `key`, is not a directory on this machine.
     pub fn expect_directory(&self, key: impl KeyName, path: &Path) {
         if !path.as_os_str().is_empty() && !path.is_dir() {

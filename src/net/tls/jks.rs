@@ -9,11 +9,20 @@ use crate::codec::java_store::{CUT_SHORT, DIGEST_BYTES, Input, entries, keyed_di
 pub(super) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 
 /// The first private key and its chain.
-pub(super) fn identity(store: &[u8], password: Option<&str>) -> anyhow::Result<Identity> {
+pub(super) fn identity(
+    store: &[u8],
+    password: Option<&str>,
+    key_password: Option<&str>,
+) -> anyhow::Result<Identity> {
     let mut entries = entries(store, password)?.into_iter();
     let first = entries.find_map(|entry| Some((entry.protected_key?, entry.chain)));
     let (protected, chain) = first.context("it has no private key")?;
-    let key = unprotect(protected, password.context("keystore-password is not set")?)?;
+    let key = unprotect(
+        protected,
+        key_password
+            .or(password)
+            .context("keystore-password is not set")?,
+    )?;
     let chain = chain.iter().map(|der| der.to_vec().into()).collect();
     Ok((chain, PrivateKeyDer::Pkcs8(key.into())))
 }

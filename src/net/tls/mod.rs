@@ -6,6 +6,8 @@
 
 mod jks;
 mod options;
+#[cfg(feature = "kafka")]
+pub(crate) mod pem;
 mod store;
 mod suites;
 mod verify;

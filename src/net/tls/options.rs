@@ -191,11 +191,7 @@ type StoreKeys = (
 );
 
 fn store(settings: &Settings, java_name: &str, (path, password, kind): StoreKeys) -> Option<Store> {
-    let global = |property: &str, variable: &str| {
-        let property = format!("javax.net.ssl.{java_name}{property}");
-        let variable = format!("FLUME_SSL_{}_{variable}", java_name.to_ascii_uppercase());
-        settings.global(&property, &variable)
-    };
+    let global = |property, variable| global(settings, java_name, property, variable);
     if settings.get(kind).is_none()
         && let Some(name) = global("Type", "TYPE")
         && let Err(expected) = StoreType::parse(&name, &kind.declaration)
@@ -213,8 +209,21 @@ fn store(settings: &Settings, java_name: &str, (path, password, kind): StoreKeys
         role: path.declaration.name,
         path: file,
         key_path: None,
+        key_password: None,
         password: settings
             .get(password)
             .or_else(|| global("Password", "PASSWORD")),
     })
+}
+
+/// One of Flume's global settings for the `keyStore` or the `trustStore`.
+pub(crate) fn global(
+    settings: &Settings,
+    store: &str,
+    property: &str,
+    variable: &str,
+) -> Option<String> {
+    let property = format!("javax.net.ssl.{store}{property}");
+    let variable = format!("FLUME_SSL_{}_{variable}", store.to_ascii_uppercase());
+    settings.global(&property, &variable)
 }

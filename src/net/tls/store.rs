@@ -23,6 +23,8 @@ pub(super) struct Store {
     pub path: PathBuf,
     pub key_path: Option<PathBuf>,
     pub password: Option<String>,
+    /// The password of a JKS store's key, if that has its own.
+    pub key_password: Option<String>,
 }
 
 enum Format {
@@ -65,7 +67,11 @@ impl Store {
         let identity = || match read(&self.path)? {
             (Format::Pem, bytes) => Ok((pem_certificates(&bytes)?, self.pem_key(bytes)?)),
             _ if self.key_path.is_some() => bail!("keystore-key goes only with a PEM keystore"),
-            (Format::Jks, bytes) => jks::identity(&bytes, self.password.as_deref()),
+            (Format::Jks, bytes) => jks::identity(
+                &bytes,
+                self.password.as_deref(),
+                self.key_password.as_deref(),
+            ),
             (Format::Pkcs12, bytes) => {
                 let store = self.pkcs12(&bytes, Pkcs12ImportPolicy::Strict)?;
                 let (_, entry) = store.private_key_chain().context("it has no private key")?;
@@ -132,19 +138,23 @@ impl Store {
             }
             None => own,
         };
-        ensure!(
-            memchr::memmem::find(&bytes, b"ENCRYPTED").is_none(),
-            "the PEM key is encrypted; decrypt it, or convert it with `openssl pkcs12 -export`"
-        );
-        // The parser's own errors can quote a line of the key.
-        PrivateKeyDer::from_pem_slice(&bytes).map_err(|error| match error {
-            pem::Error::NoItemsFound => anyhow!("it has no private key; see `keystore-key`"),
-            _ => anyhow!("the PEM key is damaged"),
-        })
+        pem_key(&bytes)
     }
 }
 
-fn pem_certificates(bytes: &[u8]) -> anyhow::Result<Chain> {
+pub(super) fn pem_key(bytes: &[u8]) -> anyhow::Result<PrivateKeyDer<'static>> {
+    ensure!(
+        memchr::memmem::find(bytes, b"ENCRYPTED").is_none(),
+        "the PEM key is encrypted; decrypt it, or convert it with `openssl pkcs12 -export`"
+    );
+    // The parser's own errors can quote a line of the key.
+    PrivateKeyDer::from_pem_slice(bytes).map_err(|error| match error {
+        pem::Error::NoItemsFound => anyhow!("it has no private key; see `keystore-key`"),
+        _ => anyhow!("the PEM key is damaged"),
+    })
+}
+
+pub(super) fn pem_certificates(bytes: &[u8]) -> anyhow::Result<Chain> {
     let certificates: Result<_, _> = CertificateDer::pem_slice_iter(bytes).collect();
     certificates.map_err(|_| anyhow!("the PEM text is damaged"))
 }

@@ -259,7 +259,7 @@ impl Outlet {
             let (before, mut events) = (batch.len(), known.iter());
             batch.retain(|_| !matches!(events.next(), Some(Some((stream, seq))) if stream.whole.contains(*seq)));
             self.counts.repeats.add((before - batch.len()) as u64);
-            self.router.split(batch, |target, origin| {
+            self.router.split(batch, Vec::new(), |target, origin| {
                 let Some(Some((stream, seq))) = known.get(origin) else {
                     return true;
                 };
@@ -269,7 +269,7 @@ impl Outlet {
                     .is_some_and(|held| held.share.contains(*seq))
             })
         } else {
-            self.router.split(batch, |_, _| true)
+            self.router.split(batch, Vec::new(), |_, _| true)
         };
         Ok(self.dispatch(split, Content::Hop(hop.claim)))
     }

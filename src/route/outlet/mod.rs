@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::interceptor::Rejection;
 use super::routing::{Router, Share, Split};
 use super::{Activity, Routing, SideChannel};
 use crate::channel::{Channel, Error, Limits, Result};
@@ -294,6 +295,16 @@ impl Outlet {
     ///
     /// Fails only if the batch has more than [`Outlet::max_batch_events`].
     pub fn send(&mut self, batch: EventBatch, from: Option<Stretch<'_>>) -> Result<BatchId> {
+        self.send_but(batch, Vec::new(), from)
+    }
+
+    /// Like [`Outlet::send`], but the `unusable` events go to dead letters as they are.
+    pub fn send_but(
+        &mut self,
+        batch: EventBatch,
+        unusable: Vec<Rejection>,
+        from: Option<Stretch<'_>>,
+    ) -> Result<BatchId> {
         self.admit(&batch)?;
         let held_to = |target: &Target, from: &Stretch| {
             let held = target.held.get(&from.stream)?.as_ref()?.offset;
@@ -311,12 +322,12 @@ impl Outlet {
                     .iter()
                     .map(|target| held_to(target, from))
                     .collect();
-                self.router.split(batch, |target, origin| {
+                self.router.split(batch, unusable, |target, origin| {
                     let end = from.event_ends.get(origin);
                     held[target].zip(end).is_none_or(|(held, end)| *end > held)
                 })
             }
-            _ => self.router.split(batch, |_, _| true),
+            _ => self.router.split(batch, unusable, |_, _| true),
         };
         let end = from.map(|from| (from.stream, from.end));
         Ok(self.dispatch(split, Content::Events(end)))

@@ -6,6 +6,10 @@ mod chromium;
 mod clients;
 mod disks;
 pub mod flume;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kafka")]
+pub mod kafka_broker;
 mod logrotate;
 #[cfg(feature = "net")]
 mod monitoring;

@@ -1,0 +1,128 @@
+//! Sending events to Kafka until each is acknowledged or among the dead letters.
+
+mod parcel;
+mod reports;
+mod worker;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::background::{Background, Control, Reporter};
+use super::client::ClientSettings;
+use super::record::Encoder;
+use crate::channel::Events;
+use crate::metrics::Counters;
+use crate::route::SideChannel;
+use parcel::Parcel;
+use worker::Worker;
+
+/// How long a known obstacle may last before it counts, since most pass by themselves.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long silence may last.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The most events that an owner should have under way. Each costs the client some 200 bytes.
+pub(super) const EVENTS_IN_FLIGHT: usize = 50_000;
+
+#[derive(Clone)]
+pub(super) struct Options {
+    pub client: ClientSettings,
+    pub encoder: Encoder,
+    pub counters: Counters,
+}
+
+/// Never gives an event up: it retries through any outage, until it is dropped. Its owner bounds
+/// what is under way.
+pub(super) struct Producer {
+    shared: Arc<Shared>,
+    thread: Background,
+}
+
+struct Shared {
+    control: Arc<Control>,
+    reporter: Arc<Reporter>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    inbox: Vec<Parcel>,
+    /// Since when there has been work and no progress.
+    waiting_since: Option<Instant>,
+    /// What last went wrong, if there has been no progress since.
+    obstacle: Option<String>,
+    has_delivered: bool,
+    /// For each partition number, the offset after the last record that was acknowledged.
+    ends: Vec<u64>,
+}
+
+/// Why events are not getting through.
+pub(super) struct Stall {
+    pub cause: String,
+    pub duration: Duration,
+    /// Whether no broker can be reached at all.
+    pub is_cut_off: bool,
+    /// Whether any record has ever been acknowledged.
+    pub has_delivered: bool,
+}
+
+impl Producer {
+    /// It connects when it first has something to send.
+    pub fn start(
+        options: Options,
+        reporter: &Arc<Reporter>,
+        dead_letters: SideChannel,
+    ) -> io::Result<Self> {
+        reporter.note_answer();
+        let shared = Arc::new(Shared {
+            control: Arc::default(),
+            reporter: Arc::clone(reporter),
+            state: Mutex::default(),
+        });
+        let for_worker = Arc::clone(&shared);
+        let run = move || Worker::new(options, for_worker, dead_letters).run();
+        let thread = Background::start("kafka-producer", &shared.control, run)?;
+        Ok(Self { shared, thread })
+    }
+
+    /// Sends the events. `when_done` is called once they, and all before them, are safe.
+    pub fn send(&self, events: Events, when_done: impl FnOnce() + Send + 'static) {
+        let parcel = Parcel::new(events, Box::new(when_done));
+        let mut state = self.shared.state.lock();
+        state.inbox.push(parcel);
+        state.waiting_since.get_or_insert_with(Instant::now);
+        drop(state);
+        self.shared.control.signal.raise();
+    }
+
+    pub fn stall(&self) -> Option<Stall> {
+        let outage = self.shared.reporter.outage();
+        let state = self.shared.state.lock();
+        let duration = state.waiting_since?.elapsed();
+        let is_cut_off = outage.is_some();
+        let cause = match self.thread.failure().or(outage).or(state.obstacle.clone()) {
+            Some(cause) if duration > GRACE || !state.has_delivered => cause,
+            None if duration > PATIENCE => "Kafka has acknowledged nothing for 30 seconds".into(),
+            _ => return None,
+        };
+        Some(Stall {
+            cause,
+            duration,
+            is_cut_off,
+            has_delivered: state.has_delivered,
+        })
+    }
+
+    /// For each partition number, the offset after the last record that was acknowledged.
+    pub fn ends(&self) -> Vec<u64> {
+        self.shared.state.lock().ends.clone()
+    }
+
+    /// Gives up what is under way. Dropping it does the same.
+    pub fn close(&self) {
+        self.thread.close();
+    }
+}
