@@ -70,7 +70,10 @@ impl Changes {
 fn makeups(plan: &Plan) -> BTreeMap<String, Makeup<'_>> {
     let mut makeups = BTreeMap::new();
     for channel in &plan.channels {
-        let makeup = (vec![(&*channel.name, channel.digest)], Vec::new());
+        // A Kafka channel that loses its last sink has to leave its group.
+        let is_member = !channel.plan.is_local() && plan.sinks_of(&channel.name).next().is_some();
+        let digest = channel.digest ^ u64::from(is_member);
+        let makeup = (vec![(&*channel.name, digest)], Vec::new());
         makeups.insert(format!("channel {}", channel.name), makeup);
     }
     for source in &plan.sources {

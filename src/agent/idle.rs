@@ -51,11 +51,14 @@ impl Agent {
                 .iter()
                 .all(|worker| worker.condition() == Condition::Idle)
         };
+        let is_empty = |open: &OpenChannel| open.channel.is_up_to_date() && !self.awaits_sink(open);
+        let are_empty = || self.channels.open.iter().all(is_empty);
         let movement = self.movement();
         are_idle(&self.sources)
-            && (self.channels.open.iter()).all(|open| open.channel.is_up_to_date())
-            && !self.channels.open.iter().any(|open| self.awaits_sink(open))
+            && are_empty()
             && are_idle(&self.sinks)
+            // A Kafka channel only looks for events once a sink has asked.
+            && are_empty()
             && movement == self.movement()
     }
 

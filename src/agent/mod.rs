@@ -53,6 +53,8 @@ mod tended;
 mod topology;
 mod transfer;
 mod trial;
+#[cfg(feature = "kafka")]
+mod unsent;
 mod worker;
 
 pub use changes::Changes;

@@ -11,12 +11,12 @@ use super::directories::resolved;
 use super::import::Takeover;
 use super::leftovers::Leftover;
 use super::status::Status;
+#[cfg(feature = "kafka")]
+use super::unsent::Sending;
 use super::{Plan, State, transfer};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Channel, Cursors, FileChannel, FileChannelConfig, Limits, MemoryChannel};
 use crate::disk;
-#[cfg(feature = "kafka")]
-use crate::kafka::channel::KafkaChannel;
 use crate::route::SideChannel;
 
 /// The buffers of all file channels together, unless that leaves each too little.
@@ -84,10 +84,20 @@ pub(super) enum Place {
     Memory(MemoryChannel),
     Disk(Box<FileChannelConfig>),
     #[cfg(feature = "kafka")]
-    Kafka(KafkaChannel),
+    Kafka(Sending),
 }
 
 impl OpenChannel {
+    /// Keeps the events that it has yet to send, if it is a Kafka channel. It is to close next.
+    #[cfg_attr(not(feature = "kafka"), expect(unused_variables))]
+    pub fn set_unsent_aside(&self, state: &State) -> anyhow::Result<()> {
+        #[cfg(feature = "kafka")]
+        if let Place::Kafka(sending) = &self.place {
+            sending.set_aside(&self.wanted.name, state)?;
+        }
+        Ok(())
+    }
+
     /// Whether it is to be a memory channel, and is on disk only because it has events there.
     pub fn is_standing_in(&self) -> bool {
         matches!(
@@ -173,7 +183,7 @@ impl OpenChannels {
             match &open.place {
                 Place::Memory(memory) => memory.move_cursor_file(wanted.cursor_file.clone()),
                 #[cfg(feature = "kafka")]
-                Place::Kafka(kafka) => kafka.move_cursor_file(wanted.cursor_file.clone()),
+                Place::Kafka(it) => it.kafka.move_cursor_file(wanted.cursor_file.clone()),
                 Place::Disk(_) => {}
             }
             open.wanted = wanted.clone();
@@ -187,6 +197,7 @@ impl OpenChannels {
         };
         let open = &mut self.open[index];
         let successor = wanted.iter().find(|it| it.name == name);
+        open.set_unsent_aside(state)?;
         let has_events = open.channel.stats().events > 0;
         let mut cursors = Some(transfer::cursors_of(&open.channel).unwrap_or_default());
         match &open.place {
@@ -264,7 +275,7 @@ impl OpenChannels {
             ChannelConfig::Kafka(config) => {
                 let lock = state.cursor_file(name, &[]).with_extension("lock");
                 let kafka = config.open(one.cursor_file.clone(), &lock, &self.dead_letters)?;
-                (kafka.channel.clone(), Place::Kafka(kafka))
+                (kafka.channel.clone(), Place::Kafka(Sending::new(kafka)))
             }
             // In memory, events that were acknowledged as durable would no longer be.
             ChannelConfig::Memory(limits) => {
@@ -289,6 +300,11 @@ impl OpenChannels {
             transfer::set_cursors(&channel, cursors)?;
         }
         for (leftover, from, _) in waiting {
+            #[cfg(feature = "kafka")]
+            if let (Place::Kafka(sending), Some(_)) = (&place, leftover.own_dir()) {
+                sending.resend(leftover, &from)?;
+                continue;
+            }
             absorb(&leftover, &from, &channel)
                 .with_context(|| format!("cannot move its events from {}", leftover.place()))?;
         }
@@ -331,7 +347,7 @@ impl OpenChannels {
 }
 
 /// Moves a memory channel's events to disk, and closes it. The result keeps its totals.
-fn spill(name: &str, memory: &Channel, state: &State) -> anyhow::Result<Channel> {
+pub(super) fn spill(name: &str, memory: &Channel, state: &State) -> anyhow::Result<Channel> {
     let leftover = Leftover::note(state, name, None)?;
     let write = || {
         let disk = FileChannel::open_with(state.leftover_config(&leftover.dirs))?;

@@ -138,7 +138,8 @@ impl Agent {
             let is_in_memory = matches!(open.place, Place::Memory(_));
             let keeps_its_kind = successor
                 .is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_)) == is_in_memory);
-            if changes.concerns(&format!("channel {name}")) && !keeps_its_kind {
+            let is_local = open.wanted.config.is_local();
+            if changes.concerns(&format!("channel {name}")) && is_local && !keeps_its_kind {
                 leaving.push(open);
             }
         }

@@ -91,6 +91,10 @@ impl Agent {
     fn check_channels(&mut self) {
         for open in &mut self.channels.open {
             let (stats, status) = (open.channel.stats(), &open.wanted.status);
+            #[cfg(feature = "kafka")]
+            if let super::open_channels::Place::Kafka(sending) = &open.place {
+                sending.tidy();
+            }
             let new_failures = stats.failures.saturating_sub(open.failures_seen);
             open.failures_seen = stats.failures;
             (0..new_failures).for_each(|_| status.restarted());
@@ -141,6 +145,14 @@ impl Agent {
         let mut report = Report::default();
         for source in &self.plan.sources {
             report.add_counters(&format!("source {}", source.name), &source.counters);
+        }
+        for open in &self.channels.open {
+            if let Err(error) = open.set_unsent_aside(&self.plan.state) {
+                warn!(
+                    "channel {} cannot keep the events that Kafka has not acknowledged: {error:#}; only those read from files will be read again",
+                    open.wanted.name
+                );
+            }
         }
         let own = self.channels.open.iter().map(|open| {
             let name = &open.wanted.name;

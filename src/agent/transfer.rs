@@ -65,6 +65,14 @@ pub(super) fn move_durably(from: &Channel, to: &Channel, cursor: &str) -> anyhow
     }
 }
 
+/// Puts all the events, which also stay in `from`. The ticket ends once `to` has them.
+#[cfg(feature = "kafka")]
+pub(super) fn start_copying(from: &Channel, to: &Channel) -> anyhow::Result<Ticket> {
+    let mut mover = Mover::new(from, to, None)?;
+    mover.put(usize::MAX)?;
+    Ok(mover.round.pop().map_or_else(Ticket::done, |it| it.0))
+}
+
 struct Mover<'a> {
     takes: Chain,
     puts: Chain,

@@ -70,13 +70,6 @@ impl Background {
         })
     }
 
-    /// Why the thread has ended unasked, if it has.
-    pub fn failure(&self) -> Option<String> {
-        let has_ended = self.thread.lock().as_ref()?.is_finished();
-        (has_ended && !self.control.is_stopping())
-            .then(|| "the Kafka client ended with an internal error".into())
-    }
-
     /// Stops the thread, and waits for it until [`CLOSE_LIMIT`] after it was first asked to.
     pub fn close(&self) {
         self.control.ask_to_stop();

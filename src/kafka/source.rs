@@ -129,7 +129,12 @@ impl KafkaSource {
                 {
                     let stream = (reading.id, resume.stream);
                     self.streams.insert(reading.partition.clone(), stream);
-                    resumed.push((reading, resume.from.offset));
+                    // Before a reload, more may have reached a memory channel than it has delivered.
+                    let end = resume.from.offset;
+                    let secured = outlet.mark(resume.stream).map_or(end, |it| it.offset);
+                    let inherited = outlet.inherited().map(|it| (it, reading.clone(), end));
+                    self.unsecured.extend(inherited);
+                    resumed.push((reading, secured..end));
                 }
                 _ => outlet.forget(resume.stream),
             }

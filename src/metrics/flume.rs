@@ -84,7 +84,8 @@ fn add_flumes_own(object: &mut Object, reading: &Reading, component: &ComponentR
     if matches!(state.kind, Kind::Source | Kind::Sink) {
         return;
     }
-    let percentage = component.channel.as_ref().map_or(0.0, |channel| {
+    let bounded = (component.channel.as_ref()).filter(|it| it.limits.capacity != u64::MAX);
+    let percentage = bounded.map_or(0.0, |channel| {
         channel.stats.events as f64 / channel.limits.capacity.max(1) as f64 * 100.0
     });
     add("ChannelFillPercentage", &java_double(percentage));

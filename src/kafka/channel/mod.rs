@@ -7,11 +7,14 @@
 //! - A sink's cursor is durable before the group's offsets may pass its take. So whatever a sink
 //!   finds beyond its cursor after a crash was never committed, here or on its behalf.
 
+mod puts;
 mod store;
 mod takes;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::client::{
     CONSUMER_KEYS, ClientSettings, KEY_KEYS, PRODUCER_KEYS, Reset, SERVER_KEYS, Side,
@@ -20,10 +23,11 @@ use super::consumer::{self, Topics};
 use super::producer;
 use super::record::{Decoder, Encoder, PARTITION_KEYS, Topic, check_topic};
 use crate::channel::cursor_file::CursorFile;
-use crate::channel::{Channel, Limits};
+use crate::channel::{Channel, Limits, MemoryChannel};
 use crate::codec::Collector;
 use crate::config::{Declaration, Name, Settings, key, keys};
 use crate::route::SideChannel;
+use puts::Puts;
 
 keys! {
     OWN_KEYS;
@@ -111,20 +115,43 @@ impl Config {
         let store = store::KafkaStore::open(self.clone(), cursor_file, lock, dead_letters.clone())?;
         Ok(KafkaChannel {
             file: Arc::clone(&store.file),
+            puts: Arc::clone(&store.puts),
             channel: Channel::new(store),
         })
     }
 }
 
-/// An open Kafka channel, and what a reload needs of it.
+/// An open Kafka channel, and what a reload or a stop needs of it.
 #[derive(Clone)]
 pub(crate) struct KafkaChannel {
     pub channel: Channel,
     file: Arc<CursorFile>,
+    puts: Arc<Mutex<Puts>>,
 }
 
 impl KafkaChannel {
     pub fn move_cursor_file(&self, path: PathBuf) {
         self.file.move_to(path);
+    }
+
+    /// Refuses further puts. If Kafka has yet to acknowledge some events, `keep` gets them in a
+    /// memory channel, and their puts count as committed once it has made them durable. If it
+    /// fails, nothing has changed.
+    pub fn divert_puts(
+        &self,
+        keep: impl FnOnce(&Channel) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut puts = self.puts.lock();
+        let unsent = MemoryChannel::new(*self.channel.limits());
+        for batch in puts.batches() {
+            let mut put = unsent.put()?;
+            put.put_batch(Arc::clone(batch))?;
+            put.commit()?;
+        }
+        if unsent.stats().events > 0 {
+            keep(&unsent)?;
+        }
+        puts.close_as_kept(&self.file);
+        Ok(())
     }
 }

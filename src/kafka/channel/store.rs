@@ -1,6 +1,5 @@
 //! The channel contract, on a producer, a consumer and a cursor file.
 
-use std::collections::VecDeque;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,12 +10,12 @@ use anyhow::bail;
 use parking_lot::Mutex;
 
 use super::Config;
+use super::puts::Puts;
 use super::takes::Takes;
 use crate::channel::cursor_file::CursorFile;
 use crate::channel::events::Run;
 use crate::channel::queue::{Queue, Room};
 use crate::channel::store::{Commit, Epoch, Store};
-use crate::channel::ticket::Outcome;
 use crate::channel::{Cursors, Error, Events, Limits, Result, Stats, Ticket};
 use crate::disk::{self, Access};
 use crate::kafka::background::Reporter;
@@ -40,21 +39,12 @@ pub(super) struct KafkaStore {
     dead_letters: SideChannel,
     pub file: Arc<CursorFile>,
     lock: Mutex<Option<File>>,
-    puts: Arc<Mutex<Puts>>,
+    pub puts: Arc<Mutex<Puts>>,
     taking: Mutex<Taking>,
     /// A chunk whose dead letters found no room. Locked while chunks move, to keep their order.
     held_up: Mutex<Option<Chunk>>,
     rollbacks: Counter,
     rejected: Counter,
-}
-
-#[derive(Default)]
-struct Puts {
-    /// Only its account of room is used.
-    room: Queue,
-    unacknowledged: VecDeque<Arc<Outcome>>,
-    total: u64,
-    is_closed: bool,
 }
 
 struct Taking {
@@ -108,22 +98,13 @@ impl KafkaStore {
             puts.room.release(commit.reserved);
             return Err(error);
         }
-        let outcome = Arc::<Outcome>::default();
-        puts.unacknowledged.push_back(Arc::clone(&outcome));
-        let run = |batch| Run::new(Seq(0), Timestamp::now(), None, batch);
-        let runs = commit.put.into_iter().map(run).collect();
+        let run = |batch| Run::new(Seq(0), Timestamp::now(), None, Arc::clone(batch));
+        let runs = commit.put.iter().map(run).collect();
         let (shared, file) = (Arc::clone(&self.puts), Arc::clone(&self.file));
-        // Still under the lock, so that puts are acknowledged in the order of their outcomes.
-        self.producer.send(Events { runs }, move || {
-            let mut puts = shared.lock();
-            if let Some(outcome) = puts.unacknowledged.pop_front() {
-                file.apply(commit.cursors);
-                puts.total += commit.reserved.events;
-                puts.room.release(commit.reserved);
-                outcome.finish(Ok(()));
-            }
-        });
-        Ok(Ticket::in_memory(Some(Arc::clone(&outcome)), outcome))
+        // Still under the lock, so that puts are acknowledged in their order.
+        let when_done = move || shared.lock().acknowledge(&file);
+        self.producer.send(Events { runs }, when_done);
+        Ok(puts.add(commit))
     }
 
     fn submit_take(&self, epoch: Epoch, commit: Commit) -> Result<Ticket> {
@@ -194,8 +175,18 @@ impl Store for KafkaStore {
         self.puts.lock().room.reserve(room, &self.window, waker)
     }
 
+    fn overfill(&self, _: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+        self.epoch()?;
+        self.puts.lock().room.overfill(room);
+        Ok(())
+    }
+
     fn release(&self, _: Epoch, room: Room) {
-        self.puts.lock().room.release(room);
+        let mut puts = self.puts.lock();
+        // Closing has reset the account.
+        if !puts.is_closed {
+            puts.room.release(room);
+        }
     }
 
     fn take(&self, _: Epoch, mut wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
@@ -254,7 +245,8 @@ impl Store for KafkaStore {
     }
 
     fn is_up_to_date(&self) -> bool {
-        self.backlog().is_some()
+        let has_sent_all = self.puts.lock().is_empty();
+        has_sent_all && self.backlog().is_some()
     }
 
     fn outage(&self) -> Option<String> {
@@ -272,15 +264,11 @@ impl Store for KafkaStore {
             return Ok(());
         }
         self.consumer.ask_to_stop();
-        self.producer.close();
-        let mut puts = self.puts.lock();
-        (puts.is_closed, puts.room) = (true, Queue::default());
-        for outcome in puts.unacknowledged.drain(..) {
-            outcome.finish(Err(Error::Closed));
-        }
-        drop(puts);
+        self.producer.ask_to_stop();
+        self.puts.lock().close();
         self.taking.lock().takes.queue = Queue::default();
         let saved = self.file.close();
+        self.producer.close();
         self.consumer.close();
         *self.lock.lock() = None;
         saved

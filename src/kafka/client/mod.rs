@@ -163,7 +163,24 @@ impl ClientSettings {
             java.translate_for_consumer(&mut client);
         }
         java.finish();
+        client.reconcile();
         client
+    }
+
+    /// Mends the combinations that Java takes and librdkafka refuses.
+    fn reconcile(&mut self) {
+        let number = |name| self.values.get(name)?.parse::<u64>().ok();
+        let pauses = ["reconnect.backoff.ms", "reconnect.backoff.max.ms"];
+        let longest_pause = pauses.into_iter().filter_map(number).max();
+        // It limits no record that is read.
+        let largest_request = number("fetch.max.bytes").map(|it| it.min(1_000_000));
+        let changes = [
+            (pauses[1], longest_pause),
+            ("message.max.bytes", largest_request),
+        ];
+        for (name, value) in changes {
+            self.values.extend(value.map(|it| (name, it.to_string())));
+        }
     }
 
     /// Reads the stores.

@@ -68,6 +68,14 @@ fn a_consumers_settings_get_librdkafkas_names_and_it_never_commits_by_itself() {
 }
 
 #[test]
+fn librdkafka_gets_no_combination_that_it_refuses() {
+    let keys = "fetch.max.bytes = 65536 \n reconnect.backoff.ms = 5000";
+    let mut config = translate(Side::Consumer(Reset::Latest), keys, &[]);
+    config.remove("bootstrap.servers");
+    config.create::<rdkafka::consumer::BaseConsumer>().unwrap();
+}
+
+#[test]
 fn every_form_of_a_store_gives_the_same_pem() {
     let on_one_line = |name| {
         let text = std::fs::read_to_string(format!("{STORES}/{name}")).unwrap();

@@ -10,6 +10,7 @@ mod state;
 mod topics;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -89,15 +90,16 @@ struct Shared {
 }
 
 impl Consumer {
-    /// `resumed` says up to which offset the owner already has the records of earlier readings.
+    /// `resumed` has, for earlier readings, the records that the owner has and is not done with.
     pub fn start(
         options: Options,
         reporter: &Arc<Reporter>,
-        resumed: impl IntoIterator<Item = (Reading, u64)>,
+        resumed: impl IntoIterator<Item = (Reading, Range<u64>)>,
     ) -> io::Result<Self> {
         let mut state = State::default();
-        for (reading, offset) in resumed {
-            let mark = Mark::new(reading.id, offset);
+        for (reading, undone) in resumed {
+            let mut mark = Mark::new(reading.id, undone.end);
+            mark.done = undone.start;
             state.marks.insert(reading.partition, mark);
         }
         let shared = Arc::new(Shared {
@@ -155,8 +157,7 @@ impl Consumer {
     /// Why it cannot read. It keeps trying.
     pub fn outage(&self) -> Option<String> {
         let obstacle = || self.shared.state.lock().obstacle.clone();
-        let cut_off = || self.shared.reporter.outage();
-        self.thread.failure().or_else(cut_off).or_else(obstacle)
+        self.shared.reporter.outage().or_else(obstacle)
     }
 
     /// Starts closing, without waiting for it.

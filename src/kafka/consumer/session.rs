@@ -16,6 +16,7 @@ use super::membership::{Listener, at, list_of, offset_of, partition_of};
 use super::state::Mark;
 use super::topics::Found;
 use super::{Chunk, Options, Partition, Reading, Shared};
+use crate::disk::unless_panicking;
 use crate::event::{EventBatch, HeaderMap};
 use crate::kafka::background::Stopwatch;
 use crate::kafka::native::Watched;
@@ -95,7 +96,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn run(mut self) -> anyhow::Result<()> {
-        let result = self.serve();
+        let result = unless_panicking(|| self.serve()).unwrap_or_else(|panic| Err(panic.into()));
         self.commit();
         let mut state = self.shared.state.lock();
         state.recall(|_| true);

@@ -21,6 +21,8 @@ use worker::Worker;
 
 /// How long a known obstacle may last before it counts, since most pass by themselves.
 const GRACE: Duration = Duration::from_secs(2);
+/// The same before anything was delivered: enough to try each address of a broker's name.
+const FIRST_GRACE: Duration = Duration::from_millis(500);
 /// How long silence may last.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -103,8 +105,13 @@ impl Producer {
         let state = self.shared.state.lock();
         let duration = state.waiting_since?.elapsed();
         let is_cut_off = outage.is_some();
-        let cause = match self.thread.failure().or(outage).or(state.obstacle.clone()) {
-            Some(cause) if duration > GRACE || !state.has_delivered => cause,
+        let grace = if state.has_delivered {
+            GRACE
+        } else {
+            FIRST_GRACE
+        };
+        let cause = match outage.or(state.obstacle.clone()) {
+            Some(cause) if duration > grace => cause,
             None if duration > PATIENCE => "Kafka has acknowledged nothing for 30 seconds".into(),
             _ => return None,
         };
@@ -119,6 +126,11 @@ impl Producer {
     /// For each partition number, the offset after the last record that was acknowledged.
     pub fn ends(&self) -> Vec<u64> {
         self.shared.state.lock().ends.clone()
+    }
+
+    /// Starts closing, without waiting for it.
+    pub fn ask_to_stop(&self) {
+        self.shared.control.ask_to_stop();
     }
 
     /// Gives up what is under way. Dropping it does the same.

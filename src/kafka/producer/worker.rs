@@ -17,6 +17,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::parcel::{Parcel, Stage};
 use super::reports::{Blame, Failure, Listener, blame, code_of, explain, raise_end};
 use super::{Options, Shared};
+use crate::disk::unless_panicking;
 use crate::kafka::background::Stopwatch;
 use crate::kafka::native::Watched;
 use crate::kafka::record::check_topic;
@@ -83,19 +84,27 @@ impl Worker {
 
     pub fn run(mut self) {
         while !self.shared.control.is_stopping() {
-            self.accept();
-            self.read_reports();
-            let now = Instant::now();
-            self.paused_until.take_if(|until| *until <= now);
-            let has_sent = self.paused_until.is_none()
-                && self.advance().unwrap_or_else(|error| {
-                    self.pause(format!("{error:#}"));
-                    false
-                });
-            if !has_sent {
-                let pause = self.paused_until.map(|until| until - now);
-                self.shared.control.signal.wait(pause);
+            if let Err(panic) = unless_panicking(|| self.step()) {
+                self.drop_client();
+                self.pause(panic.to_string());
+                self.shared.control.sleep(RETRY_PAUSE);
             }
+        }
+    }
+
+    fn step(&mut self) {
+        self.accept();
+        self.read_reports();
+        let now = Instant::now();
+        self.paused_until.take_if(|until| *until <= now);
+        let has_sent = self.paused_until.is_none()
+            && self.advance().unwrap_or_else(|error| {
+                self.pause(format!("{error:#}"));
+                false
+            });
+        if !has_sent {
+            let pause = self.paused_until.map(|until| until - now);
+            self.shared.control.signal.wait(pause);
         }
     }
 

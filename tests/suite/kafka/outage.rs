@@ -30,12 +30,11 @@ fn a_run_until_idle_gives_up_on_unreachable_brokers_and_keeps_the_events() {
         sandbox.write("agent.conf", config);
         (sandbox.start("agent -f agent.conf --until-idle"), sandbox)
     });
-    let [sink, channel, ..] = runs.map(|(process, sandbox)| {
+    let [(_, sink), (channel, _), ..] = runs.map(|(process, sandbox)| {
         let outcome = process.wait().exited(1).says("gave up");
-        outcome.says("no Kafka broker can be reached");
-        sandbox
+        (outcome.says("no Kafka broker can be reached"), sandbox)
     });
-    assert_eq!(channel.list("in"), ["a.log"]);
+    channel.says("Kafka has not acknowledged 2 events, which are kept");
     sink.run_until_idle(agent(SPOOLDIR, FILE, FILE_ROLL));
     assert_eq!(sink.output("out"), "one\ntwo\n");
 }
@@ -59,22 +58,22 @@ fn another_sink_stands_in_while_no_broker_can_be_reached() {
 
 #[test]
 fn a_broker_that_hangs_does_not_hold_up_a_stop() {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let at = |kind, keys| kafka(kind, &listener.local_addr().unwrap().to_string(), keys);
-    let configs = [
-        agent(SPOOLDIR, FILE, &at(SINK, "")),
-        agent(&at(SOURCE, "kafka.topics = t"), FILE, FILE_ROLL),
-        agent("", &at(CHANNEL, ""), FILE_ROLL),
+    let configs: [fn(&str) -> String; 3] = [
+        |at| agent(SPOOLDIR, FILE, &kafka(SINK, at, "")),
+        |at| agent(&kafka(SOURCE, at, "kafka.topics = t"), FILE, FILE_ROLL),
+        |at| agent("", &kafka(CHANNEL, at, ""), FILE_ROLL),
     ];
-    for config in configs {
-        let sandbox = with_input();
-        sandbox.write("agent.conf", config);
+    let runs = configs.map(|config| {
+        let (listener, sandbox) = (TcpListener::bind("127.0.0.1:0").unwrap(), with_input());
+        let address = listener.local_addr().unwrap().to_string();
+        sandbox.write("agent.conf", config(&address));
         let process = sandbox.start("agent -f agent.conf");
-        let _silent = listener.accept().unwrap();
-        let outcome = process
-            .stop(Signal::TERM)
-            .exited(0)
-            .says("agent a1 stopped");
+        let silent = listener.accept().unwrap();
+        process.signal(Signal::TERM);
+        (process, (sandbox, listener, silent))
+    });
+    for (process, _kept) in runs {
+        let outcome = process.wait().exited(0).says("agent a1 stopped");
         outcome.never_says("did not stop in time");
     }
 }

@@ -6,17 +6,16 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::{EARLIEST, broker, lines, tally};
+use super::{EARLIEST, QUICK_TAKEOVER, broker, lines, tally};
 use crate::kafka::{CHANNEL, FILE, FILE_ROLL, SINK, SOURCE, agent, kafka};
 use crate::peers::kafka_broker::Broker;
+use crate::support::four_way::crashes;
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
-const TAILDIR: &str = "type = TAILDIR \n filegroups = logs \n filegroups.logs = in/a.log";
-const QUICK_TAKEOVER: &str = "kafka.consumer.session.timeout.ms = 3000
-                              kafka.consumer.heartbeat.interval.ms = 200";
+pub const TAILDIR: &str = "type = TAILDIR \n filegroups = logs \n filegroups.logs = in/a.log";
 
 /// Appends numbered lines to `in/a.log` of each sandbox while `faults` runs. Says how many.
-fn under_load<T>(sandboxes: &[&Sandbox], faults: impl FnOnce() -> T) -> (usize, T) {
+pub fn under_load<T>(sandboxes: &[&Sandbox], faults: impl FnOnce() -> T) -> (usize, T) {
     /// Ends the load even if `faults` panics.
     struct Guard<'a>(&'a AtomicBool);
     impl Drop for Guard<'_> {
@@ -43,7 +42,7 @@ fn under_load<T>(sandboxes: &[&Sandbox], faults: impl FnOnce() -> T) -> (usize, 
     (total.into_inner(), result)
 }
 
-fn wait_for_more_in(sandbox: &Sandbox, dir: &str) {
+pub fn wait_for_more_in(sandbox: &Sandbox, dir: &str) {
     let size = |name: &String| {
         sandbox
             .path(dir)
@@ -57,7 +56,12 @@ fn wait_for_more_in(sandbox: &Sandbox, dir: &str) {
 }
 
 /// Waits until nothing is missing, stops the agents, and says how many lines were repeated.
-fn repeats(what: &str, total: usize, agents: Vec<Process>, output: impl Fn() -> String) -> usize {
+pub fn repeats(
+    what: &str,
+    total: usize,
+    agents: Vec<Process>,
+    output: impl Fn() -> String,
+) -> usize {
     wait_for(&format!("every line of {what}"), || {
         std::thread::sleep(Duration::from_millis(200));
         tally(&output(), total).0 == 0
@@ -74,7 +78,7 @@ fn repeats(what: &str, total: usize, agents: Vec<Process>, output: impl Fn() -> 
 }
 
 /// Three agents: one into a topic, one out of it, and one through a Kafka channel.
-fn three_agents(broker: &Broker, name: &str) -> [Sandbox; 3] {
+pub fn three_agents(broker: &Broker, name: &str) -> [Sandbox; 3] {
     let at = |kind, keys: String| kafka(kind, &broker.address(), &keys);
     let (relay, through) = (format!("{name}-relay"), format!("{name}-channel"));
     for topic in [&relay, &through] {
@@ -108,7 +112,7 @@ fn start(sandbox: &Sandbox) -> Process {
 #[test]
 #[ignore = "needs Kafka"]
 fn killed_agents_lose_nothing_and_a_killed_source_repeats_nothing() {
-    let kills = std::env::var("PENSTOCK_CRASHES").map_or(3, |it| it.parse().unwrap());
+    let kills = crashes(3);
     let broker = broker();
     let [sender, receiver, through] = three_agents(&broker, "kills");
     let (total, [sending, receiving, passing]) = under_load(&[&sender, &through], || {

@@ -2,6 +2,7 @@
 
 mod faults;
 mod flume;
+mod lifecycle;
 mod security;
 mod sink;
 mod source;
@@ -19,6 +20,8 @@ use super::kafka_broker::Broker;
 use crate::support::Sandbox;
 
 const EARLIEST: &str = "kafka.consumer.auto.offset.reset = earliest";
+const QUICK_TAKEOVER: &str = "kafka.consumer.session.timeout.ms = 3000
+                              kafka.consumer.heartbeat.interval.ms = 200";
 const JSON_ROLL: &str = "type = file_roll \n sink.directory = out \n sink.serializer = jsonl";
 
 struct Shared {

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{broker, dead_letters, lines, reason, tally, values};
 use crate::kafka::{CHANNEL, FILE, SINK, SPOOLDIR, agent, kafka};
-use crate::support::{PENSTOCK, Process, Sandbox};
+use crate::monitoring::rig::{Watched, penstock};
+use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 /// A sandbox whose file channel `queue` holds the events.
 fn with_events(events: &[Value]) -> Sandbox {
@@ -118,12 +119,18 @@ fn without_room_for_dead_letters_the_stall_is_named_and_nothing_is_repeated() {
     sandbox.write("state/dead-letters", "a file where a directory should be");
     let sink = kafka(SINK, &broker.address(), "kafka.topic = stalled");
     sandbox.write("agent.conf", agent(&source, QUEUE, &sink));
-    let process = sandbox.start("agent -f agent.conf --state-dir state");
+    let args = "agent -f agent.conf --state-dir state --metrics 0";
+    let watched = Watched::run(&mut penstock(&sandbox, args));
+    let process = &watched.process;
     process.wait_for_log("ERROR sink k1: cannot move an event to dead letters");
-    assert!(process.log().contains("too large"));
+    wait_for("the stall in the metrics", || {
+        watched.get("/health").text().contains("sink k1 is failing")
+    });
+    let status = Process::start(&mut penstock(&sandbox, "status")).wait();
+    status.says("dead letters").says("too large");
     std::fs::remove_file(sandbox.path("state/dead-letters")).unwrap();
     process.wait_for_log("events moved to dead letters: 1");
-    crate::support::wait_for("the rest", || broker.ends("stalled")[0] >= 999);
+    wait_for("the rest", || broker.ends("stalled")[0] >= 999);
     assert_eq!(values(&broker, "stalled"), lines(0..999));
 }
 
