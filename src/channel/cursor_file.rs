@@ -138,7 +138,7 @@ impl Shared {
         }
         if *saved_at != path {
             // If it stays, it is only read again should the old configuration return.
-            let _ = self.disk.remove(&std::mem::replace(&mut saved_at, path));
+            let _ = self.disk.remove(&std::mem::replace(&mut *saved_at, path));
         }
         Ok(())
     }
