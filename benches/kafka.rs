@@ -7,8 +7,8 @@ use std::time::Instant;
 use rdkafka::producer::BaseRecord;
 use tempfile::TempDir;
 
-use crate::flume::{Flume, java};
-use crate::job::{TAILDIR, config};
+use crate::flume::Flume;
+use crate::job::{TAILDIR, config, tuned_java, unordered_fingerprint, warm_rates};
 use crate::kafka_broker::{Broker, finish, send, with_flume_kafka};
 use crate::report::{Row, Target::AtLeast};
 use crate::support::{self, LINE_BYTES, Samples, Usage, bytes_in, files_in};
@@ -49,12 +49,12 @@ pub fn run() {
          a1.channels.c.type = org.apache.flume.channel.kafka.KafkaChannel
          a1.channels.c.{servers} \n a1.channels.c.topic = TOPIC \n a1.channels.c.groupId = GROUP\n"
     );
-    let with_channel = |list: &str, keys: &str, wiring: &str| {
+    let with_channel = |list: &str, name: &str, keys: &str, wiring: &str| {
         let keys = keys.lines().chain([wiring]);
         let keys: String = keys
-            .map(|it| format!("a1.{list}.x.{}\n", it.trim()))
+            .map(|it| format!("a1.{list}.{name}.{}\n", it.trim()))
             .collect();
-        format!("{channel}a1.{list} = x\n{keys}")
+        format!("{channel}a1.{list} = {name}\n{keys}")
     };
 
     // The first warms the broker's compiler up.
@@ -78,12 +78,12 @@ pub fn run() {
         &from_source,
     );
 
-    let to_channel = with_channel("sources", TAILDIR, "channels = c");
+    let to_channel = with_channel("sources", "r1", TAILDIR, "channels = c");
     bench
         .write("TAILDIR, Kafka channel", "channel", &to_channel, None)
         .against("a bare producer", &bare, None)
         .record();
-    let from_channel = with_channel("sinks", FILE_ROLL, "channel = c");
+    let from_channel = with_channel("sinks", "k0", FILE_ROLL, "channel = c");
     bench.read("Kafka channel, `file_roll`", "channel0", &from_channel);
 }
 
@@ -124,9 +124,10 @@ impl Bench {
         self.broker.create_topic(&topic, PARTITIONS, &[]);
         let ends = self.broker.watch(&topic);
         let sent = |_: &Path| ends().iter().sum::<i64>() as usize;
-        let flume = self.flume_rates(&config.replace("TOPIC", &topic), sent);
+        let (flume, usage) = self.run_flume(&config.replace("TOPIC", &topic), sent);
         self.row(work, &runs)
             .against("Flume", &flume, least.map(AtLeast))
+            .peer_usage(&[usage])
     }
 
     /// Empties a topic that [`Bench::write`] has filled, which also checks what that wrote.
@@ -135,19 +136,20 @@ impl Bench {
             let config = config.replace("TOPIC", topic);
             config.replace("GROUP", &format!("{topic}-{group}"))
         };
-        let expected = crate::job::unordered_fingerprint(std::slice::from_ref(&self.input));
+        let expected = unordered_fingerprint(std::slice::from_ref(&self.input));
         let run = |run: usize| {
             let site = self.site();
             let usage = run_penstock(site.path(), &config(&run.to_string()));
             let output = files_in(&site.path().join("out"));
-            assert_eq!(crate::job::unordered_fingerprint(&output), expected);
+            assert_eq!(unordered_fingerprint(&output), expected);
             usage
         };
         let runs: Vec<_> = (0..support::runs(RUNS)).map(run).collect();
         let written = |site: &Path| bytes_in(&files_in(&site.join("out"))) as usize / LINE_BYTES;
-        let flume = self.flume_rates(&config("flume"), written);
+        let (flume, usage) = self.run_flume(&config("flume"), written);
         self.row(work, &runs)
             .against("Flume", &flume, None)
+            .peer_usage(&[usage])
             .record();
     }
 
@@ -166,13 +168,17 @@ impl Bench {
         site
     }
 
-    fn flume_rates(&self, config: &str, events_done: impl Fn(&Path) -> usize) -> Samples {
+    /// Flume gets large batches. A component ignores the keys of other types.
+    fn run_flume(&self, config: &str, events_done: impl Fn(&Path) -> usize) -> (Samples, Usage) {
+        let batches = "a1.sources.r1.batchSize = 1000 \n a1.sinks.k0.sink.batchSize = 1000
+                       a1.sinks.k0.flumeBatchSize = 1000\n";
         let site = self.site();
-        let mut java = with_flume_kafka(&java(1024));
+        let mut java = with_flume_kafka(&tuned_java());
         java.current_dir(&site);
-        let mut flume = Flume::start_with(java, site.path(), config);
-        flume.wait_until("its first output", || events_done(site.path()) > 0);
-        crate::job::warm_rates(self.events, || events_done(site.path()))
+        let mut flume = Flume::start_with(java, site.path(), &format!("{config}{batches}"));
+        let done = || events_done(site.path());
+        flume.wait_until("its first output", || done() > 0);
+        Usage::during(&[flume.process()], || warm_rates(self.events, done))
     }
 }
 

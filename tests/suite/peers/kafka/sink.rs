@@ -116,12 +116,14 @@ fn without_room_for_dead_letters_the_stall_is_named_and_nothing_is_repeated() {
     let broker = broker();
     broker.create_topic("stalled", 1, &[]);
     let (sandbox, source) = with_a_long_line(2_000_000);
-    sandbox.write("state/dead-letters", "a file where a directory should be");
+    std::fs::rename(sandbox.path("in/a.log"), sandbox.path("later")).unwrap();
     let sink = kafka(SINK, &broker.address(), "kafka.topic = stalled");
     sandbox.write("agent.conf", agent(&source, QUEUE, &sink));
     let args = "agent -f agent.conf --state-dir state --metrics 0";
     let watched = Watched::run(&mut penstock(&sandbox, args));
     let process = &watched.process;
+    sandbox.write("state/dead-letters", "a file where a directory should be");
+    std::fs::rename(sandbox.path("later"), sandbox.path("in/a.log")).unwrap();
     process.wait_for_log("ERROR sink k1: cannot move an event to dead letters");
     wait_for("the stall in the metrics", || {
         watched.get("/health").text().contains("sink k1 is failing")
