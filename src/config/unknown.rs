@@ -119,18 +119,6 @@ pub(super) fn report_unknown(
         return None;
     }
     let name = key.strip_prefix(prefix)?;
-    if asks_for_security(name, &property.value) {
-        let problem = "this component cannot honour this security setting";
-        let diagnostic = report_unknown_key(
-            property,
-            problem,
-            "remove the key if the data may go unprotected".into(),
-        );
-        return Some(Diagnostic {
-            severity: Severity::Error,
-            ..diagnostic
-        });
-    }
     let names = known.by_prefix.iter().flat_map(|(nested, keys)| {
         let nested = nested.strip_prefix(prefix).unwrap_or(nested);
         let last_part = name.rsplit('.').next().unwrap_or(name);
@@ -139,7 +127,19 @@ pub(super) fn report_unknown(
             _ => format!("{nested}{}", key.name),
         })
     });
-    let remedy = match closest(name, names) {
+    let meant = closest(name, names);
+    // A slip in the word `encryption` itself would otherwise store events in the clear.
+    let encrypting = meant.as_deref().filter(|it| it.starts_with("encryption."));
+    if asks_for_security(encrypting.unwrap_or(name), &property.value) {
+        let problem = "this component cannot honour this security setting";
+        let removal = "remove the key if the data may go unprotected";
+        let remedy = meant.map_or(removal.into(), |it| format!("write `{it}`, or {removal}"));
+        return Some(Diagnostic {
+            severity: Severity::Error,
+            ..report_unknown_key(property, problem, remedy)
+        });
+    }
+    let remedy = match meant {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => "remove it; `penstock components TYPE` lists the keys".into(),
     };

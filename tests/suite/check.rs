@@ -57,6 +57,10 @@ fn mistakes_in_the_wiring_are_errors() {
         ("a1.channels.c1.type = menory", "did you mean `memory`?"),
         ("a1.channels.c1.encryption.key = k", "cannot honour"),
         (
+            "a1.channels.c1.encyption.keyFile = k",
+            "write `encryption.keyFile`",
+        ),
+        (
             "a1.sinkgroups = g\na1.sinkgroups.g.sinks = k1 k9",
             "`k9` is not listed in `a1.sinks`",
         ),

@@ -11,12 +11,13 @@ mod progress;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use tracing::{info, warn};
 
-use super::flume_keys::KeyStore;
+use super::flume_keys::{self, KeyStore};
+use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, FileChannel, FileChannelConfig, Limits};
-use crate::codec::flume_log::LogFile;
+use crate::codec::flume_log::{Backlog, LogFile, Problem};
 use crate::disk::{Disk, Open};
 pub(super) use default_dirs::DefaultDirs;
 use marks::Marks;
@@ -43,6 +44,7 @@ impl Takeover {
             Some(default) => default.claim(&self.name, &config)?,
             None => (config.data_dirs.clone(), None),
         };
+        self.expect_every_directory(&dirs, &config)?;
         let channel = FileChannel::open_with(config.clone())?;
         // From here on the locks keep Flume from starting, but one may have started earlier.
         let logs = LogFile::list(disk, &dirs)?;
@@ -82,6 +84,45 @@ impl Takeover {
         channel.close()?;
         self.say_what_may_go(&dirs, has_lost_events);
         Ok(FileChannel::open_with(config)?)
+    }
+
+    /// A disk that is not mounted must not pass for damage, nor get a part of the new channel.
+    fn expect_every_directory(
+        &self,
+        dirs: &[PathBuf],
+        config: &FileChannelConfig,
+    ) -> anyhow::Result<()> {
+        let disk = &config.disk;
+        let logs = LogFile::list(&**disk, dirs)?;
+        let has_none = |dir: &&PathBuf| {
+            LogFile::list(&**disk, std::slice::from_ref(dir)).is_ok_and(|logs| logs.is_empty())
+        };
+        let Some(empty) = dirs.iter().find(has_none) else {
+            return Ok(());
+        };
+        if logs.is_empty() || Inspector::finds_channel(&**disk, dirs)? {
+            return Ok(());
+        }
+        let mut keys = flume_keys::lookup(self.key_store.as_ref());
+        let (backlog, ()) = Backlog::survey(
+            disk.clone(),
+            logs,
+            &self.checkpoint_dirs,
+            &mut keys,
+            |(), _| {},
+        )?;
+        match backlog
+            .damage
+            .iter()
+            .find(|it| it.problem == Problem::Missing)
+        {
+            Some(missing) => bail!(
+                "{empty:?} holds none of Flume's logs, and {:?} is missing. Mount or restore that \
+                 directory; or take it out of dataDirs, to import the rest without its events",
+                missing.path
+            ),
+            None => Ok(()),
+        }
     }
 
     fn say_what_may_go(&self, dirs: &[PathBuf], has_lost_events: bool) {

@@ -178,7 +178,8 @@ fn nothing_is_imported_while_flume_holds_its_lock_or_its_log() {
 fn encrypted_logs_without_their_key_keep_the_agent_from_starting_and_the_tools_say_so() {
     let sandbox = Case::named("encrypted").in_sandbox("");
     let with_key = fs::read(sandbox.path("agent.conf")).unwrap();
-    sandbox.write("agent.conf", agent_with("type = file \n dataDirs = data"));
+    let without_key = agent_with("type = file \n dataDirs = data");
+    sandbox.write("agent.conf", &without_key);
     sandbox
         .run(RUN)
         .exited(1)
@@ -188,6 +189,7 @@ fn encrypted_logs_without_their_key_keep_the_agent_from_starting_and_the_tools_s
         sandbox.run(look).says("not counted here");
     }
     sandbox.run_until_idle(with_key);
+    sandbox.write("agent.conf", without_key);
     for look in looks {
         sandbox.run(look).never_says("Flume");
     }

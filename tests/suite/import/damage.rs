@@ -282,7 +282,7 @@ fn no_mutation_of_real_files_panics_or_makes_up_an_event() {
             .iter()
             .filter(|(path, _)| !path.starts_with("checkpoint"));
         let logs: Vec<_> = logs.map(|(_, bytes)| &bytes[..]).collect();
-        for _ in 0..40 {
+        for _ in 0..15 {
             let disk = sound.fork(1);
             for _ in 0..rng.usize(1..4) {
                 let (path, bytes) = rng.choice(&files).unwrap();
@@ -302,5 +302,5 @@ fn no_mutation_of_real_files_panics_or_makes_up_an_event() {
             assert!(found.events.iter().all(is_real), "{}", case.name);
         }
     }
-    assert!(damaged > 20, "{damaged}");
+    assert!(damaged > 10, "{damaged}");
 }

@@ -153,3 +153,17 @@ fn a_backlog_over_the_capacity_is_taken_whole_and_then_the_capacity_holds() {
     put.put("one more").unwrap();
     assert!(put.reserve(Default::default()).unwrap_err().is_full());
 }
+
+#[test]
+fn a_directory_that_is_not_mounted_stops_the_import_and_one_that_is_new_does_not() {
+    let case = Case::named("two-data-dirs").trimmed();
+    let disk = case.on_sim_disk();
+    let error = open(&disk, &["/data1", "/mount"], None)
+        .unwrap_err()
+        .to_string();
+    assert!(error.starts_with("\"/mount\" holds none of"), "{error}");
+    assert!(disk.metadata("/mount".as_ref()).is_err());
+    case.assert_delivered(drain(
+        &open(&disk, &["/data1", "/data2", "/new"], None).unwrap(),
+    ));
+}
