@@ -1,4 +1,4 @@
-//! The benchmarks. `cargo bench` runs them all, and `cargo bench -- NAME...` those named.
+//! The benchmarks. `cargo bench` runs all but `soak`, and `cargo bench -- NAME...` those named.
 //!
 //! The run ends with a table of targets, in which a missed one stands as missed. A benchmark adds
 //! its rows with [`report::Row`], and fails by panicking. Its results replace its file in
@@ -27,6 +27,7 @@ mod pipeline;
 mod quiet;
 mod recovery;
 mod report;
+mod soak;
 mod support;
 mod tools;
 mod wide;
@@ -61,7 +62,11 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("hops", wide::hops),
     ("slow-disk", wide::slow_disk),
     ("tenfold", wide::tenfold),
+    ("soak", soak::run),
 ];
+
+/// These take so long that they run only when named.
+const ON_REQUEST: &[&str] = &["soak"];
 
 fn main() -> ExitCode {
     let (options, wanted): (Vec<_>, Vec<_>) = std::env::args()
@@ -79,7 +84,7 @@ fn main() -> ExitCode {
     let runs_all = wanted.is_empty() && !publishes;
     let mut outcomes = Vec::new();
     for &(name, run) in BENCHMARKS {
-        if runs_all || wanted.iter().any(|wanted| wanted == name) {
+        if (runs_all && !ON_REQUEST.contains(&name)) || wanted.iter().any(|wanted| wanted == name) {
             println!("\n{name}:");
             let start = Instant::now();
             let outcome = Outcome::of(name, run);

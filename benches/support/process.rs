@@ -65,10 +65,13 @@ impl std::iter::Sum for Usage {
 
 /// The most memory that a running process has held.
 pub fn peak_mib(child: &Child) -> Option<f64> {
+    memory_mib(child, "VmHWM:")
+}
+
+/// One of the kernel's figures for a running process's memory, by its `label` in `status`.
+pub fn memory_mib(child: &Child, label: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
-    let line = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(label))?;
     Some(line.trim_end_matches("kB").trim().parse::<f64>().ok()? / 1024.0)
 }
 
