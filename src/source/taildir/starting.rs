@@ -34,6 +34,9 @@ impl Tailer {
                     .push_back((None, Release::Forget(place.stream))),
             }
         }
+        let has_cursor = |group| self.missing.iter().any(|lost| lost.group == group);
+        let may_skip = self.options.skips_to_end && !(0..self.groups.all.len()).all(has_cursor);
+        let may_jump = may_skip || !self.positions.overrides.is_empty();
         self.scan(outlet)?;
         for file in self.files.all.values_mut() {
             file.place.open_stream(outlet);
@@ -41,7 +44,12 @@ impl Tailer {
         self.positions.overrides = HashMap::new();
         outlet.save_marks();
         self.release(outlet);
-        self.phase = Phase::Importing(outlet.send(EventBatch::new(), None)?);
+        // After a reload nothing is secured until memory channels have delivered what the last
+        // source left there, which must not hold up the other channels for no reason.
+        self.phase = match outlet.inherited() {
+            Some(_) if !may_jump => Phase::Running,
+            _ => Phase::Importing(outlet.send(EventBatch::new(), None)?),
+        };
         Ok(())
     }
 
