@@ -102,6 +102,7 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse_from(flume_ng::translate(std::env::args_os().collect()));
     logging::start(cli.log_level, cli.log_format);
+    let is_agent = matches!(cli.command, Command::Agent(_));
     let result = match cli.command {
         Command::Agent(args) => agent::run(args),
         #[cfg(feature = "net")]
@@ -122,6 +123,9 @@ fn main() -> ExitCode {
     logging::finish();
     result.unwrap_or_else(|error| {
         logging::report(&error);
+        if is_agent {
+            logging::advise(&error);
+        }
         ExitCode::FAILURE
     })
 }

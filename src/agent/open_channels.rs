@@ -321,9 +321,9 @@ impl OpenChannels {
         one.status.opened(&channel);
         Ok(OpenChannel {
             wanted: one.clone(),
+            failures_seen: channel.stats().failures,
             channel,
             place,
-            failures_seen: 0,
         })
     }
 

@@ -158,6 +158,14 @@ struct Streak {
     unlogged: u64,
 }
 
+impl Streak {
+    fn summarise(&mut self, title: &str) {
+        if let repeats @ 1.. = std::mem::take(&mut self.unlogged) {
+            error!(repeats, "{title}: {}", self.logged);
+        }
+    }
+}
+
 struct Thread {
     title: String,
     shared: Arc<Shared>,
@@ -211,12 +219,13 @@ impl Thread {
         self.shared.ending.get().is_some()
     }
 
+    fn end_old_streak(&mut self) -> bool {
+        let ended = self.streak.take_if(|it| it.last.elapsed() > RELAPSE);
+        ended.map(|mut it| it.summarise(&self.title)).is_some()
+    }
+
     fn rest(&mut self, activity: Activity, is_blocked: bool) {
-        if self
-            .streak
-            .take_if(|streak| streak.last.elapsed() > RELAPSE)
-            .is_some()
-        {
+        if self.end_old_streak() {
             info!("{} has stopped failing", self.title);
         }
         let (condition, timeout) = match activity {
@@ -237,8 +246,8 @@ impl Thread {
 
     /// Records and logs a failure, and says how long to pause.
     fn fail(&mut self, error: &anyhow::Error) -> Duration {
+        self.end_old_streak();
         let (title, text, now) = (&self.title, format!("{error:#}"), Instant::now());
-        self.streak.take_if(|streak| now - streak.last > RELAPSE);
         let streak = self.streak.get_or_insert_with(|| Streak {
             pause: FIRST_PAUSE / 2,
             last: now,
@@ -248,15 +257,15 @@ impl Thread {
         });
         streak.pause = (streak.pause * 2).min(LONGEST_PAUSE);
         streak.last = now;
-        if text == streak.logged && now - streak.logged_at < REMINDER {
-            streak.unlogged += 1;
-        } else {
-            match std::mem::take(&mut streak.unlogged) {
-                0 => error!("{title}: {text}"),
-                repeats => error!("{title}: {text} (after {repeats} more failures)"),
-            }
-            streak.logged.clone_from(&text);
+        let is_repeat = text == streak.logged;
+        streak.unlogged += u64::from(is_repeat);
+        if !is_repeat || now - streak.logged_at >= REMINDER {
+            streak.summarise(title);
             streak.logged_at = now;
+        }
+        if !is_repeat {
+            error!("{title}: {text}");
+            streak.logged.clone_from(&text);
         }
         *self.shared.failure.lock() = Some((now, text));
         *self.shared.condition.lock() = Condition::Waiting;
@@ -271,6 +280,9 @@ fn surviving(step: impl FnOnce() -> anyhow::Result<Activity>) -> anyhow::Result<
 
 impl Drop for Thread {
     fn drop(&mut self) {
+        if let Some(streak) = &mut self.streak {
+            streak.summarise(&self.title);
+        }
         *self.shared.condition.lock() = Condition::Finished;
         self.supervisor.raise();
     }

@@ -108,6 +108,10 @@ impl SyncLatency {
         self.0[Self::BOUNDS_MICROS.partition_point(is_below)] += 1;
     }
 
+    pub(super) fn add(&mut self, other: &Self) {
+        (self.0.iter_mut().zip(other.0)).for_each(|(count, more)| *count += more);
+    }
+
     /// Rising times, each with the number of syncs that took no longer.
     pub fn cumulative(&self) -> impl Iterator<Item = (Duration, u64)> {
         let buckets = Self::BOUNDS_MICROS.into_iter().zip(self.0);

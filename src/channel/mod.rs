@@ -57,8 +57,8 @@ use store::Store;
 pub struct Channel {
     store: Arc<dyn Store>,
     meter: Arc<Meter>,
-    /// Added, with wrapping, to the totals of events put and taken.
-    earlier_totals: (u64, u64),
+    /// The totals of the channels that it has replaced. Those of events are added with wrapping.
+    earlier: Option<Arc<Stats>>,
 }
 
 impl Channel {
@@ -66,7 +66,7 @@ impl Channel {
         Self {
             store: Arc::new(store),
             meter: Arc::default(),
-            earlier_totals: (0, 0),
+            earlier: None,
         }
     }
 
@@ -104,8 +104,16 @@ impl Channel {
     /// What the channel holds, and what has passed through it.
     pub fn stats(&self) -> Stats {
         let mut stats = self.store.stats();
-        stats.put_events = stats.put_events.wrapping_add(self.earlier_totals.0);
-        stats.taken_events = stats.taken_events.wrapping_add(self.earlier_totals.1);
+        if let Some(earlier) = &self.earlier {
+            stats.put_events = stats.put_events.wrapping_add(earlier.put_events);
+            stats.taken_events = stats.taken_events.wrapping_add(earlier.taken_events);
+            stats.damaged_events += earlier.damaged_events;
+            stats.syncs += earlier.syncs;
+            stats.sync_time += earlier.sync_time;
+            stats.sync_latency.add(&earlier.sync_latency);
+            stats.failures += earlier.failures;
+            stats.checkpoint_failures += earlier.checkpoint_failures;
+        }
         stats
     }
 
@@ -131,14 +139,16 @@ impl Channel {
         self.with_totals(&predecessor.stats())
     }
 
-    /// The same channel, counting the events put and taken on from `totals`.
+    /// The same channel, counting on from `totals`.
     #[cfg(feature = "agent")]
     pub(crate) fn with_totals(mut self, totals: &Stats) -> Self {
         let own = self.store.stats();
-        self.earlier_totals = (
-            totals.put_events.wrapping_sub(own.put_events),
-            totals.taken_events.wrapping_sub(own.taken_events),
-        );
+        // Events that were only moved here have been counted already.
+        self.earlier = Some(Arc::new(Stats {
+            put_events: totals.put_events.wrapping_sub(own.put_events),
+            taken_events: totals.taken_events.wrapping_sub(own.taken_events),
+            ..*totals
+        }));
         self
     }
 

@@ -16,7 +16,9 @@ pub fn remedy(error: &str) -> Option<&'static str> {
     })
 }
 
-const FREE_SPACE: &str = "free some space on that disk; the agent then goes on by itself";
+const FREE_SPACE: &str = "free some space on that disk; a running agent then goes on by itself";
+const READ_ONLY: &str = "mount that file system for writing, or choose another path; under \
+    systemd, add the directory to ReadWritePaths with `systemctl edit penstock`";
 const SLOW_PEER: &str = "check the network and the load on the other side, or raise the timeout";
 const CREDENTIALS: &str = "correct the credentials, or what they permit";
 
@@ -44,7 +46,7 @@ fn of_system(error: Errno) -> Option<&'static str> {
     Some(match error {
         Errno::NOSPC | Errno::DQUOT => FREE_SPACE,
         Errno::ACCESS | Errno::PERM => "give the agent's user access to it",
-        Errno::ROFS => "mount that file system for writing, or choose another path",
+        Errno::ROFS => READ_ONLY,
         Errno::NOENT | Errno::NOTDIR => "check the path, and that its disk is mounted",
         Errno::MFILE | Errno::NFILE => "raise the limit on open files",
         Errno::IO => "look for disk errors in the kernel's log",
@@ -65,6 +67,8 @@ mod tests {
     fn advice_follows_the_error_number_and_is_left_out_when_there_is_none() {
         let full = std::io::Error::from(Errno::NOSPC);
         assert_eq!(remedy(&format!("cannot write: {full}")), Some(FREE_SPACE));
+        let read_only = std::io::Error::from(Errno::ROFS).to_string();
+        assert!(remedy(&read_only).unwrap().contains("ReadWritePaths"));
         for text in [
             "",
             "(os error ",

@@ -55,6 +55,15 @@ pub fn report(error: &anyhow::Error) {
     }
 }
 
+/// Follows [`report`] with what an agent's operator can do. A JSON record has that already.
+pub fn advise(error: &anyhow::Error) {
+    if let Some(remedy) = remedy(&format!("{error:#}"))
+        && FORMAT.get() != Some(&Format::Json)
+    {
+        to_stderr(format_args!("    remedy: {remedy}\n"));
+    }
+}
+
 /// Prints the problems of an agent's configuration.
 pub fn diagnose(diagnostics: &Diagnostics) {
     if FORMAT.get() != Some(&Format::Json) {
@@ -78,10 +87,11 @@ struct Lines;
 
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut message = String::new();
+        let (mut message, mut repeats) = (String::new(), String::new());
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
             let _ = match field.name() {
                 "message" => write!(message, "{value:?}"),
+                "repeats" => write!(repeats, "{value:?}"),
                 name if name.starts_with("log.") => Ok(()),
                 name => write!(message, " {name}={value:?}"),
             };
@@ -102,6 +112,18 @@ impl<S: Subscriber> Layer<S> for Lines {
         let level = *event.metadata().level();
         if level > Level::WARN {
             return write(level, &message, None, 0);
+        }
+        // Whoever asks for a reload is waiting for its answer, even if it is the last one's.
+        if event.metadata().target() == "penstock::reloading" {
+            return write(level, &message, remedy(&message), 0);
+        }
+        // A component that pauses between its attempts counts them itself.
+        if let Ok(repeats) = repeats.parse() {
+            return summarise(&Summary {
+                level,
+                message: message.into(),
+                repeats,
+            });
         }
         let (verdict, ended) = REPEATS.lock().judge(level, &message, Instant::now());
         ended.iter().for_each(summarise);

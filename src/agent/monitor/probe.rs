@@ -62,7 +62,9 @@ impl Probe {
             stats,
             usage,
             oldest_put_at: self.oldest.get().filter(|_| stats.events > 0),
-            disk_bytes: self.disk_bytes.get().map(|(bytes, _)| bytes),
+            // A reload may have made it a memory channel.
+            disk_bytes: (self.disk_bytes.get().map(|(bytes, _)| bytes))
+                .filter(|_| channel.is_durable()),
         })
     }
 

@@ -44,7 +44,7 @@ fn a_memory_channel_keeps_more_than_its_new_capacity() {
     live.reload(&[NETCAT, MEMORY, smaller], "restarted channel c1");
     live.send(1000..1100);
     live.expect_output("out", &numbers(0..1100));
-    assert!(live.list("state").is_empty());
+    assert!(live.list("state/leftovers").is_empty());
 }
 
 #[test]

@@ -9,6 +9,7 @@ use penstock::metrics::Health;
 use rustix::process::Signal;
 
 use super::rig::*;
+use crate::net::rig::own_address;
 use crate::support::{Sandbox, wait_for};
 
 const SECOND_FLOW: &str = "a1.sources = r1 r2\na1.channels = c1 c2\na1.sinks = k1 k2\n\
@@ -60,18 +61,18 @@ fn only_the_changed_components_restart() {
 
 #[test]
 fn a_changed_source_gets_the_port_of_the_old_one() {
-    let live = Live::start(&[NETCAT]);
-    let address = live.address();
+    let address = own_address();
     let port = format!(
-        "a1.sources.r1.port = {}",
-        address.rsplit(':').next().unwrap()
+        "a1.sources.r1.bind = {}\na1.sources.r1.port = {}",
+        address.ip(),
+        address.port()
     );
-    live.reload(&[NETCAT, &port], "restarted source r1");
+    let live = Live::start(&[NETCAT, &port]);
     live.reload(
         &[NETCAT, &port, "a1.sources.r1.max-line-length = 99"],
         "restarted source r1",
     );
-    assert_eq!(live.address(), address);
+    assert_eq!(live.address(), address.to_string());
     live.send(0..3);
     live.expect_output("out", &numbers(0..3));
 }

@@ -90,3 +90,43 @@ fn a_warning_that_keeps_coming_is_counted_and_says_what_to_do() {
             .contains("start the receiver")
     );
 }
+
+#[test]
+fn a_sink_that_keeps_failing_is_logged_once_and_then_summarised() {
+    let sandbox = Sandbox::new(&[]);
+    let sink = "type = file_roll; channel = c1; sink.directory = agent.conf/out";
+    sandbox.write(
+        "agent.conf",
+        configuration(&[
+            ("sources.r1", "type = seq; channels = c1; totalEvents = 1"),
+            ("channels.c1", "type = file"),
+            ("sinks.k1", sink),
+        ]),
+    );
+    let args = "agent -f agent.conf --metrics 0 --log-format json";
+    let agent = Watched::run(&mut penstock(&sandbox, args));
+    agent.wait_for_count("SINK.k1 EventWriteFail", 4);
+    let mut records = records(&agent.process.stop(Signal::TERM).exited(0).stderr);
+    records.retain(|record| record["level"] == "ERROR");
+    let [first, summary, ..] = &records[..] else {
+        panic!("{records:?}")
+    };
+    assert!(first["repeats"].is_null() && summary["repeats"].as_u64() >= Some(1));
+    assert_eq!(first["message"], summary["message"]);
+    assert!(
+        summary["remedy"]
+            .as_str()
+            .unwrap()
+            .contains("check the path")
+    );
+}
+
+#[test]
+fn an_error_that_keeps_the_agent_from_starting_says_what_to_do() {
+    let sandbox = Sandbox::new(&[]);
+    let channel = ("channels.c1", "type = file; dataDirs = agent.conf/data");
+    let sink = ("sinks.k1", "type = null; channel = c1");
+    sandbox.write("agent.conf", configuration(&[channel, sink]));
+    let refused = Process::start(&mut penstock(&sandbox, "agent -f agent.conf"));
+    refused.wait().exited(1).says("remedy: check the path");
+}

@@ -2,6 +2,7 @@
 
 mod counters;
 mod logs;
+mod reloads;
 pub mod rig;
 mod server;
 mod status;
