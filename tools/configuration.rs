@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(short, long)]
     pub name: Option<String>,
 
-    /// Flume's configuration directory; only its flume-env.sh is used
+    /// Flume's configuration directory; only its flume-env.sh and Hadoop's XML files are used
     #[arg(short, long, value_name = "DIR", overrides_with = "conf")]
     conf: Option<PathBuf>,
 
@@ -73,6 +73,7 @@ impl Options {
             .filter_map(|option| option.strip_prefix("-D"))
             .chain(self.define.iter().map(String::as_str));
         let mut environment = Environment::of_process();
+        environment.conf_dir.clone_from(&self.conf);
         for define in defines {
             let (name, value) = define.split_once('=').unwrap_or((define, ""));
             environment

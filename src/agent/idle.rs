@@ -20,6 +20,9 @@ impl Agent {
         if self.is_idle() {
             return Ok(true);
         }
+        let has_no_more =
+            |it: &Worker| matches!(it.condition(), Condition::Idle | Condition::Blocked);
+        self.pace.set_draining(self.sources.iter().all(has_no_more));
         let movement = self.movement();
         last.take_if(|(seen, _)| *seen != movement);
         let (_, since) = last.get_or_insert_with(|| (movement, Instant::now()));
@@ -94,6 +97,9 @@ impl Agent {
             if let Some((name, count)) = failures.filter(|_| self.sources.iter().any(is_waiting)) {
                 return Some(format!("{title} keeps failing: {count} {name}"));
             }
+        }
+        if self.pace.has_worked_within(PATIENCE) {
+            return None;
         }
         if let Some(open) = self
             .channels

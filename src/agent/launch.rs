@@ -210,7 +210,9 @@ impl Agent {
     fn tend(&self, sink: &Planned<WiredSink>) -> Option<(String, Box<dyn Sink>)> {
         let channel = self.channels.get(&sink.plan.channel)?.channel.clone();
         let dead_letters = self.side_channels.dead_letters.clone();
-        let context = sink::Context::new(&sink.name, channel, disk::os(), dead_letters);
+        let mut context = sink::Context::new(&sink.name, channel, disk::os(), dead_letters);
+        context.ledger = Some(self.side_channels.open_files.clone());
+        context.pace = self.pace.clone();
         let (context, plan) = (
             context.one_of(self.plan.sinks.len()),
             sink.plan.sink.clone(),

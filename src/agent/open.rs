@@ -11,6 +11,7 @@ use super::side_channels::SideChannels;
 use super::tended::Legacy;
 use super::worker::Worker;
 use super::{Notice, Observer, Plan, Reloader, Stopper};
+use crate::sink::Pace;
 
 /// An agent whose channels have recovered, and which has moved no event yet.
 pub struct Agent {
@@ -20,6 +21,7 @@ pub struct Agent {
     pub(super) supervisor: Supervisor,
     pub(super) channels: OpenChannels,
     pub(super) side_channels: SideChannels,
+    pub(super) pace: Pace,
     pub(super) sources: Vec<Worker>,
     /// One for each group, and for each sink that is in none.
     pub(super) sinks: Vec<Worker>,
@@ -46,6 +48,7 @@ impl Agent {
             plan,
             supervisor: Supervisor::default(),
             channels,
+            pace: Pace::default(),
             sources: Vec::new(),
             sinks: Vec::new(),
             stuck: Vec::new(),

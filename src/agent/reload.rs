@@ -143,12 +143,14 @@ impl Agent {
                 leaving.push(open);
             }
         }
+        self.pace.set_draining(true);
         self.supervisor.wait(DRAIN_WAIT, || {
             !leaving.iter().any(|open| {
                 let mut sinks = self.plan.sinks_of(&open.wanted.name);
                 open.channel.stats().events > 0 && sinks.any(|sink| !sink.status.is_failing())
             })
         });
+        self.pace.set_draining(false);
     }
 }
 

@@ -119,6 +119,7 @@ impl Agent {
         let wait = |deadline, is_done: &dyn Fn() -> bool| {
             self.supervisor.wait_until(start + deadline, is_done);
         };
+        self.pace.set_draining(true);
         self.sinks.iter().for_each(Worker::ask_to_hurry);
         self.sources
             .iter()
@@ -183,6 +184,9 @@ impl Agent {
                     report.failure = report.failure.or(closed.err());
                 }
             }
+        }
+        if let Err(error) = self.side_channels.open_files.close() {
+            warn!("{error}");
         }
         for sink in &self.plan.sinks {
             report.add_counters(&format!("sink {}", sink.name), &sink.counters);

@@ -24,6 +24,8 @@ type Opened = Arc<Mutex<BTreeMap<&'static str, (String, Channel)>>>;
 pub(super) struct SideChannels {
     pub dead_letters: SideChannel,
     pub unrouted: SideChannel,
+    /// It has no events, only the cursors of sinks whose own channels cannot commit them.
+    pub open_files: SideChannel,
     /// What those two open, under the present keys.
     openers: Arc<Mutex<[SideChannel; 2]>>,
     /// With their titles, once they are open.
@@ -45,6 +47,7 @@ impl SideChannels {
         Self {
             dead_letters,
             unrouted,
+            open_files: state.open_files(),
             openers,
             opened,
             observer: observer.clone(),

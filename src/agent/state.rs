@@ -140,6 +140,15 @@ impl State {
         })
     }
 
+    /// Where sinks remember their unfinished files. With no events, it needs no keys.
+    pub(super) fn open_files(&self) -> SideChannel {
+        let state = Self {
+            side_keys: SideKeys::default(),
+            ..self.clone()
+        };
+        state.side_channel("open-files", |_, _| ())
+    }
+
     /// The side channel that an earlier run has left, if any.
     pub(super) fn existing_side_channel(&self, name: &str) -> Option<FileChannelConfig> {
         let dir = self.side_channel_dirs(name, false).ok()?.next()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
 use super::meter::{Meter, is_fault};
+use super::queue::Room;
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
 use super::{Error, Limits, Put, Result, Take, Ticket};
@@ -157,6 +158,34 @@ impl Link {
         state.open[index].1.extend_from_slice(&runs);
         self.has_effect |= !runs.is_empty();
         Ok(runs)
+    }
+
+    /// Gives back all but the first `count` of its events, which leaves the chain whole.
+    pub fn give_back_after(&mut self, count: u64) -> Result<()> {
+        let mut state = self.chain.state.lock();
+        let index = state.index_of(self.id).ok_or(Error::RolledBack)?;
+        if index + 1 < state.open.len() {
+            return Err(Error::OutOfOrder);
+        }
+        let (kept, mut returned) = (&mut state.open[index].1, Vec::new());
+        let mut left = count;
+        for mut run in std::mem::take(kept) {
+            if left == 0 {
+                returned.push(run);
+                continue;
+            }
+            returned.extend(run.cut_to(Room {
+                events: left,
+                bytes: u64::MAX,
+            }));
+            left -= run.room().events;
+            kept.push(run);
+        }
+        self.has_effect = !kept.is_empty() || !self.cursors.is_empty();
+        let events = events_in(&returned);
+        self.meter().count(|usage| usage.given_back += events);
+        self.store().give_back(self.epoch(), returned);
+        Ok(())
     }
 
     /// Takes over the events and cursors of the transaction that comes next in the chain.

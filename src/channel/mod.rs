@@ -101,6 +101,11 @@ impl Channel {
         self.store.is_durable()
     }
 
+    /// Whether a take's cursors are durable with it, and only with it.
+    pub fn commits_cursors(&self) -> bool {
+        self.store.commits_cursors()
+    }
+
     /// What the channel holds, and what has passed through it.
     pub fn stats(&self) -> Stats {
         let mut stats = self.store.stats();

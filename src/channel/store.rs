@@ -56,6 +56,10 @@ pub(crate) trait Store: Send + Sync {
 
     fn is_durable(&self) -> bool;
 
+    fn commits_cursors(&self) -> bool {
+        false
+    }
+
     /// The current epoch. Reopens the channel first if it has failed.
     fn epoch(&self) -> Result<Epoch>;
 

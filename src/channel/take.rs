@@ -43,6 +43,14 @@ impl Take {
         self.take_now(max_events, Some(waker))
     }
 
+    /// Returns all but its first `count` events to the head of the channel. No later transaction of
+    /// its chain may have begun.
+    pub fn give_back_after(&mut self, count: usize) -> Result<()> {
+        self.link.give_back_after(count as u64)?;
+        self.taken = self.taken.min(count);
+        Ok(())
+    }
+
     /// Sets a cursor: a small named value that commits atomically with the take.
     pub fn set_cursor(&mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Result<()> {
         self.link.change_cursor(name.into(), Some(value.into()))

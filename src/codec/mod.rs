@@ -7,6 +7,7 @@ pub mod escapes;
 #[cfg(feature = "net")]
 pub mod event_array;
 pub mod flume_log;
+pub mod hadoop;
 pub(crate) mod host;
 #[cfg(feature = "net")]
 pub mod jaas;

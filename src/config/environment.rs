@@ -10,11 +10,14 @@ pub struct Environment {
     pub variables: HashMap<String, String>,
     /// For `${sys:name}`: Java's system properties, as set by `-Dname=value`.
     pub system_properties: HashMap<String, String>,
-    /// Whether `external` filters run. If not, the values that need them go unchecked.
+    /// Whether `external` filters run. If not, the configuration is only being checked, and the
+    /// values that need them go unchecked.
     pub may_run_commands: bool,
     /// The text of a `flume-env.sh` that was not run. Values that need a variable which it mentions
     /// go unchecked.
     pub skipped_script: String,
+    /// Flume's configuration directory, which may have Hadoop's files.
+    pub conf_dir: Option<std::path::PathBuf>,
 }
 
 impl Environment {

@@ -97,7 +97,7 @@ pub(crate) use environment::command;
 pub use key::{Declaration, Family, Key, KeyName, key};
 pub use properties::{Property, parse_properties};
 pub use reference::Description;
-#[cfg(feature = "kafka")]
+#[cfg(any(feature = "hdfs", feature = "kafka"))]
 pub(crate) use secret::conceal;
 pub use secret::{Secrecy, redact};
 pub(crate) use settings::Recipe;

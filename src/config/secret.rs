@@ -117,7 +117,13 @@ pub(super) fn looks_secret(text: &str) -> bool {
     let has_user_in_url = text
         .split("://")
         .skip(1)
-        .any(|url| url.split('/').next().is_some_and(|host| host.contains('@')));
+        // The password may have a slash in it.
+        .filter(|url| url.contains('@'))
+        .any(|url| {
+            url.split('/')
+                .next()
+                .is_some_and(|it| it.contains(['@', ':']))
+        });
     has_user_in_url || plain.ends_with("pass") || WORDS.iter().any(|word| plain.contains(word))
 }
 

@@ -24,6 +24,7 @@ pub(crate) struct Commits {
     event_bytes: usize,
     pending: VecDeque<(Ticket, usize)>,
     pending_bytes: usize,
+    submitted: u64,
 }
 
 /// Takes that will commit as one. Dropping it rolls them back.
@@ -56,6 +57,7 @@ impl Commits {
             event_bytes: 4096,
             pending: VecDeque::new(),
             pending_bytes: 0,
+            submitted: 0,
         }
     }
 
@@ -67,17 +69,25 @@ impl Commits {
         max_events: usize,
         waker: &Waker,
     ) -> Result<Option<(Take, Events)>> {
-        let room = self.step_bytes.saturating_sub(step.bytes) / self.event_bytes;
-        if room == 0 && !step.is_empty() {
+        if self.is_full(step) {
             return Ok(None);
         }
         let mut take = chain.take();
-        let events = take.try_take(room.min(max_events).max(1), waker)?;
+        let events = take.try_take(self.room(step).min(max_events).max(1), waker)?;
         if events.is_empty() {
             return Ok(None);
         }
         self.event_bytes = cost_of(&events) / events.len();
         Ok(Some((take, events)))
+    }
+
+    /// About how many more events `step` may have.
+    pub fn room(&self, step: &Step) -> usize {
+        self.step_bytes.saturating_sub(step.bytes) / self.event_bytes
+    }
+
+    pub fn is_full(&self, step: &Step) -> bool {
+        self.room(step) == 0 && !step.is_empty()
     }
 
     /// Commits the step's takes atomically, without waiting for the sync.
@@ -87,6 +97,7 @@ impl Commits {
             self.pending
                 .push_back((first.submit_with(takes)?, step.bytes));
             self.pending_bytes += step.bytes;
+            self.submitted += 1;
         }
         Ok(())
     }
@@ -107,6 +118,16 @@ impl Commits {
     pub fn clear(&mut self) {
         self.pending.clear();
         self.pending_bytes = 0;
+    }
+
+    /// How many commits there have been.
+    pub fn submitted(&self) -> u64 {
+        self.submitted
+    }
+
+    /// How many of them are known to be durable, unless one has failed.
+    pub fn durable(&self) -> u64 {
+        self.submitted - self.pending.len() as u64
     }
 
     pub fn are_durable(&self) -> bool {

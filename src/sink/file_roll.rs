@@ -1,9 +1,12 @@
 //! The sink that writes a series of local files.
 
 use std::path::{self, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::rolling::{Roll, RollingSink};
+use parking_lot::Mutex;
+
+use super::rolling::{Format, Local, Manner, Roll, RollingSink, Setup};
 use super::{Plan, path_manager};
 use crate::codec::serializer;
 use crate::config::{Component, Name, Settings, key, keys};
@@ -38,15 +41,26 @@ fn configure(settings: &Settings) -> Option<Plan> {
     // The cursor keeps the path, and the next run may have another working directory.
     let directory = path::absolute(&directory).unwrap_or(directory);
     let roll = Roll {
-        interval: Some(settings.get(ROLL_INTERVAL)).filter(|interval| !interval.is_zero()),
-        bytes: Some(settings.get(ROLL_SIZE)).filter(|&bytes| bytes > 0),
+        interval: Roll::period(settings.get(ROLL_INTERVAL)),
+        file_bytes: Roll::limit(settings.get(ROLL_SIZE)),
+        ..Roll::NEVER
     };
     let serializer = settings.nested(SERIALIZER, &serializer::ALL);
     let path_manager = settings.nested(PATH_MANAGER, &path_manager::ALL)?;
     let (serializer, counters) = (serializer?, settings.counters().clone());
     Some(Plan::new(move |context| {
         let (directory, mut next_name) = (directory.clone(), path_manager.start());
-        let next_path = Box::new(move || directory.join(next_name()));
-        RollingSink::new(context, &counters, roll, serializer.clone(), next_path)
+        let setup = Setup {
+            store: Arc::new(Local(Arc::clone(&context.disk))),
+            sorter: None,
+            names: Mutex::new(Box::new(move |_, _| (directory.join(next_name()), None))),
+            format: Format {
+                serializer: serializer.clone(),
+                wrapping: None,
+            },
+            roll,
+            manner: Manner::Serial,
+        };
+        RollingSink::new(context, &counters, setup)
     }))
 }

@@ -18,10 +18,13 @@ pub(crate) mod dead_letters;
 mod drain;
 mod file_roll;
 pub mod group;
+#[cfg(feature = "hdfs")]
+mod hdfs;
 #[cfg(feature = "net")]
 mod http;
 mod logger;
 mod null;
+mod pace;
 pub mod path_manager;
 mod plan;
 mod rolling;
@@ -30,6 +33,7 @@ mod rpc;
 
 use std::task::Waker;
 
+pub(crate) use pace::Pace;
 pub use plan::{Context, Plan};
 pub(crate) use rolling::unfinished_file;
 
@@ -43,6 +47,8 @@ pub const ALL: Table<Plan> = Table {
         #[cfg(feature = "net")]
         rpc::AVRO,
         file_roll::FILE_ROLL,
+        #[cfg(feature = "hdfs")]
+        hdfs::HDFS,
         #[cfg(feature = "kafka")]
         crate::kafka::sink::SINK,
         logger::LOGGER,

@@ -71,7 +71,7 @@ impl PathManager {
     /// The names for one run of a sink.
     pub(super) fn start(&self) -> impl FnMut() -> String + Send + use<> {
         let manager = self.clone();
-        let (mut stamp, mut count) = (unique_millis().to_string(), 0u64);
+        let (mut stamp, mut count) = (unique_millis(&LAST_STAMP, 0).to_string(), 0u64);
         move || {
             if let Stamp::Opening = manager.stamp {
                 let now = ZonedDateTime::now().strftime("%Y%m%d%H%M%S").to_string();
@@ -85,9 +85,11 @@ impl PathManager {
     }
 }
 
-/// The time, but later than any given before: sinks that share a directory get a series each.
-fn unique_millis() -> i64 {
-    static LAST: AtomicI64 = AtomicI64::new(0);
-    LAST.fetch_max(Timestamp::now().as_millisecond() - 1, Ordering::Relaxed);
-    LAST.fetch_add(1, Ordering::Relaxed) + 1
+/// Sinks that share a directory get a series each.
+static LAST_STAMP: AtomicI64 = AtomicI64::new(0);
+
+/// The time, but more than `gap` later than the `last` that was given.
+pub(super) fn unique_millis(last: &AtomicI64, gap: i64) -> i64 {
+    last.fetch_max(Timestamp::now().as_millisecond() - 1, Ordering::Relaxed);
+    last.fetch_add(gap + 1, Ordering::Relaxed) + gap + 1
 }

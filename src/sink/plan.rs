@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Sink;
 use super::counted::Counted;
+use super::{Pace, Sink};
 use crate::channel::{Channel, Limits};
 use crate::disk::Disk;
 use crate::metrics::Counters;
@@ -58,6 +58,10 @@ pub struct Context {
     pub dead_letters: SideChannel,
     /// About how much it takes in one step, counting the memory that each event costs.
     pub step_bytes: usize,
+    /// A file channel for its cursors, if its own channel cannot commit them with its takes.
+    pub ledger: Option<SideChannel>,
+    /// Shared with the agent.
+    pub(crate) pace: Pace,
 }
 
 impl Context {
@@ -74,6 +78,8 @@ impl Context {
             disk,
             dead_letters,
             step_bytes: Limits::TAKE_BYTES,
+            ledger: None,
+            pace: Pace::default(),
         }
     }
 

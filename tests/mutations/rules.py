@@ -50,7 +50,9 @@ COMMIT, SHARED, OPEN, SESSION, STATE, UPKEEP, WRITER, ROLL = (
 )
 FAN_OUT, OUTLET, TARGET = (f"route/outlet/{name}.rs" for name in ["fan_out", "mod", "target"])
 SPOOL, RETIRE = (f"source/spooldir/{name}.rs" for name in ["mod", "retire"])
-ROLLING, OUTPUT, RECOVERY = (f"sink/rolling/{name}.rs" for name in ["mod", "output", "recovery"])
+ROLLING, LOCAL, OUTPUT, RECOVERY, SITE, STEPS = (
+    f"sink/rolling/{name}.rs" for name in ["mod", "local", "output", "recovery", "site", "pipeline"]
+)
 OK = "Ok(())"
 SEGMENT_SYNC = "«self.file.sync()».doing_at"
 
@@ -178,28 +180,24 @@ rule(PIPELINE, "An older file goes before a begun one",
      swap("source/spooldir/opening.rs", "self.listing.order != Order::Oldest", "true"))
 
 # file_roll
-rule(PIPELINE, "Output is synced before its take commits", swap(OUTPUT, "self.file.sync()", OK))
-rule(PIPELINE, "A take commits the output's length",
-     skip(ROLLING, "step.set_cursor(&cursor::name(&self.context), output.cursor())?;"))
+rule(PIPELINE, "Output is synced before its take commits", swap(LOCAL, "self.file.sync()", OK))
+rule(PIPELINE, "A take commits the output's length", skip(STEPS, "step.set_cursor(&name, value)?;"))
 rule(PIPELINE, "A step's takes commit as one",
      swap("sink/commits.rs", "first.submit_with(takes)",
           "first.commit()?; takes.try_for_each(Take::commit)?; return Ok(())"))
 rule(PIPELINE, "An output's name is committed before it is created",
-     skip(OUTPUT, "«cursor::commit(context, Some(&cursor))?;» match"))
-rule(PIPELINE, "An output's directory is synced", swap(OUTPUT, "disk.sync_dir(dir)", OK))
-rule(PIPELINE, "The way to an output's directory is synced", swap(OUTPUT, "disk.sync_ancestors(dir)", OK))
+     skip(OUTPUT, "site.remember(waiting.iter().map(|new| &new.cursor))?;"))
+rule(PIPELINE, "An output's directory is synced", swap(SITE, "self.setup.store.sync_dir(dir)", OK, when="are_new"))
+rule(PIPELINE, "The way to an output's directory is synced", skip(SITE, "self.setup.store.sync_ancestors(dir)?;"))
 rule(PIPELINE, "An output's identity is committed before it is written",
-     skip(OUTPUT, "Some(identity); «cursor::commit(context, Some(&cursor))?;»"))
-rule(PIPELINE, "An output is finished only once its commits are durable",
-     swap(ROLLING, "let needs_durable = «self.is_rolling»", "false"))
-rule(PIPELINE, "A sink's new chain waits for the old one",
-     swap(ROLLING, "|| «self.chain.is_none()»;", "false"))
-rule(PIPELINE, "A sink recovers after an error", swap(ROLLING, "self.is_rolling) = («false», false)", "true"))
-rule(PIPELINE, "An uncommitted tail is cut", swap(RECOVERY, "file.set_len(keep)", OK))
-rule(PIPELINE, "The cut is synced before the cursor goes", swap(RECOVERY, "file.sync()", OK))
-rule(PIPELINE, "An empty output's removal is synced",
-     swap(RECOVERY, "return «sync_dir_of(context, path)»;", OK))
-rule(PIPELINE, "A missing output's removal is synced",
-     swap(RECOVERY, "return Ok(«sync_dir_of(context, path)»?)", OK))
+     skip(OUTPUT, "site.remember(cursors.filter(|cursor| cursor.identity.is_some()))?;"))
+rule(PIPELINE, "An output is finished only once its commits are durable", swap(STEPS, "*commits <= durable", "true"))
+rule(PIPELINE, "An output is finished before the next is named",
+     swap(STEPS, "self.site.is_serial() && !self.ended.is_empty()", "false"))
+rule(PIPELINE, "A sink recovers after an error", swap(ROLLING, "if «activity.is_err()»", "false"))
+rule(PIPELINE, "An uncommitted tail is cut", swap(LOCAL, "file.set_len(keep)", OK))
+rule(PIPELINE, "The cut is synced before the cursor goes", swap(LOCAL, "} «file.sync()».doing", OK))
+rule(PIPELINE, "An output's removal is synced before its cursor goes",
+     skip(RECOVERY, "site.sync_names(settled.clone(), false)?;"))
 rule(PIPELINE, "A sink's dead letters are durable before their take commits",
      swap("sink/dead_letters.rs", "put.commit()", "put.submit().map(drop)"))

@@ -2,6 +2,8 @@
 
 mod channel;
 mod exec;
+#[cfg(feature = "hdfs")]
+mod hdfs;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod lifecycle;

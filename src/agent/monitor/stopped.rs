@@ -163,7 +163,8 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
             [kind @ ("source" | "sink"), owner, rest] => (format!("{kind} {owner}"), rest),
             _ => ("a program".into(), name),
         };
-        if let Some((path, len)) = sink::unfinished_file(value).filter(|_| rest == "file") {
+        if let Some((path, len)) = sink::unfinished_file(value).filter(|_| rest.starts_with("file"))
+        {
             let text = format!("has written {path:?} up to {len}");
             return Some(cursor(owner, Some(&path), Some(len), text));
         }

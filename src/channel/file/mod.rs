@@ -148,6 +148,10 @@ impl Store for FileStore {
         true
     }
 
+    fn commits_cursors(&self) -> bool {
+        true
+    }
+
     fn epoch(&self) -> Result<Epoch> {
         self.engine.epoch()
     }

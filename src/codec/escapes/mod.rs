@@ -141,6 +141,19 @@ impl Template {
         self.unknown
     }
 
+    /// An expansion for some event, with no host looked up.
+    pub fn example(&self, clock: &Clock) -> String {
+        let mut text = String::new();
+        for piece in &self.pieces {
+            match (piece, clock.moment(0)) {
+                (Piece::Text(fixed), _) => text.push_str(fixed),
+                (Piece::Time(letter), Ok(moment)) => moment.write(*letter, &mut text),
+                _ => text.push('x'),
+            }
+        }
+        text
+    }
+
     /// Prepares to expand the template for many events.
     pub fn expander(&self, clock: Clock) -> Expander {
         Expander {

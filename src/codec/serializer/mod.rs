@@ -8,7 +8,7 @@ mod text;
 
 use std::sync::Arc;
 
-pub(crate) use avro::{Container, Framing};
+pub(crate) use avro::{Container, Ending, Framing};
 pub(crate) use text::write_headers;
 
 use super::jsonl;

@@ -105,6 +105,11 @@ impl Settings {
         self
     }
 
+    /// The process's variables and global settings, if it was given them.
+    pub fn environment(&self) -> Option<&Environment> {
+        self.shared.environment.get().map(Rc::as_ref)
+    }
+
     /// One of Flume's global settings: the system property, or else the environment variable.
     pub fn global(&self, property: &str, variable: &str) -> Option<String> {
         let environment = self.shared.environment.get()?;
@@ -114,11 +119,14 @@ impl Settings {
             .into_iter()
             .chain(environment.variables.get(variable));
         let value = values.find(|value| !value.is_empty())?;
-        self.shared
-            .globals
-            .borrow_mut()
-            .insert(property.into(), value.clone());
+        self.depends_on(property, value);
         Some(value.clone())
+    }
+
+    /// Has a reload restart the component if this value from outside its keys changes.
+    pub(crate) fn depends_on(&self, name: &str, value: &str) {
+        let mut globals = self.shared.globals.borrow_mut();
+        globals.insert(name.into(), value.into());
     }
 
     /// The counters of the source, channel, sink or group, which the agent reports.
@@ -162,6 +170,20 @@ impl Settings {
                 text: None,
                 ..property.diagnostic(severity, problem, remedy)
             });
+        }
+    }
+
+    /// Records something that this machine lacks: an error for an agent, but a warning for a check,
+    /// which may run elsewhere.
+    pub fn refuse_to_run(&self, key: impl KeyName, problem: impl Display, remedy: impl Display) {
+        if self.environment().is_none_or(|it| it.may_run_commands) {
+            self.error(key, problem, remedy);
+        } else {
+            self.warn(
+                key,
+                format!("{problem}, so an agent would not start here"),
+                remedy,
+            );
         }
     }
 

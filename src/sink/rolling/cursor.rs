@@ -1,4 +1,4 @@
-//! What the channel remembers of a sink's open file.
+//! What is remembered of each file that a sink has not finished.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -6,15 +6,16 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{Result, record};
+use crate::channel::record;
+use crate::codec::hadoop::Wrapping;
 use crate::codec::serializer::Framing;
 use crate::disk::Metadata;
 use crate::sink::Context;
 
-/// Tells a file from a later one with the same name. The device is left out, because its number
-/// can change at a reboot.
+/// Tells a local file from a later one with the same name. The device is left out, because its
+/// number can change at a reboot.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Identity {
+pub(in crate::sink) struct Identity {
     inode: u64,
     /// In nanoseconds since 1970.
     created: Option<u64>,
@@ -31,40 +32,121 @@ impl Identity {
     }
 }
 
+/// A file's first bytes, which identify it where its store cannot.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(in crate::sink) struct Head {
+    pub len: usize,
+    checksum: u32,
+}
+
+impl Head {
+    pub fn of(content: &[u8]) -> Self {
+        let head = &content[..content.len().min(4096)];
+        Self {
+            len: head.len(),
+            checksum: crc32fast::hash(head),
+        }
+    }
+}
+
+/// The path that a file gets when it is finished.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::sink) struct FinalName {
+    pub stem: String,
+    pub suffix: String,
+}
+
 #[derive(Serialize, Deserialize)]
-pub(super) struct FileCursor {
+pub(in crate::sink) struct FileCursor {
     pub path: OsString,
-    /// `None` while the file is about to be created.
+    /// `None` while the file is about to be created, and in a store that has none.
     pub identity: Option<Identity>,
     /// The events up to here have left the channel.
     pub len: u64,
-    /// `None` if the records are plain.
+    /// `None` if the records are in no container.
     pub framing: Option<Framing>,
+    /// Stored after the rest, but not for a sink's only file.
+    #[serde(skip)]
+    pub more: More,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::sink) struct More {
+    /// Random, but 0 for a sink's only file.
+    pub id: u64,
+    /// The [address](super::Store::address) of its store.
+    pub store: String,
+    pub head: Head,
+    /// `None` if it keeps its name.
+    pub final_name: Option<FinalName>,
+    pub wrapping: Option<Wrapping>,
+    /// Whether its length includes the trailer.
+    pub is_complete: bool,
+    /// The bytes from its length up to here hold events that went back to the channel.
+    pub void_until: u64,
 }
 
 impl FileCursor {
     pub fn path(&self) -> &Path {
         Path::new(&self.path)
     }
+
+    /// Where it goes when finished: the first choice, and one that nobody else can have taken.
+    pub(super) fn final_paths(&self) -> Option<[PathBuf; 2]> {
+        let (FinalName { stem, suffix }, id) = (self.more.final_name.as_ref()?, self.more.id);
+        Some(
+            [
+                format!("{stem}{suffix}"),
+                format!("{stem}-{id:016x}{suffix}"),
+            ]
+            .map(PathBuf::from),
+        )
+    }
+
+    pub(super) fn name(&self, context: &Context) -> String {
+        match self.more.id {
+            0 => prefix(context),
+            id => format!("{}/{id:016x}", prefix(context)),
+        }
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        match self.more.id {
+            0 => record::serialize(self),
+            _ => record::serialize(&(self, &self.more)),
+        }
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+        record::deserialize(bytes).or_else(|| {
+            let (cursor, more): (Self, _) = record::deserialize(bytes)?;
+            Some(Self { more, ..cursor })
+        })
+    }
 }
 
 /// The file that a stored cursor names, and how much of it is committed.
 pub(crate) fn unfinished_file(value: &[u8]) -> Option<(PathBuf, u64)> {
-    let cursor: FileCursor = record::deserialize(value)?;
+    let cursor = FileCursor::decode(value)?;
     Some((cursor.path.into(), cursor.len))
 }
 
-pub(super) fn name(context: &Context) -> String {
+/// What the names of a sink's cursors start with.
+pub(super) fn prefix(context: &Context) -> String {
     format!("sink/{}/file", context.name)
 }
 
-/// Sets or removes the cursor durably, apart from the sink's chain. No commit of that chain may
-/// be under way.
-pub(super) fn commit(context: &Context, cursor: Option<&FileCursor>) -> Result<()> {
-    let mut take = context.channel.take()?;
-    match cursor {
-        Some(cursor) => take.set_cursor(name(context), record::serialize(cursor))?,
-        None => take.remove_cursor(name(context))?,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cursor_of_a_sinks_only_file_keeps_the_bytes_of_the_first_release() {
+        let stored = b"\0\x06/out/1\x01\x07\x01\x09\xfb\x2c\x01\0";
+        let cursor = FileCursor::decode(stored).unwrap();
+        let identity = cursor.identity.map(|it| (it.inode, it.created));
+        assert_eq!((cursor.path(), cursor.len), (Path::new("/out/1"), 300));
+        assert_eq!((identity, cursor.more.id), (Some((7, Some(9))), 0));
+        assert_eq!(cursor.encode(), stored);
     }
-    take.commit()
 }

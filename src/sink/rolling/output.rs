@@ -1,123 +1,256 @@
-//! The open file.
+//! Creating, writing and finishing files. Each call serves all the files of a step at once.
 
+use std::collections::HashMap;
 use std::io;
-use std::time::{Duration, Instant};
 
-use super::NextPath;
-use super::cursor::{self, FileCursor, Identity};
-use super::recovery::Written;
-use crate::channel::record;
-use crate::codec::serializer::Framing;
-use crate::disk::{self, Access, Context as _, File, Open};
-use crate::metrics::{Links, OpenLink};
-use crate::sink::Context;
+use anyhow::ensure;
+
+use super::Site;
+use super::cursor::{FileCursor, Head, More};
+use super::jobs;
+use super::part::{Load, Part, Serial};
+use super::site::Written;
+use super::store::OpenFile;
+use crate::disk;
+use crate::metrics::OpenLink;
+use crate::sink::dead_letters;
+
+/// How many names are tried for one file.
+const NAMES: u32 = 10_000;
 
 pub(super) struct Output {
-    file: Box<dyn File>,
+    /// `None` once it is closed, or if that failed.
+    file: Option<Box<dyn OpenFile>>,
+    is_closed: bool,
     /// Its length is that which is synced.
-    cursor: FileCursor,
-    written: Written,
-    opened: Instant,
+    pub cursor: FileCursor,
     _counted: OpenLink,
 }
 
-impl Output {
-    /// Creates the next file, and returns once recovery would find it.
-    pub fn create(
-        context: &Context,
-        next_path: &mut NextPath,
-        framing: Option<Framing>,
-        files: &Links,
-    ) -> anyhow::Result<Self> {
-        let disk = &context.disk;
-        let (mut cursor, file) = loop {
-            let path = next_path();
-            let dir = disk::parent_of(&path);
-            if disk::if_present(disk.metadata(dir))
-                .doing("examine", dir)?
-                .is_none()
-            {
-                disk.create_dirs(dir, Access::Umask)
-                    .doing("create the directory", dir)?;
-            }
-            if disk::if_present(disk.metadata(&path))
-                .doing("create", &path)?
-                .is_some()
-            {
-                continue;
-            }
-            // The name goes first, so that a crash straight after the creation leaves no litter.
-            let cursor = FileCursor {
-                path: path.clone().into(),
-                identity: None,
-                len: 0,
-                framing: framing.clone(),
-            };
-            cursor::commit(context, Some(&cursor))?;
-            match disk.open(&path, Open::Create(Access::Umask)) {
-                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-                file => break (cursor, file.doing("create", &path)?),
-            }
+/// The open files.
+pub(super) type Outputs = HashMap<Serial, Output>;
+
+/// What a step has made durable.
+pub(super) struct Stored {
+    /// The cursors that must commit with its takes.
+    pub cursors: Vec<(String, Vec<u8>)>,
+    /// The files to finish once that commit is durable.
+    pub ended: Vec<Output>,
+}
+
+/// A file that is yet to be created.
+struct Newcomer<'a> {
+    part: &'a Part,
+    cursor: FileCursor,
+    /// Whether its name is thought to be free.
+    has_name: bool,
+    /// Whether the store may have created it without saying so.
+    is_in_doubt: bool,
+    file: Option<Box<dyn OpenFile>>,
+}
+
+pub(super) fn write(site: &Site, outputs: &mut Outputs, load: &mut Load) -> anyhow::Result<Stored> {
+    for part in load.parts.iter_mut().filter(|part| part.calls_for_file()) {
+        if let Some(output) = outputs.get(&part.file)
+            && let Some(file) = &output.file
+            && file.was_disturbed(&output.cursor)?
+        {
+            leave(site, &output.cursor)?;
+            outputs.remove(&part.file);
+        }
+        if !outputs.contains_key(&part.file) {
+            part.add_header()?;
+        }
+    }
+    create(site, outputs, &load.parts).inspect_err(|_| site.files.failed.add(1))?;
+
+    let parts = load.parts.iter_mut();
+    let mut writes: Vec<_> = parts
+        .filter_map(|part| Some((outputs.remove(&part.file)?, part)))
+        .collect();
+    let appended = jobs::for_each(&mut writes, site.threads(), |(output, part)| {
+        output.append(site, part)
+    });
+    appended.inspect_err(|_| site.files.failed.add(1))?;
+
+    // Until the cursors commit, all of the above can be undone.
+    dead_letters::send(&site.context, &mut load.dead_letters)?;
+    site.dead_letters.add(load.dead_letters.len() as u64);
+    let grown = writes
+        .iter()
+        .filter(|(_, part)| !part.records.buffer.is_empty());
+    let grown = grown.map(|(output, _)| &output.cursor);
+    let cursors = if site.own_ledger().is_some() {
+        site.remember(grown)?;
+        Vec::new()
+    } else {
+        let named = |cursor: &FileCursor| (cursor.name(&site.context), cursor.encode());
+        grown.map(named).collect()
+    };
+    let mut ended = Vec::new();
+    for (output, part) in writes {
+        match part.ends_file {
+            true => ended.push(output),
+            false => drop(outputs.insert(part.file, output)),
+        }
+    }
+    Ok(Stored { cursors, ended })
+}
+
+/// Finishes a file that someone has meddled with, as far as it is still the sink's.
+fn leave(site: &Site, cursor: &FileCursor) -> anyhow::Result<()> {
+    let (sink, path) = (&site.context.name, cursor.path());
+    tracing::info!("sink {sink}: {path:?} was moved or changed, so a new file follows it");
+    // This waits for the commits under way.
+    let committed = site.ledger().cursor(&cursor.name(&site.context))?;
+    ensure!(committed == Some(cursor.encode()), "a commit has failed");
+    if site.setup.store.find(cursor, true)?.is_some() {
+        site.rename(cursor)?;
+        site.sync_names([cursor].into_iter(), false)?;
+    }
+    Ok(site.forget([cursor].into_iter())?)
+}
+
+/// Creates the files that the parts lack, and returns once recovery would find them.
+fn create(site: &Site, outputs: &mut Outputs, parts: &[Part]) -> anyhow::Result<()> {
+    let is_new = |part: &&Part| part.calls_for_file() && !outputs.contains_key(&part.file);
+    let newcomers = parts.iter().filter(is_new);
+    let mut waiting: Vec<_> = newcomers.map(|part| Newcomer::new(site, part)).collect();
+    let (store, mut created) = (&site.setup.store, Vec::new());
+    for attempt in 0.. {
+        if waiting.is_empty() {
+            break;
+        }
+        ensure!(attempt < NAMES, "every name for a new file is taken");
+        for new in waiting.iter_mut().filter(|new| !new.has_name) {
+            let (path, final_name) = (site.setup.names.lock())(&new.part.bucket, attempt);
+            (new.cursor.path, new.cursor.more.final_name) = (path.into(), final_name);
+        }
+        jobs::for_each(&mut waiting, site.threads(), |new| {
+            let final_paths = new.cursor.final_paths();
+            let final_path = final_paths.as_ref().map(|[first, _]| &**first);
+            new.has_name = store.prepare(new.cursor.path(), final_path)?;
+            Ok(())
+        })?;
+        if waiting.iter().any(|new| !new.has_name) {
+            continue;
+        }
+        // The names go first, so that a crash straight after the creation leaves no litter.
+        site.remember(waiting.iter().map(|new| &new.cursor))?;
+        let result = jobs::for_each(&mut waiting, site.threads(), |new| new.create(site));
+        created.extend(waiting.extract_if(.., |new| new.file.is_some()));
+        // Recovery must not look at names that are others', or wait for a place that is forbidden.
+        let unborn = waiting.iter().filter(|new| !new.is_in_doubt);
+        let forgotten = site.forget(unborn.map(|new| &new.cursor));
+        result?;
+        forgotten?;
+    }
+    let cursors = created.iter().map(|new| &new.cursor);
+    site.sync_names(cursors.clone(), true)?;
+    site.remember(cursors.filter(|cursor| cursor.identity.is_some()))?;
+    for new in created {
+        let output = Output {
+            file: new.file,
+            is_closed: false,
+            cursor: new.cursor,
+            _counted: site.files.open(),
         };
-        let identity = Identity::of(&file.metadata().doing("examine", cursor.path())?);
-        let dir = disk::parent_of(cursor.path());
-        disk.sync_dir(dir).doing("sync", dir)?;
-        disk.sync_ancestors(dir).doing("sync the way to", dir)?;
-        cursor.identity = Some(identity);
-        cursor::commit(context, Some(&cursor))?;
-        Ok(Self {
-            file,
+        outputs.insert(new.part.file, output);
+    }
+    Ok(())
+}
+
+impl<'a> Newcomer<'a> {
+    fn new(site: &Site, part: &'a Part) -> Self {
+        let mut more = More::default();
+        if !site.is_serial() {
+            more.id = site.context.disk.random().max(1);
+            more.store = site.setup.store.address().into();
+            more.head = Head::of(part.records.buffer.bytes());
+            more.wrapping = part.layout.wrapping;
+        }
+        let cursor = FileCursor {
+            path: Default::default(),
+            identity: None,
+            len: 0,
+            framing: part.layout.framing.clone(),
+            more,
+        };
+        Self {
+            part,
             cursor,
-            written: Written::new(context, identity, 0),
-            opened: Instant::now(),
-            _counted: files.open(),
-        })
+            has_name: false,
+            is_in_doubt: false,
+            file: None,
+        }
     }
 
-    /// Writes and syncs.
-    pub fn append(&mut self, bytes: &[u8]) -> Result<(), disk::Error> {
-        let (path, offset) = (self.cursor.path(), self.cursor.len);
-        self.written.len = offset + bytes.len() as u64;
-        self.file
-            .write_at(bytes, offset)
-            .doing_at("write", path, offset)?;
-        self.file.sync().doing("sync", path)?;
-        self.cursor.len = self.written.len;
+    fn create(&mut self, site: &Site) -> anyhow::Result<()> {
+        let content = self.part.records.buffer.bytes();
+        let created = site.setup.store.create(&self.cursor, content);
+        self.has_name = false;
+        let is_refused =
+            |error: &disk::Error| error.cause.kind() == io::ErrorKind::PermissionDenied;
+        self.is_in_doubt = created.as_ref().is_err_and(|error| !is_refused(error));
+        let file = created.as_ref().ok().and_then(Option::as_ref);
+        self.cursor.identity = file.and_then(|file| file.identity());
+        // A whole file carries the cursor's id, so it cannot be taken for another's.
+        if file.is_some() || self.is_in_doubt && site.setup.store.takes_whole_files() {
+            let written = Written {
+                identity: self.cursor.identity,
+                len: content.len() as u64,
+                damaged_events: site.context.channel.stats().damaged_events,
+            };
+            site.written.lock().insert(self.cursor.more.id, written);
+        }
+        self.file = created?;
         Ok(())
     }
+}
 
-    /// Whether someone has deleted, moved, replaced, cut or extended the file.
-    pub fn was_disturbed(&self, context: &Context) -> Result<bool, disk::Error> {
-        let path = self.cursor.path();
-        let found = disk::if_present(context.disk.metadata(path)).doing("examine", path)?;
-        let found = found.map(|found| (Some(Identity::of(&found)), found.len));
-        let is_disturbed = found != Some((self.cursor.identity, self.cursor.len));
-        if is_disturbed {
-            let sink = &context.name;
-            tracing::info!("sink {sink}: {path:?} was moved or changed, so a new file follows it");
+impl Output {
+    fn append(&mut self, site: &Site, part: &mut Part) -> anyhow::Result<()> {
+        let bytes = part.records.buffer.aligned_for(self.cursor.len);
+        if let Some(file) = self.file.as_mut().filter(|_| !bytes.is_empty()) {
+            let len = self.cursor.len + bytes.len() as u64;
+            if let Some(written) = site.written.lock().get_mut(&self.cursor.more.id) {
+                written.len = len;
+            }
+            file.append(&self.cursor, bytes)?;
+            (self.cursor.len, self.cursor.more.is_complete) = (len, part.ends_file);
         }
-        Ok(is_disturbed)
+        // All is synced, so a failure here need not keep the step from committing.
+        if let Some(file) = self.file.take_if(|_| part.ends_file) {
+            let closed = file.close(self.cursor.path());
+            self.is_closed = closed
+                .map_err(|error| postpone(site, &error.into()))
+                .is_ok();
+        }
+        Ok(())
     }
+}
 
-    /// The cursor's value that commits what is synced.
-    pub fn cursor(&self) -> Vec<u8> {
-        record::serialize(&self.cursor)
-    }
+/// Finishes files, all of whose commits are durable. Gives the cursors of those for which that
+/// failed, which are left to recovery.
+pub(super) fn finish(site: &Site, mut ended: Vec<Output>) -> anyhow::Result<Vec<String>> {
+    jobs::for_each(&mut ended, site.threads(), |output| {
+        let rename = || site.rename(&output.cursor);
+        output.is_closed = output.is_closed && rename().map_err(|it| postpone(site, &it)).is_ok();
+        Ok(())
+    })?;
+    let (finished, left): (Vec<_>, Vec<_>) = ended.iter().partition(|output| output.is_closed);
+    let cursors = finished.iter().map(|output| &output.cursor);
+    let renamed = cursors.clone().filter(|it| it.more.final_name.is_some());
+    site.sync_names(renamed, false)?;
+    site.forget(cursors)?;
+    Ok(left
+        .iter()
+        .map(|it| it.cursor.name(&site.context))
+        .collect())
+}
 
-    pub fn framing(&self) -> Option<&Framing> {
-        self.cursor.framing.as_ref()
-    }
-
-    pub fn len(&self) -> u64 {
-        self.cursor.len
-    }
-
-    pub fn age(&self) -> Duration {
-        self.opened.elapsed()
-    }
-
-    /// Closes the file after an error.
-    pub fn abandon(self) -> Written {
-        self.written
-    }
+pub(super) fn postpone(site: &Site, error: &anyhow::Error) {
+    site.files.failed.add(1);
+    let sink = &site.context.name;
+    tracing::warn!("sink {sink}: {error:#}; the file will be finished later");
 }

@@ -1,144 +1,229 @@
-//! Cutting a file back to its last commit.
+//! Cutting files back to their last commits, and finishing them.
 //!
-//! | The cursor's file | Outcome |
+//! | A cursor's file | Outcome |
 //! |---|---|
 //! | is missing, or is another file now | left; a warning if it was in use |
 //! | was being created, and is empty | removed |
-//! | is no longer than its commit | left |
-//! | has more, which matches events in the channel or which this run wrote | cut |
-//! | has more that is neither | left with a warning, less a container's torn block |
+//! | is no longer than its commit | finished |
+//! | has more, which matches events in the channel or which an error gave back | cut, and finished |
+//! | has more, and the cursor is from the sink's [own ledger](Site::own_ledger) | the same |
+//! | has more that is none of these | finished with a warning, less a torn block |
 //!
 //! A file that would end up empty is removed.
 
-use std::path::Path;
 use std::{fmt, io};
 
-use anyhow::Context as _;
+use super::cursor::{self, FileCursor, More};
+use super::site::Written;
+use super::tail::{self, Tail};
+use super::{Site, jobs, output};
+use crate::{channel, disk};
 
-use super::cursor::{self, FileCursor, Identity};
-use super::tail;
-use crate::channel::record;
-use crate::codec::serializer::Serializer;
-use crate::disk::{self, Context as _, Kind, Open};
-use crate::sink::Context;
+/// A file to settle.
+struct Case {
+    cursor: FileCursor,
+    /// Its length, if it is there.
+    len: Option<u64>,
+    /// What it has past its commit, unless that is known to be of no worth.
+    tail: Option<Tail>,
+    is_settled: bool,
+}
 
-/// A file whose bytes are known to be the sink's own, up to `len`.
+/// Settles the files that the sink's cursors name, or `only` those, and removes their cursors. No
+/// step that writes them may be under way.
 ///
-/// Their events went back to the channel in this run, where another sink may have taken them
-/// before they can be matched.
-pub(super) struct Written {
-    identity: Identity,
-    pub len: u64,
-    /// If the channel has lost events since, the file may hold their only copy.
-    damaged_events: u64,
+/// It gives the cursors that are left, if later events may be delivered in the meantime.
+pub(super) fn run(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<String>> {
+    let mut cases = cases(site, only)?;
+    note_void_tails(site, &mut cases)?;
+    let mut errors = attempt(site, cases.iter_mut(), examine);
+    tail::judge(site, cases.iter_mut().filter_map(|case| case.tail.as_mut()))?;
+    errors.extend(attempt(
+        site,
+        cases.iter_mut().filter(|it| it.is_settled),
+        settle,
+    ));
+
+    let (settled, left): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.is_settled);
+    // This includes missing files, which an earlier recovery may have removed but not durably.
+    let settled = settled.iter().map(|case| &case.cursor);
+    site.sync_names(settled.clone(), false)?;
+    site.forget(settled)?;
+    if let Some(error) = errors.into_iter().next() {
+        // Once their events are delivered, unknown bytes could no longer be matched.
+        let is_known = |case: &&Case| {
+            let More { id, void_until, .. } = case.cursor.more;
+            void_until > 0 || site.written.lock().contains_key(&id)
+        };
+        if site.is_serial() || site.own_ledger().is_none() && !left.iter().all(is_known) {
+            return Err(error.context(
+                "cannot check an unfinished file (if it is beyond repair, move it away)",
+            ));
+        }
+        output::postpone(site, &error);
+    }
+    Ok(left
+        .iter()
+        .map(|it| it.cursor.name(&site.context))
+        .collect())
 }
 
-impl Written {
-    pub fn new(context: &Context, identity: Identity, len: u64) -> Self {
-        Self {
-            identity,
-            len,
-            damaged_events: context.channel.stats().damaged_events,
+fn cases(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<Case>> {
+    let prefix = cursor::prefix(&site.context);
+    let cursors = site.ledger().chain()?.cursors(&prefix)?;
+    let is_wanted = |name: &str| match only {
+        Some(names) => names.iter().any(|wanted| wanted == name),
+        None => name == prefix || name.rsplit_once('/').is_some_and(|it| it.0 == prefix),
+    };
+    let (mut cases, mut unusable) = (Vec::new(), Vec::new());
+    for (name, value) in cursors.iter().filter(|(name, _)| is_wanted(name)) {
+        match FileCursor::decode(value) {
+            Some(cursor) if cursor.more.store == site.setup.store.address() => {
+                cases.push(Case {
+                    cursor,
+                    len: None,
+                    tail: None,
+                    is_settled: false,
+                });
+                continue;
+            }
+            Some(FileCursor { path, more, .. }) => {
+                let store = Some(&*more.store).filter(|it| !it.is_empty());
+                let store = store.unwrap_or("this machine");
+                warn(
+                    site,
+                    format_args!(
+                        "{path:?} on {store} stays unfinished, since the sink now writes elsewhere"
+                    ),
+                );
+            }
+            None => warn(site, format_args!("its cursor is of an unknown format")),
         }
+        unusable.push((name.to_owned(), None));
     }
-
-    fn covers(&self, found: &Self) -> bool {
-        (self.identity, self.damaged_events) == (found.identity, found.damaged_events)
-            && found.len <= self.len
-    }
+    site.commit(unusable.into_iter())?;
+    Ok(cases)
 }
 
-/// Settles the file that the sink's cursor names, and removes the cursor.
-pub(super) fn run(
-    context: &Context,
-    serializer: &mut Serializer,
-    written: &mut Option<Written>,
-) -> anyhow::Result<()> {
-    if let Some(value) = context.channel.cursor(&cursor::name(context))? {
-        match record::deserialize(&value) {
-            Some(cursor) => settle(context, &cursor, serializer, written)
-                .context("cannot check the last file (if it is beyond repair, move it away)")?,
-            None => warn(context, format_args!("its cursor is of an unknown format")),
-        }
-        cursor::commit(context, None)?;
+/// Records how much this run wrote past each commit. While the store is down, other files or sinks
+/// may get those events, and then a later run could no longer match them.
+fn note_void_tails(site: &Site, cases: &mut [Case]) -> channel::Result<()> {
+    if site.is_serial() || site.own_ledger().is_some() {
+        return Ok(());
     }
-    *written = None;
+    let mut changed = Vec::new();
+    for Case { cursor, .. } in cases {
+        let written = site.written.lock().get(&cursor.more.id).copied();
+        if let Some(own) = written.filter(|own| own.covers(&as_written(site, cursor, own.len)))
+            && own.len > cursor.len.max(cursor.more.void_until)
+        {
+            cursor.more.void_until = own.len;
+            changed.push(&*cursor);
+        }
+    }
+    site.remember(changed.into_iter())
+}
+
+/// Runs `action` on each case, and notes in it whether that worked.
+fn attempt<'a>(
+    site: &Site,
+    cases: impl Iterator<Item = &'a mut Case>,
+    action: fn(&Site, &mut Case) -> anyhow::Result<()>,
+) -> Vec<anyhow::Error> {
+    let mut attempts: Vec<_> = cases.map(|case| (case, None)).collect();
+    attempts.iter_mut().for_each(|it| it.0.is_settled = false);
+    let outage = jobs::for_each(&mut attempts, site.threads(), |(case, failure)| {
+        match action(site, case) {
+            Ok(()) => case.is_settled = true,
+            // It would take as long with each of the others.
+            Err(error) if is_timeout(&error) => return Err(error),
+            Err(error) => *failure = Some(error),
+        }
+        Ok(())
+    });
+    let failures = attempts.into_iter().filter_map(|(_, failure)| failure);
+    failures.chain(outage.err()).collect()
+}
+
+fn is_timeout(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<disk::Error>();
+    error.is_some_and(|error| error.cause.kind() == io::ErrorKind::TimedOut)
+}
+
+fn examine(site: &Site, case: &mut Case) -> anyhow::Result<()> {
+    let cursor = &case.cursor;
+    let written = site.written.lock().get(&cursor.more.id).copied();
+    case.len = site.setup.store.find(cursor, written.is_some())?;
+    if let Some(len) = case
+        .len
+        .filter(|&len| len > cursor.len.max(cursor.more.void_until))
+    {
+        let is_own = written.is_some_and(|own| own.covers(&as_written(site, cursor, len)));
+        if !is_own && site.own_ledger().is_none() {
+            case.tail = Some(Tail::read(site, cursor, len)?);
+        }
+    }
     Ok(())
 }
 
-fn settle(
-    context: &Context,
-    cursor: &FileCursor,
-    serializer: &mut Serializer,
-    written: &mut Option<Written>,
-) -> anyhow::Result<()> {
-    let (disk, path) = (&context.disk, cursor.path());
-    let found = disk::if_present(disk.metadata(path)).doing("examine", path)?;
-    let is_ours = |found: &disk::Metadata| match cursor.identity {
-        Some(identity) => identity == Identity::of(found),
-        None => found.kind == Kind::File && found.len == 0,
-    };
-    let Some(found) = found.filter(is_ours) else {
-        if cursor.len > 0 {
+fn as_written(site: &Site, cursor: &FileCursor, len: u64) -> Written {
+    Written {
+        identity: cursor.identity,
+        len,
+        damaged_events: site.context.channel.stats().damaged_events,
+    }
+}
+
+fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
+    let (store, cursor, path) = (&site.setup.store, &case.cursor, case.cursor.path());
+    let Some(len) = case.len else {
+        // With a name to get, it may well have got it just before a crash.
+        if cursor.len > 0 && cursor.more.final_name.is_none() {
             warn(
-                context,
+                site,
                 format_args!("{path:?} was moved or replaced while in use"),
             );
         }
-        // An earlier recovery may have removed the file and failed to make that durable.
-        return Ok(sync_dir_of(context, path)?);
+        return Ok(());
     };
-    let mut keep = found.len;
-    if found.len > cursor.len {
-        keep = tail::len_to_keep(context, cursor, found.len, serializer)?;
-        let seen = Written::new(context, Identity::of(&found), found.len);
-        if keep == cursor.len || written.as_ref().is_some_and(|own| own.covers(&seen)) {
-            (keep, *written) = (cursor.len, Some(seen));
-        }
+    let keep = case
+        .tail
+        .as_ref()
+        .map_or(len.min(cursor.len), |it| it.len_to_keep);
+    if keep <= cursor.len {
+        let judged = as_written(site, cursor, len);
+        site.written.lock().insert(cursor.more.id, judged);
     }
-    cut(context, path, found.len, keep)?;
-    if keep > cursor.len {
-        let (extra, len) = (keep - cursor.len, cursor.len);
+    if keep == 0 {
+        return Ok(store.remove(path)?);
+    }
+    let wrapping = cursor.more.wrapping.filter(|_| !cursor.more.is_complete);
+    store.cut(cursor, len, keep, wrapping.map_or(&[], |it| it.trailer()))?;
+    site.rename(cursor)?;
+
+    let (sink, committed) = (&site.context.name, cursor.len);
+    if len > keep {
+        tracing::info!(
+            "sink {sink}: cut {} uncommitted bytes off {path:?}",
+            len - keep
+        );
+    }
+    if keep < committed {
+        tracing::warn!(
+            "sink {sink}: {path:?} has {keep} bytes, but {committed} were written to it"
+        );
+    } else if keep > committed {
+        let extra = keep - committed;
         let problem = format_args!(
-            "{path:?} keeps {extra} bytes from offset {len} that have no commit, and do not \
+            "{path:?} keeps {extra} bytes from offset {committed} that have no commit, and do not \
              match the channel's events"
         );
-        warn(context, problem);
+        warn(site, problem);
     }
     Ok(())
 }
 
-/// Makes the file's first `keep` bytes all that it has, durably. It syncs even if there is nothing
-/// to cut, because an earlier recovery may have failed to.
-fn cut(context: &Context, path: &Path, len: u64, keep: u64) -> Result<(), disk::Error> {
-    if keep == 0 {
-        context.disk.remove(path).doing("remove", path)?;
-        return sync_dir_of(context, path);
-    }
-    let mut file = match context.disk.open(path, Open::Write) {
-        // Someone made a complete file read-only.
-        Err(error) if len == keep && error.kind() == io::ErrorKind::PermissionDenied => {
-            return Ok(());
-        }
-        file => file.doing("open", path)?,
-    };
-    file.set_len(keep).doing("cut back", path)?;
-    file.sync().doing("sync", path)?;
-    if len > keep {
-        let (sink, extra) = (&context.name, len - keep);
-        tracing::info!("sink {sink}: cut {extra} uncommitted bytes off {path:?}");
-    }
-    Ok(())
-}
-
-fn sync_dir_of(context: &Context, path: &Path) -> Result<(), disk::Error> {
-    let dir = disk::parent_of(path);
-    disk::if_present(context.disk.sync_dir(dir))
-        .doing("sync", dir)
-        .map(drop)
-}
-
-fn warn(context: &Context, problem: fmt::Arguments<'_>) {
-    let sink = &context.name;
+fn warn(site: &Site, problem: fmt::Arguments<'_>) {
+    let sink = &site.context.name;
     tracing::warn!("sink {sink}: {problem}; its last events may be written again in the next file");
 }

@@ -6,6 +6,10 @@ mod chromium;
 mod clients;
 mod disks;
 pub mod flume;
+#[cfg(feature = "hdfs")]
+mod hadoop;
+#[cfg(feature = "hdfs")]
+mod hadoop_cluster;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "kafka")]
@@ -17,5 +21,7 @@ mod monitoring;
 mod rpc_flume;
 #[cfg(feature = "net")]
 mod rpc_power;
+#[cfg(feature = "hdfs")]
+mod s3;
 mod takeover;
 pub mod volume;

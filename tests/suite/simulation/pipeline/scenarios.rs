@@ -163,6 +163,7 @@ fn two_lines_a_file(
     lines: &[&str],
     channel_disk: &SimDisk,
     output_disk: &SimDisk,
+    step_bytes: usize,
 ) -> (FileChannel, Box<dyn Sink>) {
     let channel = open(&small_channel(&["/channel"]), channel_disk).unwrap();
     let mut put = channel.put().unwrap();
@@ -176,15 +177,14 @@ fn two_lines_a_file(
         output_disk.shared(),
         dead_letters,
     );
-    // The first take of a step is then of one event, and the next of the rest.
-    context.step_bytes = 4096;
+    context.step_bytes = step_bytes;
     (channel, plan.unwrap().start(context))
 }
 
 #[test]
 fn a_sink_finishes_a_full_file_only_once_its_commit_is_durable() {
     let disk = SimDisk::new(1);
-    let (channel, mut sink) = two_lines_a_file(&["1111", "2222"], &disk, &disk);
+    let (channel, mut sink) = two_lines_a_file(&["1111", "2222"], &disk, &disk, 4096);
     assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Busy);
     assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Waiting(None));
     assert!(channel.cursor("sink/k1/file").unwrap().is_some());
@@ -200,8 +200,9 @@ fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
     // A short write keeps the commit under some seeds, and loses it under others.
     for seed in 0..40 {
         let (channel_disk, output_disk) = (SimDisk::new(seed), SimDisk::new(2));
+        // Each step has one event.
         let (channel, mut sink) =
-            two_lines_a_file(&["1", "2", "333333333"], &channel_disk, &output_disk);
+            two_lines_a_file(&["1", "2", "333333333"], &channel_disk, &output_disk, 1);
         sink.poll(Waker::noop()).unwrap();
         // As the channel's own thread might, just after the sink has looked at its tickets.
         channel_disk.inject(|op, _| (op == Op::Write).then_some(Fault::Io));
@@ -226,7 +227,7 @@ fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
 #[test]
 fn an_output_removed_by_a_recovery_that_then_failed_stays_removed() {
     let disk = SimDisk::new(1);
-    let (_channel, mut sink) = two_lines_a_file(&["1"], &disk, &disk);
+    let (_channel, mut sink) = two_lines_a_file(&["1"], &disk, &disk, 4096);
     let mut syncs = 0..;
     disk.inject(move |op, path| {
         (op == Op::SyncDir && path.ends_with("out") && syncs.next() < Some(2)).then_some(Fault::Io)

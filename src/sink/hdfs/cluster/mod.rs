@@ -1,0 +1,285 @@
+//! HDFS, as a store.
+//!
+//! The client gives a file no identity and cannot truncate one. So a file is known by its first
+//! bytes, and is cut by putting a copy in its place.
+
+mod options;
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hdfs_native::file::FileWriter;
+use hdfs_native::{Client, HdfsError, WriteOptions};
+
+pub(super) use self::options::Options;
+use super::remote::{CALL_BYTES, Calls, Lazy};
+use crate::disk::{self, Context as _, Error};
+use crate::sink::rolling::{FileCursor, Head, OpenFile, Store};
+
+/// No cluster's blocks are smaller.
+const LEAST_BLOCK_BYTES: u64 = 64 << 10;
+/// How long a file's lease may take to recover, if calls have no limit.
+const LEASE_TIME: Duration = Duration::from_secs(60);
+/// Asking for a lease again restarts its recovery, so the DataNodes get this long to do it: more
+/// than their usual heartbeat, which brings them the order.
+const LEASE_PAUSE: Duration = Duration::from_secs(4);
+
+pub(super) struct Cluster {
+    options: Options,
+    calls: Calls,
+    client: Lazy<Client>,
+}
+
+/// A connection, and one path on it.
+struct Target {
+    client: Arc<Client>,
+    calls: Calls,
+    path: String,
+}
+
+impl Cluster {
+    pub fn new(options: Options, calls: Calls) -> Self {
+        let client = Lazy::new();
+        Self {
+            options,
+            calls,
+            client,
+        }
+    }
+
+    fn at<T>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        work: impl FnOnce(Target) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let client = self.client.get(|| self.options.connect().map(Arc::new));
+        let target = client.map(|client| Target {
+            client,
+            calls: self.calls,
+            path: path.to_string_lossy().into(),
+        });
+        let slash = if path.is_absolute() { "" } else { "/~/" };
+        let url = || format!("{}{slash}{}", self.options.address, path.display());
+        target
+            .and_then(work)
+            .or_else(|error| Err(error).doing(action, Path::new(&url())))
+    }
+}
+
+impl Target {
+    fn call<T>(&self, call: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> {
+        self.calls.make(async { call.await.map_err(plainly) })
+    }
+
+    fn beside(&self, name: &str) -> Self {
+        let path = Path::new(&self.path).with_file_name(name);
+        Self {
+            client: Arc::clone(&self.client),
+            calls: self.calls,
+            path: path.to_string_lossy().into(),
+        }
+    }
+
+    fn len(&self) -> io::Result<Option<u64>> {
+        let status = disk::if_present(self.call(self.client.get_file_info(&self.path)))?;
+        Ok(status.filter(|it| !it.isdir).map(|it| it.length as u64))
+    }
+
+    fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let reader = self.call(self.client.read(&self.path))?;
+        let start = range.start as usize;
+        let end = reader.file_length().min(range.end as usize);
+        let mut bytes = vec![0; end.saturating_sub(start)];
+        for (index, piece) in bytes.chunks_mut(CALL_BYTES).enumerate() {
+            self.call(reader.read_range_buf(piece, start + index * CALL_BYTES))?;
+        }
+        Ok(bytes)
+    }
+
+    fn starts_with(&self, head: Head) -> io::Result<bool> {
+        Ok(Head::of(&self.read(0..head.len as u64)?) == head)
+    }
+
+    /// Takes the file from whoever was writing it, and has the DataNodes agree on its length.
+    fn recover_lease(&self) -> io::Result<()> {
+        let (start, time) = (Instant::now(), self.calls.0.unwrap_or(LEASE_TIME));
+        // A file whose blocks are all complete, or a cluster with quick heartbeats, needs less.
+        let mut pause = LEASE_PAUSE / 8;
+        while !self.call(self.client.recover_lease(&self.path))? {
+            if start.elapsed() > time.max(2 * LEASE_PAUSE) {
+                let message = "its lease is not recovered yet; its DataNodes may be down";
+                return Err(io::Error::new(ErrorKind::TimedOut, message));
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(LEASE_PAUSE);
+        }
+        Ok(())
+    }
+
+    fn create(self) -> io::Result<Writer> {
+        let file = self.call(self.client.create(&self.path, WriteOptions::default()))?;
+        Ok(Writer::new(self, file, 0))
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        self.call(self.client.delete(&self.path, false)).map(drop)
+    }
+
+    fn cut(self, id: u64, len: u64, keep: u64, trailer: &[u8]) -> io::Result<()> {
+        // Hadoop's tools pass over a name with a leading dot. An earlier attempt may have left it.
+        let name = format!(".penstock-{id:016x}");
+        self.beside(&name).remove()?;
+        if len == keep {
+            let file = self.call(self.client.append(&self.path))?;
+            let mut writer = Writer::new(self, file, len);
+            return writer.write(trailer).and_then(|()| writer.finish());
+        }
+        let mut copy = self.beside(&name).create()?;
+        for start in (0..keep).step_by(CALL_BYTES) {
+            copy.write(&self.read(start..keep.min(start + CALL_BYTES as u64))?)?;
+        }
+        if copy.len != keep {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        copy.write(trailer)?;
+        copy.finish()?;
+        self.call(self.client.rename(&copy.target.path, &self.path, true))
+    }
+}
+
+impl Store for Cluster {
+    fn address(&self) -> &str {
+        &self.options.address
+    }
+
+    fn create(&self, cursor: &FileCursor, _: &[u8]) -> Result<Option<Box<dyn OpenFile>>, Error> {
+        self.at("create", cursor.path(), |target| {
+            Ok(unless_taken(target.create())?.map(|writer| Box::new(writer) as _))
+        })
+    }
+
+    fn find(&self, cursor: &FileCursor, is_own: bool) -> Result<Option<u64>, Error> {
+        self.at("recover", cursor.path(), |target| {
+            let Some(len) = target.len()? else {
+                return Ok(None);
+            };
+            if is_own && cursor.len == 0 && len == 0 {
+                // It has only to be removed, for which no DataNode is needed.
+                return Ok(Some(0));
+            }
+            // An open file shows the length of its last sync, so another's is left in peace.
+            let head = cursor.more.head;
+            if len > 0 && !target.starts_with(head)? {
+                return Ok(None);
+            }
+            target.recover_lease()?;
+            let Some(recovered) = target.len()? else {
+                return Ok(None);
+            };
+            let is_ours =
+                len > 0 || recovered == 0 && cursor.len == 0 || target.starts_with(head)?;
+            Ok(is_ours.then_some(recovered))
+        })
+    }
+
+    fn read(&self, path: &Path, range: Range<u64>) -> Result<Vec<u8>, Error> {
+        self.at("read", path, |target| target.read(range))
+    }
+
+    fn cut(&self, cursor: &FileCursor, len: u64, keep: u64, trailer: &[u8]) -> Result<(), Error> {
+        if len == keep && trailer.is_empty() {
+            return Ok(());
+        }
+        self.at("cut back", cursor.path(), |target| {
+            target.cut(cursor.more.id, len, keep, trailer)
+        })
+    }
+
+    fn remove(&self, path: &Path) -> Result<(), Error> {
+        self.at("remove", path, |target| target.remove())
+    }
+
+    fn rename(&self, cursor: &FileCursor, to: &Path) -> Result<bool, Error> {
+        self.at("rename", cursor.path(), |from| {
+            let renamed = from.call(from.client.rename(&from.path, &to.to_string_lossy(), false));
+            Ok(unless_taken(renamed)?.is_some())
+        })
+    }
+}
+
+struct Writer {
+    target: Target,
+    file: FileWriter,
+    len: u64,
+    block_bytes: Option<u64>,
+}
+
+impl Writer {
+    fn new(target: Target, file: FileWriter, len: u64) -> Self {
+        let block_bytes = None;
+        Self {
+            target,
+            file,
+            len,
+            block_bytes,
+        }
+    }
+
+    /// Writes and syncs. A sync reaches only the last block, so each block gets its own.
+    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        let target = &self.target;
+        if self.block_bytes.is_none() && self.len + bytes.len() as u64 > LEAST_BLOCK_BYTES {
+            let status = target.call(target.client.get_file_info(&target.path))?;
+            self.block_bytes = status.blocksize.filter(|&bytes| bytes > 0);
+        }
+        while !bytes.is_empty() {
+            let block_bytes = self.block_bytes.unwrap_or(u64::MAX);
+            let room = (block_bytes - self.len % block_bytes).min(bytes.len() as u64);
+            let (in_block, rest) = bytes.split_at(room as usize);
+            for piece in in_block.chunks(CALL_BYTES) {
+                target.call(self.file.write_bytes(Bytes::copy_from_slice(piece)))?;
+            }
+            target.call(self.file.hsync())?;
+            (self.len, bytes) = (self.len + room, rest);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.target.call(self.file.close())
+    }
+}
+
+impl OpenFile for Writer {
+    fn append(&mut self, cursor: &FileCursor, bytes: &[u8]) -> Result<(), Error> {
+        self.write(bytes)
+            .doing_at("write", cursor.path(), cursor.len)
+    }
+
+    fn close(mut self: Box<Self>, path: &Path) -> Result<(), Error> {
+        self.finish().doing("close", path)
+    }
+}
+
+fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// The error, without the stack trace that the NameNode sends.
+fn plainly(error: HdfsError) -> io::Error {
+    let kind = match &error {
+        HdfsError::FileNotFound(_) => ErrorKind::NotFound,
+        HdfsError::AlreadyExists(_) => ErrorKind::AlreadyExists,
+        HdfsError::PermissionDenied(_) => ErrorKind::PermissionDenied,
+        _ => ErrorKind::Other,
+    };
+    io::Error::new(kind, error.to_string().lines().next().unwrap_or_default())
+}

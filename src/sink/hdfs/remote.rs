@@ -1,0 +1,55 @@
+//! Calling a store over the network, from a thread that may block.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::net;
+
+/// A transfer gets a call's time for each so many bytes.
+pub(super) const CALL_BYTES: usize = 4 << 20;
+
+/// How long a call may take.
+#[derive(Clone, Copy)]
+pub(super) struct Calls(pub Option<Duration>);
+
+impl Calls {
+    pub fn make<T>(self, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+        self.transfer(0, call)
+    }
+
+    pub fn transfer<T>(
+        self,
+        bytes: usize,
+        call: impl Future<Output = io::Result<T>>,
+    ) -> io::Result<T> {
+        net::runtime()?.block_on(async {
+            let Some(time) = self.0 else {
+                return call.await;
+            };
+            let time = time.saturating_mul(1 + (bytes / CALL_BYTES) as u32);
+            tokio::time::timeout(time, call).await.unwrap_or_else(|_| {
+                let message = format!("there was no answer within {time:?} (`hdfs.callTimeout`)");
+                Err(io::Error::new(io::ErrorKind::TimedOut, message))
+            })
+        })
+    }
+}
+
+/// A client that is made when it is first needed, and again if that failed.
+pub(super) struct Lazy<T: ?Sized>(Mutex<Option<Arc<T>>>);
+
+impl<T: ?Sized> Lazy<T> {
+    pub fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn get(&self, make: impl FnOnce() -> io::Result<Arc<T>>) -> io::Result<Arc<T>> {
+        match &mut *self.0.lock() {
+            Some(client) => Ok(Arc::clone(client)),
+            none => Ok(Arc::clone(none.insert(make()?))),
+        }
+    }
+}

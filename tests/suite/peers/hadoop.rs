@@ -1,0 +1,277 @@
+//! The `hdfs` sink against real HDFS, and Hadoop's own readers on what it writes.
+
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::hadoop_cluster::Hadoop;
+use crate::hdfs::agent::{Feed, GZIP, agent, lines, tally};
+use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
+
+const CODECS: [&str; 8] = [
+    "gzip", "bzip2", "snappy", "lz4", "deflate", "zstd", "lzo", "lzop",
+];
+const ONE_FILE: &str = "hdfs.rollCount = 0 \n hdfs.rollSize = 0 \n hdfs.rollInterval = 0";
+
+#[test]
+#[ignore = "needs Hadoop, lzop and zstd"]
+fn hadoops_readers_read_every_file_type_and_codec() {
+    let sandbox = Sandbox::new(&[]);
+    let mut formats = vec![("plain".to_owned(), "hdfs.fileType = DataStream".to_owned())];
+    for codec in CODECS {
+        let keys = format!("hdfs.fileType = CompressedStream \n hdfs.codeC = {codec}");
+        formats.push((format!("stream-{codec}"), keys));
+    }
+    for (index, codec) in CODECS.into_iter().chain(["None"; 2]).enumerate() {
+        let values = ["Text", "Writable"][index % 2];
+        let keys = format!(
+            "hdfs.writeFormat = {values} \n hdfs.codeC = {codec} \n hdfs.fileSuffix = .seq"
+        );
+        formats.push((format!("sequence-{codec}-{values}"), keys));
+    }
+    // Several blocks and several writes, an empty event, and one of noise that is larger than
+    // Hadoop's buffers.
+    let mut rng = fastrand::Rng::with_seed(1);
+    let noise: String = (0..300_000).map(|_| rng.alphanumeric()).collect();
+    let text = format!("{}\n{noise}\n{}", lines(0..8000), lines(8000..9000));
+    let source = "deserializer.maxLineLength = 1000000 \n interceptors = i
+        interceptors.i.type = static \n interceptors.i.key = timestamp \n interceptors.i.value = 77";
+    for (name, keys) in &formats {
+        sandbox.write("in/lines", &text);
+        let path = sandbox.path("out").join(name);
+        let sink = format!(
+            "hdfs.path = file://{} \n {ONE_FILE} \n {keys}",
+            path.display()
+        );
+        sandbox.run_until_idle(agent(
+            &format!("type = spooldir \n spoolDir = in \n deletePolicy = immediate \n {source}"),
+            "file",
+            &sink,
+        ));
+    }
+
+    let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "none");
+    let files = hadoop.read(&format!("file://{}", sandbox.path("out").display()));
+    assert_eq!(files.len(), formats.len());
+    let keyed: String = text.lines().map(|line| format!("77 {line}\n")).collect();
+    for (name, content) in files {
+        let expected = if name.ends_with(".seq") {
+            &keyed
+        } else {
+            &text
+        };
+        assert!(content == expected.as_bytes(), "{name}");
+        for (extension, program) in [(".lzo", "lzop"), (".zst", "zstd"), (".gz", "gzip")] {
+            if name.ends_with(extension) {
+                let path = sandbox.path("out").join(&name);
+                let output = Command::new(program).arg("-dc").arg(path).output().unwrap();
+                assert_eq!(String::from_utf8_lossy(&output.stderr), "", "{program}");
+                assert!(output.status.success() && output.stdout == text.as_bytes());
+            }
+        }
+    }
+}
+
+/// An agent that writes to a cluster.
+struct Run {
+    sandbox: Sandbox,
+    feed: Feed,
+    dir: String,
+}
+
+impl Run {
+    fn new(dir: &str, channel: &str, sink: &str) -> Self {
+        let sandbox = Sandbox::new(&["in"]);
+        let source = "type = spooldir \n spoolDir = in \n pollDelay = 20
+            basenameHeader = true \n interceptors = i \n interceptors.i.type = regex_extractor
+            interceptors.i.regex = in (.) \n interceptors.i.serializers = s
+            interceptors.i.serializers.s.name = bucket";
+        let sink = format!("hdfs.path = {dir}/%{{bucket}} \n {sink}");
+        sandbox.write("agent.conf", agent(source, channel, &sink));
+        let (feed, dir) = (Feed::default(), dir.to_owned());
+        Self { sandbox, feed, dir }
+    }
+
+    fn command(&self, hadoop: &Hadoop, more: &str) -> Command {
+        let args = format!(
+            "agent -f agent.conf --conf {} {more}",
+            hadoop.conf_dir().display()
+        );
+        self.sandbox.command(PENSTOCK, &args)
+    }
+
+    fn start(&self, hadoop: &Hadoop) -> Process {
+        Process::start(&mut self.command(hadoop, ""))
+    }
+
+    fn add(&mut self, events: usize) {
+        self.feed.add(&self.sandbox, events);
+    }
+
+    /// Keeps the agent busy until it has made a file that `before` lacks, and a little longer.
+    fn load(&mut self, hadoop: &mut Hadoop, before: &[String], events: usize) {
+        self.add(events);
+        wait_for("a new file", || {
+            hadoop.list(&self.dir).iter().any(|it| !before.contains(it))
+        });
+        for _ in 0..4 {
+            self.add(events);
+            std::thread::sleep(std::time::Duration::from_millis(fastrand::u64(..40)));
+        }
+    }
+
+    /// Lets a last run finish the work, and counts the events that were repeated.
+    fn finish(&self, hadoop: &mut Hadoop, what: &str) -> usize {
+        Process::start(&mut self.command(hadoop, "--until-idle"))
+            .wait()
+            .exited(0);
+        let mut files = hadoop.read(&self.dir);
+        files.retain(|(name, _)| !name.starts_with("other"));
+        for (name, _) in &files {
+            assert!(
+                !name.ends_with(".tmp") && !name.contains("/."),
+                "{name} is left"
+            );
+        }
+        tally(what, self.feed.events, files.into_iter().map(|file| file.1))
+    }
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn a_pair_of_name_nodes_gets_each_event_once_whatever_is_killed() {
+    let sandbox = Sandbox::new(&[]);
+    let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "ha");
+    flumes_defaults_make_small_sequence_files(&mut hadoop);
+    a_killed_agent_finishes_its_own_files_and_no_others(&mut hadoop);
+    an_unwritable_bucket_adds_nothing_to_the_others(&mut hadoop);
+    a_close_that_times_out_is_followed_by_lease_recovery(&mut hadoop);
+    a_failover_and_a_killed_data_node_lose_nothing(&mut hadoop);
+}
+
+fn flumes_defaults_make_small_sequence_files(hadoop: &mut Hadoop) {
+    let mut run = Run::new("/defaults", "memory", "hdfs.fileSuffix = .seq");
+    run.add(90);
+    Process::start(&mut run.command(hadoop, "--until-idle"))
+        .wait()
+        .exited(0);
+    let files = hadoop.read("/defaults");
+    let counts = files
+        .iter()
+        .map(|file| file.1.iter().filter(|&&it| it == b'\n').count());
+    assert_eq!(counts.collect::<Vec<_>>(), [10; 9]);
+}
+
+fn a_killed_agent_finishes_its_own_files_and_no_others(hadoop: &mut Hadoop) {
+    let others = "/killed/other/FlumeData.1.tmp";
+    hadoop.ask(&format!("hold {others}"));
+    // With its blocks of 1 MiB, the plain files have several.
+    for (dir, format) in [
+        ("/killed", GZIP),
+        ("/plain", "hdfs.fileType = DataStream"),
+        ("/lzop", &GZIP.replace("gzip", "lzop")),
+    ] {
+        let mut run = Run::new(dir, "file", &format!("{ONE_FILE} \n {format}"));
+        for _ in 0..2 {
+            let before = hadoop.list(dir);
+            let _killed = run.start(hadoop);
+            run.load(hadoop, &before, 10_000);
+        }
+        assert_eq!(run.finish(hadoop, &format!("agent killed, {dir}")), 0);
+    }
+    assert_eq!(hadoop.ask(&format!("is-closed {others}")), "false");
+}
+
+fn an_unwritable_bucket_adds_nothing_to_the_others(hadoop: &mut Hadoop) {
+    hadoop.shell("-mkdir -p /denied/b");
+    hadoop.shell("-chmod 777 /denied");
+    let keys = format!("{ONE_FILE} \n {GZIP} \n hdfs.proxyUser = someone");
+    let mut run = Run::new("/denied", "file", &keys);
+    run.add(30);
+    let agent = run.start(hadoop);
+    agent.wait_for_log("Permission denied: user=someone");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    hadoop.shell("-chmod 777 /denied/b");
+    agent.stop(Signal::TERM).never_says("\tat ");
+    assert_eq!(run.finish(hadoop, "a bucket denied"), 0);
+}
+
+fn a_close_that_times_out_is_followed_by_lease_recovery(hadoop: &mut Hadoop) {
+    let keys = format!("{ONE_FILE} \n {GZIP} \n hdfs.idleTimeout = 3 \n hdfs.callTimeout = 3000");
+    let mut run = Run::new("/close", "file", &keys);
+    let agent = run.start(hadoop);
+    run.add(1);
+    wait_for("the event to be synced", || {
+        hadoop
+            .list("/close")
+            .first()
+            .is_some_and(|name| hadoop.ask(&format!("length /close/{name}")) != "0")
+    });
+    let data_node = Pid::from_child(hadoop.data_node());
+    kill_process(data_node, Signal::STOP).unwrap();
+    agent.wait_for_log("cannot close");
+    kill_process(data_node, Signal::CONT).unwrap();
+    wait_for("the file to be finished", || {
+        hadoop.list("/close")[0].ends_with(".gz")
+    });
+    let name = hadoop.list("/close").remove(0);
+    assert_eq!(hadoop.ask(&format!("is-closed /close/{name}")), "true");
+    agent.stop(Signal::TERM).exited(0);
+    assert_eq!(run.finish(hadoop, "a close timed out"), 0);
+}
+
+fn a_failover_and_a_killed_data_node_lose_nothing(hadoop: &mut Hadoop) {
+    let keys = format!("{ONE_FILE} \n {GZIP} \n hdfs.rollCount = 9000 \n hdfs.retryInterval = 1");
+    let mut run = Run::new("/nodes", "file", &keys);
+    let agent = run.start(hadoop);
+    run.load(hadoop, &[], 5000);
+    hadoop.ask("failover");
+    let before = hadoop.list("/nodes");
+    run.load(hadoop, &before, 30_000);
+    hadoop.kill_data_node();
+    run.add(5000);
+    agent.wait_for_log("cannot write");
+    hadoop.start_data_node();
+    let before = hadoop.list("/nodes");
+    run.load(hadoop, &before, 1000);
+    drop(agent);
+    assert_eq!(run.finish(hadoop, "failover, and DataNode killed"), 0);
+}
+
+#[test]
+#[ignore = "needs Hadoop and MIT Kerberos's library"]
+fn a_secure_cluster_takes_a_keytab_and_a_proxy_user() {
+    let sandbox = Sandbox::new(&[]);
+    let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "secure");
+    let keytab = sandbox.path("hadoop/agent.keytab");
+    let login = |principal: &str| {
+        format!(
+            "hdfs.kerberosPrincipal = {principal}/localhost@EXAMPLE.COM \n hdfs.kerberosKeytab = {}",
+            keytab.display()
+        )
+    };
+    let start = |run: &Run, hadoop: &Hadoop| {
+        let mut command = run.command(hadoop, "--until-idle");
+        Process::start(command.env("KRB5_CONFIG", sandbox.path("hadoop/krb5.conf")))
+    };
+    for (owner, proxy) in [("agent", ""), ("alice", "hdfs.proxyUser = alice")] {
+        let dir = format!("/{owner}");
+        let mut run = Run::new(
+            &dir,
+            "file",
+            &format!("{ONE_FILE} \n {GZIP} \n {} \n {proxy}", login("agent")),
+        );
+        run.add(3000);
+        start(&run, &hadoop).wait().exited(0);
+        let files = hadoop.read(&dir);
+        assert_eq!(hadoop.ask(&format!("owner {dir}/{}", files[0].0)), owner);
+        assert_eq!(
+            tally("Kerberos", 3000, files.into_iter().map(|file| file.1)),
+            0
+        );
+    }
+    let mut run = Run::new("/stranger", "file", &login("stranger"));
+    run.add(1);
+    start(&run, &hadoop).wait_for_log("stranger/localhost");
+    assert!(hadoop.list("/stranger").is_empty());
+}
