@@ -170,12 +170,14 @@ impl Channel {
 
     /// Whether [`Stats::events`] is all that there is to take. It may not be if the events are
     /// kept in another system, which has yet to be asked.
-    pub fn is_up_to_date(&self) -> bool {
+    #[cfg(feature = "agent")]
+    pub(crate) fn is_up_to_date(&self) -> bool {
         self.store.is_up_to_date()
     }
 
     /// Why the other system that keeps its events does not serve it. The channel keeps trying.
-    pub fn outage(&self) -> Option<String> {
+    #[cfg(feature = "agent")]
+    pub(crate) fn outage(&self) -> Option<String> {
         self.store.outage()
     }
 

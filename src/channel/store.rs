@@ -97,10 +97,12 @@ pub(crate) trait Store: Send + Sync {
         Ok(0)
     }
 
+    #[cfg(feature = "agent")]
     fn is_up_to_date(&self) -> bool {
         true
     }
 
+    #[cfg(feature = "agent")]
     fn outage(&self) -> Option<String> {
         None
     }

@@ -60,6 +60,7 @@ const REPLACEMENTS: &[(&str, &[&str], &str)] = &[
         &[""],
         "`multiplexing`, on a header that `regex_extractor`, `json` or `lua` sets",
     ),
+    ("source", &["kafka"], "`kafka`"),
     (
         "source",
         &["tail"],
@@ -80,6 +81,7 @@ const REPLACEMENTS: &[(&str, &[&str], &str)] = &[
         &[""],
         "`exec`, with a command that prints one event a line",
     ),
+    ("sink", &["kafka"], "`kafka`"),
     ("sink", &["file"], "`file_roll`"),
     (
         "sink",

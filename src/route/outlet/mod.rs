@@ -299,7 +299,7 @@ impl Outlet {
     }
 
     /// Like [`Outlet::send`], but the `unusable` events go to dead letters as they are.
-    pub fn send_but(
+    pub(crate) fn send_but(
         &mut self,
         batch: EventBatch,
         unusable: Vec<Rejection>,
