@@ -8,7 +8,7 @@ use crate::net::rig::own_address;
 use crate::rpc::rig::{Wire, numbered};
 use crate::support::{Process, Sandbox, wait_for};
 
-const SPOOL: &str = "type = spooldir; spoolDir = in; channels = c1";
+const SPOOL: &str = "type = spooldir; spoolDir = in; channels = c1; batchSize = 100";
 
 #[test]
 fn every_event_is_counted_once_on_its_way_through() {

@@ -45,7 +45,7 @@ fn pipeline(sandbox: &Sandbox) -> (String, SocketAddr) {
     let text = configuration(&[
         (
             "sources.spool",
-            &format!("type = spooldir; channels = c1; spoolDir = {dir}in"),
+            &format!("type = spooldir; channels = c1; batchSize = 100; spoolDir = {dir}in"),
         ),
         (
             "sources.tail",
