@@ -6,6 +6,7 @@ mod exec;
 mod hdfs;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "net")]
 mod lifecycle;
 #[cfg(feature = "net")]
 mod monitoring;

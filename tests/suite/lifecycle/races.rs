@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use penstock::FileChannel;
 use rustix::process::Signal;
@@ -83,7 +83,7 @@ impl Topology {
             self.channels[channel % self.channels.len()],
         );
         let processor = ["failover", "load_balance"][group % 2];
-        let third_sink = THIRD_SINK;
+        let buckets = bucketing_sinks(port, third);
         format!(
             "{TAILDIR}a1.sources = r1 r2
             a1.channels = c1 c2 c3
@@ -101,7 +101,7 @@ impl Topology {
             a1.channels.c2.type = file
             a1.channels.c2.capacity = 100000000
             a1.channels.c3.type = file
-            a1.channels.c3.keep-alive = 1{third}
+            a1.channels.c3.keep-alive = 1{}
             a1.sinks.k1.sink.rollSize = 2{sink}000
             a1.sinks.k2.type = avro
             a1.sinks.k2.channel = c2
@@ -115,7 +115,8 @@ impl Topology {
             a1.sinkgroups.g.sinks = k3 k2
             a1.sinkgroups.g.processor.type = {processor}
             a1.sinks.k4.channel = c3
-            {third_sink}"
+            {buckets}",
+            third / 20
         )
     }
 
@@ -124,20 +125,49 @@ impl Topology {
     }
 }
 
-const THIRD_SINK: &str = "a1.sinks.k4.type = file_roll\na1.sinks.k4.sink.directory = out3";
+/// The sink of `c3`, which has a file for each second and closes it when idle, and one more for
+/// `c2`, whose NameNode never answers.
+fn bucketing_sinks(silent_port: u16, form: usize) -> String {
+    if !cfg!(feature = "hdfs") {
+        return "a1.sinks.k4.type = file_roll\na1.sinks.k4.sink.directory = home/out".into();
+    }
+    format!(
+        "a1.sinks = k1 k2 k3 k4 k5
+        a1.sinks.k4.type = hdfs
+        a1.sinks.k4.hdfs.path = file://${{env:HOME}}/out
+        a1.sinks.k4.hdfs.filePrefix = %M%S
+        a1.sinks.k4.hdfs.useLocalTimeStamp = true
+        a1.sinks.k4.hdfs.fileType = DataStream
+        a1.sinks.k4.hdfs.idleTimeout = 1
+        a1.sinks.k4.hdfs.rollSize = 0
+        a1.sinks.k4.hdfs.rollCount = 3{form:02}
+        a1.sinks.k5.type = hdfs
+        a1.sinks.k5.channel = c2
+        a1.sinks.k5.hdfs.path = hdfs://127.0.0.1:{silent_port}/{form}
+        a1.sinks.k5.hdfs.callTimeout = 100"
+    )
+}
+
+/// Sleeps until just before the file of the present second has been idle for long enough.
+fn await_idle_close() {
+    let into_second = UNIX_EPOCH.elapsed().unwrap().subsec_millis();
+    std::thread::sleep(Duration::from_millis(1970 - u64::from(into_second)));
+}
 
 /// Every line must have reached the files once and in order, and still wait for the silent peers.
 fn expect_no_loss(live: Live, traffic: Traffic) {
     let all = numbers(0..traffic.end());
+    println!("{} lines were sent", all.lines().count());
     live.expect_output("out", &all);
     wait_for("the third channel", || {
-        live.output("out3").len() >= all.len()
+        live.output("home/out").len() >= all.len()
     });
     let (_, sandbox) = live.stop();
     assert!(sandbox.output("out") == all);
-    let third = sandbox.output("out3");
+    let third = sandbox.output("home/out");
     assert_eq!(third.len(), all.len());
     assert!(third.lines().collect::<BTreeSet<_>>() == all.lines().collect());
+    assert!(!sandbox.list("home/out").concat().contains(".tmp"));
     let waiting = FileChannel::open(sandbox.path("state/channels/c2")).unwrap();
     assert_eq!(waiting.stats().events, all.lines().count() as u64);
 }
@@ -171,23 +201,25 @@ fn reloads_under_traffic_lose_and_leak_nothing() {
     ]);
     let live = Live::start(&[&topology.text()]);
     let traffic = Traffic::start(live.path("in/a.log"));
-    let mut samples = Vec::new();
-    for _ in 0..rounds(30) {
-        live.reload(&[&topology.next()], "reloaded: ");
-        topology.pause();
-        samples.push(resources(&live));
-    }
-    // The least of many samples leaves out what is only passing.
-    let least =
-        |samples: &[[usize; 3]]| [0, 1, 2].map(|at| samples.iter().map(|it| it[at]).min().unwrap());
-    let (first, rest) = samples.split_at(samples.len() / 3);
-    let (early, late) = (
-        least(&first[first.len() / 2..]),
-        least(&rest[rest.len() / 2..]),
-    );
+    // What it holds depends on the forms, so they are the same whenever that is compared.
+    let first_forms = topology.text();
+    let [early, late] = [rounds(30) / 3, rounds(30) - rounds(30) / 3].map(|reloads| {
+        for _ in 0..reloads {
+            live.reload(&[&topology.next()], "reloaded: ");
+            topology.pause();
+        }
+        live.reload(&[&first_forms], "reloaded: ");
+        // The least of many samples leaves out what is only passing.
+        let sample = |_| {
+            topology.pause();
+            resources(&live)
+        };
+        let samples: Vec<_> = (0..30).map(sample).collect();
+        [0, 1, 2].map(|at| samples.iter().map(|it| it[at]).min().unwrap())
+    });
     println!("descriptors, threads and MiB went from {early:?} to {late:?}");
-    let is_flat = late[0] <= early[0] + 8 && late[1] <= early[1] + 3 && late[2] <= early[2] + 32;
-    assert!(is_flat, "{samples:?}");
+    // Sinks have a few files, connections and threads that come and go, and `c2` caches its backlog.
+    assert!(late[0] <= early[0] + 6 && late[1] <= early[1] + 3 && late[2] <= early[2] + 32);
     expect_no_loss(live, traffic);
 }
 
@@ -198,7 +230,10 @@ fn stops_raced_against_reloads_end_in_time_and_lose_nothing() {
     let sandbox = Sandbox::new(&["in"]);
     let traffic = Traffic::start(sandbox.path("in/a.log"));
     let (mut live, mut slowest) = (Live::start_in(sandbox, &[&topology.text()]), Duration::ZERO);
-    for _ in 0..rounds(10) {
+    for round in 0..rounds(10) {
+        if round % 20 == 0 {
+            await_idle_close();
+        }
         topology.pause();
         live.save("agent.conf", &pipeline(&[&topology.next()]));
         live.agent.signal(Signal::HUP);
