@@ -11,6 +11,11 @@ mod contenders;
 mod encryption;
 #[path = "../tests/suite/peers/flume.rs"]
 mod flume;
+#[cfg(feature = "hdfs")]
+#[path = "../tests/suite/peers/hadoop_cluster.rs"]
+mod hadoop_cluster;
+#[cfg(feature = "hdfs")]
+mod hdfs;
 #[path = "../tests/suite/net/client.rs"]
 mod http_client;
 mod import;
@@ -45,6 +50,10 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("hop", pipeline::hop),
     #[cfg(feature = "kafka")]
     ("kafka", kafka::run),
+    #[cfg(feature = "hdfs")]
+    ("hdfs", hdfs::local),
+    #[cfg(all(feature = "hdfs", feature = "kafka"))]
+    ("hdfs-cluster", hdfs::cluster),
     ("http", network::http),
     ("connections", network::connections),
     ("quiet", quiet::run),

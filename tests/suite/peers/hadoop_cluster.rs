@@ -24,10 +24,12 @@ fn home() -> PathBuf {
     home
 }
 
-/// Adds what Flume's `hdfs` sink needs to a `java` command that ends with its class path.
+/// Adds what Flume's `hdfs` sink needs to the class path of a `java` command.
 pub fn with_flume_hdfs(mut java: Command) -> Command {
-    let mut class_path = java.get_args().last().unwrap().to_owned();
+    let mut from_flag = java.get_args().skip_while(|arg| *arg != "-cp");
+    let mut class_path = from_flag.nth(1).unwrap().to_owned();
     class_path.push(format!(":{}/flume/*", home().display()));
+    // The last one counts.
     java.arg("-cp").arg(class_path);
     java
 }
