@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::{UNWRAPPED_BYTES, lzo, read_u32, write_u32};
 use crate::config::{Declaration, Value};
 
-/// Hadoop reads snappy, LZ4 and LZO through buffers of this size.
+/// Hadoop reads snappy and LZ4 through buffers of this size.
 const BUFFER_BYTES: usize = 256 << 10;
 /// So much fits those buffers, even if compression enlarges it.
 const PIECE_BYTES: usize = 200 << 10;
+/// Its buffer for LZO has only 64 KiB.
+const LZO_PIECE_BYTES: usize = 60_000;
 /// bzip2 has a level for each multiple of this that its blocks hold.
 const BZIP2_LEVEL_BYTES: usize = 100_000;
 const ZSTD_LEVEL: i32 = 3;
@@ -107,7 +109,8 @@ impl Codec {
             Self::Gzip | Self::Deflate => 256 << 10,
             Self::Bzip2 => 8 * BZIP2_LEVEL_BYTES,
             Self::Zstd => 1 << 20,
-            Self::Snappy | Self::Lz4 | Self::Lzo | Self::Lzop => 128 << 10,
+            Self::Snappy | Self::Lz4 => 128 << 10,
+            Self::Lzo | Self::Lzop => 4 * LZO_PIECE_BYTES - (8 << 10),
         }
     }
 
@@ -190,9 +193,14 @@ impl Compressor {
                 };
                 append(data, out, |room| stream.compress_to_buffer(data, room))
             }
-            Codec::Snappy | Codec::Lz4 | Codec::Lzo | Codec::Lzop => data
-                .chunks(PIECE_BYTES)
-                .try_for_each(|piece| self.compress_sized(codec, piece, out)),
+            Codec::Snappy | Codec::Lz4 | Codec::Lzo | Codec::Lzop => {
+                let most = match codec {
+                    Codec::Lzo | Codec::Lzop => LZO_PIECE_BYTES,
+                    _ => PIECE_BYTES,
+                };
+                let mut pieces = data.chunks(most);
+                pieces.try_for_each(|piece| self.compress_sized(codec, piece, out))
+            }
         }
     }
 

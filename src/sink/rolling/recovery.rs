@@ -56,6 +56,10 @@ pub(super) fn run(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<St
             void_until > 0 || site.written.lock().contains_key(&id)
         };
         if site.is_serial() || site.own_ledger().is_none() && !left.iter().all(is_known) {
+            // The store may be down, and never have made the file.
+            if !site.is_serial() && left.iter().all(|case| case.cursor.len == 0) {
+                return Err(error);
+            }
             return Err(error.context(
                 "cannot check an unfinished file (if it is beyond repair, move it away)",
             ));

@@ -100,7 +100,8 @@ public final class Console {
       out.write(0);
       out.hsync();
       return true;
-    } catch (IOException error) {
+    } catch (IOException | IllegalArgumentException error) {
+      // The second comes of closing a stream that throws its first error again.
       return false;
     }
   }

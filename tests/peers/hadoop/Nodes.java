@@ -24,7 +24,7 @@ final class Nodes {
   private final Configuration site = new Configuration(false);
   private final List<NameNode> nameNodes = new ArrayList<>();
 
-  /** Starts them, and writes DIR/conf/core-site.xml. The mode is plain, ha or secure. */
+  /** Starts them, and writes their files in DIR/conf. The mode is plain, ha or secure. */
   Nodes(File dir, String mode) throws Exception {
     this.dir = dir;
     DefaultMetricsSystem.setMiniClusterMode(true);
@@ -53,8 +53,11 @@ final class Nodes {
     if (mode.equals("secure")) {
       secure();
     }
-    try (OutputStream out = FileUtils.openOutputStream(new File(dir, "conf/core-site.xml"))) {
-      site.writeXml(out);
+    // HDFS's defaults, which listen on every interface, override the first file but not the second.
+    for (String name : List.of("core-site.xml", "hdfs-site.xml")) {
+      try (OutputStream out = FileUtils.openOutputStream(new File(dir, "conf/" + name))) {
+        site.writeXml(out);
+      }
     }
 
     UserGroupInformation.setConfiguration(configuration());

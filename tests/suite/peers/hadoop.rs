@@ -120,17 +120,29 @@ impl Run {
         }
     }
 
+    /// Waits until a new event is synced, and then suspends the DataNode.
+    fn write_one_and_hang(&mut self, hadoop: &mut Hadoop) -> Pid {
+        self.add(1);
+        wait_for("the event to be synced", || {
+            let names = hadoop.list(&self.dir);
+            let length = |name| hadoop.ask(&format!("length {}/{name}", self.dir));
+            names.first().map(length).is_some_and(|it| it != "0")
+        });
+        let data_node = Pid::from_child(hadoop.data_node());
+        kill_process(data_node, Signal::STOP).unwrap();
+        data_node
+    }
+
     /// Lets a last run finish the work, and counts the events that were repeated.
     fn finish(&self, hadoop: &mut Hadoop, what: &str) -> usize {
-        Process::start(&mut self.command(hadoop, "--until-idle"))
-            .wait()
-            .exited(0);
+        let last = Process::start(&mut self.command(hadoop, "--until-idle"));
+        let log = last.wait().exited(0).stderr;
         let mut files = hadoop.read(&self.dir);
         files.retain(|(name, _)| !name.starts_with("other"));
         for (name, _) in &files {
             assert!(
                 !name.ends_with(".tmp") && !name.contains("/."),
-                "{name} is left"
+                "{what}: {name} is left\n{log}"
             );
         }
         tally(what, self.feed.events, files.into_iter().map(|file| file.1))
@@ -146,6 +158,7 @@ fn a_pair_of_name_nodes_gets_each_event_once_whatever_is_killed() {
     a_killed_agent_finishes_its_own_files_and_no_others(&mut hadoop);
     an_unwritable_bucket_adds_nothing_to_the_others(&mut hadoop);
     a_close_that_times_out_is_followed_by_lease_recovery(&mut hadoop);
+    a_write_that_outlasts_a_stop_is_cut_off(&mut hadoop);
     a_failover_and_a_killed_data_node_lose_nothing(&mut hadoop);
 }
 
@@ -200,15 +213,7 @@ fn a_close_that_times_out_is_followed_by_lease_recovery(hadoop: &mut Hadoop) {
     let keys = format!("{ONE_FILE} \n {GZIP} \n hdfs.idleTimeout = 3 \n hdfs.callTimeout = 3000");
     let mut run = Run::new("/close", "file", &keys);
     let agent = run.start(hadoop);
-    run.add(1);
-    wait_for("the event to be synced", || {
-        hadoop
-            .list("/close")
-            .first()
-            .is_some_and(|name| hadoop.ask(&format!("length /close/{name}")) != "0")
-    });
-    let data_node = Pid::from_child(hadoop.data_node());
-    kill_process(data_node, Signal::STOP).unwrap();
+    let data_node = run.write_one_and_hang(hadoop);
     agent.wait_for_log("cannot close");
     kill_process(data_node, Signal::CONT).unwrap();
     wait_for("the file to be finished", || {
@@ -218,6 +223,29 @@ fn a_close_that_times_out_is_followed_by_lease_recovery(hadoop: &mut Hadoop) {
     assert_eq!(hadoop.ask(&format!("is-closed /close/{name}")), "true");
     agent.stop(Signal::TERM).exited(0);
     assert_eq!(run.finish(hadoop, "a close timed out"), 0);
+}
+
+fn a_write_that_outlasts_a_stop_is_cut_off(hadoop: &mut Hadoop) {
+    let keys = format!("{ONE_FILE} \n {GZIP} \n hdfs.path = /hung");
+    let mut run = Run::new("/hung", "file", &keys);
+    let agent = run.start(hadoop);
+    let data_node = run.write_one_and_hang(hadoop);
+    run.add(300);
+    let is_read = |name: &String| name.ends_with(".COMPLETED");
+    wait_for("the file", || run.sandbox.list("in").iter().all(is_read));
+    let stopped = agent.stop(Signal::TERM);
+    stopped.exited(0).says("sink k1 did not stop in time");
+    kill_process(data_node, Signal::CONT).unwrap();
+    let name = hadoop.list("/hung").remove(0);
+    let synced = hadoop.ask(&format!("length /hung/{name}"));
+    // The DataNode now stores the write that was waiting for it.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let agent = run.start(hadoop);
+    agent.wait_for_log("uncommitted bytes off");
+    agent.stop(Signal::TERM).exited(0);
+    let finished = name.replace(".tmp", "");
+    assert_eq!(hadoop.ask(&format!("length /hung/{finished}")), synced);
+    assert_eq!(run.finish(hadoop, "a DataNode hung"), 0);
 }
 
 fn a_failover_and_a_killed_data_node_lose_nothing(hadoop: &mut Hadoop) {
@@ -272,6 +300,6 @@ fn a_secure_cluster_takes_a_keytab_and_a_proxy_user() {
     }
     let mut run = Run::new("/stranger", "file", &login("stranger"));
     run.add(1);
-    start(&run, &hadoop).wait_for_log("stranger/localhost");
+    start(&run, &hadoop).wait_for_log("the Kerberos login failed");
     assert!(hadoop.list("/stranger").is_empty());
 }

@@ -101,8 +101,8 @@ impl Target {
         Ok(bytes)
     }
 
-    fn starts_with(&self, head: Head) -> io::Result<bool> {
-        Ok(Head::of(&self.read(0..head.len as u64)?) == head)
+    fn head(&self, len: usize) -> io::Result<Head> {
+        Ok(Head::of(&self.read(0..len as u64)?))
     }
 
     /// Takes the file from whoever was writing it, and has the DataNodes agree on its length.
@@ -172,17 +172,24 @@ impl Store for Cluster {
                 // It has only to be removed, for which no DataNode is needed.
                 return Ok(Some(0));
             }
-            // An open file shows the length of its last sync, so another's is left in peace.
+            // Another's file is left in peace, as far as that can be told while it is open: it then
+            // shows the length of its last sync, but its last block cannot be read.
             let head = cursor.more.head;
-            if len > 0 && !target.starts_with(head)? {
+            let is_anothers = match target.head(head.len)? {
+                found if found.len == head.len => found != head,
+                _ => cursor.more.is_complete && len != cursor.len,
+            };
+            if is_anothers {
                 return Ok(None);
             }
             target.recover_lease()?;
             let Some(recovered) = target.len()? else {
                 return Ok(None);
             };
-            let is_ours =
-                len > 0 || recovered == 0 && cursor.len == 0 || target.starts_with(head)?;
+            let is_ours = match cursor.len {
+                0 if is_own || recovered == 0 => true,
+                _ => target.head(head.len)? == head,
+            };
             Ok(is_ours.then_some(recovered))
         })
     }
@@ -279,6 +286,11 @@ fn plainly(error: HdfsError) -> io::Error {
         HdfsError::FileNotFound(_) => ErrorKind::NotFound,
         HdfsError::AlreadyExists(_) => ErrorKind::AlreadyExists,
         HdfsError::PermissionDenied(_) => ErrorKind::PermissionDenied,
+        HdfsError::NoSASLMechanism => {
+            let message = "the Kerberos login failed; check `hdfs.kerberosPrincipal`, its keytab, \
+                           and that libgssapi_krb5 is installed and can reach the KDC";
+            return io::Error::new(ErrorKind::PermissionDenied, message);
+        }
         _ => ErrorKind::Other,
     };
     io::Error::new(kind, error.to_string().lines().next().unwrap_or_default())
