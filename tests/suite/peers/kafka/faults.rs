@@ -199,3 +199,35 @@ fn the_writers_of_the_example_share_a_channel_and_take_over_from_each_other() {
     });
     repeats("writers join, leave and die", total, agents, output);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+#[cfg(feature = "hdfs")]
+fn a_killed_hdfs_sink_on_a_kafka_channel_finishes_its_files() {
+    use crate::hdfs::agent::{GZIP, gunzip};
+
+    let (broker, sandbox) = (broker(), Sandbox::new(&["in", "out"]));
+    broker.create_topic("to-hdfs", 3, &[]);
+    let keys = format!("topic = to-hdfs \n groupId = to-hdfs \n {QUICK_TAKEOVER}");
+    let sink = format!(
+        "type = hdfs \n hdfs.path = file://{} \n {GZIP}
+         hdfs.rollCount = 0 \n hdfs.rollSize = 0 \n hdfs.rollInterval = 1",
+        sandbox.path("out").display()
+    );
+    let channel = kafka(CHANNEL, &broker.address(), &keys);
+    sandbox.write("agent.conf", agent(TAILDIR, &channel, &sink));
+    let in_use = || sandbox.list("out").iter().any(|it| it.ends_with(".tmp"));
+    let (total, last) = under_load(&[&sandbox], || {
+        let killed = start(&sandbox);
+        wait_for("an open file", || sandbox.list("out").len() > 1 && in_use());
+        drop(killed);
+        start(&sandbox)
+    });
+    repeats("hdfs sink killed", total, vec![last], || {
+        let names = sandbox.list("out").into_iter();
+        let finished = names.filter(|name| name.ends_with(".gz"));
+        let read = |name| gunzip(&std::fs::read(sandbox.path("out").join(name)).unwrap());
+        String::from_utf8(finished.flat_map(read).collect()).unwrap()
+    });
+    assert!(!in_use());
+}
