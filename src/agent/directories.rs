@@ -7,6 +7,7 @@ use super::State;
 use super::channels::{BACKUP_CHECKPOINT_DIR, CHECKPOINT_DIR, DATA_DIRS};
 use super::flume_keys::KeyStore;
 use super::import::{DefaultDirs, Takeover};
+use super::leftovers::Leftover;
 use super::state::{absolute, home};
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
@@ -88,8 +89,12 @@ impl Directories {
             .into_iter()
             .flatten()
             .flatten();
+        // These are in use, or are reported with their channel's name.
+        let noted = Leftover::all(state).into_iter().flat_map(|it| it.dirs);
+        let noted: Vec<_> = noted.map(|dir| resolved(&dir)).collect();
         let unclaimed = entries
             .map(|entry| entry.path())
+            .filter(|dir| !noted.contains(&resolved(dir)))
             .filter(|dir| !self.owners.contains_key(&resolved(dir)));
         let mut messages: Vec<_> = unclaimed
             .filter_map(|dir| {

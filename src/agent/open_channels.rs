@@ -59,7 +59,7 @@ impl Wanted {
         all
     }
 
-    fn claims(&self, dirs: &[PathBuf]) -> bool {
+    pub fn claims(&self, dirs: &[PathBuf]) -> bool {
         matches!(&self.config, ChannelConfig::File(config) if overlap(&config.data_dirs, dirs))
     }
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, bail, ensure};
 use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
 
 use crate::agent::channels::ChannelConfig;
+use crate::agent::leftovers::Leftover;
+use crate::agent::open_channels::Wanted;
 use crate::agent::{Plan, import};
 use crate::channel::inspect::{self, Inspector};
 use crate::channel::{
@@ -34,11 +36,18 @@ enum Stored {
 
 /// The channels that keep something on this machine.
 fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
-    let mut all = Vec::new();
+    let (mut all, leftovers) = (Vec::new(), leftovers(plan));
     for channel in &plan.channels {
-        let stored = match &channel.plan {
-            ChannelConfig::File(config) => Stored::Log(config.clone().into()),
-            other => Stored::CursorFile(cursor_file(plan, &channel.name), *other.limits()),
+        let leftover = leftovers.iter().find(|it| it.channel == channel.name);
+        let stored = match (&channel.plan, leftover) {
+            (ChannelConfig::File(config), _) => Stored::Log(config.clone().into()),
+            // A reload found events on disk, and it stays there until they are delivered.
+            (ChannelConfig::Memory(limits), Some(leftover)) => {
+                let mut config = plan.state.leftover_config(&leftover.dirs);
+                config.limits = *limits;
+                Stored::Log(config.into())
+            }
+            (other, _) => Stored::CursorFile(cursor_file(plan, &channel.name), *other.limits()),
         };
         all.push((Kind::Channel, &*channel.name, stored));
     }
@@ -46,6 +55,13 @@ fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
         let config = plan.state.existing_side_channel(name);
         all.extend(config.map(|config| (kind, name, Stored::Log(config.into()))));
     }
+    all
+}
+
+/// What reloads have left in directories that no channel of the plan names.
+fn leftovers(plan: &Plan) -> Vec<Leftover> {
+    let (mut all, wanted) = (Leftover::all(&plan.state), Wanted::all(plan));
+    all.retain(|leftover| !wanted.iter().any(|it| it.claims(&leftover.dirs)));
     all
 }
 
@@ -67,11 +83,24 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
         if kind.is_side_channel() {
             parts.push(Part::stopped(kind, name, "file", &[]));
         }
-        if let Some(part) = (parts.iter_mut()).find(|part| part.kind == kind && part.name == name)
-            && let Err(error) = describe(&stored, part)
-        {
-            part.last_error = Some(Problem::new(0, &conceal(&error.to_string())));
+        if let Some(part) = (parts.iter_mut()).find(|part| part.kind == kind && part.name == name) {
+            describe(&stored, part);
         }
+    }
+    for leftover in leftovers(plan) {
+        let heir = plan.channels.iter().find(|it| it.name == leftover.channel);
+        if heir.is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_))) {
+            continue;
+        }
+        let mut part = Part::stopped(Kind::Channel, &leftover.channel, "file", &[]);
+        let note = format!(
+            "has events in {} for the next channel of its name",
+            leftover.place()
+        );
+        part.stuck = Some(conceal(&note));
+        let config = plan.state.leftover_config(&leftover.dirs);
+        describe(&Stored::Log(config.into()), &mut part);
+        parts.push(part);
     }
     Overview {
         agent: plan.topology.agent.clone(),
@@ -83,7 +112,13 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
     }
 }
 
-fn describe(stored: &Stored, part: &mut Part) -> Result<(), Error> {
+fn describe(stored: &Stored, part: &mut Part) {
+    if let Err(error) = read_into(stored, part) {
+        part.last_error = Some(Problem::new(0, &conceal(&error.to_string())));
+    }
+}
+
+fn read_into(stored: &Stored, part: &mut Part) -> Result<(), Error> {
     let config = match stored {
         Stored::Log(config) => config,
         Stored::CursorFile(path, _) => {

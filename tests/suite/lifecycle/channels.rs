@@ -142,6 +142,33 @@ fn a_removed_channels_events_are_kept_reported_and_delivered_when_it_returns() {
 }
 
 #[test]
+fn status_and_rewind_find_the_events_that_a_reload_left_on_disk() {
+    const OPTIONS: &str = "-f agent.conf --state-dir state";
+    let default_dirs = |more: &[&str]| pipeline(more).replace("a1.channels.c1.dataDirs = data", "");
+    let sandbox = Sandbox::new(&["in"]);
+    sandbox.write("agent.conf", default_dirs(&[TAILDIR, SINK_DOWN]));
+    sandbox.write("in/a.log", numbers(0..50));
+    let live = Live::run(sandbox, "-f agent.conf --no-reload-conf");
+    live.agent.wait_for_log("ERROR sink k1");
+    live.save("agent.conf", &default_dirs(&[TAILDIR, SINK_DOWN, MEMORY]));
+    live.hang_up("restarted channel c1");
+    let (_, sandbox) = live.stop();
+    let status = || sandbox.run(&format!("status {OPTIONS} --format json"));
+    status().says("\"events\":50");
+
+    sandbox.write("agent.conf", pipeline(&[TAILDIR, REPLACED]));
+    status()
+        .says("\"events\":50")
+        .says("next channel of its name");
+
+    sandbox.write("agent.conf", default_dirs(&[TAILDIR, MEMORY]));
+    sandbox.run(&format!("rewind {OPTIONS} r1")).exited(0);
+    let live = Live::run(sandbox, "-f agent.conf --no-reload-conf");
+    live.expect_output("out", &numbers(0..50).repeat(2));
+    live.stop().0.never_says("no channel uses it");
+}
+
+#[test]
 fn a_renamed_channel_keeps_the_events_in_its_directories() {
     let live = Live::start(&[NETCAT, SINK_DOWN]);
     live.send(0..300);
