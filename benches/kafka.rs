@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use rdkafka::producer::BaseRecord;
+use rdkafka::producer::{BaseRecord, Producer};
 use tempfile::TempDir;
 
 use crate::flume::Flume;
@@ -88,12 +88,15 @@ pub fn run() {
 }
 
 impl Bench {
-    /// The records a second of librdkafka alone, with `acks=all` and the lines already in memory.
+    /// The records a second of librdkafka alone, connected, with `acks=all` and the lines already in memory.
     fn bare_producer(&self, topic: &str) -> f64 {
         self.broker.create_topic(topic, PARTITIONS, &[]);
         let lines = fs::read(&self.input).unwrap();
         support::settle();
-        let (start, producer) = (Instant::now(), self.broker.producer());
+        let producer = self.broker.producer();
+        let patience = Duration::from_secs(60);
+        (producer.client().fetch_metadata(Some(topic), patience)).unwrap();
+        let start = Instant::now();
         for line in lines.chunks(LINE_BYTES) {
             send(
                 &producer,

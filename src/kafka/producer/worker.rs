@@ -26,6 +26,8 @@ use crate::route::SideChannel;
 use crate::sink::dead_letters;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How long a new client is waited for before it is given records.
+const FIRST_CONTACT: Duration = Duration::from_millis(250);
 /// A client never forgets a topic, so it is replaced once it has seen this many.
 const TOPICS_PER_CLIENT: usize = 10_000;
 const LEAST_BATCH_BYTES: usize = 1000;
@@ -188,6 +190,11 @@ impl Worker {
                 if last_topic.as_deref() != Some(record.topic) {
                     if !self.topics.contains(record.topic) {
                         check_topic(record.topic)?;
+                        if self.topics.is_empty() {
+                            // Unasked, a new client waits up to a second for its own timers.
+                            let _ =
+                                (client.client()).fetch_metadata(Some(record.topic), FIRST_CONTACT);
+                        }
                         self.topics.insert(record.topic.into());
                     }
                     record.topic.clone_into(last_topic.get_or_insert_default());
