@@ -161,7 +161,14 @@ impl Put {
     /// until a megabyte has gathered or [`Chain::hurry`](super::Chain::hurry) is called, and
     /// never for more than 8 ms. On a fast disk that saves most syncs, and their processor time.
     pub fn submit_with_more_to_come(self) -> Result<Ticket> {
-        self.finish(Urgency::MoreToCome)
+        self.submit_among(1)
+    }
+
+    /// Like [`Put::submit_with_more_to_come`], for a producer that shares its events out among
+    /// `channels`. Each gathers more slowly, so its sync may wait longer.
+    pub(crate) fn submit_among(self, channels: usize) -> Result<Ticket> {
+        let millis = (2 * channels as u64).clamp(8, 128);
+        self.finish(Urgency::MoreToCome(Duration::from_millis(millis)))
     }
 
     /// Discards the events, as dropping the transaction does.

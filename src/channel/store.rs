@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
@@ -36,8 +36,9 @@ pub(crate) enum Urgency {
     Blocking,
     #[default]
     Pipelined,
-    /// The caller is about to submit more, and will call [`Store::hurry`] when it stops.
-    MoreToCome,
+    /// The caller is about to submit more, and will call [`Store::hurry`] when it stops. The sync
+    /// waits no longer than this.
+    MoreToCome(Duration),
 }
 
 impl Commit {

@@ -2,7 +2,7 @@
 //!
 //! | The group holds | It waits for | At most |
 //! |---|---|---|
-//! | A put with more to come | That producer | [`MORE_TO_COME_WAIT`] |
+//! | A put with more to come | That producer | The time that it names |
 //! | Blocking commits | The other threads that the last sync released | As long as that sync took, and [`SHORT_WAIT`] |
 //! | Only pipelined takes, in a stream of puts | The next put | [`SHORT_WAIT`] |
 //!
@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 
 use crate::channel::store::Urgency;
 
-const MORE_TO_COME_WAIT: Duration = Duration::from_millis(8);
 const SHORT_WAIT: Duration = Duration::from_millis(2);
 /// How many groups go without waiting for threads, after a wait that most of them let pass.
 const GROUPS_OF_REST: u32 = 32;
@@ -37,8 +36,8 @@ impl Hold {
     pub fn add(&mut self, urgency: Urgency, is_take: bool, is_full: bool) -> bool {
         let was_held = self.for_more.is_some();
         match urgency {
-            Urgency::MoreToCome if !is_full => {
-                (self.for_more).get_or_insert_with(|| Instant::now() + MORE_TO_COME_WAIT);
+            Urgency::MoreToCome(wait) if !is_full => {
+                (self.for_more).get_or_insert_with(|| Instant::now() + wait);
             }
             Urgency::Blocking if !is_full => self.blocking_commits += 1,
             // A take needs no haste of its own, so it goes along with a group that is held.

@@ -126,6 +126,7 @@ impl Outlet {
         // A quarter leaves room for the next batches while one is synced and another delivered.
         let bulk = |limits: &Limits| (limits.capacity / 4).min(limits.transaction_capacity as u64);
         let bulk_events = limits.clone().map(bulk).min().unwrap_or_default() as usize;
+        let channel_count = destinations.channels.len();
         let max_batch_events = limits.map(|limits| limits.transaction_capacity).min();
         let run = disk.random();
         // A fingerprint that no later run shares keeps it from skipping anything.
@@ -157,6 +158,7 @@ impl Outlet {
                 progress_cursor,
                 run,
                 waker,
+                channels: channel_count,
                 may_give_up: false,
                 missed: counters.counter("missed by optional channels"),
             },

@@ -31,6 +31,7 @@ pub(super) struct Sender {
     pub progress_cursor: String,
     pub run: u64,
     pub waker: Waker,
+    pub channels: usize,
     /// Whether its batches may be withdrawn when they find no room.
     pub may_give_up: bool,
     pub missed: Counter,
@@ -245,7 +246,7 @@ impl Target {
     pub fn submit(&mut self, mut put: Put, parcel: Parcel, sender: &Sender) -> Result<()> {
         let submitted = self
             .set_cursors(&mut put, &parcel, sender)
-            .and_then(|()| put.submit_with_more_to_come());
+            .and_then(|()| put.submit_among(sender.channels));
         match submitted {
             Ok(ticket) => {
                 self.submitted.push_back((parcel, ticket));
