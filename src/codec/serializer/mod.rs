@@ -70,4 +70,19 @@ impl Serializer {
         }
         Ok(None)
     }
+
+    /// Appends all the events' records, unless it could refuse one or needs a container. Says
+    /// whether it did.
+    pub(crate) fn write_plain<'a>(
+        &self,
+        events: impl Iterator<Item = EventRef<'a>>,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        match &self.0 {
+            Format::Text(text) => events.for_each(|event| text.write(event, out)),
+            Format::Jsonl => events.for_each(|event| jsonl::write(out, None, event)),
+            Format::AvroEvent(_) | Format::AvroDatum(_) => return false,
+        }
+        true
+    }
 }

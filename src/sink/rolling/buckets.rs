@@ -116,6 +116,7 @@ impl Buckets {
         for (index, event) in events.iter().enumerate() {
             match self.add_one(event) {
                 Ok(None) => return Ok(index),
+                Ok(Some(at)) if index == 0 && self.add_rest(at, events) => break,
                 Ok(Some(at)) => {
                     let (bucket, roll) = (&self.open[at], &self.roll);
                     if bucket.events >= roll.events || bucket.body_bytes >= roll.body_bytes {
@@ -138,6 +139,22 @@ impl Buckets {
             }
         }
         Ok(events.len())
+    }
+
+    /// Adds all the events after the first to its bucket, if none could go elsewhere, be refused or
+    /// fill the file. That is several times as fast. Says whether it did.
+    fn add_rest(&mut self, at: usize, events: &Events) -> bool {
+        let (bucket, roll) = (&mut self.open[at], &self.roll);
+        let is_added = self.sorter.is_none()
+            && self.format.wrapping.is_none()
+            && [roll.file_bytes, roll.body_bytes, roll.events] == [u64::MAX; 3]
+            && (self.format.serializer)
+                .write_plain(events.iter().skip(1), bucket.records.buffer.tail());
+        if is_added {
+            bucket.records.count += events.len() - 1;
+            bucket.events += events.len() as u64 - 1;
+        }
+        is_added
     }
 
     /// The place of the bucket that the event went to, unless it must wait for the next step.
