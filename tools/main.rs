@@ -32,10 +32,6 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Batches are made on one thread and freed on another, which the system's allocator is slow at.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// A durable event channel, and an agent on it that runs Apache Flume's configurations.
 #[derive(Parser)]
 #[command(name = "penstock", version)]

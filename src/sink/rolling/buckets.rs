@@ -15,6 +15,8 @@ use crate::sink::dead_letters::{self, DeadLetter};
 
 /// How many buffers are kept for later steps.
 const SPARE_BUFFERS: usize = 3;
+/// A write this large shows a sink at disk speed. Many sinks in one agent make smaller ones.
+const BULK_BYTES: usize = 768 << 10;
 
 /// Makes a bucket's name from an expanded path, or says why no file can be there.
 pub(in crate::sink) type Admit =
@@ -316,6 +318,9 @@ impl Buckets {
         let room = SPARE_BUFFERS - self.spares.len();
         self.spares
             .extend([load.spare].into_iter().chain(buffers).take(room));
+        for spare in self.spares.iter_mut().filter(|it| it.len() >= BULK_BYTES) {
+            spare.use_huge_pages(spare.len());
+        }
     }
 
     /// Gives back the buffers' memory.
