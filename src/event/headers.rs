@@ -64,10 +64,11 @@ impl<'a> Headers<'a> {
     }
 
     pub(super) fn is_well_formed(mut encoded: &[u8]) -> bool {
+        let is_ascii = encoded.is_ascii();
+        let is_text = |bytes| is_ascii || str::from_utf8(bytes).is_ok();
         while !encoded.is_empty() {
             match next_pair(&mut encoded) {
-                Some((name, value))
-                    if str::from_utf8(name).is_ok() && str::from_utf8(value).is_ok() => {}
+                Some((name, value)) if is_text(name) && is_text(value) => {}
                 _ => return false,
             }
         }

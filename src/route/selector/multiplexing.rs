@@ -90,8 +90,9 @@ impl Selector for Multiplexing {
 
     fn select(&mut self, batch: &EventBatch, chosen: &mut Vec<usize>) {
         let mapped = |value: &[u8]| {
+            // Values are short, so this beats a call to `memcmp`.
             self.values
-                .binary_search_by(|known| known.as_bytes().cmp(value))
+                .binary_search_by(|known| known.as_bytes().iter().cmp(value))
                 .ok()
         };
         chosen.extend(batch.iter().map(|event| {
