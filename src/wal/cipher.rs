@@ -2,8 +2,8 @@
 
 use std::io;
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce};
-use aws_lc_rs::hkdf::{HKDF_SHA256, Prk, Salt};
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce};
+use ring::hkdf::{HKDF_SHA256, Prk, Salt};
 
 use super::{Frame, Key, KeyId, Offset, field};
 
@@ -72,13 +72,12 @@ impl Cipher {
         payload: &[u8],
         plain: &mut Vec<u8>,
     ) -> Option<()> {
-        let (sealed, tag) = payload
-            .get(PREFIX_BYTES..)?
-            .split_last_chunk::<TAG_BYTES>()?;
-        plain.resize(sealed.len(), 0);
+        plain.clear();
+        plain.extend_from_slice(payload.get(PREFIX_BYTES..)?);
         let (nonce, bound) = (nonce(frame.offset), bound_to(frame, salt));
-        let opened = (self.key).open_separate_gather(nonce, bound, sealed, tag, plain);
-        opened.ok()
+        let plain_bytes = self.key.open_in_place(nonce, bound, plain).ok()?.len();
+        plain.truncate(plain_bytes);
+        Some(())
     }
 }
 
