@@ -10,7 +10,6 @@ use penstock::codec::jceks;
 use rustix::process::Signal;
 
 use crate::config::PIPELINE;
-use crate::lifecycle::rig::{Live, MEMORY, SINK_DOWN};
 use crate::support::{Outcome, PENSTOCK, Process, Sandbox, mutated};
 
 const ENCRYPTED: &str = "a1.channels.c1.encryption.keyFile = one.key\n";
@@ -219,7 +218,10 @@ fn a_key_that_cannot_be_used_is_an_error_that_does_not_show_it() {
 }
 
 #[test]
+#[cfg(feature = "net")]
 fn reloads_that_change_keys_and_move_events_leave_no_plaintext_and_lose_nothing() {
+    use crate::lifecycle::rig::{Live, MEMORY, SINK_DOWN};
+
     const TWO: &str = "a1.channels.c1.encryption.keyFile = two.key";
     const OLD: &str = "a1.channels.c1.encryption.oldKeyFiles = one.key";
     const MOVED: &str = "a1.channels.c1.dataDirs = moved \n a1.channels.c1.compression = lz4";

@@ -65,7 +65,7 @@ impl Chromium {
             assert_eq!(
                 message.pop(),
                 Some(0),
-                "Chromium has ended: run tests/peers/install-chromium"
+                "Chromium has ended: run tests/peers/install-packages"
             );
             let mut message: Value = serde_json::from_slice(&message).unwrap();
             let params = message["params"].take();
