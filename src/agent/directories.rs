@@ -68,19 +68,24 @@ impl Directories {
     pub(super) fn takeover(&self, name: &str) -> Takeover {
         let takeover = self.takeovers.iter().find(|known| known.name == name);
         let mut takeover = takeover.cloned().unwrap_or_default();
-        // Flume ran only one of the channels that named no directories, and nothing says which.
-        if self.heirs().count() != 1 {
+        if self.heirs().next().is_none() || self.rivals().is_some() {
             takeover.default_dirs = None;
         }
         takeover
     }
 
     /// The channels that Flume's default directory may belong to, unless one names it.
-    fn heirs(&self) -> impl Iterator<Item = (&str, PathBuf)> {
+    fn heirs(&self) -> impl Iterator<Item = (&str, &DefaultDirs)> {
         let takeovers = self.takeovers.iter();
         takeovers
-            .filter_map(|it| Some((it.name.as_str(), it.default_dirs.as_ref()?.data())))
-            .filter(|(_, data)| !self.owners.contains_key(&resolved(data)))
+            .filter_map(|it| Some((it.name.as_str(), it.default_dirs.as_ref()?)))
+            .filter(|(_, dirs)| !self.owners.contains_key(&resolved(&dirs.data())))
+    }
+
+    /// The [heirs](Self::heirs) and that directory, if nothing says which of them Flume ran.
+    fn rivals(&self) -> Option<(Vec<&str>, PathBuf)> {
+        let (names, dirs): (Vec<_>, Vec<_>) = self.heirs().unzip();
+        (names.len() > 1 && !dirs[0].has_heir(&*disk::os())).then(|| (names, dirs[0].data()))
     }
 
     /// A message for each backlog in a default directory that no channel has claimed.
@@ -105,13 +110,13 @@ impl Directories {
                 ))
             })
             .collect();
-        let (names, dirs): (Vec<_>, Vec<_>) = self.heirs().unzip();
-        if names.len() > 1 && LogFile::list(&*disk::os(), &dirs).is_ok_and(|logs| !logs.is_empty())
+        if let Some((names, dir)) = self.rivals()
+            && LogFile::list(&*disk::os(), std::slice::from_ref(&dir))
+                .is_ok_and(|logs| !logs.is_empty())
         {
             messages.push(format!(
-                "Flume's logs in {:?} are not imported, since they could be those of any of the \
-                 channels {names:?}; name that directory in the dataDirs of the right one",
-                dirs[0]
+                "Flume's logs in {dir:?} are not imported, since they could be those of any of the \
+                 channels {names:?}; name that directory in the dataDirs of the right one"
             ));
         }
         messages

@@ -88,12 +88,6 @@ impl KeyStore {
                 remedy,
             );
         }
-        for (key, path) in [(STORE_FILE, &file), (STORE_PASSWORD_FILE, &password_file)] {
-            if path.as_ref().is_some_and(|path| !path.exists()) {
-                let problem = "there is no such file on this machine";
-                settings.warn(key, problem, "correct the path");
-            }
-        }
         let own_passwords = settings.members(KEY_PASSWORD_FILE).into_iter();
         Some(Self {
             file: file?,

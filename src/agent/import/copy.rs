@@ -87,6 +87,9 @@ pub(super) fn run(
     let marks = Marks::read(channel, &**disk, &logs)?;
     let occasion = match (marks.summary.unfinished, marks.has_history) {
         (Some(_), _) => "going on with the import of Flume's backlog",
+        (None, true) if marks.summary.has_lost_events => {
+            "looking again for what damage kept from being imported, and for what is new"
+        }
         (None, true) => "Flume's logs have changed since they were imported; importing what is new",
         (None, false) => "importing the backlog that Flume left",
     };

@@ -11,17 +11,18 @@ use tracing::warn;
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
 use crate::codec::flume_log::LogFile;
-use crate::disk::{Access, Context, Lock, if_present};
+use crate::disk::{Access, Context, Disk, Lock, if_present, parent_of};
 
 /// Names the data directory of the channel that the backlog goes to.
 const HEIR_FILE: &str = "penstock.heir";
+const BELOW_HOME: &str = ".flume/file-channel";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(in crate::agent) struct DefaultDirs(PathBuf);
 
 impl DefaultDirs {
     pub fn under(home: &Path) -> Self {
-        Self(home.join(".flume/file-channel"))
+        Self(home.join(BELOW_HOME))
     }
 
     pub fn data(&self) -> PathBuf {
@@ -30,6 +31,27 @@ impl DefaultDirs {
 
     pub fn checkpoint(&self) -> PathBuf {
         self.0.join("checkpoint")
+    }
+
+    /// Whether some channel has been given the backlog.
+    pub fn has_heir(&self, disk: &dyn Disk) -> bool {
+        disk.metadata(&self.0.join(HEIR_FILE)).is_ok()
+    }
+
+    /// Whether the backlog has been given to another channel than that in `own`, which is logged.
+    fn is_anothers(&self, name: &str, disk: &dyn Disk, own: &Path) -> anyhow::Result<bool> {
+        let heir_file = self.0.join(HEIR_FILE);
+        let heir = if_present(disk.read(&heir_file, 1 << 16)).doing("read", &heir_file)?;
+        let other = heir.filter(|heir| *heir != line_of(own));
+        if let Some(other) = &other {
+            warn!(
+                "channel {name}: Flume's logs in {:?} are left to the channel in {:?}; \
+                 to have them imported here as well, delete {heir_file:?}",
+                self.data(),
+                String::from_utf8_lossy(other).trim_end()
+            );
+        }
+        Ok(other.is_some())
     }
 
     /// The directories to import from, which are none if the backlog is not this channel's, and
@@ -49,14 +71,8 @@ impl DefaultDirs {
         if logs.is_empty() || Inspector::finds_channel(disk, &dirs)? {
             return Ok(Default::default());
         }
-        let heir = if_present(disk.read(&heir_file, 1 << 16)).doing("read", &heir_file)?;
-        let own_name = [own.as_os_str().as_bytes(), b"\n"].concat();
-        if let Some(heir) = heir.as_ref().filter(|heir| **heir != own_name) {
-            warn!(
-                "channel {name}: Flume's logs in {data:?} are left to the channel in {:?}; \
-                 to have them imported here instead, delete {heir_file:?}",
-                String::from_utf8_lossy(heir).trim_end()
-            );
+        let is_heir = self.has_heir(disk);
+        if self.is_anothers(name, disk, own)? {
             return Ok(Default::default());
         }
         let lock = match super::is_flume_running(disk, &logs) {
@@ -66,7 +82,7 @@ impl DefaultDirs {
         let lock = match lock {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 // A channel that has been running beside Flume is not its successor.
-                if heir.is_none() && disk.metadata(own).is_ok() {
+                if !is_heir && disk.metadata(own).is_ok() {
                     warn!(
                         "channel {name}: Flume is using {data:?}, so nothing is imported from there"
                     );
@@ -79,13 +95,32 @@ impl DefaultDirs {
             }
             lock => lock.doing("lock", &data)?,
         };
-        if heir.is_none() {
+        if !is_heir {
             ensure!(
-                disk.metadata(&heir_file).is_err(),
+                !self.has_heir(disk),
                 "another agent has just claimed Flume's logs in {data:?}: start again"
             );
-            (disk.replace(&heir_file, &own_name, Access::Umask)).doing("write", &heir_file)?;
+            (disk.replace(&heir_file, &line_of(own), Access::Umask)).doing("write", &heir_file)?;
         }
         Ok((dirs, Some(lock)))
     }
+}
+
+/// The data directories of a channel that names its own, but for a default one whose backlog
+/// another channel has had.
+pub(super) fn unclaimed(name: &str, config: &FileChannelConfig) -> anyhow::Result<Vec<PathBuf>> {
+    let (disk, mut dirs) = (&*config.disk, Vec::new());
+    for dir in &config.data_dirs {
+        let default = DefaultDirs(parent_of(dir).into());
+        let is_default = default.0.ends_with(BELOW_HOME) && default.data() == *dir;
+        let has_logs = || LogFile::list(disk, std::slice::from_ref(dir)).map(|it| !it.is_empty());
+        if !(is_default && has_logs()? && default.is_anothers(name, disk, dir)?) {
+            dirs.push(dir.clone());
+        }
+    }
+    Ok(dirs)
+}
+
+fn line_of(dir: &Path) -> Vec<u8> {
+    [dir.as_os_str().as_bytes(), b"\n"].concat()
 }

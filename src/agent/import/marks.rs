@@ -11,7 +11,8 @@ use crate::channel::{Channel, Cursors, Put, record};
 use crate::codec::flume_log::{LogFile, Pointer};
 use crate::disk::Disk;
 
-const PREFIX: &str = "flume-import/";
+/// What the names of these cursors start with.
+pub(in crate::agent) const CURSOR_PREFIX: &str = "flume-import/";
 const SUMMARY: &str = "flume-import/summary";
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -37,13 +38,13 @@ pub(super) struct Marks {
 
 impl Marks {
     pub fn read(channel: &Channel, disk: &dyn Disk, logs: &[LogFile]) -> anyhow::Result<Self> {
-        Self::among(&channel.chain()?.cursors(PREFIX)?, disk, logs)
+        Self::among(&channel.chain()?.cursors(CURSOR_PREFIX)?, disk, logs)
     }
 
     pub fn among(cursors: &Cursors, disk: &dyn Disk, logs: &[LogFile]) -> anyhow::Result<Self> {
         let summary = cursors.get(SUMMARY).and_then(record::deserialize);
         let mark = |log: &LogFile| {
-            let cursor = format!("{PREFIX}log-{}-{:08x}", log.id, log.identity(disk)?);
+            let cursor = format!("{CURSOR_PREFIX}log-{}-{:08x}", log.id, log.identity(disk)?);
             let mark = Mark {
                 imported_before: cursors.get(&cursor).and_then(record::deserialize),
                 cursor,

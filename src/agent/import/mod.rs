@@ -11,15 +11,16 @@ mod progress;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use tracing::{info, warn};
 
-use super::flume_keys::{self, KeyStore};
+use super::flume_keys::KeyStore;
 use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, FileChannel, FileChannelConfig, Limits};
-use crate::codec::flume_log::{Backlog, LogFile, Problem};
+use crate::codec::flume_log::LogFile;
 use crate::disk::{Disk, Open};
 pub(super) use default_dirs::DefaultDirs;
+pub(super) use marks::CURSOR_PREFIX;
 use marks::Marks;
 
 /// Where Flume may have left a channel's events.
@@ -40,11 +41,11 @@ impl Takeover {
     /// process at any moment loses and repeats nothing.
     pub fn open(&self, config: FileChannelConfig) -> anyhow::Result<FileChannel> {
         let disk = &*config.disk;
+        self.expect_every_directory(&config)?;
         let (dirs, _lock) = match &self.default_dirs {
             Some(default) => default.claim(&self.name, &config)?,
-            None => (config.data_dirs.clone(), None),
+            None => (default_dirs::unclaimed(&self.name, &config)?, None),
         };
-        self.expect_every_directory(&dirs, &config)?;
         let channel = FileChannel::open_with(config.clone())?;
         // From here on the locks keep Flume from starting, but one may have started earlier.
         let logs = LogFile::list(disk, &dirs)?;
@@ -86,43 +87,38 @@ impl Takeover {
         Ok(FileChannel::open_with(config)?)
     }
 
-    /// A disk that is not mounted must not pass for damage, nor get a part of the new channel.
-    fn expect_every_directory(
-        &self,
-        dirs: &[PathBuf],
-        config: &FileChannelConfig,
-    ) -> anyhow::Result<()> {
-        let disk = &config.disk;
-        let logs = LogFile::list(&**disk, dirs)?;
-        let has_none = |dir: &&PathBuf| {
-            LogFile::list(&**disk, std::slice::from_ref(dir)).is_ok_and(|logs| logs.is_empty())
+    /// A disk that is not mounted must not pass for damage or for an empty channel, nor get a part
+    /// of the new one. Flume starts a log in each of its data directories, and always keeps some.
+    fn expect_every_directory(&self, config: &FileChannelConfig) -> anyhow::Result<()> {
+        let disk = &*config.disk;
+        let dirs = match &self.default_dirs {
+            Some(default) => &vec![default.data()],
+            None => &config.data_dirs,
         };
-        let Some(empty) = dirs.iter().find(has_none) else {
-            return Ok(());
-        };
-        if logs.is_empty() || Inspector::finds_channel(&**disk, dirs)? {
-            return Ok(());
+        let mut empty = Vec::new();
+        for dir in dirs {
+            if LogFile::list(disk, std::slice::from_ref(dir))?.is_empty() {
+                empty.push(dir);
+            }
         }
-        let mut keys = flume_keys::lookup(self.key_store.as_ref());
-        let (backlog, ()) = Backlog::survey(
-            disk.clone(),
-            logs,
-            &self.checkpoint_dirs,
-            &mut keys,
-            |(), _| {},
-        )?;
-        match backlog
-            .damage
-            .iter()
-            .find(|it| it.problem == Problem::Missing)
-        {
-            Some(missing) => bail!(
-                "{empty:?} holds none of Flume's logs, and {:?} is missing. Mount or restore that \
-                 directory; or take it out of dataDirs, to import the rest without its events",
-                missing.path
+        let checkpoint = (config.checkpoint_dir.as_ref())
+            .map(|dir| dir.join("checkpoint.meta"))
+            .filter(|meta| disk.metadata(meta).is_ok());
+        let problem = match checkpoint {
+            _ if empty.is_empty() => return Ok(()),
+            _ if empty.len() < dirs.len() => format!(
+                "{:?} holds none of Flume's logs, though another of the dataDirs does. Mount or \
+                 restore it; or take it out of dataDirs until the rest is imported",
+                empty[0]
             ),
-            None => Ok(()),
-        }
+            Some(meta) => format!(
+                "{meta:?} is Flume's, but its logs are not in {dirs:?}. Mount or restore them, or \
+                 name their place in dataDirs; or delete that file, to start without their events"
+            ),
+            None => return Ok(()),
+        };
+        ensure!(Inspector::finds_channel(disk, &config.data_dirs)?, problem);
+        Ok(())
     }
 
     fn say_what_may_go(&self, dirs: &[PathBuf], has_lost_events: bool) {

@@ -94,7 +94,8 @@ impl Backlog {
         Some(&self.checkpoint.as_ref()?.path)
     }
 
-    /// Where the records of a log end, unless it could not be read at all.
+    /// Where the records of a log end, unless it could not be read at all. In one that was cut
+    /// short, that is before what is missing, which may yet be put back.
     pub fn end_of(&self, log: u32) -> Option<u32> {
         self.ends.get(&log).copied()
     }
@@ -297,6 +298,11 @@ impl Backlog {
                     *counts.entry(*start).or_default() += 1
                 }
                 _ => return Ok(Some(pointer)),
+            }
+        }
+        for (start, (end, _)) in &flaws {
+            if self.log(start.log).is_some_and(|log| *end > log.file.len) {
+                self.ends.insert(start.log, start.offset);
             }
         }
         let describe = |(start, (end, problem)): (Pointer, _)| {

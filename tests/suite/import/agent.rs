@@ -133,12 +133,41 @@ fn flumes_user_home_says_where_its_channel_and_its_positions_are() {
     case.assert_delivered(delivered);
 }
 
+fn two_channels_without_directories() -> String {
+    agent_with("type = file").replace("= c1 \n a1.sinks = k1", "= c1 c2 \n a1.sinks = k1 k2")
+        + "\n a1.channels.c2.type = file \n a1.sinks.k2.type = null \n a1.sinks.k2.channel = c2\n"
+}
+
+#[test]
+fn the_default_directories_stay_with_their_channel_when_another_is_added_or_names_them() {
+    let (case, sandbox) = in_default_dirs("type = file");
+    sandbox.run(RUN).exited(0).says("imported 220 events");
+    sandbox
+        .run_until_idle(two_channels_without_directories())
+        .says("c1: Flume's backlog is imported")
+        .never_says("could be those");
+    let named = agent_with("type = file \n dataDirs = home/.flume/file-channel/data");
+    sandbox
+        .run_until_idle(named)
+        .says("are left to the channel");
+    case.assert_delivered(from_jsonl(&sandbox.output("out")));
+}
+
+#[test]
+fn a_checkpoint_whose_logs_are_in_another_users_home_keeps_the_agent_from_starting() {
+    let (case, sandbox) = in_default_dirs("type = file \n checkpointDir = checkpoint");
+    let checkpoint = sandbox.path("home/.flume/file-channel/checkpoint");
+    fs::rename(checkpoint, sandbox.path("checkpoint")).unwrap();
+    fs::rename(sandbox.path("home"), sandbox.path("flume")).unwrap();
+    sandbox.run(RUN).exited(1).says("its logs are not in");
+    sandbox.run(&format!("{RUN} -Duser.home=flume")).exited(0);
+    case.assert_delivered(from_jsonl(&sandbox.output("out")));
+}
+
 #[test]
 fn nobody_guesses_which_of_two_channels_had_the_default_directories() {
     let (case, sandbox) = in_default_dirs("type = file");
-    let two = agent_with("type = file")
-        .replace("= c1 \n a1.sinks = k1", "= c1 c2 \n a1.sinks = k1 k2")
-        + "\n a1.channels.c2.type = file \n a1.sinks.k2.type = null \n a1.sinks.k2.channel = c2\n";
+    let two = two_channels_without_directories();
     sandbox
         .run_until_idle(&two)
         .says("could be those of any of the channels");
@@ -193,6 +222,7 @@ fn encrypted_logs_without_their_key_keep_the_agent_from_starting_and_the_tools_s
     for look in looks {
         sandbox.run(look).never_says("Flume");
     }
+    sandbox.run(looks[2]).never_says("flume-import");
 }
 
 #[test]

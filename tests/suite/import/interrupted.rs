@@ -128,11 +128,9 @@ fn a_log_that_has_grown_or_that_reuses_a_number_is_noticed() {
 #[test]
 fn nothing_is_copied_without_room_for_all_of_it() {
     let case = Case::named("ring-wrapped").trimmed();
-    let disk = case.on_sim_disk();
-    let moved = |from: &str, to: &str| disk.rename(from.as_ref(), to.as_ref()).unwrap();
-    moved("/data/log-1", "/data/aside");
+    let disk = SimDisk::new(1);
     drop(open(&disk, DATA, None).unwrap());
-    moved("/data/aside", "/data/log-1");
+    case.write_to(&disk);
     disk.set_free_bytes(Some(20_000));
     let error = format!("{:#}", open(&disk, DATA, None).unwrap_err());
     assert!(error.contains("bytes free and needs"), "{error}");
@@ -155,15 +153,35 @@ fn a_backlog_over_the_capacity_is_taken_whole_and_then_the_capacity_holds() {
 }
 
 #[test]
-fn a_directory_that_is_not_mounted_stops_the_import_and_one_that_is_new_does_not() {
+fn a_directory_that_is_not_mounted_stops_the_import_with_or_without_a_checkpoint() {
     let case = Case::named("two-data-dirs").trimmed();
-    let disk = case.on_sim_disk();
-    let error = open(&disk, &["/data1", "/mount"], None)
-        .unwrap_err()
-        .to_string();
-    assert!(error.starts_with("\"/mount\" holds none of"), "{error}");
-    assert!(disk.metadata("/mount".as_ref()).is_err());
-    case.assert_delivered(drain(
-        &open(&disk, &["/data1", "/data2", "/new"], None).unwrap(),
-    ));
+    let (disk, mut bare) = (case.on_sim_disk(), Case::named("two-data-dirs").trimmed());
+    (bare.files).retain(|(path, _)| !path.starts_with("checkpoint"));
+    for (disk, dirs, problem) in [
+        (&disk, &["/data1", "/mount"][..], "\"/mount\" holds none of"),
+        (&bare.on_sim_disk(), &["/data1", "/mount"], "holds none of"),
+        (&disk, &["/mount"], "its logs are not in [\"/mount\"]"),
+    ] {
+        let error = open(disk, dirs, None).unwrap_err().to_string();
+        assert!(error.contains(problem), "{error}");
+        assert!(disk.metadata("/mount".as_ref()).is_err());
+    }
+    drop(open(&disk, case.data_dirs(), None).unwrap());
+    let with_new_one = open(&disk, &["/data1", "/data2", "/new"], None);
+    case.assert_delivered(drain(&with_new_one.unwrap()));
+}
+
+#[test]
+fn what_a_log_that_was_cut_short_lacked_is_imported_when_it_is_put_back() {
+    let mut case = Case::named("clean-backlog").trimmed();
+    let whole = case.file("data/log-1").clone();
+    for len in [10_000, 15_000, 29_600] {
+        let disk = case.on_sim_disk();
+        disk.write_file("/data/log-1", &whole[..len]).unwrap();
+        let mut delivered = drain(&open(&disk, DATA, None).unwrap());
+        assert_eq!(drain(&open(&disk, DATA, None).unwrap()), []);
+        disk.write_file("/data/log-1", &whole).unwrap();
+        delivered.extend(drain(&open(&disk, DATA, None).unwrap()));
+        case.assert_delivered(delivered);
+    }
 }

@@ -82,10 +82,14 @@ impl Case {
 
     fn on_sim_disk(&self) -> SimDisk {
         let disk = SimDisk::new(1);
+        self.write_to(&disk);
+        disk
+    }
+
+    fn write_to(&self, disk: &SimDisk) {
         for (path, bytes) in &self.files {
             disk.write_file(Path::new("/").join(path), bytes).unwrap();
         }
-        disk
     }
 
     /// Unpacks it beside an `agent.conf` whose sink writes to `out`.
