@@ -81,6 +81,10 @@ impl Commits {
         Ok(Some((take, events)))
     }
 
+    pub fn resize_steps(&mut self, step_bytes: usize) {
+        self.step_bytes = step_bytes;
+    }
+
     /// About how many more events `step` may have.
     pub fn room(&self, step: &Step) -> usize {
         self.step_bytes.saturating_sub(step.bytes) / self.event_bytes

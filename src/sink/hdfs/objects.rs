@@ -14,15 +14,11 @@ use object_store::{
 };
 
 use super::cloud::Options;
-use super::remote::{Calls, Lazy};
+use super::remote::Remote;
 use crate::disk::{self, Context as _, Error};
 use crate::sink::rolling::{FileCursor, OpenFile, Store};
 
-pub(super) struct Objects {
-    options: Options,
-    calls: Calls,
-    client: Lazy<dyn ObjectStore>,
-}
+pub(super) type Objects = Remote<Options, dyn ObjectStore>;
 
 /// What has a key.
 enum Holder {
@@ -33,22 +29,13 @@ enum Holder {
 }
 
 impl Objects {
-    pub fn new(options: Options, calls: Calls) -> Self {
-        let client = Lazy::new();
-        Self {
-            options,
-            calls,
-            client,
-        }
-    }
-
     fn at<T>(
         &self,
         action: &'static str,
         path: &Path,
         work: impl FnOnce(&dyn ObjectStore, &Key) -> io::Result<T>,
     ) -> Result<T, Error> {
-        let client = self.client.get(|| self.options.connect().map_err(plainly));
+        let client = self.client(|options| options.connect().map_err(plainly));
         let result = client.and_then(|client| work(&*client, &key(path)?));
         let url = || format!("{}{}", self.options.address, path.display());
         result.or_else(|error| Err(error).doing(action, Path::new(&url())))

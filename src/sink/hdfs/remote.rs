@@ -38,18 +38,30 @@ impl Calls {
     }
 }
 
-/// A client that is made when it is first needed, and again if that failed.
-pub(super) struct Lazy<T: ?Sized>(Mutex<Option<Arc<T>>>);
+/// A store, whose client is made when it is first needed, and again if that failed.
+pub(super) struct Remote<Options, Client: ?Sized> {
+    pub options: Options,
+    pub calls: Calls,
+    client: Mutex<Option<Arc<Client>>>,
+}
 
-impl<T: ?Sized> Lazy<T> {
-    pub fn new() -> Self {
-        Self(Mutex::new(None))
+impl<Options, Client: ?Sized> Remote<Options, Client> {
+    pub fn new(options: Options, calls: Calls) -> Self {
+        let client = Mutex::new(None);
+        Self {
+            options,
+            calls,
+            client,
+        }
     }
 
-    pub fn get(&self, make: impl FnOnce() -> io::Result<Arc<T>>) -> io::Result<Arc<T>> {
-        match &mut *self.0.lock() {
+    pub fn client(
+        &self,
+        connect: impl FnOnce(&Options) -> io::Result<Arc<Client>>,
+    ) -> io::Result<Arc<Client>> {
+        match &mut *self.client.lock() {
             Some(client) => Ok(Arc::clone(client)),
-            none => Ok(Arc::clone(none.insert(make()?))),
+            none => Ok(Arc::clone(none.insert(connect(&self.options)?))),
         }
     }
 }

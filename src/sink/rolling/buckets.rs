@@ -283,6 +283,10 @@ impl Buckets {
         !self.rolled.is_empty()
     }
 
+    pub fn count(&self) -> usize {
+        self.open.len()
+    }
+
     /// Whether no open file has an event.
     pub fn are_empty(&self) -> bool {
         self.open.iter().all(|bucket| bucket.events == 0)

@@ -59,7 +59,7 @@ impl Pipeline {
     pub fn new(site: &Arc<Site>, unfinished: Vec<String>) -> anyhow::Result<Self> {
         Ok(Self {
             chain: site.context.channel.chain()?,
-            commits: Commits::new(site.step_bytes()),
+            commits: Commits::new(site.step_bytes(0)),
             buckets: Buckets::new(site),
             gathered: Taken::default(),
             crowded_since: None,
@@ -141,6 +141,8 @@ impl Pipeline {
 
     fn take(&mut self, waker: &Waker, is_whole: bool) -> anyhow::Result<()> {
         while !self.buckets.is_full {
+            let step_bytes = self.site.step_bytes(self.buckets.count());
+            self.commits.resize_steps(step_bytes);
             let step = &self.gathered.step;
             let Some((mut take, events)) =
                 self.commits.take(&self.chain, step, usize::MAX, waker)?

@@ -18,6 +18,10 @@ use crate::sink::Context;
 const FILES_PER_STEP: usize = 256;
 /// Whole files wait in memory, with their events, in steps so many times the usual size.
 const WHOLE_FILE_STEPS: usize = 16;
+/// A step costs a sync for each of its files, so it grows by the usual size for each so many,
+const FILES_TO_A_STEP: usize = 16;
+/// up to so many times that.
+const MANY_FILE_STEPS: usize = 4;
 
 /// A file whose bytes are known to be the sink's own, up to `len`.
 ///
@@ -87,11 +91,17 @@ impl Site {
         if self.is_serial() { 1 } else { FILES_PER_STEP }
     }
 
-    pub fn step_bytes(&self) -> usize {
-        match self.setup.store.takes_whole_files() {
-            true => self.context.step_bytes * WHOLE_FILE_STEPS,
-            false => self.context.step_bytes,
-        }
+    /// How large a step may be while so many files are open.
+    pub fn step_bytes(&self, open_files: usize) -> usize {
+        let steps = match self.setup.store.takes_whole_files() {
+            true => WHOLE_FILE_STEPS,
+            false => (open_files / FILES_TO_A_STEP).clamp(1, MANY_FILE_STEPS),
+        };
+        self.context.step_bytes * steps
+    }
+
+    pub fn largest_step_bytes(&self) -> usize {
+        self.step_bytes(if self.is_serial() { 1 } else { usize::MAX })
     }
 
     pub fn start<T: Send + 'static>(

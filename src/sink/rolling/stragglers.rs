@@ -39,6 +39,12 @@ impl Stragglers {
 
     /// Starts an attempt if one is due. With `is_stopping` it is, and its failure is an error.
     pub fn mend(&mut self, waker: &Waker, is_stopping: bool) -> anyhow::Result<()> {
+        // Each costs a cursor, so a store that never renames must not be given files for ever.
+        let count = self.waiting.len();
+        anyhow::ensure!(
+            count <= self.site.setup.roll.open_files,
+            "{count} files cannot be finished, which is more than may be open"
+        );
         let is_due = is_stopping || self.last_attempt.elapsed() >= self.pause;
         if is_due && self.job.is_none() && !self.waiting.is_empty() {
             let (site, names) = (Arc::clone(&self.site), std::mem::take(&mut self.waiting));

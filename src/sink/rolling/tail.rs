@@ -40,7 +40,9 @@ impl Tail {
         };
         let held = channel.stats();
         let largest_event = held.bytes.min(channel.limits().max_event_bytes as u64);
-        if len - offset > TAIL_BYTES + EXPANSION * (site.step_bytes() as u64 + largest_event) {
+        if len - offset
+            > TAIL_BYTES + EXPANSION * (site.largest_step_bytes() as u64 + largest_event)
+        {
             return Ok(tail);
         }
         let bytes = site.setup.store.read(cursor.path(), offset..len)?;
@@ -102,7 +104,7 @@ pub(super) fn judge<'a>(
         for (_, offset, len_to_keep) in open.extract_if(.., |it| it.0.is_complete()) {
             *len_to_keep = offset;
         }
-        if open.is_empty() || passed_bytes >= LOOK_AHEAD_BYTES + 2 * site.step_bytes() {
+        if open.is_empty() || passed_bytes >= LOOK_AHEAD_BYTES + 2 * site.largest_step_bytes() {
             return Ok(());
         }
         let mut take = chain.take();

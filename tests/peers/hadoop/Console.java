@@ -1,6 +1,7 @@
 import java.io.BufferedOutputStream;
 import java.io.BufferedReader;
 import java.io.File;
+import java.io.FileNotFoundException;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.InputStreamReader;
@@ -112,6 +113,8 @@ public final class Console {
     for (String name : namesUnder(dir, "")) {
       try (FSDataInputStream in = fs.open(new Path(dir, name))) {
         bytes += ((HdfsDataInputStream) in).getVisibleLength();
+      } catch (FileNotFoundException renamed) {
+        return bytesUnder(fs, dir);
       }
     }
     return bytes;

@@ -236,6 +236,25 @@ fn a_file_that_cannot_be_renamed_holds_nothing_up_and_is_tried_again() {
 }
 
 #[test]
+fn events_wait_while_more_files_than_may_be_open_cannot_be_renamed() {
+    let rig = Rig::new();
+    let is_stuck = |op, path: &Path| op == Op::Rename && path.starts_with("/out");
+    rig.disk
+        .inject(move |op, path| is_stuck(op, path).then_some(Fault::Io));
+    let mut sink = hdfs(&rig, "hdfs.rollCount = 1 \n hdfs.maxOpenFiles = 2");
+    rig.put(&["1", "2", "3"].map(|body| to("a", body)));
+    let error = drain(&rig, &mut *sink).unwrap_err();
+    assert!(error.to_string().contains("3 files cannot be finished"));
+    rig.put(&[to("a", "4")]);
+    drain(&rig, &mut *sink).unwrap_err();
+    assert_eq!(paths(&rig).len(), 3);
+    rig.disk.heal();
+    (0..2).find_map(|_| finish(&rig, &mut *sink).ok()).unwrap();
+    let expected = [1, 2, 3, 4].map(|n| format!("/out/a/FlumeData.N: {n}"));
+    assert_eq!(listing(&rig), expected);
+}
+
+#[test]
 fn a_final_name_that_someone_took_meanwhile_is_not_replaced() {
     let rig = Rig::new();
     let mut sink = hdfs(&rig, "");

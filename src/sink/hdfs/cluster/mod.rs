@@ -16,7 +16,7 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 
 pub(super) use self::options::Options;
-use super::remote::{CALL_BYTES, Calls, Lazy};
+use super::remote::{CALL_BYTES, Calls, Remote};
 use crate::disk::{self, Context as _, Error};
 use crate::sink::rolling::{FileCursor, Head, OpenFile, Store};
 
@@ -28,11 +28,7 @@ const LEASE_TIME: Duration = Duration::from_secs(60);
 /// than their usual heartbeat, which brings them the order.
 const LEASE_PAUSE: Duration = Duration::from_secs(4);
 
-pub(super) struct Cluster {
-    options: Options,
-    calls: Calls,
-    client: Lazy<Client>,
-}
+pub(super) type Cluster = Remote<Options, Client>;
 
 /// A connection, and one path on it.
 struct Target {
@@ -42,22 +38,13 @@ struct Target {
 }
 
 impl Cluster {
-    pub fn new(options: Options, calls: Calls) -> Self {
-        let client = Lazy::new();
-        Self {
-            options,
-            calls,
-            client,
-        }
-    }
-
     fn at<T>(
         &self,
         action: &'static str,
         path: &Path,
         work: impl FnOnce(Target) -> io::Result<T>,
     ) -> Result<T, Error> {
-        let client = self.client.get(|| self.options.connect().map(Arc::new));
+        let client = self.client(|options| options.connect().map(Arc::new));
         let target = client.map(|client| Target {
             client,
             calls: self.calls,
