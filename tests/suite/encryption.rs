@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use penstock::channel::Key;
 use penstock::codec::jceks;
-use rustix::process::Signal;
 
 use crate::config::PIPELINE;
 use crate::support::{Outcome, PENSTOCK, Process, Sandbox, mutated};
@@ -220,6 +219,8 @@ fn a_key_that_cannot_be_used_is_an_error_that_does_not_show_it() {
 #[test]
 #[cfg(feature = "net")]
 fn reloads_that_change_keys_and_move_events_leave_no_plaintext_and_lose_nothing() {
+    use rustix::process::Signal;
+
     use crate::lifecycle::rig::{Live, MEMORY, SINK_DOWN};
 
     const TWO: &str = "a1.channels.c1.encryption.keyFile = two.key";

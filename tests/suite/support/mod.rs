@@ -176,6 +176,7 @@ impl Process {
     }
 
     /// Its process id.
+    #[cfg(feature = "net")]
     pub fn id(&self) -> u32 {
         self.child.id()
     }
