@@ -121,15 +121,24 @@ impl Job {
         measured
     }
 
-    /// Gives Flume the batches that it is fastest with, or that fill a default memory channel.
-    /// A component ignores the keys of other types.
+    /// Gives Flume the batches that it is fastest with. A component ignores the keys of other types.
     fn tuned_for_flume(&self, mut config: String) -> String {
-        let events = if self.channel == "memory" { 100 } else { 1000 };
+        let are_batches_uneven = self.outputs.len() > 1 || listens(&config);
+        let events = match self.channel {
+            // Unless both fit, a sink that waits to fill its batch keeps the source's next one out.
+            "memory" if are_batches_uneven => 50,
+            "memory" => 100,
+            _ => 1000,
+        };
         config += &format!("a1.sources.r1.batchSize = {events}\n");
         config += "a1.sources.r1.readBufferBytes = 65536\n";
         for sink in 0..self.outputs.len() {
             config += &format!("a1.sinks.k{sink}.sink.batchSize = {events}\n");
             config += &format!("a1.sinks.k{sink}.batch-size = {events}\n");
+            if self.channel == "file" {
+                // Or its source would build a backlog, at the cost of the output that is measured.
+                config += &format!("a1.channels.c{sink}.capacity = 100000\n");
+            }
         }
         config
     }
@@ -149,13 +158,17 @@ pub fn tuned_java() -> Command {
 /// The events a second of a JVM that has begun on `total`, over three stretches after a warm-up.
 pub fn warm_rates(total: usize, done: impl Fn() -> usize) -> Samples {
     const WARM_UP: Duration = Duration::from_secs(5);
-    const STRETCH: Duration = Duration::from_secs(1);
+    const STRETCH: Duration = Duration::from_millis(1500);
     let watch = |time: Duration, share_of_total: usize| {
         let (began, before) = (Instant::now(), done());
-        while began.elapsed() < time && done() < before + total / share_of_total {
+        let (goal, mut now) = (total.min(before + total / share_of_total), before);
+        // A sink that has caught up sleeps for a second, so a stretch ends only as one works.
+        wait_until(|| {
             std::thread::sleep(Duration::from_millis(10));
-        }
-        (done() - before) as f64 / began.elapsed().as_secs_f64()
+            let last = std::mem::replace(&mut now, done());
+            now >= goal || (now > last && began.elapsed() >= time)
+        });
+        (now - before) as f64 / began.elapsed().as_secs_f64()
     };
     watch(WARM_UP, 2);
     (0..3).map(|_| watch(STRETCH, 8)).collect()

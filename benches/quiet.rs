@@ -100,6 +100,9 @@ fn run_once() -> Run {
 }
 
 pub fn run() {
+    // A program that was just written is cached in large pieces, which count whole as its memory.
+    support::settle();
+    support::forget(&File::open(env!("CARGO_BIN_EXE_penstock")).unwrap());
     let runs: Vec<_> = (0..support::runs(RUNS)).map(|_| run_once()).collect();
     let usages: Vec<_> = runs.iter().map(|run| run.usage).collect();
     let row = |work: &str, unit, figures: Samples, most| {

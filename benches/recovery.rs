@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use crate::report::Row;
 use crate::report::Target::{AtLeast, AtMost};
-use crate::support::{self, Running, Samples, files_in, penstock, wait_until};
+use crate::support::{self, Running, Samples, files_in, forget, penstock, wait_until};
 
 const RUNS: usize = 5;
 const CHUNK_LINES: usize = 100_000;
@@ -75,10 +75,6 @@ pub fn read_rate(dir: &Path) -> f64 {
         forget(&file);
     }
     bytes as f64 / start.elapsed().as_secs_f64()
-}
-
-fn forget(file: &File) {
-    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
 }
 
 /// Queues the backlog, and returns the peak memory of doing so.
@@ -180,6 +176,9 @@ fn drain(dir: &Path, events: usize, peak: &mut f64) {
     // Once it is drained, the channel gives its space back.
     let is_small = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() <= 1 << 20);
     wait_until(|| segments().iter().all(is_small));
+    let shrinking = Samples::from_iter([launched.elapsed().as_secs_f64() - seconds]);
+    let work = format!("Shrinking to two small segments or one, after draining {events}");
+    Row::new(work, "s", &shrinking).target(AtMost(5.0)).record();
     let queued = penstock::channel::inspect::Inspector::open(penstock::disk::os(), &data).unwrap();
     assert!(queued.ledger().queued().is_empty());
     *peak = peak.max(kill(agent));

@@ -71,6 +71,11 @@ pub fn files_in(dir: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Drops what is synced of a file from the page cache.
+pub fn forget(file: &File) {
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+}
+
 /// The length and checksum of some files joined together.
 pub fn fingerprint(files: &[PathBuf]) -> (u64, u32) {
     let (mut len, mut hasher, mut buffer) = (0, crc32fast::Hasher::new(), vec![0; 1 << 20]);
