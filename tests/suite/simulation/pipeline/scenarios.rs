@@ -196,6 +196,17 @@ fn a_sink_finishes_a_full_file_only_once_its_commit_is_durable() {
 }
 
 #[test]
+fn a_sink_names_its_next_file_only_once_the_last_is_finished() {
+    let disk = SimDisk::new(1);
+    let (channel, mut sink) = two_lines_a_file(&["1111", "2222", "3333"], &disk, &disk, 4096);
+    assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Busy);
+    // Both files would have the same cursor.
+    assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Waiting(None));
+    channel.flush().unwrap();
+    assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Busy);
+}
+
+#[test]
 fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
     // A short write keeps the commit under some seeds, and loses it under others.
     for seed in 0..40 {
