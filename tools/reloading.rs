@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use penstock::agent::{Changes, Reloader, Stopper};
 use penstock::channel::Signal;
-use penstock::config::{Diagnostics, Document, Environment};
+use penstock::config::{Diagnostics, Document, Environment, Severity};
 use penstock::disk::{self, Open};
 use tracing::{error, info};
 
@@ -176,8 +176,7 @@ impl Reloading {
         if plan.is_none() || !is_same {
             diagnose(&diagnostics);
         }
-        let (plan, (files, document)) = (plan.zip(read))
-            .ok_or_else(|| anyhow!("the configuration has {}", diagnostics.tally()))?;
+        let (plan, (files, document)) = (plan.zip(read)).ok_or_else(|| refusal(&diagnostics))?;
         self.expect_whole(&files, &document, cause)?;
         let changes = reloader.reload(plan)?;
         self.files = files;
@@ -200,4 +199,13 @@ impl Reloading {
         }
         Ok(())
     }
+}
+
+/// It names the first error, since `penstock status` shows nothing else of them.
+fn refusal(diagnostics: &Diagnostics) -> anyhow::Error {
+    let mut all = diagnostics.all().iter();
+    let first = all.find(|it| it.severity == Severity::Error);
+    let first = first.map(|it| format!("; the first error is at {}: {}", it.origin, it.problem));
+    let tally = diagnostics.tally();
+    anyhow!("the configuration has {tally}{}", first.unwrap_or_default())
 }

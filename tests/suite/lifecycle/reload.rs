@@ -93,7 +93,7 @@ fn a_change_that_cannot_start_leaves_everything_running() {
     for (change, reason) in [
         (
             "a1.sinks.k1.type = nonsense",
-            "the configuration has 1 error",
+            "the configuration has 1 error, 1 warning; the first error is at agent.conf:21: there is no sink",
         ),
         (&port, "source r1 cannot start: cannot listen"),
         (
