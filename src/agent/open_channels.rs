@@ -44,15 +44,11 @@ impl Wanted {
             if let ChannelConfig::File(config) = &mut config {
                 config.memory_bytes = config.memory_bytes.min(memory_bytes);
             }
-            let sources = plan.sources.iter().map(|source| &source.plan);
-            let sources = sources.filter(|source| source.channels.contains(name));
-            let mut inputs: Vec<_> = sources.map(|source| source.input).collect();
-            inputs.sort_unstable();
             all.push(Self {
                 name: name.clone(),
                 config,
                 takeover: plan.directories.takeover(name),
-                cursor_file: plan.state.cursor_file(name, &inputs),
+                cursor_file: plan.cursor_file(name),
                 status: channel.status.clone(),
             });
         }

@@ -1,6 +1,7 @@
 //! From an agent's part of a configuration to components that are ready to start.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::channels::{self, ChannelConfig};
@@ -216,6 +217,15 @@ impl Plan {
         self.sinks
             .iter()
             .filter(move |sink| sink.plan.channel == channel)
+    }
+
+    /// Where `channel` keeps its cursors if it has no log.
+    pub(super) fn cursor_file(&self, channel: &String) -> PathBuf {
+        let sources = self.sources.iter().map(|source| &source.plan);
+        let sources = sources.filter(|source| source.channels.contains(channel));
+        let mut inputs: Vec<_> = sources.map(|source| source.input).collect();
+        inputs.sort_unstable();
+        self.state.cursor_file(channel, &inputs)
     }
 
     /// What shows the agent that is opened from this plan.

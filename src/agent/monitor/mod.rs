@@ -4,6 +4,7 @@ mod address;
 #[cfg(feature = "net")]
 mod http;
 mod probe;
+mod rewind;
 mod sampler;
 mod socket;
 mod stopped;
@@ -15,9 +16,10 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 pub use address::{flume_address, parse_address};
+pub use rewind::{Rewound, rewind};
 use sampler::{Sampler, TICK};
 pub use socket::{Running, Wanted};
-pub use stopped::{Rewound, overview_of_stopped, rewind};
+pub use stopped::overview_of_stopped;
 
 use super::Plan;
 use crate::metrics::{Audience, Overview};

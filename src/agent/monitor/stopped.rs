@@ -1,25 +1,20 @@
-//! An agent that does not run: what its channels hold, and making a source read again.
+//! What the files of channels that are not open hold.
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, bail, ensure};
-use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
+use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::agent::channels::ChannelConfig;
 use crate::agent::leftovers::Leftover;
 use crate::agent::open_channels::Wanted;
-use crate::agent::{Plan, import};
+use crate::agent::{Plan, State, import};
 use crate::channel::inspect::{self, Inspector};
-use crate::channel::{
-    Channel, Cursors, Error, FileChannel, FileChannelConfig, MemoryChannel, record,
-};
-use crate::config::{Secrecy, closest, redact};
+use crate::channel::{Cursors, Error, FileChannelConfig, record};
+use crate::config::{Secrecy, redact};
 use crate::disk::{self, LOCK_FILE};
 use crate::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
-use crate::route::{StreamCursor, StreamId};
+use crate::route::StreamCursor;
 use crate::source::Mark;
 use crate::{Limits, sink};
 
@@ -29,13 +24,13 @@ const SIDE_CHANNELS: [(&str, Kind); 2] = [
 ];
 
 /// Where a channel keeps what outlasts the agent.
-enum Stored {
+pub(super) enum Stored {
     Log(Box<FileChannelConfig>),
     CursorFile(PathBuf, Limits),
 }
 
 /// The channels that keep something on this machine.
-fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
+pub(super) fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
     let (mut all, leftovers) = (Vec::new(), leftovers(plan));
     for channel in &plan.channels {
         let leftover = leftovers.iter().find(|it| it.channel == channel.name);
@@ -47,7 +42,7 @@ fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
                 config.limits = *limits;
                 Stored::Log(config.into())
             }
-            (other, _) => Stored::CursorFile(cursor_file(plan, &channel.name), *other.limits()),
+            (other, _) => Stored::CursorFile(plan.cursor_file(&channel.name), *other.limits()),
         };
         all.push((Kind::Channel, &*channel.name, stored));
     }
@@ -63,13 +58,6 @@ fn leftovers(plan: &Plan) -> Vec<Leftover> {
     let (mut all, wanted) = (Leftover::all(&plan.state), Wanted::all(plan));
     all.retain(|leftover| !wanted.iter().any(|it| it.claims(&leftover.dirs)));
     all
-}
-
-fn cursor_file(plan: &Plan, channel: &String) -> PathBuf {
-    let fed_by = (plan.sources.iter()).filter(|source| source.plan.channels.contains(channel));
-    let mut inputs: Vec<_> = fed_by.map(|source| source.plan.input).collect();
-    inputs.sort_unstable();
-    plan.state.cursor_file(channel, &inputs)
 }
 
 /// Reads the plan's channels, without locking or changing them. It is not for a process that has
@@ -92,15 +80,7 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
         if heir.is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_))) {
             continue;
         }
-        let mut part = Part::stopped(Kind::Channel, &leftover.channel, "file", &[]);
-        let note = format!(
-            "has events in {} for the next channel of its name",
-            leftover.place()
-        );
-        part.stuck = Some(conceal(&note));
-        let config = plan.state.leftover_config(&leftover.dirs);
-        describe(&Stored::Log(config.into()), &mut part);
-        parts.push(part);
+        parts.push(part_of(&leftover, &plan.state));
     }
     Overview {
         agent: plan.topology.agent.clone(),
@@ -110,6 +90,19 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
         reload_error: None,
         components: parts,
     }
+}
+
+/// Events that a reload has left without a channel.
+pub(super) fn part_of(leftover: &Leftover, state: &State) -> Part {
+    let mut part = Part::stopped(Kind::Channel, &leftover.channel, "file", &[]);
+    let note = format!(
+        "has events in {} for the next channel of its name",
+        leftover.place()
+    );
+    part.stuck = Some(conceal(&note));
+    let config = state.leftover_config(&leftover.dirs);
+    describe(&Stored::Log(config.into()), &mut part);
+    part
 }
 
 fn describe(stored: &Stored, part: &mut Part) {
@@ -164,13 +157,6 @@ fn is_locked(dir: &Path) -> bool {
     (std::fs::File::open(dir.join(LOCK_FILE)).ok()).is_some_and(|file| holder(file).is_some())
 }
 
-/// The source and the value of a cursor `source/NAME/STREAM`.
-fn stream_cursor<'a>(name: &'a str, value: &[u8]) -> Option<(&'a str, StreamCursor)> {
-    let (source, stream) = name.strip_prefix("source/")?.rsplit_once('/')?;
-    StreamId::parse(stream).filter(|_| !source.ends_with("/hop"))?;
-    Some((source, record::deserialize(value)?))
-}
-
 fn readable(cursors: &Cursors) -> Vec<Cursor> {
     let describe = |(name, value): (&str, &[u8])| {
         let cursor = |owner, path: Option<&Path>, offset, text: String| Cursor {
@@ -180,7 +166,7 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
             offset,
             text: conceal(&text),
         };
-        if let Some((source, stream)) = stream_cursor(name, value) {
+        if let Some((source, stream)) = StreamCursor::parse(name, value) {
             let (owner, end) = (
                 format!("source {source}"),
                 stream.held.unwrap_or(stream.mark),
@@ -213,101 +199,4 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
     let mut readable: Vec<_> = cursors.iter().filter_map(describe).collect();
     readable.sort_by(|a, b| (&a.owner, &a.path).cmp(&(&b.owner, &b.path)));
     readable
-}
-
-/// The files that will be read again, each with how far it had been read.
-pub type Rewound = BTreeMap<PathBuf, u64>;
-
-/// Moves a source's cursors back to the start of its files, or of those in `only`. The agent must
-/// be stopped. If this is interrupted, repeat it.
-pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rewound> {
-    let names = plan.sources.iter().map(|source| &*source.name);
-    let Some(planned) = plan.sources.iter().find(|known| known.name == source) else {
-        match closest(source, names) {
-            Some(meant) => bail!("there is no source `{source}`; did you mean `{meant}`?"),
-            None => bail!("there is no source `{source}`"),
-        }
-    };
-    let real = |path: &Path| std::fs::canonicalize(path).or_else(|_| std::path::absolute(path));
-    let is_same = |a: &Path, b: &Path| real(a).ok() == real(b).ok();
-
-    // Nothing changes until every channel has opened and every file is found.
-    let (mut puts, mut rewound) = (Vec::new(), Rewound::new());
-    for (kind, name, stored) in stored(plan) {
-        let is_fed = kind.is_side_channel() || planned.plan.channels.iter().any(|it| it == name);
-        let opened = is_fed.then(|| open(stored)).transpose();
-        let Some(Some(channel)) = opened.with_context(|| format!("channel {name}"))? else {
-            continue;
-        };
-        let chain = channel.chain()?;
-        let (cursors, mut put) = (chain.cursors("source/")?, chain.put());
-        for (name, value) in cursors.iter() {
-            let Some((_, stream)) = stream_cursor(name, value).filter(|it| it.0 == source) else {
-                continue;
-            };
-            let mark = Mark::from_position(stream.held.as_ref().unwrap_or(&stream.mark));
-            let is_wanted =
-                |mark: &Mark| only.is_empty() || only.iter().any(|path| is_same(path, &mark.path));
-            if let Some(mark) = mark.filter(is_wanted) {
-                // Without a cursor, the position file or `skipToEnd` would decide instead.
-                let start = StreamCursor {
-                    mark: mark.rewound().to_position(),
-                    held: None,
-                    ..stream
-                };
-                put.set_cursor(name, record::serialize(&start))?;
-                let furthest = rewound.entry(mark.path).or_default();
-                *furthest = mark.offset.max(*furthest);
-            }
-        }
-        puts.push((channel, put));
-    }
-    let advice = match planned.alias {
-        "spooldir" => "to read a finished file again, give it its first name back",
-        "kafka" => "reset its group's offsets with kafka-consumer-groups",
-        _ => "`penstock status` lists the cursors",
-    };
-    for path in only {
-        let is_found = rewound.keys().any(|found| is_same(found, path));
-        ensure!(
-            is_found,
-            "source {source} has no cursor in {path:?}; {advice}"
-        );
-    }
-    ensure!(
-        !rewound.is_empty(),
-        "source {source} has no cursor in any file; {advice}"
-    );
-    for (channel, put) in puts {
-        put.commit()?;
-        channel.close()?;
-    }
-    Ok(rewound)
-}
-
-/// `None` if the agent has not created it yet.
-fn open(stored: Stored) -> anyhow::Result<Option<Channel>> {
-    let witness = match &stored {
-        Stored::Log(config) => config.data_dirs[0].join(LOCK_FILE),
-        Stored::CursorFile(path, _) => path.clone(),
-    };
-    // Their agent could not read the private files that this would write.
-    if let Ok(owner) = witness.metadata().map(|found| found.uid()) {
-        ensure!(
-            owner == geteuid().as_raw(),
-            "it belongs to user {owner}: run this as that user, with `sudo -u '#{owner}'`"
-        );
-    }
-    Ok(match stored {
-        Stored::Log(mut config) => {
-            config.create = false;
-            match FileChannel::open_with(*config) {
-                Err(Error::NotFound(_)) if !witness.exists() => None,
-                opened => Some(opened?.into()),
-            }
-        }
-        Stored::CursorFile(path, limits) => {
-            Some(MemoryChannel::with_cursor_file(limits, disk::os(), path)?.into())
-        }
-    })
 }

@@ -4,12 +4,14 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::channel::record;
+
 /// Names one reading of a replayable input, such as a file from its first byte to its last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamId(pub(super) u64);
 
 impl StreamId {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         u64::from_str_radix(text, 16).ok().map(Self)
     }
 }
@@ -64,6 +66,15 @@ pub(crate) struct StreamCursor<P = Position> {
     pub mark: P,
     /// This channel has its own up to here, if that is further.
     pub held: Option<P>,
+}
+
+impl StreamCursor {
+    /// The source's name and the value, if `name` is that of a stream's cursor.
+    pub fn parse<'a>(name: &'a str, value: &[u8]) -> Option<(&'a str, Self)> {
+        let (source, stream) = name.strip_prefix("source/")?.rsplit_once('/')?;
+        StreamId::parse(stream).filter(|_| !source.ends_with("/hop"))?;
+        Some((source, record::deserialize(value)?))
+    }
 }
 
 /// The value of the cursor `source/NAME`. It tells a running source which of its batches a channel

@@ -131,9 +131,17 @@ fn a_removed_channels_events_are_kept_reported_and_delivered_when_it_returns() {
         live.send(0..300);
         live.reload(&[NETCAT, REPLACED], "removed channel c1");
         live.agent.wait_for_log(WARNING);
+        let status = "status -f agent.conf --state-dir state --format json";
+        let shown = live.sandbox.run(status).says("\"state\":\"running\"");
+        shown
+            .says("\"events\":300")
+            .says("next channel of its name");
         let live = live.restart(Signal::KILL);
         live.agent.wait_for_log(WARNING);
         live.reload(&[NETCAT, channel], "added channel c1");
+        live.sandbox
+            .run(status)
+            .never_says("next channel of its name");
         live.expect_output("out", &numbers(0..300));
         let live = live.restart(Signal::TERM);
         assert!(live.list("state/leftovers").is_empty(), "{channel}");
