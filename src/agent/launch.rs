@@ -7,7 +7,9 @@ use tracing::error;
 
 use super::plan::{Planned, WiredSink, WiredSource};
 use super::status::Status;
-use super::tended::{Recovery, SinkTask, StartedSource, TendedSink, TendedSource, Wiring};
+use super::tended::{
+    Forerunners, Recovery, SinkTask, StartedSource, TendedSink, TendedSource, Wiring,
+};
 use super::worker::{Condition, Job, Worker};
 use super::{Agent, Plan};
 use crate::channel::Signal;
@@ -129,6 +131,7 @@ impl Agent {
         mut started: StartedSources,
         is_first: bool,
     ) -> anyhow::Result<Vec<Job>> {
+        let forerunners = self.forerunners();
         let mut jobs = Vec::new();
         for source in &self.plan.sources {
             let (name, signal) = (&source.name, Signal::new());
@@ -154,6 +157,7 @@ impl Agent {
                 counters: source.counters.clone(),
                 status: source.status.clone(),
                 legacy: self.legacies.entry(name.clone()).or_default().clone(),
+                forerunners: forerunners.clone(),
                 waker: signal.waker(),
             };
             let mut task = TendedSource::new(wiring, started.flatten());
@@ -169,6 +173,14 @@ impl Agent {
             });
         }
         Ok(jobs)
+    }
+
+    fn forerunners(&self) -> Forerunners {
+        let titles = (self.plan.left_out.iter()).chain(self.stuck.iter().map(|it| &it.title));
+        let idle = titles.filter_map(|title| title.strip_prefix("source "));
+        let planned = self.plan.sources.iter().map(|it| &*it.name);
+        let remaining = planned.chain(idle).map(String::from).collect();
+        Forerunners::new(remaining, &self.legacies)
     }
 
     fn sink_jobs(&self) -> Vec<Job> {

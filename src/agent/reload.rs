@@ -58,11 +58,14 @@ impl Agent {
             }
             Err(error) => (StartedSources::from_iter(skipped), Err(error)),
         };
-        let sources = &self.plan.sources;
-        self.legacies
-            .retain(|name, _| sources.iter().any(|it| it.name == *name));
         self.observer.show(self.plan.shown());
         self.launch(started, false)?;
+        // Should a removed source return, it must know which of its events are only in memory.
+        let sources = &self.plan.sources;
+        self.legacies.retain(|name, legacy| {
+            let is_unsecured = legacy.lock().as_ref().is_some_and(|it| !it.is_secured());
+            is_unsecured || sources.iter().any(|it| it.name == *name)
+        });
         Ok(result)
     }
 

@@ -131,7 +131,7 @@ impl<'a> Mover<'a> {
     }
 }
 
-fn await_put(ticket: &Ticket) -> anyhow::Result<()> {
+pub(super) fn await_put(ticket: &Ticket) -> anyhow::Result<()> {
     let (signal, start) = (Signal::new(), Instant::now());
     loop {
         if let Poll::Ready(result) = ticket.poll_done(&signal.waker()) {

@@ -28,7 +28,7 @@ pub use runner::SourceRunner;
 
 use crate::config::{Table, key, keys};
 use crate::disk::Disk;
-use crate::route::{Activity, Outlet};
+use crate::route::{Activity, Outlet, Position};
 
 /// Every type of source.
 pub const ALL: Table<SourcePlan> = Table {
@@ -107,10 +107,31 @@ pub trait Source: Send {
         None
     }
 
+    /// Which of the `departed` it is under a new name. It then goes on from that one's cursors.
+    /// This is asked before the first poll, and only of a source that has none of its own.
+    fn former_name(&mut self, _departed: &Departed) -> Option<String> {
+        None
+    }
+
     /// Called in place of `poll` once the agent is stopping, until it returns [`Activity::Idle`]
     /// or the deadline passes. The source takes no new input, sends what it could not read again,
     /// and acts on the batches that become secured.
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity>;
+}
+
+/// The sources that an agent had, and has no more.
+#[derive(Clone, Default)]
+pub struct Departed {
+    /// The names of the sources that it still has.
+    pub(crate) remaining: Vec<String>,
+    /// Where they were, by name, as far as is known.
+    pub(crate) places: Vec<(String, Position)>,
+}
+
+impl Departed {
+    pub(crate) fn include(&self, name: &str) -> bool {
+        self.remaining.iter().all(|it| it != name)
+    }
 }
 
 /// The error of a source that cannot go on, and must be stopped and started anew.

@@ -4,10 +4,12 @@
 //! have left it in any state. It is dropped, which rolls its transactions back, and a new one goes
 //! on from the channels' cursors.
 
+mod renaming;
 mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
 
+pub(super) use renaming::Forerunners;
 pub(super) use sink::{Recovery, SinkTask, TendedSink};
 pub(super) use source::{Legacy, StartedSource, TendedSource, Wiring};

@@ -4,6 +4,7 @@ use std::task::Waker;
 use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 
+use super::Forerunners;
 use crate::agent::status::Status;
 use crate::agent::worker::{Ending, Task};
 use crate::disk::{self, unless_panicking};
@@ -28,6 +29,7 @@ pub(in crate::agent) struct Wiring {
     pub counters: Counters,
     pub status: Status,
     pub legacy: Legacy,
+    pub forerunners: Forerunners,
     pub waker: Waker,
 }
 
@@ -54,10 +56,19 @@ impl TendedSource {
 
     /// Gives a started source its outlet.
     pub fn connect(&mut self) -> anyhow::Result<()> {
-        let Some(StartedSource { source, routing }) = self.started.take() else {
+        let Some(StartedSource {
+            mut source,
+            routing,
+        }) = self.started.take()
+        else {
             return Ok(());
         };
         let wiring = &self.wiring;
+        if wiring.legacy.lock().is_none() {
+            let channels = &wiring.destinations.channels;
+            let handover = (wiring.forerunners).succeed(&wiring.name, &mut *source, channels);
+            *wiring.legacy.lock() = handover.context("cannot read its cursors")?;
+        }
         let mut outlet = Outlet::open(
             &wiring.name,
             routing,

@@ -257,6 +257,7 @@ fn run_source(
         counters: Counters::default(),
         status: status.clone(),
         legacy: Legacy::default(),
+        forerunners: super::Forerunners::default(),
         waker: signal.waker(),
     };
     run(TendedSource::new(wiring, Some(first)), signal, status, &[])

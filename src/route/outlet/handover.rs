@@ -5,6 +5,7 @@
 //! channels or another routing. So it is told directly how far the old one came.
 
 use std::collections::BTreeMap;
+use std::task::Waker;
 
 use super::target::Target;
 use super::{BatchId, Outlet, Position, Resume, Stream, StreamId};
@@ -23,6 +24,17 @@ pub(crate) struct Handover {
 struct Progress {
     secured: Position,
     committed: Position,
+}
+
+impl Handover {
+    pub fn places(&self) -> impl Iterator<Item = &Position> {
+        self.streams.values().map(|progress| &progress.committed)
+    }
+
+    /// Whether a crash can lose nothing that the source committed.
+    pub fn is_secured(&self) -> bool {
+        (self.unsecured.iter()).all(|ticket| ticket.poll_done(Waker::noop()).is_ready())
+    }
 }
 
 impl Outlet {

@@ -18,8 +18,8 @@ use std::time::{Duration, Instant};
 
 pub(super) use settings::SPOOLDIR;
 
-use super::file::{Content, Fault, Place, Progress, Reader, Reading, Reports, Stamp};
-use super::{BATCHES_PER_POLL, Source};
+use super::file::{Content, Fault, Mark, Place, Progress, Reader, Reading, Reports, Stamp};
+use super::{BATCHES_PER_POLL, Departed, Source};
 use crate::codec::read::Ending;
 use crate::disk::{Disk, if_present};
 use crate::metrics::{Counter, Counters};
@@ -108,6 +108,16 @@ impl Source for Spool {
         // Whatever ends an idle spell is a reason to look again.
         self.is_listing_stale |= matches!(activity, Ok(Activity::Idle(_)));
         activity
+    }
+
+    fn former_name(&mut self, departed: &Departed) -> Option<String> {
+        let is_here = |mark: Mark| match self.listing.is_recursive {
+            true => mark.path.starts_with(&self.listing.dir),
+            false => mark.path.parent() == Some(&self.listing.dir),
+        };
+        let mut places = departed.places.iter();
+        let found = places.find(|(_, place)| Mark::from_position(place).is_some_and(is_here));
+        found.map(|(name, _)| name.clone())
     }
 
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {

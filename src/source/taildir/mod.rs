@@ -24,8 +24,8 @@ use std::time::{Duration, Instant};
 
 pub(super) use settings::TAILDIR;
 
-use super::Source;
 use super::file::{Mark, Reader, Reports};
+use super::{Departed, Source};
 use crate::disk::{Disk, FileId};
 use crate::metrics::{Counter, Counters};
 use crate::route::{Activity, BatchId, Outlet, StreamId};
@@ -140,6 +140,26 @@ impl Source for Tailer {
         };
         let owing = until(&owed).map_or(Activity::Idle(None), |wait| Activity::Waiting(Some(wait)));
         Ok(reading.and(owing).and(Activity::Idle(until(&routine))))
+    }
+
+    fn former_name(&mut self, departed: &Departed) -> Option<String> {
+        let positions = &mut self.positions;
+        // Its cursors know of the files that came after its last export.
+        let places = (departed.places.iter()).filter(|(name, _)| *name == positions.exporter);
+        let marks = places.filter_map(|(_, place)| Mark::from_position(place));
+        let mut marks = marks.chain(positions.exported.iter().cloned());
+        // Unrelated sources share the default position file.
+        let is_predecessor = departed.include(&positions.exporter)
+            && marks.any(|mark| self.groups.containing(&mark.path).is_some());
+        if !is_predecessor {
+            return None;
+        }
+        if let Err(error) = positions.claim() {
+            let problem = format_args!("still has the source's former name: {error:#}");
+            self.reports.warn(positions.path(), problem);
+        }
+        let name = self.options.name.clone();
+        Some(std::mem::replace(&mut positions.exporter, name))
     }
 
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {

@@ -50,8 +50,9 @@ pub(super) struct PositionFile {
     source: String,
     /// The positions that someone else wrote, by inode and path.
     pub overrides: HashMap<(u64, PathBuf), u64>,
-    /// What this source last exported. It serves if the channels have no cursors.
+    /// What was last exported. It serves that source if its channels have no cursors.
     pub exported: Vec<Mark>,
+    pub exporter: String,
     /// A checksum of the last export, which need not be repeated.
     written: Option<u32>,
 }
@@ -84,11 +85,8 @@ impl PositionFile {
             overrides.extend(changed.map(|entry| ((entry.inode, entry.file.into()), entry.pos)));
         }
         Ok(Self {
-            exported: if record.source == source {
-                marks
-            } else {
-                Vec::new()
-            },
+            exported: marks,
+            exporter: record.source,
             disk,
             path: path.into(),
             source: source.into(),
@@ -99,6 +97,18 @@ impl PositionFile {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Puts the last export in this source's name, since it may be renamed again before its first.
+    pub fn claim(&self) -> anyhow::Result<()> {
+        let (_lock, path) = (WRITING.lock(), record_path(&self.path));
+        let stored = self.disk.read(&path, MAX_BYTES).doing("read", &path)?;
+        let record = record::serialize(&Record {
+            source: self.source.clone(),
+            ..record::deserialize(&stored).unwrap_or_default()
+        });
+        let replaced = self.disk.replace(&path, &record, Access::Umask);
+        Ok(replaced.doing("write", &path)?)
     }
 
     pub fn write(&mut self, marks: &[Mark]) -> anyhow::Result<()> {

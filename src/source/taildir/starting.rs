@@ -9,7 +9,7 @@ use super::watch::Watch;
 use super::{Phase, Release, Tailer, names};
 use crate::EventBatch;
 use crate::route::Outlet;
-use crate::source::file::Place;
+use crate::source::file::{Mark, Place, Stamp};
 
 impl Tailer {
     pub(super) fn start(&mut self, outlet: &mut Outlet) -> anyhow::Result<()> {
@@ -21,22 +21,21 @@ impl Tailer {
             .ok();
         let mut places = Place::take_resumed(outlet);
         let exported = std::mem::take(&mut self.positions.exported);
-        if places.is_empty() {
+        if places.is_empty() && self.positions.exporter == self.options.name {
             places.extend(exported.into_iter().map(|mark| Place::new(None, mark)));
         }
         for place in places {
             let group = self.groups.containing(&place.mark.path);
             match group {
                 Some(group) => self.missing.push(Lost::new(place, group)),
-                // The configuration no longer has it.
+                // The configuration no longer has it, perhaps by a mistake that is soon undone.
+                None if self.is_still_there(&place.mark) => {}
                 None => self
                     .releases
                     .push_back((None, Release::Forget(place.stream))),
             }
         }
-        let has_cursor = |group| self.missing.iter().any(|lost| lost.group == group);
-        let may_skip = self.options.skips_to_end && !(0..self.groups.all.len()).all(has_cursor);
-        let may_jump = may_skip || !self.positions.overrides.is_empty();
+        let has_overrides = !self.positions.overrides.is_empty();
         self.scan(outlet)?;
         for file in self.files.all.values_mut() {
             file.place.open_stream(outlet);
@@ -45,12 +44,18 @@ impl Tailer {
         outlet.save_marks();
         self.release(outlet);
         // After a reload nothing is secured until memory channels have delivered what the last
-        // source left there, which must not hold up the other channels for no reason.
+        // source left there, which must not hold up the other channels for no reason. Skipping to
+        // the end is none: each line that is secured takes its file's cursor along.
         self.phase = match outlet.inherited() {
-            Some(_) if !may_jump => Phase::Running,
+            Some(_) if !has_overrides => Phase::Running,
             _ => Phase::Importing(outlet.send(EventBatch::new(), None)?),
         };
         Ok(())
+    }
+
+    fn is_still_there(&self, mark: &Mark) -> bool {
+        let found = self.disk.metadata(&mark.path);
+        found.is_ok_and(|found| Stamp::of(&found).identity == mark.identity)
     }
 
     /// Puts rotated files before their successors again. In a group, their cursors have only

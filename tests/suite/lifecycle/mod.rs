@@ -5,5 +5,6 @@ mod files;
 mod races;
 mod reload;
 pub mod rig;
+mod sources;
 mod stopping;
 mod systemd;

@@ -1,0 +1,124 @@
+//! File sources that are renamed, removed or mistyped, and keep their place.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use super::rig::*;
+use crate::support::Sandbox;
+
+const SMALL: &str = "a1.channels.c1.capacity = 1000";
+
+fn as_r2(text: String) -> String {
+    text.replace("r1", "r2")
+}
+
+/// An agent whose sink is down, and whose source has read the start of 3,000 lines.
+fn stalled(source: &str, channel: &str) -> Live {
+    let live = Live::start(&[source, SMALL, channel, SINK_DOWN]);
+    live.save("in/a.log", &numbers(0..3000));
+    live.agent.wait_for_log("ERROR sink k1");
+    live
+}
+
+#[test]
+fn a_source_that_a_reload_renames_repeats_nothing() {
+    for source in ["", TAILDIR] {
+        for channel in ["", MEMORY] {
+            let live = stalled(source, channel);
+            live.save(
+                "agent.conf",
+                &as_r2(pipeline(&[source, channel, SINK_DOWN])),
+            );
+            live.hang_up("added source r2; removed source r1");
+            live.agent.wait_for_log("goes on from where source r1 was");
+            live.reload(&[source, channel], "added source r1; removed source r2");
+            live.expect_output("out", &numbers(0..3000));
+            let live = live.restart(Signal::TERM);
+            match source {
+                TAILDIR => live.append("in/a.log", "3000\n"),
+                _ => live.save("in/b.log", "3000\n"),
+            }
+            live.expect_output("out", &numbers(0..3001));
+        }
+    }
+}
+
+#[test]
+fn a_source_that_is_renamed_after_a_kill_repeats_nothing() {
+    for source in ["", TAILDIR] {
+        let Live { agent, sandbox, .. } = stalled(source, "");
+        agent.stop(Signal::KILL);
+        sandbox.write("agent.conf", as_r2(pipeline(&[source])));
+        Live::run(sandbox, "-f agent.conf").expect_output("out", &numbers(0..3000));
+    }
+}
+
+#[test]
+fn only_a_tail_with_the_same_position_file_is_taken_for_a_renamed_one() {
+    for (positions, first) in [("positions.json", 50), ("other.json", 0)] {
+        let live = Live::start(&[TAILDIR]);
+        live.save("in/a.log", &numbers(0..50));
+        live.expect_output("out", &numbers(0..50));
+        let (_, sandbox) = live.stop();
+        // The new channel has no cursors.
+        let text = as_r2(pipeline(&[TAILDIR, "a1.channels.c1.dataDirs = new"]));
+        sandbox.write("agent.conf", text.replace("positions.json", positions));
+        let live = Live::run(sandbox, "-f agent.conf");
+        live.append("in/a.log", "50\n");
+        live.expect_output("out", &(numbers(0..50) + &numbers(first..51)));
+    }
+}
+
+#[test]
+fn a_source_that_returns_retires_no_input_whose_events_are_only_in_memory() {
+    for name in ["r1", "r2"] {
+        let live = Live::start(&[MEMORY, SINK_DOWN]);
+        live.save("in/a.log", &numbers(0..50));
+        live.agent.wait_for_log("ERROR sink k1");
+        live.reload(&[MEMORY, SINK_DOWN, "a1.sources ="], "removed source r1");
+        live.save(
+            "agent.conf",
+            &pipeline(&[MEMORY, SINK_DOWN]).replace("r1", name),
+        );
+        live.hang_up("added source");
+        // Time for the new source to do wrong.
+        std::thread::sleep(Duration::from_millis(500));
+        live.save("agent.conf", &pipeline(&[MEMORY]).replace("r1", name));
+        let live = live.restart(Signal::KILL);
+        live.expect_output("out", &numbers(0..50));
+    }
+}
+
+#[test]
+fn a_mistyped_file_group_costs_no_file_its_place() {
+    let live = Live::start(&[TAILDIR]);
+    live.save("in/a.log", &numbers(0..50));
+    live.expect_output("out", &numbers(0..50));
+    let mistake = "a1.sources.r1.filegroups.g = in/aa.log";
+    live.reload(&[TAILDIR, mistake], "restarted source r1");
+    let live = live.restart(Signal::TERM);
+    live.append("in/a.log", "50\n");
+    live.reload(&[TAILDIR], "restarted source r1");
+    live.expect_output("out", &numbers(0..51));
+}
+
+#[test]
+fn a_group_that_skips_to_the_end_does_not_wait_for_a_stuck_memory_channel() {
+    let both = "a1.channels = c1 c2\na1.sinks = k1 k2\na1.sources.r1.channels = c1 c2\n\
+        a1.channels.c2.type = file\na1.sinks.k2.type = file_roll\na1.sinks.k2.channel = c2\n\
+        a1.sinks.k2.sink.directory = out2";
+    let skipping = "a1.sources.r1.skipToEnd = true\na1.sources.r1.filegroups = g h\n\
+        a1.sources.r1.filegroups.h = in/b.log";
+    let sandbox = Sandbox::new(&["in"]);
+    sandbox.write("in/a.log", numbers(0..50));
+    sandbox.write("in/b.log", "old\n");
+    let live = Live::start_in(sandbox, &[TAILDIR, MEMORY, SINK_DOWN, both]);
+    live.expect_output("out2", &numbers(0..50));
+    let all = [TAILDIR, MEMORY, SINK_DOWN, both, skipping];
+    live.reload(&all, "restarted source r1");
+    live.append("in/a.log", "50\n");
+    live.expect_output("out2", &numbers(0..51));
+    live.append("in/b.log", "51\n");
+    live.expect_output("out2", &numbers(0..52));
+}
