@@ -14,6 +14,9 @@ const UNTIMED_BATCH: usize = 10_000;
 /// Its number among its producer's (8 bytes), its producer (1 byte), and filling.
 pub type Body = [u8; BODY_BYTES];
 
+/// A small type, since one is kept for each commit and counts towards the peak memory.
+type Millis = f32;
+
 pub fn number_of(body: &[u8]) -> u64 {
     u64::from_le_bytes(*body.first_chunk().unwrap())
 }
@@ -59,7 +62,7 @@ struct Source<'a> {
 
 impl Source<'_> {
     /// Puts up to `most` events, while `time` lasts. Returns how long each commit took.
-    fn put(&mut self, batch: usize, most: usize, time: Duration) -> Vec<Duration> {
+    fn put(&mut self, batch: usize, most: usize, time: Duration) -> Vec<Millis> {
         let (start, mut latencies) = (Instant::now(), Vec::new());
         let mut now = start;
         while latencies.len() < most / batch && now - start < time {
@@ -69,7 +72,7 @@ impl Source<'_> {
             }
             (self.commit)(&self.bodies[..batch]);
             let before = std::mem::replace(&mut now, Instant::now());
-            latencies.push(now - before);
+            latencies.push((now - before).as_secs_f32() * 1000.0);
         }
         latencies
     }
@@ -198,7 +201,7 @@ impl Work<'_> {
         sources: &mut [Source],
         most: usize,
         time: Duration,
-        latencies: &mut Vec<Duration>,
+        latencies: &mut Vec<Millis>,
     ) -> usize {
         let before = latencies.len();
         let put = |source: &mut Source| source.put(self.batch, most / self.threads, time);
@@ -244,8 +247,8 @@ impl Work<'_> {
     }
 }
 
-fn print_latencies(mut latencies: Vec<Duration>) {
-    latencies.sort();
+fn print_latencies(mut latencies: Vec<Millis>) {
+    latencies.sort_unstable_by(Millis::total_cmp);
     for (name, share) in [
         ("p50", 0.5),
         ("p99", 0.99),
@@ -253,7 +256,7 @@ fn print_latencies(mut latencies: Vec<Duration>) {
         ("slowest", 1.0),
     ] {
         let latency = latencies[((latencies.len() - 1) as f64 * share) as usize];
-        println!("{name} {}", latency.as_secs_f64() * 1000.0);
+        println!("{name} {latency}");
     }
 }
 
