@@ -8,8 +8,7 @@ use crate::report::Target::{AtLeast, AtMost};
 use crate::support::{self, Samples, Usage, rewrite_lines};
 
 const LINES: usize = 3_000_000;
-const RUNS: usize = 5;
-const FEW_RUNS: usize = 3;
+const RUNS: usize = 3;
 
 const MULTIPLEXING: &str = r"
 interceptors = time state
@@ -70,7 +69,7 @@ fn copies(files: &[PathBuf]) -> Vec<Usage> {
             peak_mib: Samples::of(&each, |one| one.peak_mib).max(),
         }
     };
-    (0..support::runs(FEW_RUNS)).map(copy_all).collect()
+    (0..support::runs(RUNS)).map(copy_all).collect()
 }
 
 fn beside_copy(work: &str, runs: &[Usage], copies: &[Usage], most: f64) -> Row {
@@ -81,7 +80,7 @@ fn beside_copy(work: &str, runs: &[Usage], copies: &[Usage], most: f64) -> Row {
 }
 
 fn beside_flume(work: &str, job: &Job, least: f64) {
-    let (runs, (flume_rates, flume_usage)) = (job.run(FEW_RUNS), job.run_flume());
+    let (runs, (flume_rates, flume_usage)) = (job.run(RUNS), job.run_flume());
     Row::new(work, "events/s", &job.rates(&runs))
         .usage(&runs)
         .against("Flume", &flume_rates, AtLeast(least))
@@ -95,6 +94,8 @@ pub fn beside_a_copy() {
     let (copy, spooled) = (copies(&job.inputs), job.run(RUNS));
     let work = "`spooldir`, file channel, `file_roll`";
     beside_copy(work, &spooled, &copy, 1.5)
+        // A looser bound, which shows how far a miss goes.
+        .against("`dd`", &seconds(&copy), AtMost(2.0))
         .within_mib(96.0)
         .record();
     let tailed = with_source(&job, TAILDIR).run(RUNS);

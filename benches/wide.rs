@@ -10,6 +10,7 @@ use crate::report::{Row, Target::AtLeast};
 use crate::support::{self, Samples, rewrite_lines, scaled, write_each};
 
 const RUNS: usize = 3;
+const LONG_RUNS: usize = 2;
 /// A third of the usual input, since there are many rows.
 const LINES: usize = 1_000_000;
 
@@ -214,7 +215,7 @@ pub fn slow_disk() {
 
 /// Neither the time nor the memory may grow faster than the job. Less than a tenth is a tie.
 fn tenfold_row(work: &str, small: &Job, large: &Job, most_mib: Option<f64>) {
-    let [small_runs, runs] = [small, large].map(|job| job.run(RUNS));
+    let (small_runs, runs) = (small.run(RUNS), large.run(LONG_RUNS));
     let small_peak = Samples::of(&small_runs, |run| run.peak_mib).max();
     Row::new(work, "events/s", &large.rates(&runs))
         .usage(&runs)

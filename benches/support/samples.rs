@@ -23,7 +23,7 @@ impl Samples {
     }
 
     pub fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        self.0[(self.0.len() - 1) / 2].midpoint(self.0[self.0.len() / 2])
     }
 
     pub fn max(&self) -> f64 {
