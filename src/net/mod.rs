@@ -20,6 +20,8 @@ pub(crate) use deflate::{COMPRESSION_TYPE, CompressionType, DEFLATE_KEYS, Deflat
 pub(crate) use kerberos::{KERBEROS_KEYS, refuse_kerberos};
 pub(crate) use listener::SIZE_KEYS;
 pub use listener::{Connection, LIMIT_KEYS, Limits, Listener};
+#[cfg(feature = "hdfs")]
+pub(crate) use runtime::raise_file_limit;
 pub use runtime::{Scope, Tasks, runtime};
 pub use socket::{BoxStream, Socket, Stream, connect};
 pub use throttle::Throttle;

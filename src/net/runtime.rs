@@ -21,9 +21,7 @@ pub fn runtime() -> io::Result<&'static Handle> {
     let started = RUNTIME.get_or_init(|| {
         // The usual soft limit of 1,024 files is far below `maxConnections`. Listeners keep within
         // whatever limit results.
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        let _ = setrlimit(Resource::Nofile, files);
+        raise_file_limit();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Builder::new_multi_thread()
             .worker_threads(cores.min(MAX_WORKERS))
@@ -34,6 +32,15 @@ pub fn runtime() -> io::Result<&'static Handle> {
     });
     let failed = |error| io::Error::other(format!("cannot start the network threads: {error}"));
     started.as_ref().map(Runtime::handle).map_err(failed)
+}
+
+/// Lets the process open as many files as it may, and says how many that is.
+pub(crate) fn raise_file_limit() -> usize {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    let _ = setrlimit(Resource::Nofile, files);
+    let limit = getrlimit(Resource::Nofile).current;
+    limit.map_or(usize::MAX, |limit| limit as usize)
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

@@ -60,6 +60,9 @@ pub struct Context {
     pub step_bytes: usize,
     /// A file channel for its cursors, if its own channel cannot commit them with its takes.
     pub ledger: Option<SideChannel>,
+    /// How many sinks the agent has.
+    #[cfg_attr(not(feature = "hdfs"), allow(dead_code))]
+    pub(crate) sinks: usize,
     /// Shared with the agent.
     pub(crate) pace: Pace,
 }
@@ -79,14 +82,16 @@ impl Context {
             dead_letters,
             step_bytes: Limits::TAKE_BYTES,
             ledger: None,
+            sinks: 1,
             pace: Pace::default(),
         }
     }
 
-    /// Shares memory out among an agent's `sinks`.
+    /// Shares memory and open files out among an agent's `sinks`.
     #[must_use]
     pub fn one_of(mut self, sinks: usize) -> Self {
-        let share = ALL_STEPS_BYTES / sinks.max(1);
+        self.sinks = sinks.max(1);
+        let share = ALL_STEPS_BYTES / self.sinks;
         self.step_bytes = share.clamp(LEAST_STEP_BYTES, Limits::TAKE_BYTES);
         self
     }

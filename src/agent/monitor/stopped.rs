@@ -181,6 +181,8 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
         let (owner, rest) = match name.splitn(3, '/').collect::<Vec<_>>()[..] {
             // It serves only the run that wrote it.
             ["source", _] => return None,
+            // It only keeps the names of files in order.
+            ["sink", _, "number"] => return None,
             _ if name.starts_with(import::CURSOR_PREFIX) => return None,
             [kind @ ("source" | "sink"), owner, rest] => (format!("{kind} {owner}"), rest),
             _ => ("a program".into(), name),

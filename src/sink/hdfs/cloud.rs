@@ -55,6 +55,9 @@ impl Options {
         options.values.sort();
         let result = match provider {
             _ if url.host.is_empty() => Err("the path names no bucket".into()),
+            Provider::Amazon if url.host.contains(':') => {
+                Err("the path must start with a bucket; a server goes in `fs.s3a.endpoint`".into())
+            }
             Provider::Amazon => options.add_amazon(url, site),
             Provider::Google => options.add_google(url, site),
             Provider::Microsoft => options.add_microsoft(url, site),

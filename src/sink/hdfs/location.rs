@@ -64,10 +64,10 @@ impl<'a> Url<'a> {
         // A bucket has no port, so a colon starts a secret key, which may have slashes in it.
         let start = rest.split('/').next().unwrap_or(rest);
         let has_user = start.contains('@') || scheme.starts_with("s3") && start.contains(':');
-        let (user, rest) = rest
-            .split_once('@')
-            .filter(|_| has_user)
-            .unwrap_or(("", rest));
+        // It may have an `@` too, so the host follows the last before the next slash.
+        let first = rest.find('@').filter(|_| has_user);
+        let last = first.and_then(|at| Some(at + rest[at..].split('/').next()?.rfind('@')?));
+        let (user, rest) = last.map_or(("", rest), |at| (&rest[..at], &rest[at + 1..]));
         let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let path = if path.is_empty() { "/" } else { path };
         Self {
@@ -207,6 +207,10 @@ mod tests {
             ("hdfs://nn:8020", ["hdfs", "", "nn:8020", "/"]),
             ("hdfs://nn:8020/a@b", ["hdfs", "", "nn:8020", "/a@b"]),
             ("s3a://bucket/a@b", ["s3a", "", "bucket", "/a@b"]),
+            (
+                "s3a://ID:p@ss@bucket/a@b",
+                ["s3a", "ID:p@ss", "bucket", "/a@b"],
+            ),
             (
                 "s3n://ID:se/cret@bucket/a",
                 ["s3n", "ID:se/cret", "bucket", "/a"],

@@ -13,7 +13,6 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit, setrlimit};
 
 use self::keys::*;
 use self::location::Location;
@@ -24,6 +23,10 @@ use crate::codec::escapes::{Clock, Rounding};
 use crate::codec::hadoop::{Codec, SequenceFile, Wrapping};
 use crate::codec::serializer;
 use crate::config::{Component, Settings, Value};
+use crate::net;
+
+/// The most files that one step fills.
+const FILES_PER_STEP: usize = 256;
 
 pub(super) const HDFS: Component<Plan> = Component {
     alias: "hdfs",
@@ -38,10 +41,7 @@ fn configure(settings: &Settings) -> Option<Plan> {
     // This comes first, since it keeps a secret in the path out of the messages that follow.
     let location = Location::configure(settings);
     let (clock, roll) = (clock(settings), roll(settings));
-    let manner = Manner::Overlapped {
-        threads: settings.get(THREADS),
-        longest_pause: settings.get(RETRY_INTERVAL),
-    };
+    let (threads, longest_pause) = (settings.get(THREADS), settings.get(RETRY_INTERVAL));
     let format = format(settings);
     let extension = match format.as_ref().and_then(|format| format.wrapping) {
         Some(Wrapping::Stream(codec)) => codec.extension(),
@@ -52,6 +52,9 @@ fn configure(settings: &Settings) -> Option<Plan> {
     let (format, counters) = (format?, settings.counters().clone());
     Some(Plan::new(move |context| {
         let namer = Arc::clone(&paths);
+        // Sources and channels get the other half of the descriptors.
+        let files = (net::raise_file_limit() / 2 / context.sinks).max(2);
+        let files_per_step = FILES_PER_STEP.min(files / 2);
         let setup = Setup {
             store: location.store(&context.disk),
             sorter: Some(paths.sorter()),
@@ -60,10 +63,14 @@ fn configure(settings: &Settings) -> Option<Plan> {
             })),
             format: format.clone(),
             roll: Roll {
-                open_files: roll.open_files.min(affordable_files()),
+                open_files: roll.open_files.min(files - files_per_step),
                 ..roll
             },
-            manner,
+            manner: Manner::Overlapped {
+                threads,
+                files_per_step,
+                longest_pause,
+            },
         };
         RollingSink::new(context, &counters, setup)
     }))
@@ -78,15 +85,6 @@ fn roll(settings: &Settings) -> Roll {
         open_files: settings.get(MAX_OPEN_FILES),
         ..Roll::NEVER
     }
-}
-
-/// Half the descriptors that the process can have. The usual soft limit is below Flume's default.
-fn affordable_files() -> usize {
-    let mut files = getrlimit(Resource::Nofile);
-    files.current = files.maximum;
-    let _ = setrlimit(Resource::Nofile, files);
-    let limit = getrlimit(Resource::Nofile).current;
-    limit.map_or(usize::MAX, |limit| (limit / 2).max(1) as usize)
 }
 
 fn clock(settings: &Settings) -> Clock {

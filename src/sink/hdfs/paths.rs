@@ -2,22 +2,17 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
 
 use super::keys::*;
 use super::location::{Location, Place};
 use crate::codec::escapes::{Clock, Template};
 use crate::config::{Key, Settings};
-use crate::sink::path_manager::unique_millis;
-use crate::sink::rolling::{FinalName, Sorter};
+use crate::sink::rolling::{FinalName, Sorter, next_number};
 
 /// The longest name of a file or directory, on every store.
 const NAME_BYTES: usize = 255;
 /// What a name may gain beyond its prefix and suffixes: a dot, a number, a dash and an id.
 const NUMBER_BYTES: usize = 32;
-
-/// It runs ahead of the clock while more than a thousand files a second are made.
-static LAST_NUMBER: AtomicI64 = AtomicI64::new(0);
 
 pub(super) struct Paths {
     /// The directory and the files' prefix.
@@ -141,9 +136,9 @@ impl Paths {
 
     /// Proposes the name in use, and the final name if that is another.
     pub fn next(&self, bucket: &str, failures: u32) -> (PathBuf, Option<FinalName>) {
-        // Another agent, or an earlier run, may have taken a whole stretch of numbers.
+        // Another agent may have taken a whole stretch of numbers.
         let gap = fastrand::i64(0..1 << failures.min(6));
-        let stem = format!("{bucket}.{}", unique_millis(&LAST_NUMBER, gap));
+        let stem = format!("{bucket}.{}", next_number(gap));
         let (dir, name) = stem.split_at(stem.rfind('/').map_or(0, |at| at + 1));
         let ((before, after), suffix) = (&self.in_use, self.suffix.clone());
         let path = format!("{dir}{before}{name}{suffix}{after}");

@@ -63,14 +63,21 @@ impl<'a> Matcher<'a> {
         self.matched() >= self.bytes.len()
     }
 
+    /// Like [`offer`](Self::offer), for the plain reading alone. That is far quicker, and enough
+    /// unless there are holes or one record is the start of another.
+    #[inline]
+    pub fn offer_plainly(&mut self, record: &[u8]) {
+        if self.compare(self.plain_end, record).0 {
+            self.plain_end = self.bytes.len().min(self.plain_end + record.len());
+        }
+    }
+
     /// Takes account of the channel's next record.
     pub fn offer(&mut self, record: &[u8]) {
         if self.is_complete() || record.is_empty() {
             return;
         }
-        if self.compare(self.plain_end, record).0 {
-            self.plain_end = self.bytes.len().min(self.plain_end + record.len());
-        }
+        self.offer_plainly(record);
         let cost = self.ends.len() * record.len().max(SECTOR_BYTES);
         self.thorough_bytes_left = self.thorough_bytes_left.saturating_sub(cost);
         // New ends lie after the one that they come from, so going backwards meets none of them.
@@ -141,6 +148,10 @@ impl<'a> Matcher<'a> {
     /// Whether the record matches at `start`, and about how much was compared.
     fn compare(&self, start: usize, record: &[u8]) -> (bool, usize) {
         let end = self.bytes.len().min(start + record.len());
+        if self.holes.is_empty() {
+            let ours = &self.bytes[start..end];
+            return (record.starts_with(ours), ours.len() + 1);
+        }
         let holes = self.holes_from(start).iter().cloned();
         let (mut at, mut compared) = (start, 0);
         for hole in holes.chain(std::iter::once(end..end)) {

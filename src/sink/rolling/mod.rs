@@ -13,6 +13,7 @@ mod format;
 mod jobs;
 mod local;
 mod matcher;
+mod numbers;
 mod output;
 mod part;
 mod pipeline;
@@ -35,6 +36,7 @@ pub(super) use self::cursor::{FileCursor, FinalName, Head};
 pub(super) use self::format::Format;
 use self::jobs::Job;
 pub(super) use self::local::Local;
+pub(super) use self::numbers::next_number;
 use self::pipeline::Pipeline;
 use self::site::Site;
 pub(super) use self::store::{OpenFile, Store};
@@ -88,6 +90,8 @@ pub(super) enum Manner {
     /// Many files and several steps at once, with no call to the store on the sink's own thread.
     Overlapped {
         threads: usize,
+        /// The most files that one step fills. All are open at once, besides the buckets' own.
+        files_per_step: usize,
         /// Between attempts to finish a file.
         longest_pause: Duration,
     },
@@ -130,6 +134,7 @@ impl RollingSink {
         );
         self.recovery = Some(self.site.start(move || {
             wait.into_iter().for_each(|wait| wait());
+            numbers::resume(&site)?;
             recovery::run(&site, None)
         }));
     }

@@ -1,6 +1,6 @@
 //! Creating, writing and finishing files. Each call serves all the files of a step at once.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io;
 
 use anyhow::ensure;
@@ -51,12 +51,11 @@ struct Newcomer<'a> {
 
 pub(super) fn write(site: &Site, outputs: &mut Outputs, load: &mut Load) -> anyhow::Result<Stored> {
     for part in load.parts.iter_mut().filter(|part| part.calls_for_file()) {
-        if let Some(output) = outputs.get(&part.file)
-            && let Some(file) = &output.file
-            && file.was_disturbed(&output.cursor)?
+        if let Entry::Occupied(output) = outputs.entry(part.file)
+            && let Some(file) = &output.get().file
+            && file.was_disturbed(&output.get().cursor)?
         {
-            leave(site, &output.cursor)?;
-            outputs.remove(&part.file);
+            leave(site, output.remove())?;
         }
         if !outputs.contains_key(&part.file) {
             part.add_header()?;
@@ -98,7 +97,8 @@ pub(super) fn write(site: &Site, outputs: &mut Outputs, load: &mut Load) -> anyh
 }
 
 /// Finishes a file that someone has meddled with, as far as it is still the sink's.
-fn leave(site: &Site, cursor: &FileCursor) -> anyhow::Result<()> {
+fn leave(site: &Site, output: Output) -> anyhow::Result<()> {
+    let cursor = &output.cursor;
     let (sink, path) = (&site.context.name, cursor.path());
     tracing::info!("sink {sink}: {path:?} was moved or changed, so a new file follows it");
     // This waits for the commits under way.
@@ -107,6 +107,9 @@ fn leave(site: &Site, cursor: &FileCursor) -> anyhow::Result<()> {
     if site.setup.store.find(cursor, true)?.is_some() {
         site.rename(cursor)?;
         site.sync_names([cursor].into_iter(), false)?;
+    } else if let (Some(mut file), Some(wrapping)) = (output.file, cursor.more.wrapping) {
+        // Wherever it is now, it must be readable. If it was deleted, this may fail.
+        let _ = file.append(cursor, wrapping.trailer());
     }
     Ok(site.forget([cursor].into_iter())?)
 }
@@ -122,7 +125,8 @@ fn create(site: &Site, outputs: &mut Outputs, parts: &[Part]) -> anyhow::Result<
             break;
         }
         ensure!(attempt < NAMES, "every name for a new file is taken");
-        for new in waiting.iter_mut().filter(|new| !new.has_name) {
+        // Those after a refused name get new ones too, so that the names stay in order.
+        for new in waiting.iter_mut().skip_while(|new| new.has_name) {
             let (path, final_name) = (site.setup.names.lock())(&new.part.bucket, attempt);
             (new.cursor.path, new.cursor.more.final_name) = (path.into(), final_name);
         }
@@ -249,8 +253,17 @@ pub(super) fn finish(site: &Site, mut ended: Vec<Output>) -> anyhow::Result<Vec<
         .collect())
 }
 
+/// The kind of a store's error.
+pub(super) fn kind_of(error: &anyhow::Error) -> Option<io::ErrorKind> {
+    Some(error.downcast_ref::<disk::Error>()?.cause.kind())
+}
+
 pub(super) fn postpone(site: &Site, error: &anyhow::Error) {
     site.files.failed.add(1);
     let sink = &site.context.name;
-    tracing::warn!("sink {sink}: {error:#}; the file will be finished later");
+    let outlook = match kind_of(error) {
+        Some(io::ErrorKind::NotFound) => "it was moved or deleted while in use",
+        _ => "the file will be finished later",
+    };
+    tracing::warn!("sink {sink}: {error:#}; {outlook}");
 }

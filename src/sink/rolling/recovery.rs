@@ -17,7 +17,7 @@ use super::cursor::{self, FileCursor, More};
 use super::site::Written;
 use super::tail::{self, Tail};
 use super::{Site, jobs, output};
-use crate::{channel, disk};
+use crate::channel;
 
 /// A file to settle.
 struct Case {
@@ -140,18 +140,15 @@ fn attempt<'a>(
         match action(site, case) {
             Ok(()) => case.is_settled = true,
             // It would take as long with each of the others.
-            Err(error) if is_timeout(&error) => return Err(error),
+            Err(error) if output::kind_of(&error) == Some(io::ErrorKind::TimedOut) => {
+                return Err(error);
+            }
             Err(error) => *failure = Some(error),
         }
         Ok(())
     });
     let failures = attempts.into_iter().filter_map(|(_, failure)| failure);
     failures.chain(outage.err()).collect()
-}
-
-fn is_timeout(error: &anyhow::Error) -> bool {
-    let error = error.downcast_ref::<disk::Error>();
-    error.is_some_and(|error| error.cause.kind() == io::ErrorKind::TimedOut)
 }
 
 fn examine(site: &Site, case: &mut Case) -> anyhow::Result<()> {

@@ -8,14 +8,12 @@ use parking_lot::Mutex;
 
 use super::cursor::{FileCursor, Identity};
 use super::jobs::{self, Job};
-use super::{Manner, Setup};
+use super::{Manner, Setup, numbers};
 use crate::channel::{Channel, Result};
 use crate::disk;
 use crate::metrics::{Counter, Counters, Links};
 use crate::sink::Context;
 
-/// The most files that one step fills. All are open at once.
-const FILES_PER_STEP: usize = 256;
 /// Whole files wait in memory, with their events, in steps so many times the usual size.
 const WHOLE_FILE_STEPS: usize = 16;
 /// A step costs a sync for each of its files, so it grows by the usual size for each so many,
@@ -88,7 +86,10 @@ impl Site {
     }
 
     pub fn files_per_step(&self) -> usize {
-        if self.is_serial() { 1 } else { FILES_PER_STEP }
+        match self.setup.manner {
+            Manner::Serial => 1,
+            Manner::Overlapped { files_per_step, .. } => files_per_step,
+        }
     }
 
     /// How large a step may be while so many files are open.
@@ -134,9 +135,15 @@ impl Site {
         self.own_ledger().unwrap_or(&self.context.channel)
     }
 
-    /// Sets cursors durably, apart from the sink's chain.
+    /// Sets cursors durably, with how far the names have got, apart from the sink's chain.
     pub fn remember<'a>(&self, cursors: impl Iterator<Item = &'a FileCursor>) -> Result<()> {
-        self.commit(cursors.map(|cursor| (cursor.name(&self.context), Some(cursor.encode()))))
+        let mut changes: Vec<_> = cursors
+            .map(|cursor| (cursor.name(&self.context), Some(cursor.encode())))
+            .collect();
+        if !changes.is_empty() {
+            changes.extend(numbers::lead(self));
+        }
+        self.commit(changes.into_iter())
     }
 
     /// Removes cursors durably. No commit that sets one of them may be under way.

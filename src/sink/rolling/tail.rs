@@ -86,6 +86,21 @@ pub(super) fn judge<'a>(
     site: &Site,
     tails: impl Iterator<Item = &'a mut Tail>,
 ) -> channel::Result<()> {
+    let mut tails: Vec<_> = tails.collect();
+    // Every event is offered to every tail, and there may be thousands of those.
+    if tails.len() > 1 {
+        let all = tails.iter_mut().map(|tail| &mut **tail);
+        compare(site, all, Matcher::offer_plainly)?;
+        tails.retain(|tail| tail.len_to_keep > tail.offset);
+    }
+    compare(site, tails.into_iter(), Matcher::offer)
+}
+
+fn compare<'a>(
+    site: &Site,
+    tails: impl Iterator<Item = &'a mut Tail>,
+    offer: impl Fn(&mut Matcher<'a>, &[u8]),
+) -> channel::Result<()> {
     let with_matcher = |tail: &'a mut Tail| {
         let matcher = match tail.records.as_ref()? {
             records if tail.is_plain => Matcher::for_file(records, tail.offset),
@@ -117,7 +132,7 @@ pub(super) fn judge<'a>(
         for event in events.iter() {
             record.clear();
             format.write_for_matching(event, &mut record);
-            open.iter_mut().for_each(|it| it.0.offer(&record));
+            open.iter_mut().for_each(|it| offer(&mut it.0, &record));
         }
         let after: usize = open.iter().map(|it| it.0.matched()).sum();
         passed_bytes += cost_of(&events).saturating_sub(after - before);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustix::process::Signal;
 
 use crate::monitoring::rig::{Watched, assert_counts};
-use crate::support::{Sandbox, wait_for};
+use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 pub const GZIP: &str = "hdfs.fileType = CompressedStream \n hdfs.codeC = gzip";
 
@@ -115,6 +115,62 @@ fn a_killed_agent_finishes_its_own_files_from_either_kind_of_channel() {
             texts,
         );
         assert!(repeated == 0 || channel == "memory");
+    }
+}
+
+#[test]
+fn sinks_with_many_buckets_keep_within_the_limit_on_open_files() {
+    let sandbox = Sandbox::new(&[]);
+    let source = "type = seq \n totalEvents = 200 \n batchSize = 100 \n interceptors = i1
+        interceptors.i1.type = regex_extractor \n interceptors.i1.regex = (.+)
+        interceptors.i1.serializers = s1 \n interceptors.i1.serializers.s1.name = n";
+    let sink = format!(
+        "hdfs.path = file://{} \n hdfs.filePrefix = %{{n}} \n hdfs.fileType = DataStream",
+        sandbox.path("out").display()
+    );
+    let first = agent(source, "file", &sink);
+    let own = first
+        .lines()
+        .filter(|it| it.contains(".k1.") || it.contains(".c1."));
+    let second: Vec<_> = own
+        .map(|it| {
+            it.replace("k1", "k2")
+                .replace("= c1", "= c2")
+                .replace(".c1.", ".c2.")
+        })
+        .collect();
+    let first = first
+        .replace("sinks = k1", "sinks = k1 k2")
+        .replace("channels = c1", "channels = c1 c2");
+    sandbox.write("agent.conf", first + &second.join("\n"));
+    let script = r#"ulimit -n 128 && exec "$0" agent -f agent.conf --until-idle"#;
+    Process::start(sandbox.command("sh", "-c").args([script, PENSTOCK]))
+        .wait()
+        .exited(0)
+        .never_says("Too many open files");
+    assert_eq!(sandbox.list("out").len(), 400);
+}
+
+#[test]
+fn names_that_ran_ahead_of_the_clock_are_not_used_again_after_a_restart() {
+    let sandbox = Sandbox::new(&[]);
+    let ahead = jiff::Timestamp::now().as_millisecond() + 3_600_000;
+    let channel = penstock::FileChannel::open(sandbox.path("c1")).unwrap();
+    let mut take = channel.take().unwrap();
+    take.set_cursor("sink/k1/number", ahead.to_be_bytes().to_vec())
+        .unwrap();
+    take.commit().unwrap();
+    drop(channel);
+    let sink = format!("hdfs.path = file://{}", sandbox.path("out").display());
+    let channel = "file\na1.channels.c1.dataDirs = c1";
+    let config = agent("type = spooldir \n spoolDir = in", channel, &sink);
+    std::fs::create_dir(sandbox.path("in")).unwrap();
+    let mut feed = Feed::default();
+    for run in 1..=2 {
+        feed.add(&sandbox, 1);
+        sandbox.run_until_idle(&config);
+        assert_eq!(sandbox.list("out"), [format!("FlumeData.{}", ahead + run)]);
+        std::fs::remove_dir_all(sandbox.path("out")).unwrap();
     }
 }
 

@@ -280,3 +280,46 @@ fn a_deleted_file_swallows_no_later_event() {
     finish(&rig, &mut *sink).unwrap();
     assert_eq!(listing(&rig), ["/out/a/FlumeData.N: two"]);
 }
+
+#[test]
+fn a_file_that_was_moved_away_in_use_is_completed_where_it_is() {
+    use penstock::disk::Disk;
+    for later in [&[][..], &[to("a", "two")]] {
+        let rig = Rig::new();
+        let mut sink = hdfs(
+            &rig,
+            "hdfs.fileType = CompressedStream \n hdfs.codeC = lzop",
+        );
+        rig.put(&[to("a", "one")]);
+        drain(&rig, &mut *sink).unwrap();
+        let (from, moved) = (paths(&rig).remove(0), Path::new("/out/a/0.lzo"));
+        rig.disk.rename_new(Path::new(&from), moved).unwrap();
+        rig.put(later);
+        finish(&rig, &mut *sink).unwrap();
+        let expected = ["/out/a/0.lzo: one", "/out/a/FlumeData.N.lzo: two"];
+        assert_eq!(listing(&rig), expected[..=later.len()]);
+    }
+}
+
+#[test]
+fn names_stay_in_order_among_those_of_another_agent() {
+    let rig = Rig::new();
+    let mut sink = hdfs(&rig, "hdfs.rollCount = 1");
+    let bodies: Vec<_> = (0..50).map(|n| n.to_string()).collect();
+    let events: Vec<_> = bodies.iter().map(|body| to("a", body)).collect();
+    rig.put(&events[..1]);
+    drain(&rig, &mut *sink).unwrap();
+    let first: u64 = paths(&rig)[0].rsplit('.').next().unwrap().parse().unwrap();
+    for number in (first + 1..first + 5000).step_by(10) {
+        let path = format!("/out/a/FlumeData.{number}");
+        rig.disk.write_file(path, b"theirs\n").unwrap();
+    }
+    rig.put(&events[1..]);
+    finish(&rig, &mut *sink).unwrap();
+    let paths = paths(&rig);
+    let found = paths.iter().flat_map(|path| super::rig::bodies(&rig, path));
+    assert_eq!(
+        found.filter(|it| it != "theirs").collect::<Vec<_>>(),
+        bodies
+    );
+}

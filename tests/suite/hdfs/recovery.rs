@@ -79,6 +79,20 @@ fn a_power_cut_at_any_step_even_of_recovery_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn a_tail_is_cut_though_it_starts_like_another_buckets_event() {
+    let rig = Rig::new();
+    rig.put(&[to("b", "x"), to("a", "x\ny")]);
+    rig.disk.keep_history();
+    finish(&rig, &mut *hdfs(&rig, "")).unwrap();
+    for (seed, disk) in (0..).zip(&rig.disk.take_history()) {
+        let rig = after_power_cut(disk, seed);
+        finish(&rig, &mut *hdfs(&rig, "")).unwrap();
+        let once = ["/out/a/FlumeData.N: x y", "/out/b/FlumeData.N: x"];
+        assert_eq!(listing(&rig), once, "seed {seed}");
+    }
+}
+
+#[test]
 fn any_failed_operation_loses_and_repeats_nothing() {
     for format in [FORMATS[0], FORMATS[2]] {
         let start = Rig::new();

@@ -27,6 +27,16 @@ fn without_a_default_file_system_check_warns_and_the_agent_refuses() {
 }
 
 #[test]
+fn check_warns_of_an_address_that_no_name_node_can_have() {
+    let sandbox = Sandbox::new(&[]);
+    for host in ["nn:port", "nn1:8020,nn2:8020"] {
+        run(&sandbox, "check", &format!("hdfs.path = hdfs://{host}/a"))
+            .exited(0)
+            .says("no NameNode's address");
+    }
+}
+
+#[test]
 fn hadoops_files_are_read_as_people_write_them() {
     let sandbox = Sandbox::new(&[]);
     let property = |name: &str, value: &str, more: &str| {
@@ -78,6 +88,7 @@ fn what_could_never_work_is_refused_with_its_cause() {
             "hdfs.path = s3a://%{bucket}/logs",
             "cannot choose the host or the bucket",
         ),
+        ("hdfs.path = s3a://localhost:9000/logs", "fs.s3a.endpoint"),
         ("hdfs.path = hdfs://nn/%H:%M", "HDFS does not allow"),
         ("hdfs.path = file:///logs/%Y/../x", "`..`"),
         ("hdfs.filePrefix = %[host]", "%[localhost]"),
@@ -106,7 +117,12 @@ fn what_could_never_work_is_refused_with_its_cause() {
 #[test]
 fn a_secret_in_the_path_is_never_shown() {
     let sandbox = Sandbox::new(&[]);
-    for key in ["xyzzy-plugh", "ab/xyzzy-plugh", "ab%2Fxyzzy-plugh"] {
+    for key in [
+        "xyzzy-plugh",
+        "ab/xyzzy-plugh",
+        "ab%2Fxyzzy-plugh",
+        "ab@xyzzy-plugh",
+    ] {
         let sink = format!("hdfs.path = s3n://ID:{key}@bucket/%q");
         run(&sandbox, "check", &sink)
             .exited(0)

@@ -9,7 +9,7 @@ use super::plainly;
 use crate::codec::host;
 use crate::config::Settings;
 use crate::net;
-use crate::sink::hdfs::keys::{KEYTAB, PRINCIPAL, PROXY_USER};
+use crate::sink::hdfs::keys::{KEYTAB, PATH, PRINCIPAL, PROXY_USER};
 use crate::sink::hdfs::location::Url;
 use crate::sink::hdfs::remote::Calls;
 use crate::sink::hdfs::site_files::SiteFiles;
@@ -35,8 +35,18 @@ impl Options {
     ) -> Option<Self> {
         let (scheme, host) = (url.scheme.to_ascii_lowercase(), url.host);
         let name_nodes = site.get(&format!("dfs.ha.namenodes.{host}"));
-        let has_port = host.rsplit_once(':').is_some_and(|it| !it.1.ends_with(']'));
-        let host = if has_port || name_nodes.is_some() || scheme == "viewfs" {
+        let port = host
+            .rsplit_once(':')
+            .map(|it| it.1)
+            .filter(|it| !it.ends_with(']'));
+        if host.contains([',', ' ']) || port.is_some_and(|it| it.parse::<u16>().is_err()) {
+            settings.refuse_to_run(
+                PATH,
+                format!("`{host}` is no NameNode's address"),
+                "write HOST:PORT, or for several NameNodes their name service in hdfs-site.xml",
+            );
+        }
+        let host = if port.is_some() || name_nodes.is_some() || scheme == "viewfs" {
             host.into()
         } else if let Some(address) = site.get(&format!("dfs.namenode.rpc-address.{host}")) {
             address.into()
