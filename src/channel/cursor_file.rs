@@ -9,9 +9,6 @@ use super::sync::{Mutex, thread};
 use super::{Error, Result, Signal, record};
 use crate::disk::{self, Access, Context, Disk};
 
-/// The least time between two saves that nobody waits for: what a crash repeats at most.
-const SAVE_INTERVAL: Duration = Duration::from_millis(200);
-
 /// Cursors that a thread saves soon after they change. The file is created when there first are
 /// some. It must be [closed](CursorFile::close).
 pub(crate) struct CursorFile {
@@ -37,7 +34,8 @@ struct State {
 }
 
 impl CursorFile {
-    pub fn open(disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
+    /// `interval` is the least time between two saves that nobody waits for: what a crash repeats.
+    pub fn open(disk: Arc<dyn Disk>, path: PathBuf, interval: Duration) -> Result<Self> {
         let state = State {
             cursors: record::read_file(&*disk, &path)?.unwrap_or_default(),
             path: path.clone(),
@@ -52,7 +50,7 @@ impl CursorFile {
         let for_saver = Arc::clone(&shared);
         let saver = thread::Builder::new()
             .name("cursor-file".into())
-            .spawn(move || for_saver.save_until_closed())
+            .spawn(move || for_saver.save_until_closed(interval))
             .doing("start a thread for", &path)?;
         Ok(Self {
             shared,
@@ -101,7 +99,7 @@ impl CursorFile {
 }
 
 impl Shared {
-    fn save_until_closed(&self) -> Result<()> {
+    fn save_until_closed(&self, interval: Duration) -> Result<()> {
         let mut last_save = Ok(());
         loop {
             let state = self.state.lock();
@@ -117,7 +115,7 @@ impl Shared {
             }
             if is_due {
                 let is_closed = || self.state.lock().is_closed;
-                self.changed.wait_until(SAVE_INTERVAL, is_closed);
+                self.changed.wait_until(interval, is_closed);
             } else {
                 self.changed.wait(None);
             }

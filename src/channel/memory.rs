@@ -43,7 +43,8 @@ impl MemoryChannel {
     /// A put's cursors reach the file only after its events have been taken and committed, so a
     /// producer that resumes from them after a crash loses nothing.
     pub fn with_cursor_file(limits: Limits, disk: Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
-        let file = CursorFile::open(disk, path)?;
+        const SAVE_INTERVAL: std::time::Duration = std::time::Duration::from_millis(200);
+        let file = CursorFile::open(disk, path, SAVE_INTERVAL)?;
         Ok(Self::over(Arc::new(Contents::new(Some(file))), limits))
     }
 

@@ -2,10 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_void};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ops::Deref;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -57,6 +59,66 @@ impl<Context: ConsumerContext> Watched<BaseConsumer<Context>> {
         let high = high.try_into().ok().filter(|_| result == NO_ERROR)?;
         Some((low.try_into().unwrap_or(0), high))
     }
+
+    /// The ids of those `topics` that exist and have one, which they do since Kafka 2.8.
+    /// `None` if no broker answers in time.
+    pub fn topic_ids<'a>(
+        &self,
+        topics: impl IntoIterator<Item = &'a str>,
+        timeout: Duration,
+    ) -> Option<BTreeMap<String, u128>> {
+        let names = topics.into_iter().map(|name| CString::new(name).ok());
+        let names: Vec<_> = names.collect::<Option<_>>()?;
+        let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        let millis = timeout.as_millis().try_into().unwrap_or(c_int::MAX);
+        let client = self.client.client().native_ptr();
+        let operation = c::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
+        let mut complaint = [0; 128];
+        // SAFETY: the request copies its topics and options, and counts its reference to the
+        // queue. Each thing made here is destroyed once, after its last use.
+        unsafe {
+            let topics =
+                c::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            let options = c::rd_kafka_AdminOptions_new(client, operation);
+            let (text, room) = (complaint.as_mut_ptr(), complaint.len());
+            c::rd_kafka_AdminOptions_set_request_timeout(options, millis, text, room);
+            let queue = c::rd_kafka_queue_new(client);
+            c::rd_kafka_DescribeTopics(client, topics, options, queue);
+            c::rd_kafka_AdminOptions_destroy(options);
+            c::rd_kafka_TopicCollection_destroy(topics);
+            let answer = c::rd_kafka_queue_poll(queue, millis);
+            let mut ids = None;
+            if !answer.is_null() {
+                ids = (c::rd_kafka_event_error(answer) == NO_ERROR).then(|| ids_in(answer));
+                c::rd_kafka_event_destroy(answer);
+            }
+            c::rd_kafka_queue_destroy(queue);
+            ids
+        }
+    }
+}
+
+/// # Safety
+///
+/// `answer` must be the live result of a `DescribeTopics` that succeeded.
+unsafe fn ids_in(answer: *mut c::rd_kafka_event_t) -> BTreeMap<String, u128> {
+    let (mut ids, mut count) = (BTreeMap::new(), 0);
+    // SAFETY: the `count` descriptions, with their names and ids, belong to the answer.
+    unsafe {
+        let result = c::rd_kafka_event_DescribeTopics_result(answer);
+        let topics = c::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        for topic in (0..count).map(|index| *topics.add(index)) {
+            let id = c::rd_kafka_TopicDescription_topic_id(topic);
+            let high = c::rd_kafka_Uuid_most_significant_bits(id) as u64;
+            let low = c::rd_kafka_Uuid_least_significant_bits(id) as u64;
+            let id = u128::from(high) << 64 | u128::from(low);
+            if id != 0 && c::rd_kafka_TopicDescription_error(topic).is_null() {
+                let name = CStr::from_ptr(c::rd_kafka_TopicDescription_name(topic));
+                ids.insert(name.to_string_lossy().into(), id);
+            }
+        }
+    }
+    ids
 }
 
 impl<Client> Watched<Client> {

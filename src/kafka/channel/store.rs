@@ -4,7 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::bail;
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ use crate::wal::{LogId, Seq, Timestamp};
 
 /// How much may await Kafka's acknowledgement.
 const BYTES_IN_FLIGHT: u64 = 8 << 20;
+/// How soon the sources' cursors are saved again. No put waits for that, but a crash repeats those since.
+const SAVE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct KafkaStore {
     limits: Limits,
@@ -76,7 +78,7 @@ impl KafkaStore {
             consumer: Consumer::start(config.consumer, &for_consumer, [])?,
             reporter,
             dead_letters,
-            file: Arc::new(CursorFile::open(disk::os(), path)?),
+            file: Arc::new(CursorFile::open(disk::os(), path, SAVE_INTERVAL)?),
             lock: Mutex::new(lock),
             puts: Arc::default(),
             taking: Mutex::new(Taking {

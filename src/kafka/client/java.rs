@@ -7,7 +7,7 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 
-use super::{ClientSettings, Reset};
+use super::{ClientSettings, Reset, TOPIC_WAIT};
 use crate::config::{Family, Key, Settings, Severity, closest};
 
 /// Settings that mean the same to librdkafka: Java's name, then librdkafka's if it differs.
@@ -30,7 +30,7 @@ const PRODUCER: &[(&str, &str)] = &[
     ("linger.ms", ""),
     ("max.in.flight.requests.per.connection", ""),
     ("request.timeout.ms", ""),
-    ("max.block.ms", "topic.metadata.propagation.max.ms"),
+    ("max.block.ms", TOPIC_WAIT),
     ("max.request.size", "message.max.bytes"),
     ("metadata.max.age.ms", "topic.metadata.refresh.interval.ms"),
 ];
@@ -47,6 +47,12 @@ const CONSUMER: &[(&str, &str)] = &[
     ("session.timeout.ms", ""),
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("request.timeout.ms", "socket.timeout.ms"),
+];
+
+/// The most that librdkafka takes, of settings that are often given Java's largest number.
+const LARGEST: &[(&str, u64)] = &[
+    ("max.request.size", 1_000_000_000),
+    ("request.timeout.ms", 300_000),
 ];
 
 /// Settings for things that Flume overrides, or that are done another way and lose nothing by it.
@@ -152,7 +158,11 @@ impl<'a> Java<'a> {
                 Some(value) if value == "-1" => "0".into(),
                 // Java's way to turn batching off.
                 Some(value) if value == "0" && name == "batch.size" => "1".into(),
-                Some(value) => value,
+                Some(value) => match (value.parse::<u64>(), LARGEST.iter().find(|it| it.0 == name))
+                {
+                    (Ok(number), Some(&(_, largest))) => number.min(largest).to_string(),
+                    _ => value,
+                },
             };
             match ClientConfig::new()
                 .set(theirs, &value)

@@ -76,6 +76,7 @@ pub(super) enum Side {
 }
 
 const BATCH_BYTES: &str = "batch.size";
+const TOPIC_WAIT: &str = "topic.metadata.propagation.max.ms";
 
 /// Java's defaults, where librdkafka's differ.
 const COMMON_DEFAULTS: &[(&str, &str)] = &[
@@ -93,7 +94,7 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     (BATCH_BYTES, "1000000"),
     ("linger.ms", "1"),
     ("max.in.flight.requests.per.connection", "5"),
-    ("topic.metadata.propagation.max.ms", "10000"),
+    (TOPIC_WAIT, "10000"),
     // The producer's owner bounds what is under way, and decides when to give up.
     ("queue.buffering.max.messages", "0"),
     ("message.timeout.ms", "0"),
@@ -169,7 +170,7 @@ impl ClientSettings {
 
     /// Mends the combinations that Java takes and librdkafka refuses.
     fn reconcile(&mut self) {
-        let number = |name| self.values.get(name)?.parse::<u64>().ok();
+        let number = |name| self.number(name);
         let pauses = ["reconnect.backoff.ms", "reconnect.backoff.max.ms"];
         let longest_pause = pauses.into_iter().filter_map(number).max();
         // It limits no record that is read.
@@ -198,8 +199,16 @@ impl ClientSettings {
 
     /// The most bytes in one batch of records.
     pub fn batch_bytes(&self) -> usize {
-        let value = self.values.get(BATCH_BYTES);
-        value.and_then(|text| text.parse().ok()).unwrap_or(0)
+        self.number(BATCH_BYTES).unwrap_or(0) as usize
+    }
+
+    /// How long a producer keeps records for a topic that does not exist.
+    pub fn topic_wait(&self) -> Duration {
+        Duration::from_millis(self.number(TOPIC_WAIT).unwrap_or(0))
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        self.values.get(name)?.parse().ok()
     }
 
     pub fn set_batch_bytes(&mut self, bytes: usize) {

@@ -15,8 +15,9 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::session::{REQUEST_TIMEOUT, Session};
-use super::start::{Committed, Facts, Start, tag};
+use super::start::{Facts, Start};
 use super::state::Mark;
+use super::tag::Committed;
 use super::{Partition, Topics};
 use crate::kafka::background::Reporter;
 
@@ -108,7 +109,7 @@ pub(super) fn at(offset: u64) -> Offset {
     Offset::Offset(offset as i64)
 }
 
-fn partitions_in(list: &TopicPartitionList) -> BTreeSet<Partition> {
+pub(super) fn partitions_in(list: &TopicPartitionList) -> BTreeSet<Partition> {
     list.elements().iter().map(partition_of).collect()
 }
 
@@ -149,6 +150,11 @@ impl Session<'_> {
                 index,
             }));
         }
+        let topics = BTreeSet::from_iter(all.iter().map(|it| it.topic.as_str()));
+        let ids = self.client.topic_ids(topics, REQUEST_TIMEOUT);
+        self.note_topic_ids(ids.context("no Kafka broker describes the topics")?)?;
+        let cluster = self.client.client().fetch_cluster_id(REQUEST_TIMEOUT);
+        self.identities.cluster = cluster.unwrap_or_default();
         let committed = self.committed(&all);
         let committed = committed.context("cannot read the group's offsets")?;
         let marks = self.shared.state.lock().marks.clone();
@@ -172,7 +178,9 @@ impl Session<'_> {
         let mut state = self.shared.state.lock();
         for (partition, start) in starts {
             let offset = match (start, bounds.get(partition)) {
-                (Start::Resume(offset) | Start::At(offset), _) | (_, Some(&offset)) => offset,
+                (Start::Resume { offset, .. } | Start::At(offset), _) | (_, Some(&offset)) => {
+                    offset
+                }
                 _ => bail!(
                     "the group has no offset for partition {} of {}, and auto.offset.reset is `none`",
                     partition.index,
@@ -184,9 +192,8 @@ impl Session<'_> {
                 continue;
             }
             let mut mark = Mark::new(crate::disk::os().random(), offset);
-            if let (Start::Resume(_), Some(known)) = (start, state.marks.get(partition)) {
-                let secured = committed.get(partition).map_or(0, |it| it.offset);
-                (mark.id, mark.done) = (known.id, known.done.max(secured));
+            if let (Start::Resume { done, .. }, Some(known)) = (start, state.marks.get(partition)) {
+                (mark.id, mark.done) = (known.id, known.done.max(done));
             }
             mark.is_owned = true;
             state.marks.insert(partition.clone(), mark);
@@ -204,7 +211,9 @@ impl Session<'_> {
         for element in answer.elements() {
             element.error()?;
             if let Some(offset) = offset_of(&element) {
-                let entry = Committed::new(offset, element.metadata());
+                let entry = self
+                    .identities
+                    .interpret(element.topic(), offset, element.metadata());
                 committed.insert(partition_of(&element), entry);
             }
         }
@@ -269,7 +278,7 @@ impl Session<'_> {
         drop(state);
         for (partition, mark) in &due {
             let mut element = list.add_partition(&partition.topic, partition.index);
-            element.set_metadata(tag(mark.id));
+            element.set_metadata(self.identities.tag(&partition.topic, mark.id));
             // It only fails for an offset that is negative.
             let _ = element.set_offset(at(mark.done));
         }

@@ -7,6 +7,7 @@ mod membership;
 mod session;
 mod start;
 mod state;
+mod tag;
 mod topics;
 
 use std::io;

@@ -1,19 +1,22 @@
 //! One client's time in the group, which ends at an error that the client cannot get over.
 
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaTopic;
-use rdkafka::{Message, TopicPartitionList};
+use rdkafka::{Message, Offset};
 
-use super::membership::{Listener, at, list_of, offset_of, partition_of};
+use super::membership::{Listener, at, list_of, offset_of, partition_of, partitions_in};
 use super::state::Mark;
+use super::tag::Identities;
 use super::topics::Found;
 use super::{Chunk, Options, Partition, Reading, Shared};
 use crate::disk::unless_panicking;
@@ -33,6 +36,9 @@ const TICK: Duration = Duration::from_millis(50);
 const RETRY: Duration = Duration::from_secs(1);
 /// How often in a row that must happen to count as an obstacle.
 const MISSES: u32 = 4;
+/// How often topics that bring records are checked to be the same topics still. What was read of
+/// a new one before that is read again.
+const IDENTIFY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long the owner may have no room before fetching pauses. Only a paused client can be polled
 /// for the group's requests without also bringing records.
 const PAUSE_AFTER: Duration = Duration::from_millis(500);
@@ -42,6 +48,10 @@ pub(super) struct Session<'a> {
     pub shared: &'a Shared,
     pub client: Watched<BaseConsumer<Listener>>,
     pub subscribed: Found,
+    pub identities: Identities,
+    last_identified: Instant,
+    /// Whether a partition's offsets have fallen since then, as those of a new topic do.
+    has_gone_back: Cell<bool>,
     pub first_topics: &'a mut Option<Vec<String>>,
     pub next_commit: Instant,
     pub commit_watch: Stopwatch,
@@ -52,7 +62,8 @@ pub(super) struct Session<'a> {
     last_search: Option<Instant>,
     misses: u32,
     full_since: Option<Instant>,
-    paused: Option<TopicPartitionList>,
+    /// Not as the client's own list, which would keep the client from ever being dropped.
+    paused: Option<BTreeSet<Partition>>,
 }
 
 /// A chunk that is being filled.
@@ -81,6 +92,9 @@ impl<'a> Session<'a> {
             shared,
             client: client.context("the Kafka client has no group")?,
             subscribed: Found::new(),
+            identities: Identities::default(),
+            last_identified: Instant::now(),
+            has_gone_back: Cell::new(false),
             first_topics,
             next_commit: Instant::now(),
             commit_watch: Stopwatch::default(),
@@ -202,6 +216,7 @@ impl<'a> Session<'a> {
             // The partition has lost its end, so its offsets now stand for other records.
             *mark = Mark::new(crate::disk::os().random(), offset);
             mark.is_owned = true;
+            self.has_gone_back.set(true);
         }
         let chunk = Chunk {
             reading: Reading {
@@ -259,7 +274,8 @@ impl<'a> Session<'a> {
             true => RETRY,
             false => self.options.client.metadata_age,
         };
-        if self.last_search.is_none_or(|at| at.elapsed() >= interval) {
+        let is_search_due = self.last_search.is_none_or(|at| at.elapsed() >= interval);
+        if is_search_due {
             self.search()?;
         }
         let now = Instant::now();
@@ -267,11 +283,11 @@ impl<'a> Session<'a> {
             self.next_tick = now + TICK;
             self.note_positions()?;
         }
-        let has_uncommitted = || {
-            let state = self.shared.state.lock();
-            state.marks.values().any(Mark::is_uncommitted)
-        };
-        let is_commit_due = has_uncommitted();
+        let is_commit_due = (self.shared.state.lock().marks.values()).any(Mark::is_uncommitted);
+        let has_read_on = is_commit_due && self.last_identified.elapsed() >= IDENTIFY_INTERVAL;
+        if self.has_gone_back.take() || is_search_due || has_read_on {
+            self.identify()?;
+        }
         if is_commit_due && now >= self.next_commit {
             self.commit();
         }
@@ -328,6 +344,24 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn identify(&mut self) -> anyhow::Result<()> {
+        if self.identities.topics().next().is_none() || self.shared.reporter.outage().is_some() {
+            return Ok(());
+        }
+        let ids = self.client.topic_ids(self.identities.topics(), RETRY);
+        self.note_topic_ids(ids.unwrap_or_default())
+    }
+
+    /// Fails if a topic is another than it was. The next session knows our commits for obsolete.
+    pub(super) fn note_topic_ids(&mut self, ids: BTreeMap<String, u128>) -> anyhow::Result<()> {
+        self.last_identified = Instant::now();
+        self.identities.learn(ids).map_err(|topic| {
+            anyhow!(
+                "the topic {topic} was deleted and created again, so it is read from its beginning"
+            )
+        })
+    }
+
     fn miss(&mut self, problem: String, stops_reading: bool) {
         self.misses = self.misses.saturating_add(1);
         if self.misses >= MISSES {
@@ -363,13 +397,13 @@ impl<'a> Session<'a> {
         if self.paused.is_none() {
             let assignment = self.client.assignment()?;
             self.client.pause(&assignment)?;
-            self.paused = Some(assignment);
+            self.paused = Some(partitions_in(&assignment));
         }
         Ok(())
     }
 
     pub(super) fn resume(&mut self) -> anyhow::Result<()> {
-        let Some(paused) = self.paused.take().filter(|it| it.count() > 0) else {
+        let Some(paused) = self.paused.take().filter(|it| !it.is_empty()) else {
             return Ok(());
         };
         // Pausing drops what was fetched ahead, and the client only knows where to go on in a
@@ -384,6 +418,7 @@ impl<'a> Session<'a> {
         {
             sought.error()?;
         }
+        let paused = list_of(paused.iter().map(|it| (it, Offset::Invalid)))?;
         Ok(self.client.resume(&paused)?)
     }
 }

@@ -4,35 +4,16 @@ use std::collections::BTreeMap;
 
 use super::Partition;
 use super::state::Mark;
+use super::tag::Committed;
 use crate::kafka::client::Reset;
-
-const TAG: &str = "penstock ";
-
-/// What goes with a reading's commits.
-pub(super) fn tag(id: u64) -> String {
-    format!("{TAG}{id:016x}")
-}
-
-/// A group's offset for a partition.
-#[derive(Clone, Copy)]
-pub(super) struct Committed {
-    pub offset: u64,
-    /// The reading that committed it, if one of Penstock's did.
-    pub by: Option<u64>,
-}
-
-impl Committed {
-    pub fn new(offset: u64, metadata: &str) -> Self {
-        let id = metadata.strip_prefix(TAG);
-        let by = id.and_then(|id| u64::from_str_radix(id, 16).ok());
-        Self { offset, by }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Start {
     /// Go on with the reading that we know.
-    Resume(u64),
+    Resume {
+        offset: u64,
+        done: u64,
+    },
     At(u64),
     Beginning,
     End,
@@ -53,10 +34,16 @@ pub(super) struct Facts<'a> {
 impl Facts<'_> {
     pub fn start_of(&self, partition: &Partition) -> Start {
         match (self.committed.get(partition), self.marks.get(partition)) {
-            (Some(committed), Some(mark)) if committed.by == Some(mark.id) => {
-                Start::Resume(mark.fetched.max(committed.offset))
+            (Some(&Committed::By { reading, offset }), Some(mark)) if reading == mark.id => {
+                Start::Resume {
+                    offset: mark.fetched.max(offset),
+                    done: mark.done.max(offset),
+                }
             }
-            (Some(committed), _) => Start::At(committed.offset),
+            (Some(&(Committed::By { offset, .. } | Committed::Foreign(offset))), _) => {
+                Start::At(offset)
+            }
+            (Some(Committed::Obsolete), _) => Start::Beginning,
             (None, _) if self.reset == Reset::Refuse => Start::Nowhere,
             (None, _) if self.starts_at_end(&partition.topic) => Start::End,
             (None, _) => Start::Beginning,
@@ -65,7 +52,7 @@ impl Facts<'_> {
 
     /// Only a topic that the group starts to follow is read from its end. Anything else without
     /// an offset came, or lost its offset, while the group was following it.
-    pub fn starts_at_end(&self, topic: &str) -> bool {
+    fn starts_at_end(&self, topic: &str) -> bool {
         let mut followed = self.committed.keys().chain(self.marks.keys());
         self.reset == Reset::Latest
             && self.first_topics.iter().any(|first| first == topic)
@@ -84,16 +71,22 @@ mod tests {
 
     #[test]
     fn a_partition_starts_where_nothing_is_skipped() {
+        let by = |reading, offset| Committed::By { reading, offset };
+        let resume = |offset| Start::Resume {
+            offset,
+            done: offset,
+        };
         let committed = BTreeMap::from([
-            (partition("a", 0), Committed::new(10, &tag(7))),
-            (partition("a", 1), Committed::new(10, "")),
-            (partition("a", 2), Committed::new(30, &tag(7))),
-            (partition("a", 3), Committed::new(10, &tag(8))),
+            (partition("a", 0), by(7, 10)),
+            (partition("a", 1), Committed::Foreign(10)),
+            (partition("a", 2), by(7, 30)),
+            (partition("a", 3), by(8, 10)),
+            (partition("recreated", 0), Committed::Obsolete),
         ]);
         let marks = (0..4).map(|index| partition("a", index));
         let marks = marks.chain([partition("expired", 0)]);
         let marks = marks.map(|it| (it, Mark::new(7, 20))).collect();
-        let first_topics = ["a", "b", "expired"].map(String::from);
+        let first_topics = ["a", "b", "expired", "recreated"].map(String::from);
         let mut facts = Facts {
             committed: &committed,
             marks: &marks,
@@ -102,14 +95,15 @@ mod tests {
             is_open_ended: false,
         };
         for (topic, index, expected) in [
-            ("a", 0, Start::Resume(20)),
+            ("a", 0, resume(20)),
             ("a", 1, Start::At(10)),
-            ("a", 2, Start::Resume(30)),
+            ("a", 2, resume(30)),
             ("a", 3, Start::At(10)),
             ("a", 4, Start::Beginning),
             ("b", 0, Start::End),
             ("created later", 0, Start::Beginning),
             ("expired", 0, Start::Beginning),
+            ("recreated", 0, Start::Beginning),
         ] {
             let start = facts.start_of(&partition(topic, index));
             assert_eq!(start, expected, "{topic} {index}");

@@ -1,5 +1,6 @@
 //! Sending events to Kafka until each is acknowledged or among the dead letters.
 
+mod absences;
 mod parcel;
 mod reports;
 mod worker;
@@ -23,8 +24,8 @@ use worker::Worker;
 const GRACE: Duration = Duration::from_secs(2);
 /// The same before anything was delivered: enough to try each address of a broker's name.
 const FIRST_GRACE: Duration = Duration::from_millis(500);
-/// How long silence may last.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long silence may last, beyond the wait for a topic that does not exist.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The most events that an owner should have under way. Each costs the client some 200 bytes.
 pub(super) const EVENTS_IN_FLIGHT: usize = 50_000;
@@ -41,6 +42,7 @@ pub(super) struct Options {
 pub(super) struct Producer {
     shared: Arc<Shared>,
     thread: Background,
+    patience: Duration,
 }
 
 struct Shared {
@@ -84,10 +86,15 @@ impl Producer {
             reporter: Arc::clone(reporter),
             state: Mutex::default(),
         });
+        let patience = options.client.topic_wait() + PATIENCE;
         let for_worker = Arc::clone(&shared);
         let run = move || Worker::new(options, for_worker, dead_letters).run();
         let thread = Background::start("kafka-producer", &shared.control, run)?;
-        Ok(Self { shared, thread })
+        Ok(Self {
+            shared,
+            thread,
+            patience,
+        })
     }
 
     /// Sends the events. `when_done` is called once they, and all before them, are safe.
@@ -112,7 +119,10 @@ impl Producer {
         };
         let cause = match outage.or(state.obstacle.clone()) {
             Some(cause) if duration > grace => cause,
-            None if duration > PATIENCE => "Kafka has acknowledged nothing for 30 seconds".into(),
+            None if duration > self.patience => format!(
+                "Kafka has acknowledged nothing for {} seconds",
+                self.patience.as_secs()
+            ),
             _ => return None,
         };
         Some(Stall {

@@ -26,6 +26,8 @@ pub(super) struct Failure {
     pub number: usize,
     pub code: Code,
     pub topic: String,
+    /// Negative if none was chosen.
+    pub partition: i32,
 }
 
 pub(super) struct Listener {
@@ -55,6 +57,7 @@ impl ProducerContext for Listener {
                     number,
                     code: code_of(error),
                     topic: record.topic().into(),
+                    partition: record.partition(),
                 });
             }
         };
@@ -87,6 +90,8 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
 pub(super) enum Blame {
     /// It can never be delivered.
     Record,
+    /// The same, if the topic or partition that it chose is really not there.
+    Destination,
     /// It or another of its batch can never be delivered, or the batch was too large.
     Batch,
     /// Nothing: outages and authorisation failures end.
@@ -99,10 +104,9 @@ pub(super) fn blame(code: Code, chosen: Chosen) -> Blame {
         | Code::MessageBatchTooLarge
         | Code::InvalidRecord
         | Code::InvalidTimestamp => Blame::Batch,
-        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic if chosen.topic => {
-            Blame::Record
-        }
-        Code::UnknownPartition if chosen.topic || chosen.partition => Blame::Record,
+        Code::InvalidTopic if chosen.topic => Blame::Record,
+        Code::UnknownTopic | Code::UnknownTopicOrPartition if chosen.topic => Blame::Destination,
+        Code::UnknownPartition if chosen.topic || chosen.partition => Blame::Destination,
         _ => Blame::Circumstances,
     }
 }
@@ -114,6 +118,9 @@ pub(super) fn explain(code: Code, topic: &str) -> String {
         }
         Code::UnknownTopic | Code::UnknownTopicOrPartition => "there is no such topic".into(),
         Code::UnknownPartition => "the topic has no such partition".into(),
+        Code::InvalidRecord => {
+            "it is not valid there, as one without a key is in a compacted topic".into()
+        }
         code => code.to_string(),
     };
     format!("Kafka refuses a record for the topic {topic}: {why}")
@@ -127,13 +134,18 @@ mod tests {
     fn only_what_the_event_chose_can_make_it_a_dead_letter() {
         let chosen = |topic, partition| Chosen { topic, partition };
         for (code, chosen, expected) in [
-            (Code::UnknownTopic, chosen(true, false), Blame::Record),
+            (Code::InvalidTopic, chosen(true, false), Blame::Record),
+            (Code::UnknownTopic, chosen(true, false), Blame::Destination),
             (
                 Code::UnknownTopic,
                 chosen(false, true),
                 Blame::Circumstances,
             ),
-            (Code::UnknownPartition, chosen(false, true), Blame::Record),
+            (
+                Code::UnknownPartition,
+                chosen(false, true),
+                Blame::Destination,
+            ),
             (
                 Code::UnknownPartition,
                 chosen(false, false),

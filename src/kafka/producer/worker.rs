@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
+use super::absences::{Absences, Verdict};
 use super::parcel::{Parcel, Stage};
 use super::reports::{Blame, Failure, Listener, blame, code_of, explain, raise_end};
 use super::{Options, Shared};
@@ -41,6 +42,7 @@ pub(super) struct Worker {
     client: Option<Client>,
     /// The names that the client has been given, which are valid.
     topics: HashSet<String>,
+    absences: Absences,
     parcels: VecDeque<Parcel>,
     next_number: usize,
     in_flight: usize,
@@ -73,6 +75,7 @@ impl Worker {
             dead_letters,
             client: None,
             topics: HashSet::new(),
+            absences: Absences::default(),
             parcels: VecDeque::new(),
             next_number: 0,
             in_flight: 0,
@@ -221,6 +224,17 @@ impl Worker {
                         match blame(code_of(&error), record.chosen) {
                             Blame::Circumstances => anyhow::bail!(reason),
                             Blame::Record | Blame::Batch => parcel.refuse(index, reason),
+                            // It is looked into as if the client had found it out later.
+                            Blame::Destination => {
+                                parcel.stages[index] = Stage::Sent(record.chosen);
+                                self.in_flight += 1;
+                                client.context().reports.lock().failed.push(Failure {
+                                    number: parcel.first + index,
+                                    code: code_of(&error),
+                                    topic: record.topic.into(),
+                                    partition: record.partition.unwrap_or(-1),
+                                });
+                            }
                         }
                     }
                 },
@@ -280,7 +294,7 @@ impl Worker {
     }
 
     fn note_failure(&mut self, failure: Failure) {
-        let Some((at, index)) = self.find(failure.number) else {
+        let (Some((at, index)), Some(client)) = (self.find(failure.number), &self.client) else {
             return;
         };
         let parcel = &mut self.parcels[at];
@@ -291,6 +305,21 @@ impl Worker {
         let reason = || explain(failure.code, &failure.topic);
         match blame(failure.code, chosen) {
             Blame::Record => parcel.refuse(index, reason()),
+            Blame::Destination => {
+                match self
+                    .absences
+                    .judge(client.client(), &failure.topic, failure.partition)
+                {
+                    Verdict::Refuse => return parcel.refuse(index, reason()),
+                    Verdict::SendAgain => parcel.send_again(index),
+                    Verdict::AskAgain => {
+                        self.in_flight += 1;
+                        client.context().reports.lock().failed.push(failure);
+                    }
+                }
+                // No obstacle, or a sink that has delivered nothing yet would start over.
+                self.paused_until = Some(Instant::now() + RETRY_PAUSE);
+            }
             Blame::Circumstances => {
                 parcel.send_again(index);
                 if self.paused_until.is_none() {
@@ -323,6 +352,7 @@ impl Worker {
     fn drop_client(&mut self) {
         (self.client, self.in_flight) = (None, 0);
         self.topics.clear();
+        self.absences.forget_old();
         for parcel in &mut self.parcels {
             for index in 0..parcel.stages.len() {
                 if let Stage::Sent(_) = parcel.stages[index] {

@@ -35,6 +35,13 @@ fn checking_connects_to_no_broker() {
 }
 
 #[test]
+fn javas_largest_number_stands_for_no_limit() {
+    let keys = "kafka.producer.max.request.size = 2147483647
+                kafka.producer.request.timeout.ms = 2147483647";
+    check_sink(keys).exited(0).says("0 errors, 0 warnings");
+}
+
+#[test]
 fn a_channel_needs_neither_a_sink_nor_a_source() {
     let channel = kafka(
         CHANNEL,

@@ -73,6 +73,24 @@ fn headers_choose_topic_partition_key_and_time_and_bad_choices_are_dead_letters(
     }
 }
 
+#[test]
+#[ignore = "needs Kafka"]
+fn a_partition_that_was_just_added_gets_its_events() {
+    let (broker, sandbox) = (broker(), Sandbox::new(&[]));
+    broker.create_topic("widened", 1, &[]);
+    let source = format!("{SPOOLDIR} \n basenameHeader = true");
+    let keys = "kafka.topic = widened \n partitionIdHeader = basename";
+    let sink = kafka(SINK, &broker.address(), keys);
+    sandbox.write("agent.conf", agent(&source, FILE, &sink));
+    sandbox.write("in/0", lines(0..2));
+    sandbox.write("later", lines(2..5));
+    let _process = sandbox.start("agent -f agent.conf");
+    wait_for("the first partition", || broker.ends("widened") == [2]);
+    broker.widen_topic("widened", 2);
+    std::fs::rename(sandbox.path("later"), sandbox.path("in/1")).unwrap();
+    wait_for("the new partition", || broker.ends("widened") == [2, 3]);
+}
+
 /// 999 lines, with one of `bytes` in their middle.
 fn with_a_long_line(bytes: usize) -> (Sandbox, String) {
     let sandbox = Sandbox::new(&[]);

@@ -94,6 +94,32 @@ fn a_new_group_starts_at_the_end_then_misses_nothing_and_obeys_an_operator() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_topic_that_is_created_again_and_passes_the_old_offset_is_read_from_its_beginning() {
+    let (broker, sandbox) = (broker(), Sandbox::new(&["out"]));
+    broker.create_topic("reborn", 1, &[]);
+    broker.produce("reborn", None, numbered(0..100));
+    let keys = format!(
+        "{EARLIEST} \n kafka.consumer.metadata.max.age.ms = 1000
+         kafka.consumer.session.timeout.ms = 60000"
+    );
+    let source = source(&broker, "reborn", &keys);
+    sandbox.write("agent.conf", agent(&source, FILE, FILE_ROLL));
+    let process = sandbox.start("agent -f agent.conf");
+    wait_for("the commit", || {
+        broker.committed("reborn", "reborn") == [100]
+    });
+
+    process.signal(Signal::STOP);
+    broker.delete_topic("reborn");
+    broker.create_topic("reborn", 1, &[]);
+    broker.produce("reborn", None, numbered(100..400));
+    process.signal(Signal::CONT);
+    wait_for("every line", || tally(&sandbox.output("out"), 400).0 == 0);
+    process.wait_for_log("the topic reborn was deleted and created again");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_record_that_is_no_flume_event_or_is_too_large_is_a_dead_letter() {
     let broker = broker();
     broker.create_topic("mixed", 1, &[]);
@@ -178,6 +204,31 @@ fn a_source_that_has_no_room_commits_nothing_more_and_still_serves_its_group() {
     }
     // At most the batch that was waiting for room.
     assert!(tally(&output(), TOTAL).1 <= 1000);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_source_that_left_its_group_for_want_of_room_comes_back_and_repeats_nothing() {
+    // More than the consumer queues, so that its fetching is paused when it leaves.
+    const TOTAL: usize = 50_000;
+    let (broker, sandbox) = (broker(), Sandbox::new(&[]));
+    broker.create_topic("outlasted", 2, &[]);
+    broker.produce("outlasted", None, numbered(0..TOTAL));
+    let keys = format!("{EARLIEST} \n kafka.consumer.max.poll.interval.ms = 2000");
+    let source = source(&broker, "outlasted", &keys);
+    let channel = "type = file \n capacity = 5000 \n transactionCapacity = 1000";
+    sandbox.write("out", "not a directory");
+    sandbox.write("agent.conf", agent(&source, channel, FILE_ROLL));
+    let process = sandbox.start("agent -f agent.conf");
+    process.wait_for_log("it leaves its partitions");
+    wait_for("an empty group", || broker.members("outlasted") == 0);
+
+    std::fs::remove_file(sandbox.path("out")).unwrap();
+    std::fs::create_dir(sandbox.path("out")).unwrap();
+    let output = || sandbox.output("out");
+    wait_for("every line", || output().len() >= TOTAL * 101);
+    process.stop(Signal::TERM).exited(0);
+    assert_eq!(tally(&output(), TOTAL), (0, 0));
 }
 
 #[test]
