@@ -1,9 +1,16 @@
 //! The integration tests, in one binary so that they link once.
 
+mod agent;
 mod channel;
+mod check;
+mod config;
+mod crash;
+mod encryption;
 mod exec;
+mod fan_out;
 #[cfg(feature = "hdfs")]
 mod hdfs;
+mod import;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "net")]
@@ -13,29 +20,15 @@ mod monitoring;
 #[cfg(feature = "net")]
 mod net;
 mod peers;
+mod put_take;
+mod recorded;
+mod routing;
 #[cfg(feature = "net")]
 mod rpc;
 mod simulation;
 mod sinks;
-mod sinks_avro;
-mod sinks_recovery;
-mod sinks_rig;
 mod source_rig;
 mod spooldir;
-mod spooldir_formats;
-mod spooldir_writers;
-mod taildir;
-mod taildir_rotation;
-
-mod agent;
-mod check;
-mod config;
-mod crash;
-mod encryption;
-mod fan_out;
-mod import;
-mod put_take;
-mod recorded;
-mod routing;
 mod support;
+mod taildir;
 mod tools;

@@ -7,7 +7,7 @@ use penstock::disk::{Fault, Op};
 use penstock::route::REASON_HEADER;
 
 use super::rig::{drain, finish, hdfs, listing, paths, to};
-use crate::sinks_rig::Rig;
+use crate::sinks::rig::Rig;
 use crate::support::wait_for;
 
 /// The files for events whose bodies start with their buckets.

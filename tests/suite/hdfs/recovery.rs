@@ -6,7 +6,7 @@ use penstock::sink::{self, Sink};
 use penstock::{Channel, Event, FileChannel, Limits, MemoryChannel};
 
 use super::rig::{bodies, drain, finish, hdfs, listing, paths, settings, to};
-use crate::sinks_rig::{Rig, numbered};
+use crate::sinks::rig::{Rig, numbered};
 
 const FORMATS: [&str; 6] = [
     "hdfs.rollCount = 4",

@@ -12,7 +12,7 @@ use penstock::route::Activity;
 use penstock::sink::Sink;
 
 use super::agent::gunzip;
-use crate::sinks_rig::{Rig, avro_events};
+use crate::sinks::rig::{Rig, avro_events};
 
 /// Plain files, by the header `to`, that roll only as `keys` say.
 pub fn settings(keys: &str) -> String {

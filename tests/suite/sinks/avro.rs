@@ -4,7 +4,7 @@ use apache_avro::types::Value;
 use penstock::route::{ORIGIN_HEADER, REASON_HEADER};
 use penstock::{Event, Limits, MemoryChannel, sink};
 
-use crate::sinks_rig::{Rig, avro_events, numbered};
+use crate::sinks::rig::{Rig, avro_events, numbered};
 
 const DATUM: &str = "sink.serializer = org.apache.flume.sink.hdfs.AvroEventSerializer$Builder";
 

@@ -7,7 +7,7 @@ use penstock::Event;
 use penstock::disk::{Disk, Fault, Op, SimDisk};
 use penstock::sink::Sink;
 
-use crate::sinks_rig::{Rig, avro_events, numbered};
+use crate::sinks::rig::{Rig, avro_events, numbered};
 
 const FORMATS: [&str; 4] = [
     "",

@@ -1,5 +1,7 @@
 //! The `TAILDIR` source: lines, groups, fairness and the position file.
 
+mod rotation;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 

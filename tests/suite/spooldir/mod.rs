@@ -1,5 +1,8 @@
 //! The `spooldir` source.
 
+mod formats;
+mod writers;
+
 use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;

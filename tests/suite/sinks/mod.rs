@@ -1,5 +1,9 @@
 //! What sinks write, and how they meet a changing world.
 
+mod avro;
+mod recovery;
+pub mod rig;
+
 use std::path::Path;
 use std::task::Waker;
 
@@ -9,7 +13,7 @@ use penstock::disk::{Disk, Fault, Op};
 use penstock::route::Activity;
 use penstock::sink::{self, Sink};
 
-use crate::sinks_rig::{Rig, numbered};
+use crate::sinks::rig::{Rig, numbered};
 
 fn written(settings: &str, events: &[Event]) -> Vec<String> {
     let rig = Rig::new();
