@@ -4,6 +4,8 @@ use super::Dialect;
 
 /// Java cuts a message into buffers of 8 KiB, so this is far above the largest that is allowed.
 const MAX_BUFFERS: u32 = 1 << 20;
+/// A deflated greeting can read as a serial and a count of many buffers, which would never come.
+const MAX_BUFFERS_AFTER_ZLIB_HEADER: u32 = 1 << 8;
 /// A larger message's memory is not kept for the next.
 const KEPT_BYTES: usize = 256 << 10;
 
@@ -131,13 +133,22 @@ impl Frames {
         Some(std::mem::take(&mut self.number).0)
     }
 
+    fn max_buffers(&self) -> u32 {
+        match self.serial >> 16 {
+            0x7801 | 0x785e | 0x789c | 0x78da => MAX_BUFFERS_AFTER_ZLIB_HEADER,
+            _ => MAX_BUFFERS,
+        }
+    }
+
     fn after(&mut self, number: u32) -> Result<Next, BadFrame> {
         match self.next {
             Next::Serial => {
                 self.serial = number;
                 Ok(Next::BufferCount)
             }
-            Next::BufferCount if !(1..=MAX_BUFFERS).contains(&number) => Err(BadFrame::NotAvro),
+            Next::BufferCount if !(1..=self.max_buffers()).contains(&number) => {
+                Err(BadFrame::NotAvro)
+            }
             Next::BufferCount => {
                 self.buffers_left = number;
                 Ok(Next::BufferLength)

@@ -254,8 +254,8 @@ fn a_frame_over_the_limit_is_refused_before_it_arrives() {
         read(Dialect::Avro, b"\0\0\0\x01\0\0\0\x02\0\0\0\x02ab\0\0\0\x09"),
         too_large
     );
-    assert_eq!(
-        read(Dialect::Avro, b"GET / HTTP/1.1"),
-        Err(BadFrame::NotAvro)
-    );
+    let deflated_greeting = b"\x78\x9c\x62\x60\x00\x03\x46\x20";
+    for other in [b"GET / HTTP/1.1".as_slice(), deflated_greeting] {
+        assert_eq!(read(Dialect::Avro, other), Err(BadFrame::NotAvro));
+    }
 }

@@ -42,7 +42,8 @@ impl Link {
         let opened = tokio::time::timeout(timeout, Self::open_layers(&options)).await;
         opened.map_err(|_| {
             anyhow!(
-                "no connection and handshake within {} ms",
+                "no connection and handshake within {} ms; \
+                 if the receiver is up, both ends must agree on ssl and compression-type",
                 timeout.as_millis()
             )
         })?
