@@ -251,14 +251,21 @@ impl Store for MemoryStore {
     }
 
     fn reserve_ahead(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
-        self.while_open(
-            |State {
-                 queue, overdraft, ..
-             }| {
-                let within = queue.reserve(room, &self.limits, None);
-                within.or_else(|_| queue.reserve(room, &overdraft.widen(&self.limits), waker))
-            },
-        )
+        // A put that was sized for a fast sink must not lose every race for room once that slows.
+        let events = room.events.min(self.limits.transaction_capacity as u64);
+        let (counted, mut surplus) = (Room { events, ..room }, room);
+        surplus -= counted;
+        self.while_open(|state| {
+            let (queue, widened) = (&mut state.queue, state.overdraft.widen(&self.limits));
+            let within = queue.reserve(counted, &self.limits, None);
+            let within = within.map(|()| queue.overfill(surplus));
+            within.or_else(|_| queue.reserve(room, &widened, waker))
+        })
+    }
+
+    #[cfg(feature = "agent")]
+    fn events_ahead(&self) -> u64 {
+        self.state.lock().overdraft.events()
     }
 
     fn overfill(&self, _: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {

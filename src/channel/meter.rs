@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -49,6 +49,8 @@ pub(super) struct Meter {
     /// The channel's own meter, if this is one taker's.
     whole: Option<Arc<Meter>>,
     usage: Mutex<Usage>,
+    /// When a put last found no room.
+    last_full: Mutex<Option<Instant>>,
     /// One taker's commits whose outcome has not been collected, each with its events.
     unconfirmed: Mutex<VecDeque<(Ticket, u64)>>,
 }
@@ -73,6 +75,17 @@ impl Meter {
         self.count(|usage| usage.submitted += events);
         if self.whole.is_some() {
             self.unconfirmed.lock().push_back((ticket.clone(), events));
+        }
+    }
+
+    pub fn note_full(&self) {
+        *self.last_full.lock() = Some(Instant::now());
+    }
+
+    pub fn was_full_within(&self, time: Duration) -> bool {
+        match &self.whole {
+            Some(whole) => whole.was_full_within(time),
+            None => self.last_full.lock().is_some_and(|at| at.elapsed() < time),
         }
     }
 

@@ -127,6 +127,23 @@ impl Channel {
         self.meter.usage()
     }
 
+    /// Whether a put has found no room within so long.
+    #[cfg(feature = "agent")]
+    pub(crate) fn was_full_within(&self, time: std::time::Duration) -> bool {
+        self.meter.was_full_within(time)
+    }
+
+    /// The most events that a put should have at present, when nobody has chosen its size. If it
+    /// [runs ahead](Put::allow_running_ahead), that can be more than the transaction capacity.
+    #[cfg(feature = "agent")]
+    pub(crate) fn bulk_events(&self, runs_ahead: bool) -> usize {
+        // A quarter leaves room for the next batches while one is synced and another delivered.
+        let limits = self.limits();
+        let within = (limits.capacity / 4).min(limits.transaction_capacity as u64);
+        let ahead = runs_ahead.then(|| self.store.events_ahead() / 4);
+        within.max(ahead.unwrap_or(0)) as usize
+    }
+
     /// The same channel with a [`Channel::usage`] of its own, which also counts towards this one's.
     /// Its holder must call [`Channel::collect_confirmed`] as it commits.
     #[cfg(feature = "agent")]

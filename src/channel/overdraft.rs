@@ -24,15 +24,19 @@ pub(super) struct Overdraft {
 }
 
 impl Overdraft {
-    /// The limits for a put that may run ahead.
-    pub fn widen(&self, limits: &Limits) -> Limits {
-        let more = if self.is_suspended {
+    /// How many events it allows at present.
+    pub fn events(&self) -> u64 {
+        if self.is_suspended {
             0
         } else {
             self.allowed_events.min(MOST_EVENTS)
-        };
+        }
+    }
+
+    /// The limits for a put that may run ahead.
+    pub fn widen(&self, limits: &Limits) -> Limits {
         Limits {
-            capacity: limits.capacity.saturating_add(more),
+            capacity: limits.capacity.saturating_add(self.events()),
             byte_capacity: limits.byte_capacity.min(Limits::TAKE_BYTES as u64),
             ..*limits
         }

@@ -97,6 +97,12 @@ impl Put {
         self.runs_ahead = true;
     }
 
+    /// For a producer that sizes its batches itself, by [`Channel::bulk_events`](super::Channel).
+    #[cfg(feature = "agent")]
+    pub(crate) fn allow_any_number(&mut self) {
+        self.limits.transaction_capacity = usize::MAX;
+    }
+
     /// Claims room for the events put so far, waiting up to `timeout` for it. On
     /// [refusal](Error::is_full) the transaction stays open.
     pub fn reserve(&mut self, timeout: Duration) -> Result<()> {
@@ -121,8 +127,12 @@ impl Put {
                 true => store.reserve_ahead(epoch, missing, Some(waker)),
                 false => store.reserve(epoch, missing, Some(waker)),
             };
-            if reserved.as_ref().is_err_and(is_fault) {
-                self.link.meter().count(|usage| usage.put_errors += 1);
+            match &reserved {
+                Err(Error::Full { .. }) => self.link.meter().note_full(),
+                Err(error) if is_fault(error) => {
+                    self.link.meter().count(|usage| usage.put_errors += 1);
+                }
+                _ => {}
             }
             reserved?;
             self.reserved = self.needed;

@@ -72,6 +72,12 @@ pub(crate) trait Store: Send + Sync {
         self.reserve(epoch, room, waker)
     }
 
+    /// How many events [`Store::reserve_ahead`] allows beyond the capacity at present.
+    #[cfg(feature = "agent")]
+    fn events_ahead(&self) -> u64 {
+        0
+    }
+
     /// Like `reserve`, but past the capacity if the kind of channel allows that.
     fn overfill(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
         self.reserve(epoch, room, waker)

@@ -74,6 +74,26 @@ impl EventBatch {
         }
     }
 
+    /// Events with the same headers, whose bodies are stretches of `bytes`. One copy of all of those
+    /// is quicker than one for each body.
+    #[cfg(feature = "agent")]
+    pub(crate) fn of_stretches(
+        headers: Headers<'_>,
+        bytes: &[u8],
+        bodies: impl Iterator<Item = Range<usize>>,
+    ) -> Self {
+        let mut batch = Self::new();
+        batch.use_headers(headers);
+        batch.bodies = bytes.into();
+        let slot = |(origin, Range { start, end })| Slot {
+            headers: batch.current,
+            body: Span { start, end },
+            origin,
+        };
+        batch.slots = bodies.enumerate().map(slot).collect();
+        batch
+    }
+
     /// Appends a copy of an event.
     #[inline]
     pub fn push<'a>(&mut self, event: impl Into<EventRef<'a>>) {

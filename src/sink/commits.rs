@@ -44,6 +44,11 @@ impl Step {
         self.takes.is_empty()
     }
 
+    /// What holding its events costs.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn set_cursor(&mut self, name: &str, value: Vec<u8>) -> Result<()> {
         let last = self.takes.last_mut();
         last.map_or(Ok(()), |take| take.set_cursor(name, value))

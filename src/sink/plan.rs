@@ -1,6 +1,7 @@
 //! From a sink's configuration to the running sink.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::counted::Counted;
 use super::{Pace, Sink};
@@ -12,6 +13,7 @@ use crate::route::SideChannel;
 /// What all the sinks of an agent together take in one step, if each gets its least or more.
 const ALL_STEPS_BYTES: usize = 8 << 20;
 const LEAST_STEP_BYTES: usize = 512 << 10;
+const STEP_PERIOD: Duration = Duration::from_millis(2);
 
 /// A configured sink that has opened nothing yet.
 #[derive(Clone)]
@@ -63,6 +65,8 @@ pub struct Context {
     /// How many sinks the agent has.
     #[cfg_attr(not(feature = "hdfs"), allow(dead_code))]
     pub(crate) sinks: usize,
+    /// How often it syncs while events stream in no faster than it can write them.
+    pub(crate) step_period: Duration,
     /// Shared with the agent.
     pub(crate) pace: Pace,
 }
@@ -83,16 +87,18 @@ impl Context {
             step_bytes: Limits::TAKE_BYTES,
             ledger: None,
             sinks: 1,
+            step_period: Duration::ZERO,
             pace: Pace::default(),
         }
     }
 
-    /// Shares memory and open files out among an agent's `sinks`.
+    /// Shares memory, syncs and open files out among an agent's `sinks`.
     #[must_use]
     pub fn one_of(mut self, sinks: usize) -> Self {
         self.sinks = sinks.max(1);
         let share = ALL_STEPS_BYTES / self.sinks;
         self.step_bytes = share.clamp(LEAST_STEP_BYTES, Limits::TAKE_BYTES);
+        self.step_period = STEP_PERIOD;
         self
     }
 }

@@ -3,9 +3,6 @@
 use crate::config::{Key, Settings};
 use crate::route::Outlet;
 
-/// More would save little, and keep other files waiting.
-const MOST_AT_HAND: usize = 2000;
-
 /// A source's `batchSize`. A batch costs as much as a hundred events do, so unless the user chose
 /// its size, it takes all the events that one read has brought.
 #[derive(Clone, Copy)]
@@ -31,9 +28,7 @@ impl BatchSize {
     pub fn most(self, outlet: &Outlet) -> usize {
         match self.is_chosen {
             true => self.enough(outlet),
-            false => self
-                .enough(outlet)
-                .max(outlet.bulk_events().min(MOST_AT_HAND)),
+            false => self.enough(outlet).max(outlet.bulk_events()),
         }
     }
 }

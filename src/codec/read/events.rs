@@ -77,6 +77,17 @@ impl Events {
         self.position = end;
     }
 
+    /// The stretch of the input that holds all the bodies, if it holds little more than line ends besides.
+    fn extent(&self) -> Option<Range<u64>> {
+        let (Body::Input(first), Body::Input(last)) = (self.bodies.first()?, self.bodies.last()?)
+        else {
+            return None;
+        };
+        let most = self.body_bytes + 4 * self.bodies.len();
+        (self.text.is_empty() && last.end - first.start <= most as u64)
+            .then_some(first.start..last.end)
+    }
+
     /// Copies the events out of `window`. The header `offset_header` gets where each one starts.
     pub fn to_batch(
         &self,
@@ -85,6 +96,15 @@ impl Events {
         offset_header: Option<&str>,
     ) -> EventBatch {
         let input = window.input(Ending::Open);
+        if let Some(extent) = self.extent().filter(|_| offset_header.is_none()) {
+            let at = |offset| (offset - extent.start) as usize;
+            let bodies = self.bodies.iter().map(|body| match body {
+                Body::Input(range) => at(range.start)..at(range.end),
+                Body::Text(_) => 0..0,
+            });
+            let bytes = &input.after(extent.start)[..at(extent.end)];
+            return EventBatch::of_stretches(headers.view(), bytes, bodies);
+        }
         let bodies = self.bodies.iter().map(|body| match body {
             Body::Input(range) => &input.after(range.start)[..(range.end - range.start) as usize],
             Body::Text(range) => &self.text[range.clone()],

@@ -1,5 +1,6 @@
 //! What a source writes to: routing, fan-out, and the cursors that make replay exact.
 
+mod batch_limits;
 mod fan_out;
 mod handover;
 mod hops;
@@ -17,11 +18,12 @@ use serde::{Deserialize, Serialize};
 use super::interceptor::Rejection;
 use super::routing::{Router, Share, Split};
 use super::{Activity, Routing, SideChannel};
-use crate::channel::{Channel, Error, Limits, Result};
+use crate::channel::{Channel, Error, Result};
 use crate::codec::rpc::Claim;
 use crate::disk::Disk;
 use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters, Flow};
+use batch_limits::BatchLimits;
 pub(crate) use handover::Handover;
 pub use hops::Hop;
 use hops::Hops;
@@ -56,8 +58,7 @@ pub struct Outlet {
     sender: Sender,
     router: Router,
     fingerprint: u64,
-    max_batch_events: usize,
-    bulk_events: usize,
+    batch_limits: BatchLimits,
     keep_alive: Duration,
     /// The channels, then dead letters, then unrouted events.
     targets: Vec<Target>,
@@ -118,16 +119,10 @@ impl Outlet {
         disk: Arc<dyn Disk>,
         waker: Waker,
     ) -> Result<Self> {
-        let limits = destinations
-            .channels
-            .iter()
-            .map(|(_, channel)| channel.limits());
-        let keep_alive = limits.clone().map(|limits| limits.keep_alive).max();
-        // A quarter leaves room for the next batches while one is synced and another delivered.
-        let bulk = |limits: &Limits| (limits.capacity / 4).min(limits.transaction_capacity as u64);
-        let bulk_events = limits.clone().map(bulk).min().unwrap_or_default() as usize;
+        let channels = destinations.channels.iter().map(|(_, channel)| channel);
+        let keep_alive = channels.clone().map(|it| it.limits().keep_alive).max();
+        let batch_limits = BatchLimits::new(channels.cloned().collect(), routing.selector.routes());
         let channel_count = destinations.channels.len();
-        let max_batch_events = limits.map(|limits| limits.transaction_capacity).min();
         let run = disk.random();
         // A fingerprint that no later run shares keeps it from skipping anything.
         let fingerprint = if routing.is_repeatable() {
@@ -164,8 +159,7 @@ impl Outlet {
             },
             router,
             fingerprint,
-            max_batch_events: max_batch_events.unwrap_or(usize::MAX),
-            bulk_events,
+            batch_limits,
             keep_alive: keep_alive.unwrap_or_default(),
             targets: targets.collect(),
             next_batch: BatchId::default(),
@@ -226,12 +220,13 @@ impl Outlet {
 
     /// The most events that one batch may have.
     pub fn max_batch_events(&self) -> usize {
-        self.max_batch_events
+        self.batch_limits.transaction
     }
 
-    /// The most events that a batch should have when nobody has chosen its size.
+    /// The most events that a batch should have at present, if nobody has chosen its size and it
+    /// cannot be withdrawn. That may be more than [`Outlet::max_batch_events`].
     pub(crate) fn bulk_events(&self) -> usize {
-        self.bulk_events
+        self.batch_limits.bulk
     }
 
     /// How long a batch that can be refused should wait for room: its channels' longest keep-alive.
@@ -336,7 +331,7 @@ impl Outlet {
     }
 
     fn admit(&mut self, batch: &EventBatch) -> Result<()> {
-        let (events, limit) = (batch.len() as u64, self.max_batch_events as u64);
+        let (events, limit) = (batch.len() as u64, self.batch_limits.largest as u64);
         Error::check_limit("the number of events in a batch", events, limit)?;
         self.counts.read.add(events);
         self.tally.receive(self.next_batch, events);
@@ -392,6 +387,7 @@ impl Outlet {
     /// Moves batches on as far as they can go now. [`Activity::Idle`] means that all are committed.
     /// An error says why a channel takes nothing; the batches are kept, and the next call tries again.
     pub fn pump(&mut self) -> anyhow::Result<Activity> {
+        self.batch_limits.refresh();
         let retry = self.advance()?;
         if self.first_open(Target::first_uncommitted) == self.next_batch {
             return Ok(Activity::Idle(None));

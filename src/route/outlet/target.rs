@@ -228,6 +228,7 @@ impl Target {
         sender: &Sender,
     ) -> Result<Put> {
         let mut put = self.connect(sender)?.put();
+        put.allow_any_number();
         if runs_ahead {
             put.allow_running_ahead();
         }

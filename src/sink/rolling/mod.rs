@@ -8,6 +8,7 @@
 #![cfg_attr(not(feature = "hdfs"), allow(dead_code, unused_imports))]
 
 mod buckets;
+mod cadence;
 mod cursor;
 mod format;
 mod jobs;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::Site;
 use super::buckets::Buckets;
+use super::cadence::Cadence;
 use super::jobs::Job;
 use super::output::{self, Output, Outputs, Stored};
 use super::part::Load;
@@ -24,6 +25,8 @@ const KEEP_BUFFERS: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(1);
 /// While objects fill, how often the sink looks whether their channel does too.
 const GLANCE: Duration = Duration::from_millis(200);
+/// For so long after its channel was full, a sink takes its producers to be waiting.
+const LATELY: Duration = Duration::from_millis(50);
 /// No step is written while so many files wait to be finished.
 const ENDED_FILES: usize = 512;
 
@@ -40,6 +43,9 @@ pub(super) struct Pipeline {
     commits: Commits,
     buckets: Buckets,
     gathered: Taken,
+    cadence: Cadence,
+    /// What the last attempt to gather was told to wait.
+    pause: Option<Duration>,
     /// Since when the gathered step may have kept a source waiting.
     crowded_since: Option<Instant>,
     /// The takes of the steps that are being encoded and written, oldest first.
@@ -62,6 +68,8 @@ impl Pipeline {
             commits: Commits::new(site.step_bytes(0)),
             buckets: Buckets::new(site),
             gathered: Taken::default(),
+            cadence: Cadence::new(site.context.step_period),
+            pause: None,
             crowded_since: None,
             sealed: VecDeque::new(),
             encoding: None,
@@ -109,6 +117,8 @@ impl Pipeline {
         let is_whole = self.site.setup.store.takes_whole_files();
         // A sink's only file must be final before the next appears.
         let must_wait = self.site.is_serial() && !self.ended.is_empty();
+        self.pause = self.cadence.pause(Instant::now()).filter(|_| !is_stopping);
+        let must_wait = must_wait || self.pause.is_some();
         if must_wait || !self.commits.have_room() || is_whole && self.encoding.is_some() {
             return Ok(false);
         }
@@ -135,6 +145,8 @@ impl Pipeline {
             // A take commits whole, and only once all the files that have its events are stored.
             self.buckets.roll_all();
         }
+        let is_behind = is_full || self.site.context.channel.was_full_within(LATELY);
+        (self.cadence).note_step(self.gathered.step.bytes(), is_behind, Instant::now());
         self.seal();
         Ok(true)
     }
@@ -285,8 +297,8 @@ impl Pipeline {
             && self.finishing.is_none());
         let retry = self.stragglers.activity();
         // Whatever ends next wakes the sink, and no file could roll before that.
-        if is_under_way {
-            return Activity::Waiting(None).and(retry);
+        if is_under_way || self.pause.is_some() {
+            return Activity::Waiting(self.pause).and(retry);
         }
         let roll = Activity::Idle(self.buckets.time_to_roll()).and(retry);
         if !self.gathered.step.is_empty() {

@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, ExitStatus, Stdio};
 
 use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::pipe::fcntl_setpipe_size;
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::config;
@@ -13,6 +14,8 @@ use crate::config;
 /// Leads the group, and waits on a pipe that only the agent holds. The kernel closes that however
 /// the agent ends, and the keeper then ends the group.
 const KEEPER: &str = "trap '' HUP INT TERM; echo; read _; kill -s TERM 0; sleep 2; kill -s KILL 0";
+
+const PIPE_BYTES: usize = 256 << 10;
 
 /// A running command. Dropping it kills whatever is left of its group.
 pub(super) struct Process {
@@ -66,6 +69,10 @@ impl Process {
             io::Result::Ok(PipeReader::from(pipe))
         };
         let (stdout, stderr) = (process.command.stdout.take(), process.command.stderr.take());
+        // Only for speed: with the usual 64 KiB, a busy command and the source keep waking each other.
+        let _ = stdout
+            .as_ref()
+            .map(|pipe| fcntl_setpipe_size(pipe, PIPE_BYTES));
         let output = Output {
             stdout: unblock(stdout.ok_or(io::ErrorKind::BrokenPipe)?.into())?,
             stderr: stderr.map(|pipe| unblock(pipe.into())).transpose()?,

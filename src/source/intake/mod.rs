@@ -110,7 +110,12 @@ impl Intake {
             let may_withdraw = entry.submission.when_full == WhenFull::Refuse;
             outlet.set_may_give_up(may_withdraw);
             let events = std::mem::take(&mut entry.submission.events);
-            let mut parts = split(events, outlet.max_batch_events()).into_iter();
+            let bulk = if may_withdraw {
+                0
+            } else {
+                outlet.bulk_events()
+            };
+            let mut parts = split(events, outlet.max_batch_events().max(bulk)).into_iter();
             let mut done = 0;
             outlet.count_as_single_calls(entry.submission.is_single);
             let mut send = |part: EventBatch| {

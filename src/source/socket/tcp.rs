@@ -22,7 +22,9 @@ use crate::net::{BoxStream, Budget, Connection, Lease, Limits, Listener, Scope};
 use crate::source::SourcePlan;
 use crate::source::intake::{Intake, Lane, Submission, WhenFull};
 
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 128 << 10;
+/// An unfinished message up to this size is copied in front of the next read, and not that behind it.
+const CARRIED_BYTES: usize = 4 << 10;
 /// A stopping source reads what its sockets hold, since no sender would send that again. It ends
 /// a connection after this much quiet, or after this many reads.
 const LAST_QUIET: Duration = Duration::from_millis(20);
@@ -189,10 +191,17 @@ impl<D: Decoder> Reader<D> {
         }
         BUFFER.with_borrow_mut(|buffer| {
             let mut buffer = ReadBuf::new(buffer);
+            if self.unfinished.len() <= CARRIED_BYTES {
+                buffer.put_slice(&self.unfinished);
+            }
+            let carried = buffer.filled().len();
             let read = ready!(Pin::new(&mut self.input).poll_read(context, &mut buffer));
             Poll::Ready(match read {
-                Ok(()) if buffer.filled().is_empty() => Read::End,
-                Ok(()) => Read::Batch(self.decode(buffer.filled(), Sequel::More)),
+                Ok(()) if buffer.filled().len() == carried => Read::End,
+                Ok(()) => {
+                    self.unfinished.drain(..carried);
+                    Read::Batch(self.decode(buffer.filled(), Sequel::More))
+                }
                 // Many senders close without ending TLS.
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Read::Stop,
                 Err(error) => Read::Failure(error.into()),
