@@ -58,6 +58,7 @@ fn replay_some(args: &mut Args, into: &Channel) -> anyhow::Result<u64> {
         .channel_id()
         .context("the channel is damaged: run `penstock repair` first")?;
     let cursor = format!("replay/{id}");
+    // Stored with bincode's defaults, unlike the library's records.
     let earlier: SeqSet = match into.cursor(&cursor)? {
         Some(stored) => bincode::deserialize(&stored)?,
         None => SeqSet::default(),

@@ -37,7 +37,8 @@ impl ChannelConfig {
 
 keys! {
     LIMIT_KEYS;
-    /// How long a source waits for room in an optional channel before that channel misses the batch.
+    /// How long a batch waits for room before an optional channel misses it, or before `http`, `avro`
+    /// or `thrift` refuses it.
     KEEP_ALIVE: Duration = key("keep-alive").seconds().default("3").lenient();
     /// The largest event. A larger one goes to dead letters.
     MAX_EVENT_SIZE: usize = key("maxEventSize").default("134217728").at_least(1).at_most(Limits::TRANSACTION_BYTES as i64);
@@ -81,7 +82,7 @@ keys! {
     MEMORY_KEYS;
     /// The most events it holds.
     MEMORY_CAPACITY: u64 = key("capacity").default("100").at_least(1).lenient();
-    /// The most events in one transaction.
+    /// The most events in one transaction, except from a source that runs ahead of a fast sink.
     MEMORY_TRANSACTION_CAPACITY: usize = key("transactionCapacity").default("100").at_least(1).lenient();
     /// The most bytes of events it holds, headers included; 0 for no limit.
     MEMORY_BYTE_CAPACITY: u64 = key("byteCapacity").default("268435456").lenient();

@@ -9,9 +9,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
 
-use super::State;
-use crate::channel::record;
+use super::open_channels::Wanted;
+use super::{State, transfer};
+use crate::channel::inspect::Inspector;
+use crate::channel::{Channel, FileChannel, record};
 use crate::disk::{self, Access, Context};
 
 const NOTE: &str = "note";
@@ -117,5 +120,59 @@ impl Leftover {
     pub fn place(&self) -> String {
         let dirs: Vec<_> = self.dirs.iter().map(|dir| dir.to_string_lossy()).collect();
         format!("{:?}", dirs.join(","))
+    }
+}
+
+/// Moves a memory channel's events to disk, and closes it. The result keeps its totals.
+pub(super) fn spill(name: &str, memory: &Channel, state: &State) -> anyhow::Result<Channel> {
+    let leftover = Leftover::note(state, name, None)?;
+    let write = || {
+        let disk = FileChannel::open_with(state.leftover_config(&leftover.dirs))?;
+        transfer::move_at_once(memory, &disk)?;
+        // The events are durable already.
+        let _ = disk.close();
+        anyhow::Ok(())
+    };
+    let totals = memory.stats();
+    write().inspect_err(|_| drop(leftover.discard()))?;
+    Ok(memory.clone().with_totals(&totals))
+}
+
+pub(super) fn absorb(leftover: &Leftover, from: &Channel, to: &Channel) -> anyhow::Result<()> {
+    let cursor = format!("moved/{:x}", leftover.id);
+    let events = from.stats().events;
+    if events > 0 {
+        let (name, place) = (&leftover.channel, leftover.place());
+        info!("channel {name}: moving {events} events from {place}");
+        transfer::move_durably(from, to, &cursor)?;
+    }
+    from.close()?;
+    leftover.discard()?;
+    let mut put = to.put()?;
+    put.remove_cursor(cursor)?;
+    Ok(put.submit().map(drop)?)
+}
+
+/// Warns of the events that a reload has left without a channel.
+pub(super) fn report(wanted: &[Wanted], state: &State) {
+    for leftover in Leftover::all(state) {
+        let name = &leftover.channel;
+        if wanted.iter().any(|it| it.name == *name) {
+            continue;
+        }
+        // Opening it would shut out `penstock take`, so it is only looked at.
+        let inspector = Inspector::open(disk::os(), &leftover.dirs);
+        let events = inspector.map(|inspector| inspector.ledger().queued().len());
+        match events {
+            Ok(0) => drop(leftover.forget()),
+            events => warn!(
+                "channel {name} was removed with {} undelivered events, which are kept in {}. A \
+                 channel of that name will deliver them, and `penstock take` reads them. To hear \
+                 no more of them, delete {:?}",
+                events.map_or("some".into(), |events| events.to_string()),
+                leftover.place(),
+                leftover.note
+            ),
+        }
     }
 }

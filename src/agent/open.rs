@@ -6,7 +6,8 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::control::Supervisor;
-use super::open_channels::{OpenChannels, Wanted, report_leftovers};
+use super::leftovers;
+use super::open_channels::{OpenChannels, Wanted};
 use super::side_channels::SideChannels;
 use super::tended::Legacy;
 use super::worker::Worker;
@@ -41,7 +42,7 @@ impl Agent {
         for message in plan.directories.stranded(&plan.state) {
             warn!("{message}");
         }
-        report_leftovers(&wanted, &plan.state);
+        leftovers::report(&wanted, &plan.state);
         Ok(Self {
             side_channels,
             observer: plan.observer(),

@@ -12,7 +12,8 @@ use tracing::warn;
 use super::channels::ChannelConfig;
 use super::control::Supervisor;
 use super::launch::{StartedSources, Starter};
-use super::open_channels::{Place, Wanted, report_leftovers};
+use super::leftovers;
+use super::open_channels::{Place, Wanted};
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Changes, Plan};
 
@@ -95,7 +96,7 @@ impl Agent {
                 })?;
             }
             if !changed.is_empty() {
-                report_leftovers(&wanted, &state);
+                leftovers::report(&wanted, &state);
             }
             anyhow::Ok((channels, result))
         });

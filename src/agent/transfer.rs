@@ -1,21 +1,22 @@
 //! Moving events and cursors from one channel to another.
 
-use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 
-use crate::channel::{Chain, Channel, Cursors, Seq, Signal, Take, Ticket, record};
+use crate::channel::signal::block_on;
+use crate::channel::{Chain, Channel, Cursors, Seq, Take, Ticket, record};
 use crate::event::EventBatch;
+use crate::route::cursor_names;
+use crate::sink::commits::cost_of;
 
 /// How much is put before its takes are committed.
 const ROUND_BYTES: usize = 16 << 20;
-/// What an event costs in memory beyond its size.
-const EVENT_BYTES: usize = 64;
 /// How long a put may take. A channel that keeps its events elsewhere may never answer.
 const PUT_LIMIT: Duration = Duration::from_secs(60);
 /// The cursors of sources and sinks. Any others concern the channel's own files.
-const COMPONENT_CURSORS: [&str; 2] = ["source/", "sink/"];
+const COMPONENT_CURSORS: [&str; 2] = [cursor_names::SOURCES, cursor_names::SINKS];
 
 pub(super) fn cursors_of(channel: &Channel) -> anyhow::Result<Cursors> {
     Ok(channel.chain()?.cursors("")?)
@@ -32,7 +33,7 @@ pub(super) fn set_cursors(to: &Channel, cursors: &Cursors) -> anyhow::Result<()>
         return Ok(());
     }
     let chain = to.chain()?;
-    let stale = chain.cursors("source/")?;
+    let stale = chain.cursors(cursor_names::SOURCES)?;
     let mut put = chain.put();
     stale
         .iter()
@@ -115,7 +116,7 @@ impl<'a> Mover<'a> {
                 put.set_cursor(name, record::serialize(&last.end.max(self.moved_before)))?;
             }
             self.round.push((put.submit()?, take));
-            bytes += events.size() + EVENT_BYTES * events.len();
+            bytes += cost_of(&events);
         }
         Ok(())
     }
@@ -132,12 +133,9 @@ impl<'a> Mover<'a> {
 }
 
 pub(super) fn await_put(ticket: &Ticket) -> anyhow::Result<()> {
-    let (signal, start) = (Signal::new(), Instant::now());
-    loop {
-        if let Poll::Ready(result) = ticket.poll_done(&signal.waker()) {
-            return result.context("cannot store the events");
-        }
-        ensure!(start.elapsed() < PUT_LIMIT, "the channel takes no events");
-        signal.wait(Some(PUT_LIMIT.saturating_sub(start.elapsed())));
+    let attempt = |waker: &Waker| ticket.poll_done(waker);
+    match block_on(PUT_LIMIT, None, attempt, Poll::is_ready) {
+        Poll::Ready(result) => result.context("cannot store the events"),
+        Poll::Pending => bail!("the channel takes no events"),
     }
 }

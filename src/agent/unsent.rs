@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::leftovers::Leftover;
-use super::open_channels::spill;
+use super::leftovers::spill;
 use super::{State, transfer};
 use crate::channel::{Channel, Ticket};
 use crate::kafka::channel::KafkaChannel;

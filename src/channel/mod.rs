@@ -18,6 +18,7 @@ pub(crate) mod queue;
 mod ranges;
 pub(crate) mod record;
 pub(crate) mod signal;
+mod stats;
 pub(crate) mod store;
 mod sync;
 #[cfg(shuttle)]
@@ -36,10 +37,11 @@ pub use events::Events;
 pub use file::{Damage, Encryption, FileChannel, FileChannelConfig, inspect};
 pub use limits::Limits;
 pub use memory::MemoryChannel;
-pub use meter::{SyncLatency, Usage};
+pub use meter::Usage;
 pub use put::Put;
 pub use ranges::SeqSet;
 pub use signal::Signal;
+pub use stats::{Stats, SyncLatency};
 pub use take::Take;
 pub use ticket::Ticket;
 
@@ -214,40 +216,4 @@ impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Channel").field(&self.stats()).finish()
     }
-}
-
-/// A channel's figures. Only finished commits count, and totals start when it is opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Undelivered events, including those in open takes.
-    pub events: u64,
-    /// Their size.
-    pub bytes: u64,
-    /// Every event with a lower number has been taken, or lost to damage.
-    pub delivered_before: Seq,
-    /// The total of events put.
-    pub put_events: u64,
-    /// The total of events taken.
-    pub taken_events: u64,
-    /// The total of events lost to damage.
-    pub damaged_events: u64,
-    /// The size of the damaged bytes kept for inspection.
-    pub quarantine_bytes: u64,
-    /// Undelivered events that need a key other than the one that new events get.
-    pub old_key_events: u64,
-    /// The number of segment files.
-    pub segments: u64,
-    /// The total of commit syncs.
-    pub syncs: u64,
-    /// The total time that writing and syncing commits took.
-    pub sync_time: std::time::Duration,
-    /// How that time was spread.
-    pub sync_latency: SyncLatency,
-    /// How often an I/O error stopped the channel.
-    pub failures: u64,
-    /// Whether one has, and the channel has not been reopened yet.
-    pub has_failed: bool,
-    /// How often a checkpoint could not be written.
-    pub checkpoint_failures: u64,
 }

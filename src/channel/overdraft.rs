@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Limits;
 
-/// No more gathers than was lately delivered in this time, so that a slow sink gets no backlog.
+/// No more gathers than was lately delivered in this time, so that a slow sink gets little backlog.
 const HORIZON: Duration = Duration::from_millis(50);
 const MOST_EVENTS: u64 = 32_768;
 

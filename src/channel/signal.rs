@@ -66,7 +66,7 @@ impl Wake for Signal {
 
 /// Repeats `attempt` whenever its waker is woken, and at least every `retry`, until `is_done`
 /// accepts the result or `timeout` has passed. Returns the last result.
-pub(super) fn block_on<T>(
+pub(crate) fn block_on<T>(
     timeout: Duration,
     retry: Option<Duration>,
     mut attempt: impl FnMut(&Waker) -> T,

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
 
 use crate::channel::Seq;
-use crate::config::printable;
+use crate::config::{clip, printable};
 use crate::event::{Event, EventRef, FEW_HEADERS, HeaderMap};
 
 /// Appends the event's object and a line feed.
@@ -91,7 +91,7 @@ impl From<serde_json::Error> for Error {
             .rsplit_once(" at line ")
             .map_or(&*message, |parts| parts.0);
         Self {
-            problem: printable(&problem[..problem.floor_char_boundary(PROBLEM_BYTES)]).into(),
+            problem: printable(clip(problem, PROBLEM_BYTES)).into(),
             column: error.column(),
         }
     }

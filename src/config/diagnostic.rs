@@ -7,6 +7,11 @@ use std::sync::Arc;
 use super::secret::looks_secret;
 use super::{Secrecy, redact};
 
+/// As much of the start of `text` as fits in `bytes`.
+pub(crate) fn clip(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
 /// Makes text safe for one line of a terminal or a log, by escaping control characters and those
 /// that reorder text.
 ///

@@ -27,10 +27,11 @@ impl Environment {
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
         let text = |path: std::path::PathBuf| path.into_os_string().into_string().ok();
+        let user = (variables.get("USER").cloned()).or_else(|| whoami::username().ok());
         let system_properties = [
             ("user.home", std::env::home_dir().and_then(text)),
             ("user.dir", std::env::current_dir().ok().and_then(text)),
-            ("user.name", variables.get("USER").cloned()),
+            ("user.name", user),
             ("java.io.tmpdir", Some("/tmp".into())),
             ("file.separator", Some("/".into())),
         ];

@@ -90,6 +90,7 @@ mod value;
 
 pub use component::{Component, Table};
 pub(crate) use component::{TYPE, TYPE_KEYS};
+pub(crate) use diagnostic::clip;
 pub use diagnostic::{Diagnostic, Diagnostics, Origin, Severity, printable};
 pub use document::Document;
 pub use environment::Environment;

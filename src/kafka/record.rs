@@ -11,7 +11,7 @@ use rdkafka::message::{BorrowedMessage, Header, OwnedHeaders};
 use super::native;
 use crate::codec::escapes::{Expander, TIMESTAMP};
 use crate::codec::{Collector, Malformed, avro};
-use crate::config::{Settings, key, keys};
+use crate::config::{Settings, clip, key, keys};
 use crate::event::{EventBatch, EventRef, HeaderMap, Headers};
 use crate::route::interceptor::Rejection;
 
@@ -38,7 +38,7 @@ pub(super) fn check_topic(name: &str) -> Result<(), String> {
     {
         return Ok(());
     }
-    let start = &name[..name.floor_char_boundary(260)];
+    let start = clip(name, 260);
     Err(format!(
         "{start:?} is not a topic's name, which is 1 to 249 letters, digits, `.`, `_` or `-`"
     ))

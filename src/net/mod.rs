@@ -24,4 +24,5 @@ pub use listener::{Connection, LIMIT_KEYS, Limits, Listener};
 pub(crate) use runtime::raise_file_limit;
 pub use runtime::{Scope, Tasks, runtime};
 pub use socket::{BoxStream, Socket, Stream, connect};
+pub(crate) use socket::{STALL, close_gently};
 pub use throttle::Throttle;

@@ -6,12 +6,17 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use rustix::net::sockopt;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
 /// How long a connection is silent before the kernel checks that its peer still exists.
 const PROBE_AFTER: Duration = Duration::from_secs(120);
+
+/// How long a refused client may go on sending before it has read why.
+const LINGER: Duration = Duration::from_secs(2);
+/// How long a request may stop arriving.
+pub(crate) const STALL: Duration = Duration::from_secs(30);
 
 /// A connection with any layers, such as TLS, on top.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -27,6 +32,17 @@ pub async fn connect(host: &str, port: u16, timeout: Duration) -> io::Result<Tcp
     let stream = connected.map_err(|_| timed_out("no connection", timeout))??;
     tune(&stream);
     Ok(stream)
+}
+
+/// Ends a connection with `last_words`, and drops what still comes. Closing with input unread would
+/// reset it, and the client might never see its answer.
+pub(crate) async fn close_gently(stream: &mut BoxStream, last_words: &[u8]) {
+    let linger = Box::pin(async {
+        stream.write_all(last_words).await?;
+        stream.shutdown().await?;
+        tokio::io::copy(stream, &mut tokio::io::sink()).await
+    });
+    let _ = tokio::time::timeout(LINGER, linger).await;
 }
 
 /// A socket that refuses these still works.

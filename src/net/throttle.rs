@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::config::printable;
+use crate::config::{clip, printable};
 
 const WINDOW: Duration = Duration::from_secs(10);
 const WARNINGS_PER_WINDOW: u64 = 10;
@@ -51,7 +51,7 @@ impl Throttle {
             tracing::warn!("{}: {skipped} more warnings were left out", self.origin);
         }
         let message = format!("{message:#}");
-        let message = &message[..message.floor_char_boundary(MESSAGE_BYTES)];
+        let message = clip(&message, MESSAGE_BYTES);
         tracing::warn!("{}: {}", self.origin, printable(message));
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::channel::{Channel, Result};
+use crate::config::clip;
 use crate::event::HeaderMap;
 
 /// The header that says why an event was set aside.
@@ -24,10 +25,7 @@ pub fn time_header() -> String {
 
 /// Adds the headers that explain why an event was set aside.
 pub fn annotate(headers: &mut HeaderMap, reason: &str, origin: &str, time: &str) {
-    headers.insert(
-        REASON_HEADER,
-        &reason[..reason.floor_char_boundary(REASON_BYTES)],
-    );
+    headers.insert(REASON_HEADER, clip(reason, REASON_BYTES));
     headers.insert(ORIGIN_HEADER, origin);
     headers.insert(TIME_HEADER, time);
 }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod configure;
+pub(crate) mod cursor_names;
 mod dead_letters;
 pub mod interceptor;
 mod outlet;

@@ -92,7 +92,7 @@ impl Context {
         }
     }
 
-    /// Shares memory, syncs and open files out among an agent's `sinks`.
+    /// Shares memory and open files out among an agent's `sinks`, and has them space their syncs.
     #[must_use]
     pub fn one_of(mut self, sinks: usize) -> Self {
         self.sinks = sinks.max(1);

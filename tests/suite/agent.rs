@@ -396,3 +396,16 @@ fn a_memory_channel_loses_no_line_of_a_file_to_kill_9() {
     assert_eq!(lines.len(), 1000);
     assert_eq!(events_in(&sandbox, "home/.penstock/a1/channels/c2"), 1000);
 }
+
+#[test]
+fn the_users_name_is_known_without_its_variable() {
+    let sandbox = Sandbox::new(&["in"]);
+    sandbox.write("in/a.log", "line\n");
+    let directory = "a1.sinks.k1.sink.directory = of-${sys:user.name}\n";
+    sandbox.write("a.conf", format!("{PIPELINE}{directory}"));
+    let mut agent = sandbox.command(PENSTOCK, "agent -f a.conf --until-idle");
+    Process::start(agent.env_remove("USER")).wait().exited(0);
+    let account = sandbox.command("id", "-un").output().unwrap().stdout;
+    let account = String::from_utf8(account).unwrap();
+    assert_eq!(sandbox.output(&format!("of-{}", account.trim())), "line\n");
+}

@@ -14,6 +14,7 @@ use crate::channel::{Channel, Error, FileChannel, MemoryChannel, record};
 use crate::config::closest;
 use crate::disk::{self, LOCK_FILE};
 use crate::route::StreamCursor;
+use crate::route::cursor_names;
 use crate::source::Mark;
 
 /// The files that will be read again, each with how far it had been read.
@@ -40,7 +41,7 @@ pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rew
             continue;
         };
         let chain = channel.chain()?;
-        let (cursors, mut put) = (chain.cursors("source/")?, chain.put());
+        let (cursors, mut put) = (chain.cursors(cursor_names::SOURCES)?, chain.put());
         for (name, value) in cursors.iter() {
             let Some((_, stream)) = StreamCursor::parse(name, value).filter(|it| it.0 == source)
             else {

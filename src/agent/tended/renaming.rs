@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::Legacy;
 use crate::agent::transfer::await_put;
 use crate::channel::Channel;
+use crate::route::cursor_names;
 use crate::route::{Handover, StreamCursor};
 use crate::source::{Departed, Source};
 
@@ -39,7 +40,7 @@ impl Forerunners {
             (departed.places).extend(places.map(|place| (former.clone(), place.clone())));
         }
         for (_, channel) in channels {
-            let cursors = channel.chain()?.cursors("source/")?;
+            let cursors = channel.chain()?.cursors(cursor_names::SOURCES)?;
             for (owner, stream) in cursors
                 .iter()
                 .filter_map(|(k, v)| StreamCursor::parse(k, v))
@@ -56,14 +57,14 @@ impl Forerunners {
             return Ok(None);
         };
         tracing::info!("source {name} goes on from where source {former} was");
-        let prefix = format!("source/{former}/");
+        let [prefix, new_prefix] = [&*former, name].map(|it| cursor_names::of_source(it) + "/");
         for (channel, cursors) in stored {
             let mut put = channel.put()?;
             put.ignore_capacity();
             for (old, value) in cursors.iter() {
                 if let Some(stream) = old.strip_prefix(&prefix) {
                     put.remove_cursor(old)?;
-                    put.set_cursor(format!("source/{name}/{stream}"), value)?;
+                    put.set_cursor(format!("{new_prefix}{stream}"), value)?;
                 }
             }
             await_put(&put.submit()?)?;

@@ -6,7 +6,7 @@ use super::ledger::Checkpoint;
 use crate::channel::{Result, record};
 use crate::disk::{self, Access, BLOCK_BYTES, Context, Disk, Open};
 
-pub(super) const STATE_FILE: &str = "penstock.state";
+const STATE_FILE: &str = "penstock.state";
 
 pub(super) const MIN_SLOT_BYTES: u64 = 16 * 1024;
 

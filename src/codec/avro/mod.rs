@@ -22,6 +22,11 @@ use super::{Collector, Malformed};
 use crate::event::EventRef;
 use binary::{read_bytes, read_map, write_bytes, write_count};
 
+/// What a container file starts with.
+pub(crate) const MAGIC: &[u8] = b"Obj\x01";
+/// The size of the marker that ends its header and each block.
+pub(crate) const MARKER_BYTES: usize = 16;
+
 /// Appends the event as a bare datum: a map of strings, then bytes.
 #[inline]
 pub fn write_event(event: EventRef<'_>, out: &mut Vec<u8>) {

@@ -5,7 +5,7 @@ use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
 use crate::codec::calendar::{MONTHS, WEEKDAYS};
-use crate::config::choices;
+use crate::config::{choices, clip};
 
 /// Those that [`Moment::write`] knows.
 pub(super) const LETTERS: &str = "aAbBcdDeHIjklmMnpsSyYz";
@@ -103,7 +103,7 @@ pub fn parse_timestamp(text: &[u8]) -> Result<i64, String> {
     }
     let text = String::from_utf8_lossy(text);
     text.trim().parse().map_err(|_| {
-        let start = &text[..text.floor_char_boundary(40)];
+        let start = clip(&text, 40);
         format!("the `timestamp` header, {start:?}, is not a whole number of milliseconds")
     })
 }

@@ -12,6 +12,7 @@
 mod fields;
 mod piece;
 
+use crate::config::clip;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 
@@ -63,12 +64,8 @@ impl DateFormat {
 
     /// The milliseconds since 1970 that all of `text` stands for.
     pub fn millis(&self, text: &str) -> Result<i64> {
-        self.read(text).with_context(|| {
-            format!(
-                "cannot read {:?} as a date",
-                &text[..text.floor_char_boundary(100)]
-            )
-        })
+        self.read(text)
+            .with_context(|| format!("cannot read {:?} as a date", clip(text, 100)))
     }
 
     #[inline]

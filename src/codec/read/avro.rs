@@ -9,6 +9,7 @@ use super::{BadInput, Deserializer, Ending, Events, Format, Input, Layout};
 use crate::codec::avro::binary::{read_long, read_map};
 use crate::codec::avro::hash::schema_hash;
 use crate::codec::avro::validate::{DEPTH, Validator};
+use crate::codec::avro::{MAGIC, MARKER_BYTES};
 use crate::config::{Component, choices, key, keys};
 use crate::event::HeaderMap;
 
@@ -35,8 +36,6 @@ pub(crate) const AVRO: Component<Format> = Component {
     },
 };
 
-const MAGIC: &[u8] = b"Obj\x01";
-const MARKER_BYTES: usize = 16;
 const HEADER_BYTES: usize = 16 << 20;
 const BLOCK_BYTES: usize = 128 << 20;
 

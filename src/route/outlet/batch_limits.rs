@@ -8,7 +8,7 @@ const MOST_IN_BULK: usize = 2000;
 
 pub(super) struct BatchLimits {
     channels: Vec<Channel>,
-    /// A commit that ran ahead waits for the channel's sink, which no optional one may make it do.
+    /// False with an optional channel: a commit that ran ahead of it would wait for its sink.
     runs_ahead: bool,
     /// The least transaction capacity.
     pub transaction: usize,
@@ -46,14 +46,14 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::channel::{Limits, MemoryChannel, Result, Ticket};
+    use crate::channel::{Limits, MemoryChannel, Result};
 
-    fn put_ahead(channel: &Channel, events: usize) -> Result<Ticket> {
+    fn put_ahead(channel: &Channel, events: usize) -> Result<()> {
         let mut put = channel.put()?;
         put.allow_running_ahead();
         put.allow_any_number();
         (0..events).try_for_each(|_| put.put("event"))?;
-        put.submit()
+        put.submit().map(drop)
     }
 
     fn small_channel() -> Channel {
@@ -77,7 +77,8 @@ mod tests {
             take
         });
         let first = takes.next().unwrap();
-        first.submit_with(Vec::from_iter(takes)).unwrap();
+        let ticket = first.submit_with(Vec::from_iter(takes)).unwrap();
+        ticket.wait().unwrap();
         channel
     }
 

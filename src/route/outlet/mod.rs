@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::interceptor::Rejection;
 use super::routing::{Router, Share, Split};
-use super::{Activity, Routing, SideChannel};
+use super::{Activity, Routing, SideChannel, cursor_names};
 use crate::channel::{Channel, Error, Result};
 use crate::codec::rpc::Claim;
 use crate::disk::Disk;
@@ -41,8 +41,8 @@ pub struct BatchId(u64);
 pub struct Destinations {
     /// Its channels with their names, in the order that the selector's routes count them.
     pub channels: Vec<(String, Channel)>,
-    /// For events that an interceptor rejects or that are too large. Like `unrouted`, it must
-    /// accept transactions as large as any of `channels` does; it must also accept larger events.
+    /// For events that an interceptor rejects or that are too large. It must accept larger events
+    /// than `channels` do.
     pub dead_letters: SideChannel,
     /// For events that the selector has no channel for.
     pub unrouted: SideChannel,
@@ -145,7 +145,7 @@ impl Outlet {
             unrouted: counters.counter("unrouted"),
             dead_letters: counters.counter("dead letters"),
         };
-        let progress_cursor = format!("source/{name}");
+        let progress_cursor = cursor_names::of_source(name);
         let mut outlet = Self {
             disk,
             hops: Hops::new(&progress_cursor, fingerprint),
@@ -218,7 +218,7 @@ impl Outlet {
         &self.sender.waker
     }
 
-    /// The most events that one batch may have.
+    /// So many events are always allowed in one batch.
     pub fn max_batch_events(&self) -> usize {
         self.batch_limits.transaction
     }
@@ -290,7 +290,7 @@ impl Outlet {
     /// Routes a batch and starts it on its way. `from` is `None` if it cannot be read again.
     /// An empty batch just moves its stream's position.
     ///
-    /// Fails only if the batch has more than [`Outlet::max_batch_events`].
+    /// Can fail only if the batch has more than [`Outlet::max_batch_events`].
     pub fn send(&mut self, batch: EventBatch, from: Option<Stretch<'_>>) -> Result<BatchId> {
         self.send_but(batch, Vec::new(), from)
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::record;
+use crate::route::cursor_names;
 
 /// Names one reading of a replayable input, such as a file from its first byte to its last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,7 +72,7 @@ pub(crate) struct StreamCursor<P = Position> {
 impl StreamCursor {
     /// The source's name and the value, if `name` is that of a stream's cursor.
     pub fn parse<'a>(name: &'a str, value: &[u8]) -> Option<(&'a str, Self)> {
-        let (source, stream) = name.strip_prefix("source/")?.rsplit_once('/')?;
+        let (source, stream) = name.strip_prefix(cursor_names::SOURCES)?.rsplit_once('/')?;
         StreamId::parse(stream).filter(|_| !source.ends_with("/hop"))?;
         Some((source, record::deserialize(value)?))
     }

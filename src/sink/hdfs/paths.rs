@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::keys::*;
 use super::location::{Location, Place};
 use crate::codec::escapes::{Clock, Template};
-use crate::config::{Key, Settings};
+use crate::config::{Key, Settings, clip};
 use crate::sink::rolling::{FinalName, Sorter, next_number};
 
 /// The longest name of a file or directory, on every store.
@@ -128,10 +128,7 @@ impl Paths {
         } else {
             return Ok(bucket);
         };
-        Err(format!(
-            "the path {:?} {problem}",
-            &bucket[..bucket.floor_char_boundary(300)]
-        ))
+        Err(format!("the path {:?} {problem}", clip(&bucket, 300)))
     }
 
     /// Proposes the name in use, and the final name if that is another.

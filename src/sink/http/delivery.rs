@@ -7,7 +7,7 @@ use super::policy::Verdict;
 use super::settings::Options;
 use crate::channel::Events;
 use crate::codec::jsonl;
-use crate::config::choices;
+use crate::config::{choices, clip};
 use crate::event::EventRef;
 use crate::net::http_client::{Answer, Client};
 use crate::sink::dead_letters::DeadLetter;
@@ -123,7 +123,7 @@ fn reason(options: &Options, answer: &Answer) -> String {
         .secrets
         .iter()
         .fold(text, |text, secret| text.replace(secret, "***"));
-    let quoted = &text[..text.floor_char_boundary(QUOTED_BYTES)];
+    let quoted = clip(&text, QUOTED_BYTES);
     let colon = if quoted.is_empty() { "" } else { ": " };
     format!(
         "{} answered {}{colon}{quoted}",

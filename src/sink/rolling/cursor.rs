@@ -10,6 +10,7 @@ use crate::channel::record;
 use crate::codec::hadoop::Wrapping;
 use crate::codec::serializer::Framing;
 use crate::disk::Metadata;
+use crate::route::cursor_names;
 use crate::sink::Context;
 
 /// Tells a local file from a later one with the same name. The device is left out, because its
@@ -133,7 +134,7 @@ pub(crate) fn unfinished_file(value: &[u8]) -> Option<(PathBuf, u64)> {
 
 /// What the names of a sink's cursors start with.
 pub(super) fn prefix(context: &Context) -> String {
-    format!("sink/{}/file", context.name)
+    cursor_names::of_sink(&context.name, "file")
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::Site;
 use crate::channel;
+use crate::route::cursor_names;
 use crate::sink::path_manager::unique_millis;
 
 static LAST: AtomicI64 = AtomicI64::new(0);
@@ -38,5 +39,5 @@ pub(super) fn resume(site: &Site) -> channel::Result<()> {
 }
 
 fn cursor_name(site: &Site) -> String {
-    format!("sink/{}/number", site.context.name)
+    cursor_names::of_sink(&site.context.name, "number")
 }

@@ -15,7 +15,7 @@ use super::sizing::Sizing;
 use crate::channel::{Chain, Events, Take};
 use crate::codec::Collector;
 use crate::codec::rpc::{Answer, Claim};
-use crate::config::printable;
+use crate::config::{clip, printable};
 use crate::metrics::{Counter, Counters, Links, OpenLink};
 use crate::net::{self, Throttle};
 use crate::route::Activity;
@@ -270,7 +270,7 @@ impl Sender {
             };
             bail!(
                 "the receiver refused a call: {}",
-                printable(&text[..text.floor_char_boundary(ERROR_BYTES)])
+                printable(clip(&text, ERROR_BYTES))
             );
         }
         Ok(true)

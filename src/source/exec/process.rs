@@ -70,9 +70,9 @@ impl Process {
         };
         let (stdout, stderr) = (process.command.stdout.take(), process.command.stderr.take());
         // Only for speed: with the usual 64 KiB, a busy command and the source keep waking each other.
-        let _ = stdout
-            .as_ref()
-            .map(|pipe| fcntl_setpipe_size(pipe, PIPE_BYTES));
+        if let Some(pipe) = &stdout {
+            let _ = fcntl_setpipe_size(pipe, PIPE_BYTES);
+        }
         let output = Output {
             stdout: unblock(stdout.ok_or(io::ErrorKind::BrokenPipe)?.into())?,
             stderr: stderr.map(|pipe| unblock(pipe.into())).transpose()?,

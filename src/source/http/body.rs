@@ -1,7 +1,6 @@
 //! Reading a request's body, within limits.
 
 use std::io::Read;
-use std::time::Duration;
 
 use flate2::bufread::MultiGzDecoder;
 use http_body_util::BodyExt;
@@ -9,10 +8,9 @@ use hyper::body::{Body as _, Incoming};
 use hyper::{HeaderMap, StatusCode, header};
 
 use super::rejection::Rejection;
+use crate::net::STALL;
 use crate::net::{Budget, Lease};
 
-/// How long a body may pause, holding on to memory.
-const STALL: Duration = Duration::from_secs(30);
 /// The most that is allocated on a client's word alone.
 const FIRST_BYTES: usize = 64 << 10;
 /// How much is decompressed before other connections get a turn.

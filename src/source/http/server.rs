@@ -12,14 +12,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 
 use super::body::Body;
 use super::handler::Handler;
 use super::rejection::Rejection;
 use crate::metrics::Counter;
 use crate::net::tls::{self, ServerTls};
-use crate::net::{Connection, Throttle};
+use crate::net::{Connection, Throttle, close_gently};
 use crate::source::intake::{Lane, Submission, WhenFull};
 
 /// The limit on a request's line and headers, as in Flume. It also sizes the buffer that every
@@ -27,9 +26,6 @@ use crate::source::intake::{Lane, Submission, WhenFull};
 const HEAD_BYTES: usize = 8 << 10;
 /// A larger body is parsed without holding up the other connections of its thread.
 const QUICK_BYTES: usize = 1 << 20;
-/// How long the rest of a refused request is read and dropped. Closing with input unread would
-/// reset the connection, and the client might never see the answer.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// The longest that a body is left unread while earlier requests are committed.
 const BURST_PAUSE: Duration = Duration::from_secs(1);
@@ -65,12 +61,8 @@ impl Server {
                 }
             }
         };
-        let linger = Box::pin(async {
-            stream.shutdown().await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        });
         tokio::select! {
-            _ = tokio::time::timeout(LINGER, linger) => {}
+            () = close_gently(&mut stream, &[]) => {}
             () = client.scope.stopping() => {}
         }
         // Idle connections end in all sorts of ways, and a broken request was reported as such.

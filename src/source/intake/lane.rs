@@ -33,7 +33,7 @@ pub enum WhenFull {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Submission {
-    /// Any number of events. More than `transactionCapacity` go as several transactions, under one
+    /// Any number of events. Too many for one go as several transactions, under one
     /// answer; once the first has found room, the batch is no longer refused.
     pub events: EventBatch,
     /// What to do if a channel is full.

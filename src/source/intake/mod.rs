@@ -56,7 +56,7 @@ pub struct Intake {
 
 struct Sent {
     entry: Entry,
-    /// Its first and last part, which differ if it was over `transactionCapacity`.
+    /// Its first and last part, which differ if it was too large for one transaction.
     first: BatchId,
     last: BatchId,
     /// Whether its first part has yet to find room.

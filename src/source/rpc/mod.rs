@@ -15,6 +15,7 @@ use super::SourcePlan;
 use super::intake::{Intake, Lane};
 use crate::codec::rpc::{Dialect, ThriftProtocol};
 use crate::config::{Component, Name, Settings, key, keys};
+use crate::net::STALL;
 use crate::net::tls::{self, SERVER_KEYS, ServerOptions, ServerTls};
 use crate::net::{
     BoxStream, COMPRESSION_TYPE, CompressionType, Connection, DEFLATE_KEYS, Deflated,
@@ -25,7 +26,6 @@ use session::Session;
 
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
-const STALL: Duration = Duration::from_secs(30);
 
 keys! {
     KEYS;

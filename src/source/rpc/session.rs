@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Service;
 use crate::codec::rpc::{Answer, BadFrame, Envelope, Frames, Offer, Request, Server};
-use crate::net::{BoxStream, Lease, Scope};
+use crate::net::{BoxStream, Lease, Scope, close_gently};
 use crate::route::Hop;
 use crate::source::intake::{Lane, Receipt, Submission, WhenFull};
 
@@ -24,8 +24,6 @@ const MOST_READ_BYTES: usize = 128 << 10;
 const TRIM_AFTER: Duration = Duration::from_secs(2);
 /// Reading pauses while this many calls await their answer.
 const UNANSWERED_CALLS: usize = 4096;
-/// How long a refused client may go on sending before it has read why.
-const LINGER: Duration = Duration::from_secs(2);
 
 enum Outcome {
     Awaited(Receipt),
@@ -155,13 +153,7 @@ impl<'a> Session<'a> {
             .envelope_for_unread(self.frames.serial())
             .write(&answer, &mut reply);
         drop(self);
-        // Closing with bytes unread would reset the connection, and might lose the reply.
-        let linger = async {
-            stream.write_all(&reply).await?;
-            stream.shutdown().await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        };
-        let _ = tokio::time::timeout(LINGER, linger).await;
+        close_gently(&mut stream, &reply).await;
         Err(why)
     }
 }

@@ -23,7 +23,7 @@ use crate::source::SourcePlan;
 use crate::source::intake::{Intake, Lane, Submission, WhenFull};
 
 const READ_BYTES: usize = 128 << 10;
-/// An unfinished message up to this size is copied in front of the next read, and not that behind it.
+/// An unfinished message up to this size goes in front of the next read, which spares copying that.
 const CARRIED_BYTES: usize = 4 << 10;
 /// A stopping source reads what its sockets hold, since no sender would send that again. It ends
 /// a connection after this much quiet, or after this many reads.

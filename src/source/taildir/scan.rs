@@ -203,7 +203,7 @@ impl Tailer {
     }
 
     /// Notes that a file has left the name in its mark, or has moved on.
-    pub(super) fn relocate(&mut self, key: Key, location: Option<&Path>, scan: &mut Scan) {
+    fn relocate(&mut self, key: Key, location: Option<&Path>, scan: &mut Scan) {
         self.files.set_location(key, location);
         self.interrupt(key);
         // A copy made before a truncation is named after the old name.

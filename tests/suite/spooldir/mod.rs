@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use penstock::disk::{Fault, Op, SimDisk};
 use penstock::route::Activity;
-use penstock::{Limits, MemoryChannel};
+use penstock::{Channel, FileChannel, FileChannelConfig, Limits, MemoryChannel};
 
 use crate::source_rig::{Rig, gzip, numbered, text};
 
@@ -60,14 +60,31 @@ fn a_batch_takes_the_rest_of_a_read_unless_its_size_is_chosen() {
         ("", 1000, 1000, 250),
         ("", 100, 100, 100),
     ] {
-        let (mut rig, mut limits) = (spool(keys), Limits::default());
-        (limits.capacity, limits.transaction_capacity) = (capacity, transaction_capacity);
-        rig.channel = MemoryChannel::new(limits).into();
-        let lines = numbered("line", 0..3000);
-        rig.write("a.log", text(&lines));
-        rig.expect(lines.len());
-        assert_eq!((rig.largest_batch(), rig.bodies()), (Some(largest), lines));
+        let mut config = FileChannelConfig::new("/data");
+        (config.disk, config.minimum_required_space) = (SimDisk::new(1).shared(), 0);
+        config.limits.capacity = capacity;
+        config.limits.transaction_capacity = transaction_capacity;
+        let channel = FileChannel::open_with(config).unwrap();
+        assert_eq!(largest_batch_into(channel.into(), keys), largest);
     }
+}
+
+#[test]
+fn batches_grow_past_a_small_memory_channel_that_is_quickly_emptied() {
+    let mut limits = Limits::default();
+    (limits.capacity, limits.transaction_capacity) = (10, 10);
+    let largest = |keys| largest_batch_into(MemoryChannel::new(limits).into(), keys);
+    assert!(largest("") > 10);
+    assert_eq!(largest("batchSize = 100"), 10);
+}
+
+fn largest_batch_into(channel: Channel, keys: &str) -> usize {
+    let (mut rig, lines) = (spool(keys), numbered("line", 0..3000));
+    rig.channel = channel;
+    rig.write("a.log", text(&lines));
+    rig.expect(lines.len());
+    assert!(rig.bodies() == lines);
+    rig.largest_batch().unwrap()
 }
 
 #[test]

@@ -4,9 +4,8 @@ use apache_avro::{Codec, XzSettings};
 use serde::{Deserialize, Serialize};
 
 use crate::codec::avro::binary::{read_count, write_bytes, write_count};
+use crate::codec::avro::{MAGIC, MARKER_BYTES};
 use crate::config::choices;
-
-const MARKER_BYTES: usize = 16;
 
 choices! {
     /// Sinks' cursors store the variant's number, so add new ones at the end.
@@ -56,7 +55,7 @@ impl Container {
 
     pub(super) fn new(schema: &str, blocks: Blocks) -> Self {
         let codec: &str = blocks.compression.codec().into();
-        let mut header = b"Obj\x01".to_vec();
+        let mut header = MAGIC.to_vec();
         write_count(&mut header, 2);
         for text in ["avro.schema", schema, "avro.codec", codec] {
             write_bytes(&mut header, text.as_bytes());

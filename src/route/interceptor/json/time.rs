@@ -5,6 +5,7 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
 use crate::codec::java_date::DateFormat;
+use crate::config::clip;
 
 /// Each unit, with the power of ten that turns it into milliseconds.
 const UNITS: [(&str, i32); 4] = [("seconds", 3), ("millis", 0), ("micros", -3), ("nanos", -6)];
@@ -52,7 +53,7 @@ impl TimeFormat {
         millis.with_context(|| {
             format!(
                 "cannot read {:?} as a time: check timeFormat",
-                &text[..text.floor_char_boundary(100)]
+                clip(text, 100)
             )
         })
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::budget;
 
-pub(super) const MAX_CAPTURES: usize = 32;
+const MAX_CAPTURES: usize = 32;
 const MAX_DEPTH: usize = 200;
 const STEPS_PER_TICK: usize = 1024;
 

@@ -1,0 +1,15 @@
+//! The names of components' cursors, which are part of the stored format.
+
+/// What those of every source start with.
+pub(crate) const SOURCES: &str = "source/";
+/// What those of every sink start with.
+pub(crate) const SINKS: &str = "sink/";
+
+/// The name of a source's own cursor. Its others go on with `/`.
+pub(crate) fn of_source(source: &str) -> String {
+    format!("{SOURCES}{source}")
+}
+
+pub(crate) fn of_sink(sink: &str, what: &str) -> String {
+    format!("{SINKS}{sink}/{what}")
+}
