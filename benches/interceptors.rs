@@ -11,7 +11,8 @@ use crate::support::{STATES, Samples};
 const EVENTS: usize = 5000;
 /// Rounds are short, so that few of them meet a busy machine's other work.
 const ROUND_EVENTS: usize = 500;
-const ROUNDS: usize = 200;
+const ROUNDS: usize = 100;
+const TURNS: usize = 20;
 
 type Input = fn(&mut fastrand::Rng, &str) -> String;
 
@@ -110,8 +111,15 @@ fn json(rng: &mut fastrand::Rng, state: &str) -> String {
 }
 
 pub fn run() {
-    for &(name, target, input, keys) in CASES {
-        let nanos = measure(input, &keys.join("\n").replace('\\', r"\\"));
+    // The cases take turns, so that a slow spell of the machine does not fall on a few.
+    let mut all = vec![Vec::new(); CASES.len()];
+    for _ in 0..TURNS {
+        for (&(_, _, input, keys), nanos) in CASES.iter().zip(&mut all) {
+            nanos.extend(measure(input, &keys.join("\n").replace('\\', r"\\")));
+        }
+    }
+    for (&(name, target, ..), nanos) in CASES.iter().zip(all) {
+        let nanos = Samples::from_iter(nanos);
         let row = Row::new(name.replace('*', r"\*"), "ns", &nanos);
         match target {
             Some(most) => row.target(AtMost(most.into())).record(),
@@ -121,7 +129,7 @@ pub fn run() {
 }
 
 /// Each batch is built just before it is timed, as a source would build it.
-fn measure(input: Input, keys: &str) -> Samples {
+fn measure(input: Input, keys: &str) -> Vec<f64> {
     let mut interceptor = interceptor::ALL
         .from_text(keys)
         .unwrap_or_else(|errors| panic!("{errors}"));
