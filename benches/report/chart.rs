@@ -74,7 +74,7 @@ pub fn draw(outcomes: &[Outcome]) -> String {
     svg += &text("title", "start", 16.0, 26.0, title);
     svg += &text("note", "start", 16.0, 44.0, legend);
     for value in (lowest as i32..=highest as i32).map(|power| 10f64.powi(power)) {
-        let label = format!("{}x", number(value));
+        let label = format!("{value}x");
         svg += &upright("grid", x(value), PLOT_TOP, bottom);
         svg += &text("note", "middle", x(value), PLOT_TOP - 6.0, &label);
     }

@@ -271,13 +271,16 @@ fn damage_anywhere_in_the_only_segment_keeps_the_cursors() {
 
 #[test]
 fn a_first_start_that_is_killed_leaves_nothing_for_a_power_cut_to_undo() {
-    let (config, disk) = (small_channel(&["/a", "/b"]), SimDisk::new(1));
-    disk.keep_history();
-    open(&config, &disk).unwrap();
-    let rng = Rng::with_seed(1);
-    let mut checker = Checker { config, rng };
-    for moment in disk.take_history() {
-        checker.recover(&moment, Crash::Kill, &[Contents::default()], 1);
+    // The third directory gets neither the state file nor a segment, whose syncs would cover it.
+    for dirs in [&["/a", "/b"][..], &["/a", "/b", "/c"]] {
+        let (config, disk) = (small_channel(dirs), SimDisk::new(1));
+        disk.keep_history();
+        open(&config, &disk).unwrap();
+        let rng = Rng::with_seed(1);
+        let mut checker = Checker { config, rng };
+        for moment in disk.take_history() {
+            checker.recover(&moment, Crash::Kill, &[Contents::default()], 1);
+        }
     }
 }
 
