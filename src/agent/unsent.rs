@@ -9,8 +9,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::leftovers::Leftover;
-use super::leftovers::spill;
+use super::leftovers::{Leftover, spill};
 use super::{State, transfer};
 use crate::channel::{Channel, Ticket};
 use crate::kafka::channel::KafkaChannel;

@@ -13,8 +13,7 @@ use crate::agent::directories::resolved;
 use crate::channel::{Channel, Error, FileChannel, MemoryChannel, record};
 use crate::config::closest;
 use crate::disk::{self, LOCK_FILE};
-use crate::route::StreamCursor;
-use crate::route::cursor_names;
+use crate::route::{StreamCursor, cursor_names};
 use crate::source::Mark;
 
 /// The files that will be read again, each with how far it had been read.

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use super::Legacy;
 use crate::agent::transfer::await_put;
 use crate::channel::Channel;
-use crate::route::cursor_names;
-use crate::route::{Handover, StreamCursor};
+use crate::route::{Handover, StreamCursor, cursor_names};
 use crate::source::{Departed, Source};
 
 /// The sources that a new one may have been before.

@@ -8,8 +8,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::{HeaderMap, StatusCode, header};
 
 use super::rejection::Rejection;
-use crate::net::STALL;
-use crate::net::{Budget, Lease};
+use crate::net::{Budget, Lease, STALL};
 
 /// The most that is allocated on a client's word alone.
 const FIRST_BYTES: usize = 64 << 10;

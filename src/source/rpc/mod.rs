@@ -15,11 +15,10 @@ use super::SourcePlan;
 use super::intake::{Intake, Lane};
 use crate::codec::rpc::{Dialect, ThriftProtocol};
 use crate::config::{Component, Name, Settings, key, keys};
-use crate::net::STALL;
 use crate::net::tls::{self, SERVER_KEYS, ServerOptions, ServerTls};
 use crate::net::{
     BoxStream, COMPRESSION_TYPE, CompressionType, Connection, DEFLATE_KEYS, Deflated,
-    KERBEROS_KEYS, LIMIT_KEYS, Limits, Listener, Socket, Throttle, refuse_kerberos,
+    KERBEROS_KEYS, LIMIT_KEYS, Limits, Listener, STALL, Socket, Throttle, refuse_kerberos,
 };
 use ip_filter::IpFilter;
 use session::Session;

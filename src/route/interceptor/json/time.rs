@@ -44,7 +44,7 @@ impl TimeFormat {
                     digits @ (10 | 13 | 16 | 19) => count.times_ten_to(13 - digits),
                     _ => bail!(
                         "the unit of the time {} is unclear: set timeFormat",
-                        &text[..text.len().min(40)]
+                        clip(text, 40)
                     ),
                 },
                 None => iso_8601(text, zone),
