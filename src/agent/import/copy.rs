@@ -40,6 +40,8 @@ struct Batch {
     /// One for each log that it has events in: at first the lowest of them, and after
     /// [`Plan::find_marks`] the lowest of any later batch.
     marks: Vec<Pointer>,
+    /// Its events that had no commit at an earlier import.
+    excepted: Vec<Pointer>,
 }
 
 impl Plan {
@@ -59,6 +61,9 @@ impl Plan {
         batch.end = entry.index + 1;
         batch.events += 1;
         batch.bytes += u64::from(entry.bytes) + EVENT_OVERHEAD_BYTES;
+        if marks.excepts(pointer) {
+            batch.excepted.push(pointer);
+        }
         match batch.marks.iter_mut().find(|low| low.log == pointer.log) {
             Some(low) => *low = pointer.min(*low),
             None => batch.marks.push(pointer),
@@ -121,6 +126,7 @@ pub(super) fn run(
         has_lost_events: backlog.damage.iter().any(|damage| damage.costs_events()),
     };
     progress.copy(backlog.events);
+    let mut exceptions = marks.exceptions_with(&backlog.unconfirmed);
     let chain = channel.chain()?;
     let mut batches = plan
         .batches
@@ -140,6 +146,7 @@ pub(super) fn run(
             let mut put = chain.put();
             put.put_batch(std::mem::replace(&mut events, next))?;
             (batch.marks.iter()).try_for_each(|mark| marks.advance(&mut put, *mark))?;
+            exceptions.save(&mut put, &batch.excepted)?;
             summary.unfinished = Some((fingerprint, batch.end));
             summary.save(&mut put)?;
             // If it fails, so does the rest of the chain.
@@ -159,6 +166,7 @@ pub(super) fn run(
             marks.advance(&mut put, Pointer { log, offset })?;
         }
     }
+    exceptions.save(&mut put, &[])?;
     summary.unfinished = None;
     summary.save(&mut put)?;
     put.commit()?;

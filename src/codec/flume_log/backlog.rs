@@ -48,6 +48,9 @@ pub struct Backlog {
     delivered: PointerSet,
     lost: PointerSet,
     ends: BTreeMap<u32, u32>,
+    /// Where a put lies, or may, that has no commit. It is no part of the backlog, but a log that
+    /// was cut short or is missing looks just the same, and may yet be put back.
+    pub unconfirmed: Vec<Pointer>,
     /// How many are readable.
     pub events: u64,
     /// The sum of their [sizes](Entry::bytes).
@@ -162,6 +165,7 @@ impl Backlog {
             delivered: PointerSet::default(),
             lost: PointerSet::default(),
             ends: BTreeMap::new(),
+            unconfirmed: Vec::new(),
             events: 0,
             bytes: 0,
             damage: Vec::new(),
@@ -232,6 +236,7 @@ impl Backlog {
             returned.insert((order, pointer));
         }
         (self.delivered, self.ends) = (delivered, replay.ends);
+        self.unconfirmed = replay.unconfirmed;
         self.returned = returned.into_iter().map(|(_, pointer)| pointer).collect();
         Ok(replay.flaws)
     }

@@ -52,6 +52,8 @@ pub(super) struct Replay<'a> {
     pub flaws: Flaws,
     /// Where the records of each log end.
     pub ends: BTreeMap<u32, u32>,
+    /// The puts of transactions that never ended, and the writes that were cut short.
+    pub unconfirmed: Vec<Pointer>,
 }
 
 impl<'a> Replay<'a> {
@@ -85,6 +87,7 @@ impl<'a> Replay<'a> {
             last_commits: BTreeMap::new(),
             flaws: Flaws::new(),
             ends: BTreeMap::new(),
+            unconfirmed: Vec::new(),
         }
     }
 
@@ -115,13 +118,17 @@ impl<'a> Replay<'a> {
             }
         }
         while let Some((_, mut transaction)) = self.open.pop_first() {
+            if !transaction.is_new {
+                continue;
+            }
             // A put whose id is damaged looks like a transaction of its own that never ends.
             let is_stray = matches!(transaction.puts[..], [(put, _)]
                 if self.last_commits.get(&put.log).is_some_and(|commit| *commit > put.offset));
-            if transaction.is_new && (transaction.is_in_doubt || is_stray) {
+            if transaction.is_in_doubt || is_stray {
                 transaction.takes.clear();
                 return Ok(Some(transaction));
             }
+            (self.unconfirmed).extend(transaction.puts.iter().map(|(put, _)| *put));
         }
         Ok(None)
     }
@@ -181,7 +188,12 @@ impl<'a> Replay<'a> {
         is_torn_tail: bool,
     ) -> anyhow::Result<()> {
         let following = reader.record(log, bytes.end)?;
+        let start = Pointer {
+            log: log.file.id,
+            offset: bytes.start,
+        };
         let problem = if is_torn_tail {
+            self.unconfirmed.push(start);
             Problem::TornTail
         } else if following.is_some_and(|(record, _)| record.order <= self.after) {
             Problem::Unreadable
@@ -189,9 +201,7 @@ impl<'a> Replay<'a> {
             self.doubt_open_transactions();
             Problem::Unknown
         };
-        let (log, offset) = (log.file.id, bytes.start);
-        self.flaws
-            .insert(Pointer { log, offset }, (bytes.end, problem));
+        self.flaws.insert(start, (bytes.end, problem));
         Ok(())
     }
 }

@@ -185,3 +185,85 @@ fn what_a_log_that_was_cut_short_lacked_is_imported_when_it_is_put_back() {
         case.assert_delivered(delivered);
     }
 }
+
+/// Imports and takes what `/data` holds.
+fn import(disk: &SimDisk) -> Vec<String> {
+    bodies(drain(&open(disk, DATA, None).unwrap()))
+}
+
+/// A log in which the commit of `0..3` follows that of `3..5`, and `7` is never committed.
+fn interleaved_log() -> Log {
+    let mut log = Log::new(1, 1000);
+    for (transaction, n) in [(1, 0), (2, 3), (1, 1), (3, 7), (3, 7), (2, 4)] {
+        log.put(transaction, format!("event {n}"));
+    }
+    log.commit(2);
+    log.put(1, "event 2");
+    log.commit(1);
+    log.put_all(&numbered(5..7));
+    log
+}
+
+#[test]
+fn transactions_that_span_a_cut_at_any_byte_are_imported_once_when_the_log_is_put_back() {
+    let log = interleaved_log();
+    for len in 0..log.bytes.len() {
+        let disk = SimDisk::new(1);
+        log.save_on(&disk);
+        let mut delivered = Vec::new();
+        // The first attempt to put it back is cut short too.
+        for len in [len, log.bytes.len().min(len + 50)] {
+            disk.write_file("/data/log-1", &log.bytes[..len]).unwrap();
+            delivered.extend(import(&disk));
+        }
+        log.save_on(&disk);
+        delivered.extend(import(&disk));
+        // Any new log has all of them read again.
+        Log::new(2, 5000).save_on(&disk);
+        delivered.extend(import(&disk));
+        delivered.sort();
+        assert_eq!(delivered, numbered(0..7), "{len}");
+    }
+}
+
+#[test]
+fn a_transaction_that_was_open_at_the_checkpoint_or_began_after_it_outlasts_a_cut() {
+    for name in ["kill9-after-checkpoint", "kill9-open-across-checkpoint"] {
+        let mut case = Case::named(name).trimmed();
+        let whole = case.file("data/log-1").clone();
+        let end = whole.iter().rposition(|byte| *byte != 0x80).unwrap();
+        for len in (end / 4..end).step_by(end / 40) {
+            let disk = case.on_sim_disk();
+            disk.write_file("/data/log-1", &whole[..len]).unwrap();
+            let mut delivered = drain(&open(&disk, DATA, None).unwrap());
+            disk.write_file("/data/log-1", &whole).unwrap();
+            delivered.extend(drain(&open(&disk, DATA, None).unwrap()));
+            // The takes that were cut off bring other events back.
+            for event in &case.expected {
+                let times = delivered.iter().filter(|it| *it == event).count();
+                assert_eq!(times, 1, "{name} cut at {len}: {event:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_commit_in_a_log_that_was_missing_brings_its_puts_once_wherever_the_power_fails() {
+    let (mut first, mut second) = (Log::new(1, 1000), Log::new(2, 5000));
+    for n in 0..300 {
+        first.put(1, format!("event {}", 300 + n));
+        first.put_all(&numbered([n]));
+    }
+    second.commit(1);
+    let disk = SimDisk::new(1);
+    first.save_on(&disk);
+    for disk in cut_short(&disk, 6, || drop(open(&disk, DATA, None))) {
+        second.save_on(&disk);
+        for disk in cut_short(&disk, 6, || drop(open(&disk, DATA, None))) {
+            let mut delivered = import(&disk);
+            Log::new(3, 9000).save_on(&disk);
+            delivered.extend(import(&disk));
+            assert_eq!(delivered, numbered(0..600));
+        }
+    }
+}
