@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail};
 
-use super::checkpoint::{self, Checkpoint};
+use super::checkpoint::Checkpoint;
 use super::files::{KeyLookup, Log, LogFile};
 use super::pointer::PointerSet;
 use super::reader::Reader;
@@ -174,9 +174,8 @@ impl Backlog {
     }
 
     fn read_checkpoint(&mut self, dir: &Path) -> Option<Checkpoint> {
-        let path = dir.join(checkpoint::FILE);
-        self.disk.metadata(&path).ok()?;
-        Checkpoint::read(&*self.disk, dir, &self.logs)
+        let path = Checkpoint::find(&*self.disk, dir)?;
+        Checkpoint::read(&*self.disk, &path, &self.logs)
             .map_err(|error| self.doubts.push(set_aside(&path, &format!("{error:#}"))))
             .ok()
     }

@@ -1,5 +1,6 @@
 //! Flume's checkpoint: a ring of pointers to the queued events, and the transactions that were open.
 
+use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +10,12 @@ use prost::Message;
 
 use super::Pointer;
 use super::files::{Log, VERSION, read_small};
-use crate::disk::{Context, Disk, Open};
+use super::snappy::Chunks;
+use crate::disk::{Context, Disk, File, Open, parent_of};
 
-pub(super) const FILE: &str = "checkpoint";
+const FILE: &str = "checkpoint";
+/// What a backup has in its place under `compressBackupCheckpoint`.
+const COMPRESSED_FILE: &str = "checkpoint.snappy";
 /// The ring follows this many 8-byte words.
 const HEADER_WORDS: u64 = 1029;
 const WORDS_A_READ: u64 = 8192;
@@ -50,22 +54,37 @@ pub(super) struct Checkpoint {
     pub open_takes: OpenTransactions,
     /// The logs that it has events in, as told apart from the ring.
     pub logs: Vec<u32>,
+    /// Set if it is compressed.
+    chunks: Option<Chunks>,
     capacity: u64,
     head: u64,
     queued: u64,
 }
 
 impl Checkpoint {
+    /// The path of the one in `dir`, if there is one.
+    pub fn find(disk: &dyn Disk, dir: &Path) -> Option<PathBuf> {
+        let paths = [FILE, COMPRESSED_FILE].map(|name| dir.join(name));
+        paths.into_iter().find(|path| disk.metadata(path).is_ok())
+    }
+
     /// The error says why it cannot be used.
-    pub fn read(disk: &dyn Disk, dir: &Path, logs: &[Log]) -> anyhow::Result<Self> {
-        let path = dir.join(FILE);
-        let meta = read_small(disk, &path.with_added_extension("meta"))?;
+    pub fn read(disk: &dyn Disk, path: &Path, logs: &[Log]) -> anyhow::Result<Self> {
+        let dir = parent_of(path);
+        let meta = read_small(disk, &path.with_extension("meta"))?;
         let meta = meta.and_then(|bytes| Meta::decode_length_delimited(&*bytes).ok());
         let meta = meta.context("its .meta file is missing or damaged")?;
-        let mut file = disk.open(&path, Open::Read)?;
-        let capacity = (file.metadata()?.len / 8).saturating_sub(HEADER_WORDS);
+        let mut file = disk.open(path, Open::Read)?;
+        let chunks = (path.ends_with(COMPRESSED_FILE))
+            .then(|| Chunks::find(&mut *file))
+            .transpose()?;
+        let len = match &chunks {
+            Some(chunks) => chunks.plain_len,
+            None => file.metadata()?.len,
+        };
+        let capacity = (len / 8).saturating_sub(HEADER_WORDS);
         let mut header = [[0; 8]; 5];
-        file.read_at(header.as_flattened_mut(), 0)?;
+        read_words(&mut *file, chunks.as_ref(), &mut header, 0)?;
         let [version, order, _, _, is_unfinished] = header.map(i64::from_be_bytes);
         ensure!(
             version == i64::from(VERSION) && meta.version == VERSION,
@@ -96,11 +115,12 @@ impl Checkpoint {
         used.sort_unstable();
         used.dedup();
         Ok(Self {
-            path,
+            path: path.into(),
             order,
             open_puts,
             open_takes,
             logs: used,
+            chunks,
             capacity,
             head,
             queued,
@@ -122,9 +142,11 @@ impl Checkpoint {
                 .min(self.queued - done)
                 .min(self.capacity - slot);
             let (mut words, at) = (vec![[0; 8]; count as usize], (HEADER_WORDS + slot) * 8);
-            // Bad blocks leave pointers to nothing, for which the checkpoint is set aside.
-            crate::disk::unless_bad(|| file.read_at(words.as_flattened_mut(), at))
-                .doing_at("read", path, at)?;
+            // Bad blocks and chunks leave pointers to nothing, for which the checkpoint is set aside.
+            crate::disk::unless_bad(|| {
+                read_words(&mut *file, self.chunks.as_ref(), &mut words, at)
+            })
+            .doing_at("read", path, at)?;
             for word in words {
                 if visit(u64::from_be_bytes(word).into())?.is_break() {
                     return Ok(ControlFlow::Break(()));
@@ -133,6 +155,18 @@ impl Checkpoint {
             done += count;
         }
         Ok(ControlFlow::Continue(()))
+    }
+}
+
+fn read_words(
+    file: &mut dyn File,
+    chunks: Option<&Chunks>,
+    words: &mut [[u8; 8]],
+    at: u64,
+) -> io::Result<usize> {
+    match chunks {
+        Some(chunks) => chunks.read_at(file, words.as_flattened_mut(), at),
+        None => file.read_at(words.as_flattened_mut(), at),
     }
 }
 

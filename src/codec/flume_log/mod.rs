@@ -12,6 +12,7 @@ mod pointer;
 mod reader;
 mod record;
 mod replay;
+mod snappy;
 
 pub use backlog::{Backlog, Entry};
 pub use damage::{Damage, Problem};

@@ -12,6 +12,7 @@ use super::{Case, bodies, numbered, with_sorted_headers};
 use crate::support::mutated;
 
 const LOG: &str = "/data/log-1";
+const BACKUP: &str = "/backup/checkpoint.snappy";
 
 struct Found {
     backlog: Backlog,
@@ -190,6 +191,70 @@ fn a_damaged_or_foreign_checkpoint_is_set_aside_and_costs_nothing() {
         Some("/backup/checkpoint".as_ref())
     );
     case.assert_delivered(found.events);
+}
+
+/// `ring-wrapped` with only a backup of its checkpoint, in snappy-java's stream format.
+fn with_compressed_backup(chunk_bytes: usize) -> (Case, SimDisk) {
+    let mut case = Case::named("ring-wrapped").trimmed();
+    let mut stream = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01".to_vec();
+    for chunk in case.file("checkpoint/checkpoint").chunks(chunk_bytes) {
+        let packed = snap::raw::Encoder::new().compress_vec(chunk).unwrap();
+        stream.extend((packed.len() as u32).to_be_bytes());
+        stream.extend(packed);
+    }
+    for (path, bytes) in &mut case.files {
+        if path == "checkpoint/checkpoint" {
+            (*path, *bytes) = (BACKUP[1..].into(), stream.clone());
+        } else if let Ok(name) = path.strip_prefix("checkpoint") {
+            *path = PathBuf::from("backup").join(name);
+        }
+    }
+    let disk = case.on_sim_disk();
+    (case, disk)
+}
+
+#[test]
+fn a_compressed_backup_is_used_wherever_its_chunks_end() {
+    for chunk_bytes in [13, 1000, 32 << 10] {
+        let (case, disk) = with_compressed_backup(chunk_bytes);
+        let found = read(&disk);
+        assert_eq!(found.backlog.doubts, [""; 0]);
+        assert_eq!(found.backlog.checkpoint(), Some(BACKUP.as_ref()));
+        case.assert_delivered(found.events);
+    }
+}
+
+#[test]
+fn a_compressed_backup_that_is_cut_short_damaged_or_huge_is_set_aside() {
+    let (case, disk) = with_compressed_backup(200);
+    let stream = disk.read_file(BACKUP).unwrap();
+    let doubts_about = |bytes: &[u8]| {
+        disk.write_file(BACKUP, bytes).unwrap();
+        let found = read(&disk);
+        case.assert_delivered(found.events);
+        found.backlog.doubts.concat()
+    };
+    let mut start = 16;
+    while let Some(len) = stream[start..].first_chunk() {
+        let end = start + 4 + u32::from_be_bytes(*len) as usize;
+        for cut in [start, start + 2, end - 1] {
+            assert!(
+                doubts_about(&stream[..cut]).contains("is not used"),
+                "{cut}"
+            );
+        }
+        // This costs nothing either way, and is noticed only in a chunk that is needed.
+        let mut spoilt = stream.clone();
+        spoilt[start + 6..end].fill(0xff);
+        doubts_about(&spoilt);
+        start = end;
+    }
+    assert!(doubts_about(&stream[1..]).contains("not in snappy-java's format"));
+    // These chunks only state their size: one of 4 GiB, and many of 1 MiB.
+    let one = b"\0\0\0\x05\xff\xff\xff\xff\x0f".to_vec();
+    for chunks in [one, b"\0\0\0\x03\x80\x80\x40".repeat(2048)] {
+        assert!(doubts_about(&[&stream[..], &chunks].concat()).contains("too large"));
+    }
 }
 
 #[test]

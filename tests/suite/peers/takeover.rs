@@ -189,6 +189,34 @@ fn what_flume_adds_after_an_import_is_imported_too_and_nothing_twice() {
 
 #[test]
 #[ignore = "needs Flume"]
+fn a_compressed_backup_stands_in_for_a_lost_checkpoint() {
+    // The ring fills three chunks, and the backlog wraps around its end.
+    let channel = format!(
+        "{DIRS} \n capacity = 10000 \n useDualCheckpoints = true \n backupCheckpointDir = @/backup
+         compressBackupCheckpoint = true"
+    );
+    let site = Site::new(TAILDIR, &channel);
+    site.append(0..4000);
+    site.bring_sink_up();
+    let mut flume = site.flume();
+    flume.wait_until("deliveries", || site.delivered().len() >= 4000);
+    flume.stop();
+    site.take_sink_down();
+    site.append(4000..15_000);
+    site.flume_with_backlog().stop();
+    fs::remove_dir_all(site.sandbox.path("checkpoint")).unwrap();
+    (site.sandbox)
+        .run("dump data1,data2 --stats --flume-checkpoint backup")
+        .exited(0)
+        .says("flume_checkpoint: backup/checkpoint.snappy");
+    site.penstock()
+        .says("imported 10000 events")
+        .never_says("WARN channel");
+    site.assert_delivered(4000..15_000);
+}
+
+#[test]
+#[ignore = "needs Flume"]
 fn no_line_is_lost_when_flume_is_killed_at_work() {
     const LINES: usize = 60_000;
     // No directories are named, so Flume uses those in its home.
