@@ -38,11 +38,16 @@ impl DefaultDirs {
         disk.metadata(&self.0.join(HEIR_FILE)).is_ok()
     }
 
-    /// Whether the backlog has been given to another channel than that in `own`, which is logged.
-    fn is_anothers(&self, name: &str, disk: &dyn Disk, own: &Path) -> anyhow::Result<bool> {
+    /// The directory of the channel that has been given the backlog, unless that is `own`.
+    fn other_heir(&self, disk: &dyn Disk, own: &Path) -> anyhow::Result<Option<Vec<u8>>> {
         let heir_file = self.0.join(HEIR_FILE);
         let heir = if_present(disk.read(&heir_file, 1 << 16)).doing("read", &heir_file)?;
-        let other = heir.filter(|heir| *heir != line_of(own));
+        Ok(heir.filter(|heir| *heir != line_of(own)))
+    }
+
+    /// Whether there is [another heir](Self::other_heir), which is logged.
+    fn is_anothers(&self, name: &str, disk: &dyn Disk, own: &Path) -> anyhow::Result<bool> {
+        let (other, heir_file) = (self.other_heir(disk, own)?, self.0.join(HEIR_FILE));
         if let Some(other) = &other {
             warn!(
                 "channel {name}: Flume's logs in {:?} are left to the channel in {:?}; \
@@ -52,6 +57,24 @@ impl DefaultDirs {
             );
         }
         Ok(other.is_some())
+    }
+
+    /// The logs there, unless a channel lives among them: that does its own importing.
+    fn logs(&self, disk: &dyn Disk) -> anyhow::Result<Vec<LogFile>> {
+        let dirs = [self.data()];
+        let logs = LogFile::list(disk, &dirs)?;
+        match logs.is_empty() || Inspector::finds_channel(disk, &dirs)? {
+            true => Ok(Vec::new()),
+            false => Ok(logs),
+        }
+    }
+
+    /// Whether there are logs that the channel may [claim](Self::claim). It changes nothing.
+    pub(super) fn are_for(&self, config: &FileChannelConfig) -> anyhow::Result<bool> {
+        let (disk, Some(own)) = (&*config.disk, config.data_dirs.first()) else {
+            return Ok(false);
+        };
+        Ok(!self.logs(disk)?.is_empty() && self.other_heir(disk, own)?.is_none())
     }
 
     /// The directories to import from, which are none if the backlog is not this channel's, and
@@ -65,10 +88,8 @@ impl DefaultDirs {
         let (Some(own), Ok(_)) = (config.data_dirs.first(), disk.metadata(&data)) else {
             return Ok(Default::default());
         };
-        let dirs = vec![data.clone()];
-        let logs = LogFile::list(disk, &dirs)?;
-        // A channel that lives there does its own importing.
-        if logs.is_empty() || Inspector::finds_channel(disk, &dirs)? {
+        let logs = self.logs(disk)?;
+        if logs.is_empty() {
             return Ok(Default::default());
         }
         let is_heir = self.has_heir(disk);
@@ -102,7 +123,7 @@ impl DefaultDirs {
             );
             (disk.replace(&heir_file, &line_of(own), Access::Umask)).doing("write", &heir_file)?;
         }
-        Ok((dirs, Some(lock)))
+        Ok((vec![data], Some(lock)))
     }
 }
 

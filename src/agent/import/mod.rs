@@ -87,6 +87,19 @@ impl Takeover {
         Ok(FileChannel::open_with(config)?)
     }
 
+    /// Whether [opening](Self::open) the channel, which has these cursors, would import something.
+    pub(super) fn is_pending(
+        &self,
+        config: &FileChannelConfig,
+        cursors: &Cursors,
+    ) -> anyhow::Result<bool> {
+        let dirs = match &self.default_dirs {
+            Some(default) if default.are_for(config)? => &vec![default.data()],
+            _ => &config.data_dirs,
+        };
+        is_pending(&*config.disk, dirs, cursors)
+    }
+
     /// A disk that is not mounted must not pass for damage or for an empty channel, nor get a part
     /// of the new one. Flume starts a log in each of its data directories, and always keeps some.
     fn expect_every_directory(&self, config: &FileChannelConfig) -> anyhow::Result<()> {

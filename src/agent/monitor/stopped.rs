@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::agent::channels::ChannelConfig;
+use crate::agent::import::Takeover;
 use crate::agent::leftovers::Leftover;
 use crate::agent::open_channels::Wanted;
 use crate::agent::{Plan, State, import};
@@ -72,7 +73,11 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
             parts.push(Part::stopped(kind, name, "file", &[]));
         }
         if let Some(part) = (parts.iter_mut()).find(|part| part.kind == kind && part.name == name) {
-            describe(&stored, part);
+            let takeover = match kind {
+                Kind::Channel => plan.directories.takeover(name),
+                _ => Takeover::default(),
+            };
+            describe(&stored, &takeover, part);
         }
     }
     for leftover in leftovers(plan) {
@@ -101,17 +106,17 @@ pub(super) fn part_of(leftover: &Leftover, state: &State) -> Part {
     );
     part.stuck = Some(conceal(&note));
     let config = state.leftover_config(&leftover.dirs);
-    describe(&Stored::Log(config.into()), &mut part);
+    describe(&Stored::Log(config.into()), &Takeover::default(), &mut part);
     part
 }
 
-fn describe(stored: &Stored, part: &mut Part) {
-    if let Err(error) = read_into(stored, part) {
+fn describe(stored: &Stored, takeover: &Takeover, part: &mut Part) {
+    if let Err(error) = read_into(stored, takeover, part) {
         part.last_error = Some(Problem::new(0, &conceal(&error.to_string())));
     }
 }
 
-fn read_into(stored: &Stored, part: &mut Part) -> Result<(), Error> {
+fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Part) -> Result<(), Error> {
     let config = match stored {
         Stored::Log(config) => config,
         Stored::CursorFile(path, _) => {
@@ -129,7 +134,7 @@ fn read_into(stored: &Stored, part: &mut Part) -> Result<(), Error> {
     };
     let none = Cursors::default();
     let cursors = inspector.as_ref().map_or(&none, |it| &it.ledger().cursors);
-    if import::is_pending(&*disk::os(), &config.data_dirs, cursors).is_ok_and(|is| is) {
+    if takeover.is_pending(config, cursors).is_ok_and(|is| is) {
         let note = "has yet to import Flume's logs, whose events are not counted here";
         part.stuck.get_or_insert(note.into());
     }

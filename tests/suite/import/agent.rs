@@ -113,6 +113,26 @@ fn flumes_default_directories_go_to_one_channel_only() {
 }
 
 #[test]
+fn status_says_that_the_default_directories_are_yet_to_be_imported_by_their_channel() {
+    const NOTE: &str = "has yet to import Flume's logs";
+    let (_, sandbox) = in_default_dirs("type = file");
+    let status = |state: &str| sandbox.run(&format!("status -f agent.conf --state-dir {state}"));
+    status("own").says(NOTE);
+    let left = sandbox.list("home/.flume/file-channel");
+    assert_eq!(left, ["checkpoint", "data"], "looking claims nothing");
+    sandbox.run(&format!("{RUN} --state-dir own")).exited(0);
+    status("own").never_says(NOTE);
+
+    let mut log = Log::new(9, 1 << 60);
+    log.put_all(&numbered(0..5));
+    log.save("home/.flume/file-channel/data", |path, bytes| {
+        sandbox.write(path, bytes)
+    });
+    status("own").says(NOTE);
+    status("other").never_says("Flume");
+}
+
+#[test]
 fn flumes_user_home_says_where_its_channel_and_its_positions_are() {
     let (case, sandbox) = in_default_dirs("type = file");
     fs::rename(sandbox.path("home"), sandbox.path("flume")).unwrap();
