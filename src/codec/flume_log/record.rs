@@ -30,7 +30,9 @@ pub(super) enum Action {
     Put(Option<u32>),
     Take(Pointer),
     Rollback,
-    Commit,
+    Commit {
+        of_puts: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -100,7 +102,7 @@ pub(super) fn parse(bytes: &[u8]) -> Option<(Record, Stored<'_>)> {
     // The shape of the body gives the kind of record, so the header's word for it is a check.
     let (action, kind) = match *varint::read_bytes(&mut rest)? {
         [] => (Action::Rollback, 3),
-        [0x0d, 1 | 2, 0, 0, 0] => (Action::Commit, 4),
+        [0x0d, of @ (1 | 2), 0, 0, 0] => (Action::Commit { of_puts: of == 1 }, 4),
         [0x0d, a, b, c, d, 0x15, e, f, g, h] => {
             let [log, offset] = [[a, b, c, d], [e, f, g, h]].map(u32::from_le_bytes);
             (Action::Take(Pointer { log, offset }), 2)

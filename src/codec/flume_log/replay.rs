@@ -45,10 +45,11 @@ struct Lane<'a> {
 
 pub(super) struct Replay<'a> {
     after: i64,
+    logs: &'a [Log],
     lanes: Vec<Lane<'a>>,
     open: BTreeMap<i64, Transaction>,
-    /// Where the last commit lies in each log.
-    last_commits: BTreeMap<u32, u32>,
+    /// Where the last commit of puts lies in each log.
+    last_put_commits: BTreeMap<u32, u32>,
     pub flaws: Flaws,
     /// Where the records of each log end.
     pub ends: BTreeMap<u32, u32>,
@@ -82,9 +83,10 @@ impl<'a> Replay<'a> {
         }
         Self {
             after,
+            logs,
             lanes: lanes.into_values().collect(),
             open,
-            last_commits: BTreeMap::new(),
+            last_put_commits: BTreeMap::new(),
             flaws: Flaws::new(),
             ends: BTreeMap::new(),
             unconfirmed: Vec::new(),
@@ -104,8 +106,10 @@ impl<'a> Replay<'a> {
                 Action::Put(size) => transaction.add_put(at, size),
                 Action::Take(put) => transaction.takes.push(put),
                 Action::Rollback => drop(self.open.remove(&id)),
-                Action::Commit => {
-                    self.last_commits.insert(at.log, at.offset);
+                Action::Commit { of_puts } => {
+                    if of_puts {
+                        self.last_put_commits.insert(at.log, at.offset);
+                    }
                     match self.open.remove(&id).filter(|ended| ended.is_new) {
                         // Flume logs no empty transaction, so this one's id may be damaged.
                         Some(ended) if ended.puts.is_empty() && ended.takes.is_empty() => {
@@ -122,8 +126,7 @@ impl<'a> Replay<'a> {
                 continue;
             }
             // A put whose id is damaged looks like a transaction of its own that never ends.
-            let is_stray = matches!(transaction.puts[..], [(put, _)]
-                if self.last_commits.get(&put.log).is_some_and(|commit| *commit > put.offset));
+            let is_stray = matches!(transaction.puts[..], [(put, _)] if self.may_be_committed(put));
             if transaction.is_in_doubt || is_stray {
                 transaction.takes.clear();
                 return Ok(Some(transaction));
@@ -131,6 +134,16 @@ impl<'a> Replay<'a> {
             (self.unconfirmed).extend(transaction.puts.iter().map(|(put, _)| *put));
         }
         Ok(None)
+    }
+
+    /// Whether a commit of puts follows `put` in its directory, which a transaction never leaves.
+    fn may_be_committed(&self, put: Pointer) -> bool {
+        let dir_of = |id| {
+            let log = self.logs.iter().find(|log| log.file.id == id);
+            log.map(|log| parent_of(&log.file.path))
+        };
+        (self.last_put_commits.range(put.log..))
+            .any(|(&log, &offset)| Pointer { log, offset } > put && dir_of(log) == dir_of(put.log))
     }
 
     fn doubt_open_transactions(&mut self) {

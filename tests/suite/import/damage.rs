@@ -310,6 +310,26 @@ fn a_destroyed_commit_costs_nothing_and_an_erased_put_stays_erased() {
 }
 
 #[test]
+fn a_lone_put_is_imported_only_if_a_later_commit_of_puts_may_be_its_own() {
+    let mut log = Log::new(1, 1000);
+    let pointers = log.put_all(&numbered(0..3));
+    log.put(1, "event 3");
+    log.take_all(&pointers[..1]);
+    let disk = SimDisk::new(1);
+    log.save_on(&disk);
+    assert_eq!(bodies(read(&disk).events), numbered(1..3));
+
+    // It may be the first put of this transaction, with a damaged id.
+    let mut next = Log::new(2, 5000);
+    next.put_all(&numbered(4..6));
+    for (dir, expected) in [("/data1", &[1, 2, 4, 5][..]), ("/data", &[1, 2, 4, 5, 3])] {
+        let disk = disk.fork(1);
+        next.save(dir, |path, bytes| disk.write_file(path, bytes).unwrap());
+        assert_eq!(bodies(read(&disk).events), numbered(expected.to_vec()));
+    }
+}
+
+#[test]
 fn records_within_a_damaged_body_are_not_taken_for_the_logs_own() {
     let (mut log, mut inner) = (Log::new(1, 1000), Log::new(1, 2000));
     inner.take_all(&log.put_all(&numbered(0..3)));
