@@ -2,15 +2,14 @@
 
 use std::io;
 
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce};
 use ring::hkdf::{HKDF_SHA256, Prk, Salt};
 
+use super::gcm::{self, Gcm, Nonce, TAG_BYTES};
 use super::{Frame, Key, KeyId, Offset, field};
 
 const SEED_BYTES: usize = 16;
 /// The key's id, then the seed.
 const PREFIX_BYTES: usize = 8 + SEED_BYTES;
-const TAG_BYTES: usize = 16;
 const _: () = assert!(PREFIX_BYTES + TAG_BYTES == super::CIPHER_OVERHEAD_BYTES);
 
 /// What the keys of segments are derived from.
@@ -18,17 +17,21 @@ pub(super) struct Secret(Prk);
 
 impl Secret {
     pub fn new(bytes: &[u8]) -> Option<(Self, KeyId)> {
-        let secret = Salt::new(HKDF_SHA256, b"penstock").extract(bytes);
-        let mut id = [0; 32];
-        let derived = secret.expand(&[b"key id"], HKDF_SHA256).ok()?;
-        derived.fill(&mut id).ok()?;
-        Some((Self(secret), KeyId(u64::from_le_bytes(field(&id, 0)))))
+        let secret = Self(Salt::new(HKDF_SHA256, b"penstock").extract(bytes));
+        let id = secret.expand(&[b"key id"])?;
+        Some((secret, KeyId(u64::from_le_bytes(field(&id, 0)))))
+    }
+
+    fn expand(&self, info: &[&[u8]]) -> Option<[u8; 32]> {
+        let mut bytes = [0; 32];
+        let expanded = self.0.expand(info, HKDF_SHA256).ok()?;
+        expanded.fill(&mut bytes).ok().map(|()| bytes)
     }
 }
 
 /// The key of one segment's frames.
 pub(crate) struct Cipher {
-    key: LessSafeKey,
+    gcm: Box<dyn Gcm>,
     prefix: [u8; PREFIX_BYTES],
 }
 
@@ -44,10 +47,8 @@ impl Cipher {
     /// The one that encrypted `payload`.
     pub(super) fn of_payload(key: &Key, payload: &[u8]) -> Option<Self> {
         let prefix: [u8; PREFIX_BYTES] = *payload.first_chunk()?;
-        let info = [b"segment", &prefix[8..]];
-        let derived = key.secret().0.expand(&info, &AES_256_GCM).ok()?;
-        let key = LessSafeKey::new(derived.into());
-        Some(Self { key, prefix })
+        let gcm = gcm::with_key(&key.secret().expand(&[b"segment", &prefix[8..]])?)?;
+        Some(Self { gcm, prefix })
     }
 
     /// What its payloads start with.
@@ -59,9 +60,9 @@ impl Cipher {
     /// cipher seals may have the same offset.
     pub(super) fn seal(&self, frame: &Frame, salt: u64, out: &mut Vec<u8>, start: usize) {
         let (nonce, bound) = (nonce(frame.offset), bound_to(frame, salt));
-        let sealed = (self.key).seal_in_place_separate_tag(nonce, bound, &mut out[start..]);
+        let sealed = self.gcm.seal(nonce, &bound, &mut out[start..]);
         let tag = sealed.expect("AES-GCM takes 64 GiB, and a frame is far smaller");
-        out.extend_from_slice(tag.as_ref());
+        out.extend_from_slice(&tag);
     }
 
     /// `None` if the payload, or what the frame says of its events, was altered.
@@ -75,8 +76,8 @@ impl Cipher {
         plain.clear();
         plain.extend_from_slice(payload.get(PREFIX_BYTES..)?);
         let (nonce, bound) = (nonce(frame.offset), bound_to(frame, salt));
-        let plain_bytes = self.key.open_in_place(nonce, bound, plain).ok()?.len();
-        plain.truncate(plain_bytes);
+        self.gcm.open(nonce, &bound, plain)?;
+        plain.truncate(plain.len() - TAG_BYTES);
         Some(())
     }
 }
@@ -84,16 +85,16 @@ impl Cipher {
 fn nonce(offset: Offset) -> Nonce {
     let mut nonce = [0; 12];
     nonce[..8].copy_from_slice(&offset.0.to_le_bytes());
-    Nonce::assume_unique_for_key(nonce)
+    nonce
 }
 
 /// Ties a payload to its segment and its events, so that it cannot be moved or renumbered.
-fn bound_to(frame: &Frame, salt: u64) -> Aad<[u8; 23]> {
+fn bound_to(frame: &Frame, salt: u64) -> [u8; 23] {
     let mut bytes = [0; 23];
     bytes[..8].copy_from_slice(&salt.to_le_bytes());
     bytes[8..16].copy_from_slice(&frame.first_seq.0.to_le_bytes());
     bytes[16..20].copy_from_slice(&frame.event_bytes.to_le_bytes());
     bytes[20..22].copy_from_slice(&frame.events.to_le_bytes());
     bytes[22] = frame.compression as u8;
-    Aad::from(bytes)
+    bytes
 }

@@ -6,6 +6,8 @@ mod append;
 mod cipher;
 mod compression;
 mod frame;
+#[cfg(feature = "encryption")]
+mod gcm;
 mod key;
 #[cfg(feature = "encryption")]
 mod key_file;
