@@ -106,7 +106,9 @@ impl Worker {
             shared: shared.clone(),
             signal: signal.clone(),
             supervisor,
+            statuses: members.iter().map(|(_, status)| status.clone()).collect(),
             streak: None,
+            owes_good_news: false,
         };
         let builder = std::thread::Builder::new().name(title.replace('\0', ""));
         builder.spawn(move || thread.run(task, predecessors))?;
@@ -171,7 +173,10 @@ struct Thread {
     shared: Arc<Shared>,
     signal: Arc<Signal>,
     supervisor: Arc<Signal>,
+    statuses: Vec<Status>,
     streak: Option<Streak>,
+    /// Its errors have ceased, but perhaps only because it has had nothing to do.
+    owes_good_news: bool,
 }
 
 impl Thread {
@@ -225,7 +230,9 @@ impl Thread {
     }
 
     fn rest(&mut self, activity: Activity, is_blocked: bool) {
-        if self.end_old_streak() {
+        self.owes_good_news |= self.end_old_streak();
+        if self.owes_good_news && !self.statuses.iter().all(Status::is_failing) {
+            self.owes_good_news = false;
             info!("{} has stopped failing", self.title);
         }
         let (condition, timeout) = match activity {
@@ -247,6 +254,7 @@ impl Thread {
     /// Records and logs a failure, and says how long to pause.
     fn fail(&mut self, error: &anyhow::Error) -> Duration {
         self.end_old_streak();
+        self.owes_good_news = false;
         let (title, text, now) = (&self.title, format!("{error:#}"), Instant::now());
         let streak = self.streak.get_or_insert_with(|| Streak {
             pause: FIRST_PAUSE / 2,

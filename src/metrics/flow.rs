@@ -29,6 +29,26 @@ pub(crate) struct Flow {
     /// Connections, or a sink's files.
     pub links: Links,
     pub waits: Waits,
+    outlook: Mutex<Outlook>,
+}
+
+/// What comes next for a component, if it is failing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    #[default]
+    Retries,
+    /// A sink that has no events to try again with.
+    AwaitsEvents,
+}
+
+impl Flow {
+    pub fn outlook(&self) -> Outlook {
+        *self.outlook.lock()
+    }
+
+    pub fn set_outlook(&self, outlook: Outlook) {
+        *self.outlook.lock() = outlook;
+    }
 }
 
 #[derive(Debug, Default)]

@@ -31,7 +31,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-pub(crate) use flow::{Calls, Flow, Links, OpenLink};
+pub(crate) use flow::{Calls, Flow, Links, OpenLink, Outlook};
 pub(crate) use overview::Audience;
 pub use overview::{Backlog, Cursor, Overview, Part, Phase, Problem};
 pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};

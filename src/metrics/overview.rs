@@ -154,7 +154,7 @@ impl Overview {
             let named = component.named.iter();
             Part {
                 health: component.health(),
-                stuck: component.trouble.map(|trouble| trouble.text().into()),
+                stuck: component.stuck().map(String::from),
                 events_in,
                 events_out,
                 rate_in: component.rates[0],

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{ComponentState, Health, Kind, LastError};
+use super::{ComponentState, Health, Kind, LastError, Outlook};
 use crate::channel::{Limits, Stats, Usage};
 
 /// What every format is written from, so that they all agree.
@@ -74,6 +74,18 @@ impl ComponentReading {
     pub fn named(&self, name: &str) -> Option<u64> {
         let found = self.named.iter().find(|(known, _)| *known == name);
         found.map(|(_, count)| *count)
+    }
+
+    /// Its trouble in words, as [`Trouble::text`] but with what comes of a failure.
+    pub fn stuck(&self) -> Option<&'static str> {
+        Some(
+            match (self.trouble?, self.state.counters.flow().outlook()) {
+                (Trouble::Failing, Outlook::AwaitsEvents) => {
+                    "failed when it last had events, and will try again when it gets more"
+                }
+                (trouble, _) => trouble.text(),
+            },
+        )
     }
 
     /// A channel's own failures do not pass through the agent.

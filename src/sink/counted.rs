@@ -2,9 +2,9 @@
 
 use std::task::Waker;
 
-use super::Sink;
-use crate::channel::{self, Channel, Usage};
-use crate::metrics::Counters;
+use super::{Probe, Sink, is_channel_failure};
+use crate::channel::{Channel, Usage};
+use crate::metrics::{Counters, Outlook};
 use crate::route::Activity;
 
 pub(super) struct Counted {
@@ -35,11 +35,11 @@ impl Counted {
         }
         match &step {
             Ok(_) => {}
-            // With a context, it is the failure of another channel, that for dead letters.
-            Err(error) if (error.chain().next()).is_some_and(|it| it.is::<channel::Error>()) => {
-                flow.channel_failures.add(1)
-            }
+            Err(error) if is_channel_failure(error) => flow.channel_failures.add(1),
             Err(_) => flow.peer_failures.add(1),
+        }
+        if taken > 0 || step.is_err() {
+            flow.set_outlook(Outlook::Retries);
         }
         step
     }
@@ -61,6 +61,18 @@ impl Sink for Counted {
     fn stop(&mut self, waker: &Waker) -> anyhow::Result<Activity> {
         let step = self.sink.stop(waker);
         self.count(step)
+    }
+
+    fn probe(&mut self, waker: &Waker) -> Probe {
+        let probe = self.sink.probe(waker);
+        if probe == Probe::NeedsEvents {
+            self.counters.flow().set_outlook(Outlook::AwaitsEvents);
+        }
+        probe
+    }
+
+    fn usage(&self) -> Usage {
+        self.channel.usage()
     }
 }
 

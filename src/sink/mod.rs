@@ -32,11 +32,13 @@ mod rolling;
 mod rpc;
 
 use std::task::Waker;
+use std::time::Duration;
 
 pub(crate) use pace::Pace;
 pub use plan::{Context, Plan};
 pub(crate) use rolling::unfinished_file;
 
+use crate::channel::{self, Usage};
 use crate::config::Table;
 use crate::route::Activity;
 
@@ -83,4 +85,42 @@ pub trait Sink: Send {
     /// or the deadline passes. The sink takes no more events, and finishes its commits and files.
     /// A failover group also stops a stand-in this way, and may poll it again later.
     fn stop(&mut self, waker: &Waker) -> anyhow::Result<Activity>;
+
+    /// Tries again what last failed, without taking events or waiting. It is called, and only for
+    /// the sake of the sink's health, while other sinks leave it no events to try with.
+    fn probe(&mut self, _waker: &Waker) -> Probe {
+        Probe::NeedsEvents
+    }
+
+    /// What it has taken from its channel, if that is counted.
+    fn usage(&self) -> Usage {
+        Usage::default()
+    }
+}
+
+/// What a sink that has failed can find out without events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Probe {
+    /// What failed works again.
+    Passed,
+    /// Not so far. Ask again when the waker is woken or the time given, if any, has passed.
+    Later(Option<Duration>),
+    /// Only a delivery can tell.
+    NeedsEvents,
+}
+
+impl Probe {
+    /// The activity of a thread that does nothing else.
+    pub(crate) fn activity(self) -> Activity {
+        match self {
+            Self::Later(time) => Activity::Idle(time),
+            Self::Passed | Self::NeedsEvents => Activity::Idle(None),
+        }
+    }
+}
+
+/// Whether a sink failed at its channel, rather than at its destination.
+pub(crate) fn is_channel_failure(error: &anyhow::Error) -> bool {
+    // With a context, it is the failure of another channel, that for dead letters.
+    (error.chain().next()).is_some_and(|it| it.is::<channel::Error>())
 }

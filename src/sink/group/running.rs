@@ -123,6 +123,9 @@ impl Group {
                     tracing::warn!("{error:#}");
                     Activity::Busy
                 }));
+            } else if index > chosen && member.failures > 0 {
+                // It gets no turn while a better sink works, and so no other chance to recover.
+                activity = activity.and(member.sink.probe(waker).activity());
             }
         }
         activity

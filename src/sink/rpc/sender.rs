@@ -21,7 +21,7 @@ use crate::net::{self, Throttle};
 use crate::route::Activity;
 use crate::sink::commits::{Commits, Step, cost_of};
 use crate::sink::dead_letters::{self, DeadLetter};
-use crate::sink::{Context, Sink};
+use crate::sink::{Context, Probe, Sink};
 
 /// The most calls in flight, however small. A receiver remembers as many ranges.
 const CALLS: usize = 1024;
@@ -33,6 +33,8 @@ const STOP_GRACE: Duration = Duration::from_millis(1500);
 const YOUNG: Duration = Duration::from_secs(1);
 /// The least time between two attempts to connect, since a group may ask again at once.
 const CONNECT_INTERVAL: Duration = Duration::from_millis(200);
+/// The time between two attempts to connect that no event is waiting for.
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 /// How much of a receiver's error is repeated.
 const ERROR_BYTES: usize = 1024;
 
@@ -68,7 +70,11 @@ pub(super) struct Sender {
     context: Context,
     options: Arc<Options>,
     opening: Option<Opening>,
+    /// When the latest attempt to connect failed, unless one has succeeded since.
     failed_to_open: Option<Instant>,
+    /// A connection that is only to show that the receiver is back, and when the last one failed.
+    probing: Option<Opening>,
+    failed_to_probe: Option<Instant>,
     session: Option<Session>,
     commits: Commits,
     sizing: Sizing,
@@ -92,6 +98,8 @@ impl Sender {
             options,
             opening: None,
             failed_to_open: None,
+            probing: None,
+            failed_to_probe: None,
             session: None,
             stated_bytes: None,
             stopping_since: None,
@@ -154,6 +162,7 @@ impl Sender {
             }
             None => Box::pin(Link::open(self.options.clone())),
         };
+        self.probing = None;
         let _runtime = net::runtime()?.enter();
         let context = &mut task::Context::from_waker(waker);
         let Poll::Ready(link) = opening.as_mut().poll(context) else {
@@ -161,7 +170,8 @@ impl Sender {
             return Ok(Activity::Waiting(None));
         };
         self.links.failed.add(link.is_err().into());
-        let link = link.inspect_err(|_| self.failed_to_open = Some(Instant::now()))?;
+        self.failed_to_open = link.is_err().then(Instant::now);
+        let link = link?;
         self.connections.add(1);
         let stated = link
             .offer
@@ -381,7 +391,7 @@ impl Sink for Sender {
             .get_or_insert_with(Instant::now)
             .elapsed();
         let left = STOP_GRACE.checked_sub(waited);
-        self.opening = None;
+        (self.opening, self.probing) = (None, None);
         self.session
             .take_if(|session| session.flights.is_empty() || left.is_none());
         let activity = self.step(waker)?;
@@ -390,5 +400,29 @@ impl Sink for Sender {
         } else {
             activity
         })
+    }
+
+    fn probe(&mut self, waker: &Waker) -> Probe {
+        // A connection says nothing of a receiver that accepted one and then refused its calls.
+        let (Some(failed), Ok(runtime)) = (self.failed_to_open, net::runtime()) else {
+            return Probe::NeedsEvents;
+        };
+        let failed = self.failed_to_probe.map_or(failed, |at| at.max(failed));
+        if let Some(left) = PROBE_INTERVAL.checked_sub(failed.elapsed()) {
+            return Probe::Later(Some(left));
+        }
+        let _runtime = runtime.enter();
+        let open = || -> Opening { Box::pin(Link::open(self.options.clone())) };
+        let probing = self.probing.get_or_insert_with(open);
+        let Poll::Ready(link) = probing.as_mut().poll(&mut task::Context::from_waker(waker)) else {
+            return Probe::Later(None);
+        };
+        self.probing = None;
+        if link.is_err() {
+            self.failed_to_probe = Some(Instant::now());
+            return Probe::Later(Some(PROBE_INTERVAL));
+        }
+        self.failed_to_open = None;
+        Probe::Passed
     }
 }

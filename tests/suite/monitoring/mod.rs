@@ -1,6 +1,7 @@
 //! Metrics, health checks, `status`, `rewind` and the log.
 
 mod counters;
+mod health;
 mod logs;
 mod reloads;
 pub mod rig;
