@@ -9,7 +9,7 @@ use super::control::GLANCE;
 use super::launch::Starter;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
-use crate::metrics::Health;
+use crate::metrics::{Health, Outlook};
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -62,6 +62,7 @@ impl Agent {
             "no source or sink can run"
         );
         self.launch(started, true)?;
+        self.mark_skipped();
         self.observer.set_ready(true);
         (self.supervisor.listener)(Notice::Ready);
         info!("agent {} started", self.plan.agent());
@@ -72,8 +73,10 @@ impl Agent {
         let mut movement = None;
         while !self.supervisor.stopper.is_requested() {
             if let Some((plan, answer)) = self.supervisor.next_reload() {
+                let outcome = self.reload(plan)?;
+                self.mark_skipped();
                 // Whoever asked may have gone.
-                let _ = answer.send(self.reload(plan)?);
+                let _ = answer.send(outcome);
                 movement = None;
                 continue;
             }
@@ -85,6 +88,18 @@ impl Agent {
             }
         }
         Ok(())
+    }
+
+    /// A source without a thread has nobody to try again for it.
+    fn mark_skipped(&self) {
+        for source in &self.plan.sources {
+            let flow = source.counters.flow();
+            if self.may_skip(&source.name) {
+                flow.set_outlook(Outlook::Skipped);
+            } else if flow.outlook() == Outlook::Skipped {
+                flow.set_outlook(Outlook::Retries);
+            }
+        }
     }
 
     /// A channel that has failed is reopened by whoever next uses it, so this only shows it.

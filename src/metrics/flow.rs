@@ -39,6 +39,10 @@ pub(crate) enum Outlook {
     Retries,
     /// A sink that has no events to try again with.
     AwaitsEvents,
+    /// A source whose input has ended for good.
+    Ended,
+    /// A source that could not start, and that the agent runs without.
+    Skipped,
 }
 
 impl Flow {

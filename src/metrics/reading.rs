@@ -83,6 +83,10 @@ impl ComponentReading {
                 (Trouble::Failing, Outlook::AwaitsEvents) => {
                     "failed when it last had events, and will try again when it gets more"
                 }
+                (Trouble::Failing, Outlook::Ended) => "has failed, and will not try again",
+                (Trouble::Failing, Outlook::Skipped) => {
+                    "could not start, and is left out until the next reload"
+                }
                 (trouble, _) => trouble.text(),
             },
         )

@@ -24,6 +24,11 @@ const CREDENTIALS: &str = "correct the credentials, or what they permit";
 
 const BY_PHRASE: &[(&str, &str)] = &[
     ("puts are refused", FREE_SPACE),
+    (
+        "is not run again",
+        "mend the command and restart the agent, or set `restart = true` and reload; \
+         `logStdErr = true` logs what the command says",
+    ),
     ("no answer within", SLOW_PEER),
     ("timed out", SLOW_PEER),
     ("401 Unauthorized", CREDENTIALS),

@@ -97,7 +97,7 @@ pub enum Health {
     Healthy,
     /// A source that waits for room in a channel.
     Blocked,
-    /// Its last attempt failed, and it will try again.
+    /// Its last attempt failed.
     Failing,
     /// It was asked to stop, and has.
     Stopped,

@@ -15,7 +15,7 @@ use super::readiness::Readiness;
 use super::{BATCHES_PER_POLL, Source};
 use crate::codec::LineReader;
 use crate::config::printable;
-use crate::metrics::{Counter, Counters};
+use crate::metrics::{Counter, Counters, Outlook};
 use crate::route::{Activity, Outlet};
 use process::Process;
 use settings::Options;
@@ -36,6 +36,7 @@ struct Exec {
     failure: Option<String>,
     cuts: Counter,
     failures: Counter,
+    counters: Counters,
 }
 
 /// One run of the command.
@@ -106,6 +107,7 @@ impl Run {
 
 impl Exec {
     fn start(options: Options, counters: &Counters) -> anyhow::Result<Self> {
+        counters.flow().set_outlook(Outlook::Retries);
         let run = match Run::start(&options) {
             Ok(run) => Some(run),
             // With restarts, the command may be there later: the first poll tries again and reports.
@@ -121,6 +123,7 @@ impl Exec {
             failure: None,
             cuts: counters.counter("lines cut"),
             failures: counters.counter("command failures"),
+            counters: counters.clone(),
         })
     }
 
@@ -201,7 +204,11 @@ impl Exec {
                     tracing::info!("source {name}: {program:?} has ended");
                 } else {
                     self.failures.add(1);
-                    let failure = format!("{program:?} has failed with {status}");
+                    let mut failure = format!("{program:?} has failed with {status}");
+                    if self.options.restart.is_none() {
+                        failure += ", and is not run again";
+                        self.counters.flow().set_outlook(Outlook::Ended);
+                    }
                     tracing::warn!("source {name}: {failure}");
                     self.failure = Some(failure);
                 }

@@ -141,3 +141,27 @@ fn a_sink_without_events_is_failing_until_its_truststore_can_be_read() {
     fs::copy(store("trust.p12"), sandbox.path("trust")).unwrap();
     wait_for("health", || agent.get("/health").status() == 200);
 }
+
+#[test]
+fn a_source_is_only_said_to_try_again_if_it_will() {
+    let sandbox = Sandbox::new(&[]);
+    let once = "type = exec; command = false; channels = c1";
+    let again = format!("{once}; restart = true; restartThrottle = 3600000");
+    let text = configuration(&[
+        SPOOL,
+        ("sources.once", once),
+        ("sources.again", &again),
+        ("channels.c1", "type = memory"),
+    ]);
+    sandbox.write("agent.conf", text);
+    let args = "agent -f agent.conf --metrics 0 --skip-invalid";
+    let agent = Watched::run(&mut penstock(&sandbox, args));
+    for name in ["once", "again"] {
+        wait_for(name, || part(&agent, name)["health"] == "failing");
+    }
+    status(&sandbox)
+        .says("source r1 could not start, and is left out until the next reload")
+        .says("source once has failed, and will not try again")
+        .says("remedy: mend the command and restart the agent, or set `restart = true`")
+        .says("source again is failing, and will try again");
+}
