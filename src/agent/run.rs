@@ -112,11 +112,12 @@ impl Agent {
             }
             let new_failures = stats.failures.saturating_sub(open.failures_seen);
             open.failures_seen = stats.failures;
-            (0..new_failures).for_each(|_| status.restarted());
             if new_failures > 0 {
-                status.failed(&anyhow!(
-                    "an error stopped it, and it is being reopened; see the log"
-                ));
+                let error = anyhow!("an error stopped it, and it is being reopened; see the log");
+                for _ in 0..new_failures {
+                    status.failed(&error);
+                    status.restarted();
+                }
             } else if let Some(outage) = open.channel.outage() {
                 status.failed(&anyhow!(outage));
             } else if !stats.has_failed {

@@ -26,6 +26,8 @@ pub(super) struct Reading {
     pub channel: Option<Channel>,
     /// When it took its first step after its last failure.
     retrying_since: Option<Instant>,
+    /// Whether it has failed since it was last started.
+    has_failed: bool,
 }
 
 impl Default for Status {
@@ -37,6 +39,7 @@ impl Default for Status {
             restarts: 0,
             channel: None,
             retrying_since: None,
+            has_failed: false,
         })))
     }
 }
@@ -54,13 +57,15 @@ impl Status {
         let mut reading = self.0.lock();
         reading.started_at = SystemTime::now();
         reading.health = Health::Healthy;
+        reading.has_failed = false;
     }
 
-    /// It was made anew after a failure, from which it has not recovered just by that.
+    /// It was made anew, which is no recovery. That counts as a restart if it follows a failure,
+    /// and not if a refused reload has only put it back.
     pub fn restarted(&self) {
         let mut reading = self.0.lock();
         reading.started_at = SystemTime::now();
-        reading.restarts += 1;
+        reading.restarts += u64::from(std::mem::take(&mut reading.has_failed));
     }
 
     pub fn is_failing(&self) -> bool {
@@ -78,6 +83,7 @@ impl Status {
         reading.health = Health::Failing;
         reading.last_error = Some(error);
         reading.retrying_since = None;
+        reading.has_failed = true;
     }
 
     /// Records a step. A retry also takes steps before it fails again, so a component has recovered

@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 
+use rustix::process::Signal;
 use serde_json::Value;
 
 use super::rig::{Watched, at, configuration, count, penstock};
@@ -164,4 +165,21 @@ fn a_source_is_only_said_to_try_again_if_it_will() {
         .says("source once has failed, and will not try again")
         .says("remedy: mend the command and restart the agent, or set `restart = true`")
         .says("source again is failing, and will try again");
+}
+
+#[test]
+fn a_source_that_a_refused_reload_puts_back_has_not_restarted() {
+    let sandbox = Sandbox::new(&["in"]);
+    let channel = ("channels.c1", "type = memory");
+    sandbox.write("agent.conf", configuration(&[SPOOL, channel]));
+    let args = "agent -f agent.conf --metrics 0 --no-reload-conf";
+    let agent = Watched::run(&mut penstock(&sandbox, args));
+    // A command is only tried once the old source has stopped.
+    let missing = ("sources.r1", "type = exec; command = ./no; channels = c1");
+    sandbox.write("agent.conf", configuration(&[missing, channel]));
+    agent.process.signal(Signal::HUP);
+    agent.process.wait_for_log("not reloaded");
+    spool(&sandbox, "first");
+    agent.wait_for_count("SOURCE.r1 EventAcceptedCount", 1);
+    assert_eq!(part(&agent, "r1")["restarts"], 0);
 }
