@@ -10,6 +10,7 @@ use tracing::{error, info, warn};
 use super::status::{RELAPSE, Status};
 use crate::channel::Signal;
 use crate::disk::unless_panicking;
+use crate::metrics::gist;
 use crate::route::Activity;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -265,8 +266,12 @@ impl Thread {
         });
         streak.pause = (streak.pause * 2).min(LONGEST_PAUSE);
         streak.last = now;
-        let is_repeat = text == streak.logged;
-        streak.unlogged += u64::from(is_repeat);
+        let is_repeat = gist(&text) == gist(&streak.logged);
+        if is_repeat {
+            streak.unlogged += 1;
+            // A summary has the latest figures.
+            streak.logged.clone_from(&text);
+        }
         if !is_repeat || now - streak.logged_at >= REMINDER {
             streak.summarise(title);
             streak.logged_at = now;

@@ -19,6 +19,7 @@ mod figures;
 mod flow;
 #[cfg(feature = "net")]
 pub(crate) mod flume;
+mod gist;
 mod overview;
 #[cfg(feature = "net")]
 pub(crate) mod prometheus;
@@ -32,6 +33,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 
 pub(crate) use flow::{Calls, Flow, Links, OpenLink, Outlook};
+pub use gist::gist;
 pub(crate) use overview::Audience;
 pub use overview::{Backlog, Cursor, Overview, Part, Phase, Problem};
 pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};

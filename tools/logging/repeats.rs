@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use penstock::metrics::gist;
 use tracing::Level;
 
 pub const WINDOW: Duration = Duration::from_secs(60);
@@ -14,12 +15,14 @@ const MESSAGE_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Repeats {
+    /// By the gist of the message.
     seen: HashMap<String, Seen>,
     has_reminder: bool,
 }
 
 struct Seen {
     level: Level,
+    latest: String,
     window_end: Instant,
     count: u64,
 }
@@ -41,7 +44,12 @@ impl Repeats {
     /// Also returns the summaries that are due.
     pub fn judge(&mut self, level: Level, message: &str, now: Instant) -> (Verdict, Vec<Summary>) {
         let ended = self.end_windows(now);
-        if let Some(seen) = self.seen.get_mut(message) {
+        if message.len() > MESSAGE_BYTES {
+            return (Verdict::Log, ended);
+        }
+        let gist = gist(message);
+        if let Some(seen) = self.seen.get_mut(&gist) {
+            message.clone_into(&mut seen.latest);
             seen.count += 1;
             if seen.count > IN_FULL {
                 return match std::mem::replace(&mut self.has_reminder, true) {
@@ -49,13 +57,14 @@ impl Repeats {
                     false => (Verdict::CountAndRemind, ended),
                 };
             }
-        } else if self.seen.len() < MESSAGES && message.len() <= MESSAGE_BYTES {
+        } else if self.seen.len() < MESSAGES {
             let seen = Seen {
                 level,
+                latest: message.into(),
                 window_end: now + WINDOW,
                 count: 1,
             };
-            self.seen.insert(message.into(), seen);
+            self.seen.insert(gist, seen);
         }
         (Verdict::Log, ended)
     }
@@ -63,11 +72,11 @@ impl Repeats {
     /// A message that was summarised goes on being counted, until it stays away for a window.
     pub fn end_windows(&mut self, now: Instant) -> Vec<Summary> {
         let mut summaries = Vec::new();
-        self.seen.retain(|message, seen| {
+        self.seen.retain(|_, seen| {
             if seen.window_end <= now && seen.count > IN_FULL {
                 summaries.push(Summary {
                     level: seen.level,
-                    message: message.clone(),
+                    message: seen.latest.clone(),
                     repeats: seen.count - IN_FULL,
                 });
                 (seen.window_end, seen.count) = (now + WINDOW, IN_FULL);

@@ -130,3 +130,60 @@ fn an_error_that_keeps_the_agent_from_starting_says_what_to_do() {
     let refused = Process::start(&mut penstock(&sandbox, "agent -f agent.conf"));
     refused.wait().exited(1).says("remedy: check the path");
 }
+
+#[test]
+fn errors_that_differ_only_in_an_amount_are_one_error() {
+    let sandbox = Sandbox::new(&[]);
+    let channel = "type = file; minimumRequiredSpace = 1000000000000000000";
+    let source = "type = seq; channels = c1; totalEvents = 1";
+    sandbox.write(
+        "agent.conf",
+        configuration(&[("sources.r1", source), ("channels.c1", channel)]),
+    );
+    let args = "agent -f agent.conf --metrics 0 --log-format json";
+    let agent = Watched::run(&mut penstock(&sandbox, args));
+    for round in 1..=6 {
+        agent.wait_for_count("CHANNEL.c1 EventPutErrorCount", round);
+        // It changes the free space that the next error names.
+        sandbox.write(format!("filler{round}"), [1; 1 << 16]);
+    }
+    let mut records = records(&agent.process.stop(Signal::TERM).stderr);
+    records.retain(|it| it["message"].as_str().unwrap().contains("puts are refused"));
+    records.retain(|it| it["level"] == "ERROR");
+    let in_full = records.iter().filter(|it| it["repeats"].is_null());
+    assert_eq!(in_full.count(), 1, "{records:#?}");
+    assert!(records.len() > 1);
+}
+
+#[test]
+fn warnings_that_differ_only_in_an_amount_are_one_warning() {
+    let sandbox = Sandbox::new(&["in"]);
+    let source = "type = spooldir; spoolDir = in; channels = c1; pollDelay = 10; \
+        inputCharset = ISO-8859-1; deserializer.outputCharset = ISO-8859-1";
+    // JSON cannot carry these bodies, so they are dead letters without any request.
+    let sink = format!(
+        "type = http; channel = c1; format = json; batchSize = 100; endpoint = http://{}/",
+        own_address()
+    );
+    sandbox.write(
+        "agent.conf",
+        configuration(&[
+            ("sources.r1", source),
+            ("channels.c1", "type = memory"),
+            ("sinks.k1", &sink),
+        ]),
+    );
+    let args = "agent -f agent.conf --metrics 0 --log-format json";
+    let agent = Watched::run(&mut penstock(&sandbox, args));
+    for lines in 1..=5 {
+        sandbox.write("next", b"\xff\n".repeat(lines));
+        std::fs::rename(sandbox.path("next"), sandbox.path(format!("in/{lines}"))).unwrap();
+        let total = (1..=lines as u64).sum();
+        agent.wait_for_count("SINK.k1 EventDrainSuccessCount", total);
+    }
+    let mut records = records(&agent.process.stop(Signal::TERM).exited(0).stderr);
+    records.retain(|it| it["message"].as_str().unwrap().contains("moved to dead"));
+    let in_full = records.iter().filter(|it| it["repeats"].is_null());
+    assert_eq!(in_full.count(), 3, "{records:#?}");
+    assert!(records.len() > 3);
+}
