@@ -31,6 +31,8 @@ pub mod channel;
 pub mod disk;
 pub mod event;
 pub mod wal;
+#[doc(hidden)]
+pub mod wording;
 
 #[cfg(feature = "agent")]
 pub mod agent;

@@ -15,6 +15,7 @@ use penstock::config::{Diagnostics, Environment, Origin, Property, Settings, par
 use penstock::event::HeaderMap;
 use penstock::route::{Activity, SideChannel};
 use penstock::sink::{self, Sink, group};
+use penstock::wording::counted;
 use penstock::{Channel, Limits, MemoryChannel, disk};
 
 /// What a file of `--dirname` is renamed with once it is delivered, as by a `spooldir` source.
@@ -272,7 +273,8 @@ impl Client {
                     std::thread::sleep(PAUSE);
                 }
                 Err(error) => {
-                    return Err(error.context(format!("stopped after {} events", sent - before)));
+                    let events = counted(sent - before, "events");
+                    return Err(error.context(format!("stopped after {events}")));
                 }
             }
         }
@@ -294,7 +296,10 @@ fn put_lines(mut input: impl Read, headers: &HeaderMap, channel: &Channel) -> an
         }
     }
     if let cuts @ 1.. = lines.cuts() {
-        tracing::warn!("lines too long for one event were cut {cuts} times");
+        tracing::warn!(
+            "lines too long for one event were cut {}",
+            counted(cuts, "times")
+        );
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use penstock::channel::inspect::Inspector;
 use penstock::channel::{Chain, Encryption, Ticket};
 use penstock::codec::{LineReader, jsonl};
+use penstock::wording::counted;
 use penstock::{EventBatch, FileChannel, FileChannelConfig, Limits};
 
 use crate::data_dirs::DataDirs;
@@ -70,10 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let read = putter.read_all();
     let result = putter.wait_for_commits().and(read);
-    let stored = match putter.stored {
-        1 => "stored 1 event".into(),
-        count => format!("stored {count} events"),
-    };
+    let stored = format!("stored {}", counted(putter.stored, "events"));
     result.with_context(|| format!("{stored}, then stopped"))?;
     channel.close().with_context(|| stored.clone())?;
     tracing::info!("{stored}");

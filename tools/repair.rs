@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use penstock::channel::inspect::{Found, Repair};
 use penstock::channel::{Damage, Encryption, SeqSet};
 use penstock::route::{annotate, time_header};
+use penstock::wording::counted;
 use penstock::{EventBatch, FileChannel, FileChannelConfig, Seq};
 
 use crate::data_dirs::{DataDirs, unlimited};
@@ -103,8 +104,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .saturating_sub(lost + dropped.len());
     repair.mend(&damage, &dropped, dropped_bytes)?;
     let (dropped, lost) = (dropped.len(), lost.saturating_sub(salvaged as u64));
+    let left = counted(left, "events are");
     crate::print(format_args!(
-        "repaired: {left} events are queued, {dropped} dropped and {salvaged} salvaged to dead letters, {lost} lost\n"
+        "repaired: {left} queued, {dropped} dropped and {salvaged} salvaged to dead letters, {lost} lost\n"
     ))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -113,6 +115,10 @@ fn remedy(damage: &Damage, salvageable: usize) -> String {
     match (damage.is_torn_tail, damage.lost_events) {
         (true, _) => "it will be cut off".into(),
         (false, 0) => "those bytes will be written anew".into(),
+        (false, 1) if salvageable == 0 => "it will be written off, and cannot be made out".into(),
+        (false, 1) if salvageable == 1 => {
+            "it will be written off, but can still be made out, and will go to dead letters unverified".into()
+        }
         (false, lost) if salvageable == 0 => {
             format!("those {lost} will be written off; none can still be made out")
         }

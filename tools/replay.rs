@@ -8,6 +8,7 @@ use anyhow::Context;
 use penstock::channel::SeqSet;
 use penstock::channel::inspect::{Found, Repair};
 use penstock::route::{ORIGIN_HEADER, REASON_HEADER, TIME_HEADER};
+use penstock::wording::counted;
 use penstock::{Channel, EventBatch, FileChannel};
 
 use crate::data_dirs::DataDirs;
@@ -45,7 +46,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         total += moved;
     }
     into.close()?;
-    crate::print(format_args!("moved {total} events\n"))?;
+    crate::print(format_args!("moved {}\n", counted(total, "events")))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -7,6 +7,7 @@ use penstock::Seq;
 use penstock::channel::Damage;
 use penstock::channel::inspect::Inspector;
 use penstock::codec::flume_log::{self, Problem};
+use penstock::wording::counted;
 use serde_json::json;
 
 use crate::data_dirs::DataDirs;
@@ -75,7 +76,8 @@ fn verify(args: &Args) -> anyhow::Result<ExitCode> {
     let report = match args.format {
         Format::Text => {
             let lines: String = damage.into_iter().map(|(text, _)| text + "\n").collect();
-            format!("{lines}{status}: {readable} readable events, {lost} lost, in {files} {kind}\n")
+            let (readable, files) = (counted(readable, "readable events"), counted(files, kind));
+            format!("{lines}{status}: {readable}, {lost} lost, in {files}\n")
         }
         Format::Json => {
             let damage: Vec<_> = damage.into_iter().map(|(_, json)| json).collect();

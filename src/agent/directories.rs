@@ -14,6 +14,7 @@ use crate::channel::inspect::Inspector;
 use crate::codec::flume_log::LogFile;
 use crate::config::Settings;
 use crate::disk;
+use crate::wording::counted;
 
 /// The directories that channels have claimed so far.
 #[derive(Default)]
@@ -104,8 +105,9 @@ impl Directories {
         let mut messages: Vec<_> = unclaimed
             .filter_map(|dir| {
                 let events = undelivered_events(&dir).filter(|&events| events > 0)?;
+                let events = counted(events, "undelivered events");
                 Some(format!(
-                    "{dir:?} holds {events} undelivered events, and no channel uses it; \
+                    "{dir:?} holds {events}, and no channel uses it; \
                      name it in a channel's dataDirs, or read it with `penstock take`"
                 ))
             })

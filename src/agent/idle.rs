@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail};
 use super::Agent;
 use super::open_channels::OpenChannel;
 use super::worker::{Condition, Worker};
+use crate::wording::counted;
 
 /// How long no event may move before the agent looks for a reason to give up.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -95,7 +96,7 @@ impl Agent {
                 .into_iter()
                 .find(|(name, count)| name.ends_with("failures") && *count > 0);
             if let Some((name, count)) = failures.filter(|_| self.sources.iter().any(is_waiting)) {
-                return Some(format!("{title} keeps failing: {count} {name}"));
+                return Some(format!("{title} keeps failing: {}", counted(count, name)));
             }
         }
         if self.pace.has_worked_within(PATIENCE) {

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::channel::Stats;
 use crate::config::{Secrecy, printable, redact};
 use crate::metrics::Counters;
+use crate::wording::counted;
 
 /// What an agent did, a line for each component.
 #[derive(Debug, Default)]
@@ -25,7 +26,7 @@ impl Report {
         counts.sort_by_key(|&(name, _)| name != "events read");
         let counts: Vec<_> = counts
             .iter()
-            .map(|(name, count)| format!("{count} {name}"))
+            .map(|(name, count)| counted(count, name))
             .collect();
         if !counts.is_empty() {
             self.lines.push(format!("{title}: {}", counts.join(", ")));

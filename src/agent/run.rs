@@ -10,6 +10,7 @@ use super::launch::Starter;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
 use crate::metrics::{Health, Outlook};
+use crate::wording::counted;
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -186,8 +187,8 @@ impl Agent {
             report.add_channel(&title, &stats, &sinks);
             if !channel.is_durable() && stats.events > 0 {
                 warn!(
-                    "{title} is in memory, and ends with {} undelivered events; only those read from files will be read again",
-                    stats.events
+                    "{title} is in memory, and ends with {}; only those read from files will be read again",
+                    counted(stats.events, "undelivered events")
                 );
             }
             match channel.close() {

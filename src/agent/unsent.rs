@@ -13,6 +13,7 @@ use super::leftovers::{Leftover, spill};
 use super::{State, transfer};
 use crate::channel::{Channel, Ticket};
 use crate::kafka::channel::KafkaChannel;
+use crate::wording::counted;
 
 /// A Kafka channel, and the leftovers that it is sending.
 #[derive(Clone)]
@@ -30,11 +31,8 @@ impl Sending {
 
     /// Starts to send the events of a leftover that was in memory before, and so fits there.
     pub fn resend(&self, leftover: Leftover, from: &Channel) -> anyhow::Result<()> {
-        let (name, events) = (&leftover.channel, from.stats().events);
-        info!(
-            "channel {name}: sending {events} events from {}",
-            leftover.place()
-        );
+        let (name, events) = (&leftover.channel, counted(from.stats().events, "events"));
+        info!("channel {name}: sending {events} from {}", leftover.place());
         let ticket = transfer::start_copying(from, &self.kafka.channel)?;
         from.close()?;
         self.leftovers.lock().push((leftover, ticket));
@@ -55,10 +53,10 @@ impl Sending {
     /// Ends all puts, keeping on disk what Kafka has not acknowledged. After an error they go on.
     pub fn set_aside(&self, name: &str, state: &State) -> anyhow::Result<()> {
         self.kafka.divert_puts(|unsent| {
-            let events = unsent.stats().events;
+            let events = counted(unsent.stats().events, "events, which are");
             spill(name, unsent, state)?;
             warn!(
-                "channel {name}: Kafka has not acknowledged {events} events, which are kept in \
+                "channel {name}: Kafka has not acknowledged {events} kept in \
                  {:?} for the next channel of that name",
                 state.leftovers_dir()
             );

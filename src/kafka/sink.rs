@@ -19,6 +19,7 @@ use crate::metrics::Counter;
 use crate::route::Activity;
 use crate::sink::commits::{Commits, Step, cost_of};
 use crate::sink::{Context, Plan, Sink};
+use crate::wording::counted;
 
 keys! {
     KEYS;
@@ -230,10 +231,10 @@ impl Sink for KafkaSink {
             .get_or_insert_with(Instant::now)
             .elapsed();
         if !self.flights.is_empty() && waited > STOP_LIMIT {
-            let count = self.events_in_flight;
+            let events = counted(self.events_in_flight, "events, which stay");
             self.roll_back();
             return Err(anyhow!(
-                "Kafka has not acknowledged {count} events, which stay in the channel"
+                "Kafka has not acknowledged {events} in the channel"
             ));
         }
         let activity = self.resting();

@@ -67,6 +67,7 @@ impl Counters {
     /// The counter of that name, created on first use. This takes a lock, so keep the result.
     ///
     /// The agent's summary prints `COUNT NAME`, so choose a name that reads well there: "lines cut".
+    /// For a count of one, the final `s` of its noun is left out.
     pub fn counter(&self, name: &'static str) -> Counter {
         let mut counters = self.named.lock();
         if let Some((_, counter)) = counters.iter().find(|(known, _)| *known == name) {

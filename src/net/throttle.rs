@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::config::{clip, printable};
+use crate::wording::counted;
 
 const WINDOW: Duration = Duration::from_secs(10);
 const WARNINGS_PER_WINDOW: u64 = 10;
@@ -48,7 +49,8 @@ impl Throttle {
         }
         drop(window);
         if skipped > 0 {
-            tracing::warn!("{}: {skipped} more warnings were left out", self.origin);
+            let skipped = counted(skipped, "more warnings were left out");
+            tracing::warn!("{}: {skipped}", self.origin);
         }
         let message = format!("{message:#}");
         let message = clip(&message, MESSAGE_BYTES);

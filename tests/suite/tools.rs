@@ -267,7 +267,7 @@ fn an_event_can_be_dropped_listed_and_replayed_intact() {
     sandbox
         .run("replay dead --into data --header město")
         .exited(0)
-        .says("moved 1 events");
+        .says("moved 1 event\n");
     assert_eq!(sandbox.run("dump dead").stdout.lines().count(), 1);
     let events = open(&sandbox.path("data")).take().unwrap().take(9).unwrap();
     assert!(

@@ -3,6 +3,7 @@
 use indicatif::{HumanBytes, HumanCount};
 use penstock::config::printable;
 use penstock::metrics::{Health, Kind, Overview, Part, Phase, Problem};
+use penstock::wording::counted;
 
 const HEADINGS: [&str; 10] = [
     "COMPONENT",
@@ -125,7 +126,7 @@ fn notes(part: &Part) -> Vec<String> {
         .filter(|(name, _)| !IN_TOTAL.contains(name))
         .chain([("restarts", part.restarts), ("lost to damage", damaged)])
         .filter(|(_, count)| *count > 0)
-        .map(|(name, count)| format!("{} {name}", HumanCount(count)));
+        .map(|(name, count)| counted(HumanCount(count), name));
     let counts = counts.collect::<Vec<_>>().join(", ");
     if !counts.is_empty() {
         details.push(format!("    {counts}"));

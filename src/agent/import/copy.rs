@@ -16,6 +16,7 @@ use crate::channel::{Channel, FileChannelConfig};
 use crate::codec::flume_log::{Backlog, Entry, LogFile, Pointer};
 use crate::disk::Context;
 use crate::event::EventBatch;
+use crate::wording::counted;
 
 const BATCH_BYTES: u64 = 1 << 20;
 /// More than an event costs in a segment beyond its size.
@@ -171,7 +172,8 @@ pub(super) fn run(
     summary.save(&mut put)?;
     put.commit()?;
     let seconds = began.elapsed().as_secs_f64();
-    info!("channel {name}: imported {imported} events in {seconds:.2} s");
+    let imported = counted(imported, "events");
+    info!("channel {name}: imported {imported} in {seconds:.2} s");
     Ok(summary.has_lost_events)
 }
 
@@ -186,8 +188,8 @@ fn report(name: &str, backlog: &Backlog) {
         }
     }
     if backlog.damage.len() > MAX_LOGGED_DAMAGE {
-        let more = backlog.damage.len() - MAX_LOGGED_DAMAGE;
-        error!("channel {name}: Flume's logs are damaged in {more} more places");
+        let more = counted(backlog.damage.len() - MAX_LOGGED_DAMAGE, "more places");
+        error!("channel {name}: Flume's logs are damaged in {more}");
     }
 }
 

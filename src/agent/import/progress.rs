@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use crate::wording::counted;
 use tracing::info;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -31,10 +32,14 @@ impl Progress {
         thread.spawn(move || {
             while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 match (shared.events.load(Relaxed), shared.total.load(Relaxed)) {
-                    (events, 0) => info!("channel {name}: checking Flume's logs, {events} events so far"),
+                    (events, 0) => info!(
+                        "channel {name}: checking Flume's logs, {} so far",
+                        counted(events, "events")
+                    ),
                     (events, total) => {
                         let percent = events * 100 / total;
-                        info!("channel {name}: {events} of Flume's {total} events are copied ({percent}%)");
+                        let total = counted(total, "events");
+                        info!("channel {name}: copied {events} of Flume's {total} ({percent}%)");
                     }
                 }
             }

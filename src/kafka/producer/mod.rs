@@ -17,6 +17,7 @@ use super::record::Encoder;
 use crate::channel::Events;
 use crate::metrics::Counters;
 use crate::route::SideChannel;
+use crate::wording::counted;
 use parcel::Parcel;
 use worker::Worker;
 
@@ -120,8 +121,8 @@ impl Producer {
         let cause = match outage.or(state.obstacle.clone()) {
             Some(cause) if duration > grace => cause,
             None if duration > self.patience => format!(
-                "Kafka has acknowledged nothing for {} seconds",
-                self.patience.as_secs()
+                "Kafka has acknowledged nothing for {}",
+                counted(self.patience.as_secs(), "seconds")
             ),
             _ => return None,
         };

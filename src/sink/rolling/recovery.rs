@@ -18,6 +18,7 @@ use super::site::Written;
 use super::tail::{self, Tail};
 use super::{Site, jobs, output};
 use crate::channel;
+use crate::wording::counted;
 
 /// A file to settle.
 struct Case {
@@ -205,19 +206,21 @@ fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     let (sink, committed) = (&site.context.name, cursor.len);
     if len > keep {
         tracing::info!(
-            "sink {sink}: cut {} uncommitted bytes off {path:?}",
-            len - keep
+            "sink {sink}: cut {} off {path:?}",
+            counted(len - keep, "uncommitted bytes")
         );
     }
     if keep < committed {
         tracing::warn!(
-            "sink {sink}: {path:?} has {keep} bytes, but {committed} were written to it"
+            "sink {sink}: {path:?} has {}, but {} written to it",
+            counted(keep, "bytes"),
+            counted(committed, "were")
         );
     } else if keep > committed {
-        let extra = keep - committed;
+        let extra = counted(keep - committed, "bytes");
         let problem = format_args!(
-            "{path:?} keeps {extra} bytes from offset {committed} that have no commit, and do not \
-             match the channel's events"
+            "{path:?} keeps {extra} from offset {committed} with no commit, and no match in the \
+             channel's events"
         );
         warn(site, problem);
     }

@@ -35,6 +35,7 @@ use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters};
 use crate::net::{Budget, Connection, Listener, Scope, Tasks};
 use crate::route::{Activity, BatchId, Outlet};
+use crate::wording::counted;
 use lane::{Entry, Inbox};
 pub use lane::{Lane, Receipt, Refusal, Submission, WhenFull};
 
@@ -152,8 +153,9 @@ impl Intake {
         if events > 0 {
             self.has_warned = true;
             tracing::warn!(
-                "a stopping source has up to {events} events that wait for room in a channel; \
-                 they are not acknowledged, and are lost if it does not stop in time"
+                "a stopping source has up to {} for room in a channel; \
+                 what waits is not acknowledged, and is lost if it does not stop in time",
+                counted(events, "events that wait")
             );
         }
     }

@@ -11,6 +11,7 @@ use crate::metrics::Counter;
 use crate::net::{Budget, Datagrams, Scope, Throttle};
 use crate::source::SourcePlan;
 use crate::source::intake::{Intake, Lane, Submission, WhenFull};
+use crate::wording::counted;
 
 const DATAGRAM_BYTES: usize = 64 << 10;
 const BATCH_DATAGRAMS: usize = 1024;
@@ -139,8 +140,8 @@ impl<D: Decoder> Receiver<D> {
                 true => "they came faster than they were read; see receiveBufferBytes",
                 false => "a channel is full or slow",
             };
-            self.warnings
-                .warn(format_args!("{new} datagrams were dropped: {cause}"));
+            let dropped = counted(new, "datagrams were dropped");
+            self.warnings.warn(format_args!("{dropped}: {cause}"));
         }
     }
 }

@@ -257,12 +257,12 @@ fn damage_is_logged_and_the_rest_is_delivered() {
     verified.says("damaged: 219 readable events, 1 lost");
     let verified = sandbox.run("verify data --format json").exited(1);
     verified.says(r#""lost_events":1,"may_have_lost_more":false"#);
-    sandbox.run("dump data").exited(1).says("1 events are lost");
+    sandbox.run("dump data").exited(1).says("1 event is lost");
     sandbox
         .run(RUN)
         .exited(0)
         .says("log-1\" is damaged at offsets")
-        .says("1 events are lost");
+        .says("1 event is lost");
     sandbox
         .run(RUN)
         .exited(0)

@@ -126,7 +126,10 @@ fn a_dead_sink_in_a_group_does_not_keep_an_agent_from_being_idle() {
         ("sinks.k2", "channel = c1; type = null"),
         ("sinkgroups.g1", &format!("sinks = k1 k2; {FAILOVER}")),
     ]);
-    sandbox.run_until_idle(text).says("1 in, 1 out");
+    sandbox
+        .run_until_idle(text)
+        .says("1 in, 1 out")
+        .says("1 event read, 1 file completed");
 }
 
 #[test]
@@ -164,6 +167,7 @@ fn a_source_is_only_said_to_try_again_if_it_will() {
         .says("source r1 could not start, and is left out until the next reload")
         .says("source once has failed, and will not try again")
         .says("remedy: mend the command and restart the agent, or set `restart = true`")
+        .says("1 command failure\n")
         .says("source again is failing, and will try again");
 }
 

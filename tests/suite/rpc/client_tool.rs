@@ -106,7 +106,7 @@ fn what_it_cannot_send_is_a_failure() {
     sandbox
         .run(&format!("{args} -F lines"))
         .exited(1)
-        .says("stopped after 1 events")
+        .says("stopped after 1 event:")
         .says("is 2000");
     sandbox.run("avro-client -F lines").exited(2);
 }
