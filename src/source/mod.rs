@@ -108,7 +108,7 @@ pub trait Source: Send {
     }
 
     /// Which of the `departed` it is under a new name. It then goes on from that one's cursors.
-    /// This is asked before the first poll, and only of a source that has none of its own.
+    /// This is asked before the first poll.
     fn former_name(&mut self, _departed: &Departed) -> Option<String> {
         None
     }
@@ -126,11 +126,14 @@ pub struct Departed {
     pub(crate) remaining: Vec<String>,
     /// Where they were, by name, as far as is known.
     pub(crate) places: Vec<(String, Position)>,
+    /// Whether only those count that have a place.
+    pub(crate) are_all_placed: bool,
 }
 
 impl Departed {
     pub(crate) fn include(&self, name: &str) -> bool {
-        self.remaining.iter().all(|it| it != name)
+        let is_placed = || self.places.iter().any(|(owner, _)| owner == name);
+        self.remaining.iter().all(|it| it != name) && (!self.are_all_placed || is_placed())
     }
 }
 

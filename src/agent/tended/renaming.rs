@@ -18,14 +18,17 @@ pub(in crate::agent) struct Forerunners {
 impl Forerunners {
     /// Any source but the `remaining`.
     pub fn new(remaining: Vec<String>, legacies: &HashMap<String, Legacy>) -> Self {
-        let (places, mut legacies) = (Vec::new(), legacies.clone());
-        let departed = Departed { remaining, places };
+        let departed = Departed {
+            remaining,
+            ..Departed::default()
+        };
+        let mut legacies = legacies.clone();
         legacies.retain(|name, _| departed.include(name));
         Self { departed, legacies }
     }
 
-    /// If `source` has no cursors and finds itself among them, moves that one's cursors to `name`,
-    /// and gives what it has handed over.
+    /// If `source` finds itself among them, moves that one's cursors to `name`, and gives what it
+    /// has handed over.
     pub(super) fn succeed(
         &self,
         name: &str,
@@ -38,6 +41,7 @@ impl Forerunners {
             let places = legacy.iter().flat_map(Handover::places);
             (departed.places).extend(places.map(|place| (former.clone(), place.clone())));
         }
+        let running_until_now = departed.places.len();
         for (_, channel) in channels {
             let cursors = channel.chain()?.cursors(cursor_names::SOURCES)?;
             for (owner, stream) in cursors
@@ -45,8 +49,10 @@ impl Forerunners {
                 .filter_map(|(k, v)| StreamCursor::parse(k, v))
             {
                 if owner == name {
-                    return Ok(None);
-                } else if departed.include(owner) {
+                    // Only a source that ran until now is known to be further than its own cursors.
+                    departed.places.truncate(running_until_now);
+                    departed.are_all_placed = true;
+                } else if !departed.are_all_placed && departed.include(owner) {
                     departed.places.push((owner.into(), stream.mark));
                 }
             }

@@ -62,6 +62,7 @@ pub struct Outlet {
     keep_alive: Duration,
     /// The channels, then dead letters, then unrouted events.
     targets: Vec<Target>,
+    channels: Vec<String>,
     next_batch: BatchId,
     /// Batches that have not found room yet.
     waiting: VecDeque<Delivery>,
@@ -71,6 +72,7 @@ pub struct Outlet {
     resumed: Vec<Resume>,
     /// The batch that stands for what a replaced source left in memory channels.
     inherited: Option<BatchId>,
+    has_taken_over: bool,
     hops: Hops,
     counts: Counts,
     tally: Tally,
@@ -131,8 +133,12 @@ impl Outlet {
             run
         };
         let router = Router::new(name, routing, &destinations);
-        let channels = destinations.channels.into_iter();
-        let targets = channels
+        let describe = |(name, channel): &(String, Channel)| match channel.commits_cursors() {
+            true => format!("{name} in a log"),
+            false => name.clone(),
+        };
+        let channels = destinations.channels.iter().map(describe).collect();
+        let targets = (destinations.channels.into_iter())
             .map(|(name, channel)| Target::new(format!("channel {name}"), channel.into()))
             .chain([
                 Target::new("dead letters".into(), destinations.dead_letters),
@@ -162,12 +168,14 @@ impl Outlet {
             batch_limits,
             keep_alive: keep_alive.unwrap_or_default(),
             targets: targets.collect(),
+            channels,
             next_batch: BatchId::default(),
             waiting: VecDeque::new(),
             ends: VecDeque::new(),
             streams: BTreeMap::new(),
             resumed: Vec::new(),
             inherited: None,
+            has_taken_over: false,
             counts,
             tally: Tally::new(counters),
         };
@@ -211,6 +219,11 @@ impl Outlet {
     /// The streams that earlier runs left. The source reads on in each, or forgets it.
     pub fn take_resumed(&mut self) -> Vec<Resume> {
         std::mem::take(&mut self.resumed)
+    }
+
+    /// Its channels, in words that tell one place for cursors from another. They are stored.
+    pub(crate) fn channels(&self) -> &[String] {
+        &self.channels
     }
 
     /// The waker of the source's thread, for whatever else the source waits on.

@@ -42,6 +42,17 @@ struct Record {
     /// The position file until then. It is still so after a crash between the two writes.
     replaces: Option<Stamp>,
     marks: Vec<Position>,
+    /// Those that the source wrote to, if that is known.
+    channels: Vec<String>,
+}
+
+impl Record {
+    /// The default if it is damaged.
+    fn decode(bytes: &[u8]) -> Self {
+        // A record may end before its channels, and a zero is an empty list.
+        let without_channels = || record::deserialize(&[bytes, &[0]].concat());
+        (record::deserialize(bytes).or_else(without_channels)).unwrap_or_default()
+    }
 }
 
 pub(super) struct PositionFile {
@@ -53,6 +64,7 @@ pub(super) struct PositionFile {
     /// What was last exported. It serves that source if its channels have no cursors.
     pub exported: Vec<Mark>,
     pub exporter: String,
+    pub exporters_channels: Vec<String>,
     /// A checksum of the last export, which need not be repeated.
     written: Option<u32>,
 }
@@ -63,7 +75,7 @@ impl PositionFile {
         let read = |path: &Path| if_present(disk.read(path, MAX_BYTES)).doing("read", path);
         let json = read(path).context("cannot use the positionFile")?;
         let record = read(&record_path(path))?.filter(|_| json.is_some());
-        let record: Record = record::deserialize(&record.unwrap_or_default()).unwrap_or_default();
+        let record = Record::decode(&record.unwrap_or_default());
         let marks: Vec<_> = record
             .marks
             .iter()
@@ -87,6 +99,7 @@ impl PositionFile {
         Ok(Self {
             exported: marks,
             exporter: record.source,
+            exporters_channels: record.channels,
             disk,
             path: path.into(),
             source: source.into(),
@@ -105,13 +118,13 @@ impl PositionFile {
         let stored = self.disk.read(&path, MAX_BYTES).doing("read", &path)?;
         let record = record::serialize(&Record {
             source: self.source.clone(),
-            ..record::deserialize(&stored).unwrap_or_default()
+            ..Record::decode(&stored)
         });
         let replaced = self.disk.replace(&path, &record, Access::Umask);
         Ok(replaced.doing("write", &path)?)
     }
 
-    pub fn write(&mut self, marks: &[Mark]) -> anyhow::Result<()> {
+    pub fn write(&mut self, marks: &[Mark], channels: &[String]) -> anyhow::Result<()> {
         let json = serde_json::to_vec(&marks.iter().map(Entry::of).collect::<Vec<_>>())?;
         let checksum = Some(crc32fast::hash(&json));
         if checksum == self.written {
@@ -124,6 +137,7 @@ impl PositionFile {
             source: self.source.clone(),
             replaces: stamp(disk, &self.path)?,
             marks: marks.iter().map(Mark::to_position).collect(),
+            channels: channels.into(),
         });
         for (path, bytes) in [(&record_path(&self.path), &record), (&self.path, &json)] {
             disk.replace(path, bytes, Access::Umask)
@@ -167,4 +181,18 @@ fn parse(json: &[u8]) -> (Vec<Entry>, Option<serde_json::Error>) {
     let mut parser = serde_json::Deserializer::from_str(&text);
     let result = serde::Deserializer::deserialize_seq(&mut parser, Collect(&mut entries));
     (entries, result.err().filter(|_| !text.trim().is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_without_channels_keeps_its_marks() {
+        let record = Record::decode(b"\x02r1\x00\x01\x07\x01s");
+        let (offset, state) = (7, b"s".into());
+        assert_eq!(record.source, "r1");
+        assert_eq!(record.marks, [Position { offset, state }]);
+        assert!(record.channels.is_empty());
+    }
 }

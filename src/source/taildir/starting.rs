@@ -1,6 +1,6 @@
 //! Where each file is read from when the source starts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::files::Standing;
 use super::rotation::Lost;
@@ -21,8 +21,10 @@ impl Tailer {
             .ok();
         let mut places = Place::take_resumed(outlet);
         let exported = std::mem::take(&mut self.positions.exported);
-        if places.is_empty() && self.positions.exporter == self.options.name {
-            places.extend(exported.into_iter().map(|mark| Place::new(None, mark)));
+        if self.positions.exporter == self.options.name
+            && (places.is_empty() || self.may_have_stale_cursors(outlet))
+        {
+            places = catch_up(places, exported, outlet);
         }
         for place in places {
             let group = self.groups.containing(&place.mark.path);
@@ -51,6 +53,13 @@ impl Tailer {
             _ => Phase::Importing(outlet.send(EventBatch::new(), None)?),
         };
         Ok(())
+    }
+
+    /// Whether the source has returned to a channel, having read on without it.
+    fn may_have_stale_cursors(&self, outlet: &Outlet) -> bool {
+        let before = &self.positions.exporters_channels;
+        let has_other_channel = outlet.channels().iter().any(|it| !before.contains(it));
+        has_other_channel && !before.is_empty() && !outlet.has_taken_over()
     }
 
     fn is_still_there(&self, mark: &Mark) -> bool {
@@ -124,4 +133,30 @@ impl Tailer {
             }
         }
     }
+}
+
+/// For each file, the further of its cursor and its exported mark.
+fn catch_up(mut cursors: Vec<Place>, exported: Vec<Mark>, outlet: &mut Outlet) -> Vec<Place> {
+    // Truncating a file begins another reading of it.
+    let reading = |mark: &Mark| (mark.identity, mark.began_nanos);
+    let exported_to: BTreeMap<_, _> = (exported.iter())
+        .map(|mark| (reading(mark), mark.fingerprint.byte))
+        .collect();
+    let is_overtaken = |place: &mut Place| {
+        let end = exported_to.get(&reading(&place.mark));
+        // A cursor at the start may have been rewound on purpose.
+        end.is_some_and(|end| (1..*end).contains(&place.proof().byte))
+    };
+    // They go first, so that a crash leaves no file with two streams.
+    let overtaken = cursors.extract_if(.., is_overtaken);
+    (overtaken.filter_map(|place| place.stream)).for_each(|stream| outlet.forget(stream));
+    let readings: BTreeSet<_> = cursors.iter().map(|place| reading(&place.mark)).collect();
+    let is_news = |mark: &Mark| {
+        let same_or_later = reading(mark)..=(mark.identity, i64::MAX);
+        readings.range(same_or_later).next().is_none()
+    };
+    let news = exported.into_iter().filter(is_news);
+    news.map(|mark| Place::new(None, mark))
+        .chain(cursors)
+        .collect()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::rig::*;
-use crate::support::Sandbox;
+use crate::support::{Sandbox, wait_for};
 
 const SMALL: &str = "a1.channels.c1.capacity = 1000";
 
@@ -40,6 +40,73 @@ fn a_source_that_a_reload_renames_repeats_nothing() {
                 _ => live.save("in/b.log", "3000\n"),
             }
             live.expect_output("out", &numbers(0..3001));
+        }
+    }
+}
+
+fn as_c2(text: String) -> String {
+    text.replace("c1", "c2")
+}
+
+#[test]
+fn a_tail_that_a_reload_gives_back_its_name_and_its_channel_repeats_nothing() {
+    for channel in ["", MEMORY] {
+        let live = Live::start(&[TAILDIR, channel]);
+        live.save("in/a.log", &numbers(0..50));
+        live.expect_output("out", &numbers(0..50));
+        live.save("agent.conf", &as_c2(as_r2(pipeline(&[TAILDIR, channel]))));
+        live.hang_up("source r2");
+        live.append("in/a.log", &numbers(50..100));
+        live.expect_output("out", &numbers(0..100));
+        live.reload(&[TAILDIR, channel], "source r1");
+        live.append("in/a.log", "100\n");
+        live.expect_output("out", &numbers(0..101));
+        let live = live.restart(Signal::TERM);
+        live.append("in/a.log", "101\n");
+        live.expect_output("out", &numbers(0..102));
+    }
+}
+
+#[test]
+fn a_spooldir_that_a_reload_gives_back_its_name_and_its_channel_repeats_nothing() {
+    let live = stalled("", "");
+    let second = "a1.channels = c1 c2\na1.sinks = k1 k2\na1.channels.c2.type = file\n\
+        a1.sinks.k2.type = file_roll\na1.sinks.k2.channel = c2\na1.sinks.k2.sink.directory = out2";
+    let stalled_second = "a1.sources.r1.channels = c2\na1.channels.c2.capacity = 1000\n\
+        a1.sinks.k2.sink.directory = agent.conf/out";
+    let away = pipeline(&[SMALL, SINK_DOWN, second, stalled_second]);
+    live.save("agent.conf", &as_r2(away));
+    live.hang_up("source r2");
+    live.agent.wait_for_log("ERROR sink k2");
+    live.reload(&[second], "source r1");
+    live.wait_for_file("in/a.log.COMPLETED");
+    let both = || live.output("out") + &live.output("out2");
+    wait_for("all lines", || both().len() >= numbers(0..3000).len());
+    let mut lines: Vec<usize> = both().lines().map(|it| it.parse().unwrap()).collect();
+    lines.sort_unstable();
+    assert!(lines.iter().copied().eq(0..3000), "{} lines", lines.len());
+}
+
+#[test]
+fn a_tail_that_returns_to_a_channel_while_stopped_repeats_nothing() {
+    let all_logs = "a1.sources.r1.filegroups.g = in/.*log";
+    let first = pipeline(&[TAILDIR, all_logs]);
+    let both = "a1.channels = c1 c2\na1.sources.r1.channels = c1 c2\na1.channels.c2.type = file";
+    for (away, back) in [
+        (as_c2(first.clone()), first.clone()),
+        (pipeline(&[TAILDIR, all_logs, MEMORY]), first.clone()),
+        (as_c2(first.clone()), pipeline(&[TAILDIR, all_logs, both])),
+    ] {
+        let (mut sandbox, mut written) = (Sandbox::new(&["in"]), 0);
+        for (text, logs) in [(&first, "a"), (&away, "ab"), (&back, "ab"), (&back, "b")] {
+            sandbox.write("agent.conf", text);
+            let live = Live::run(sandbox, "-f agent.conf");
+            for log in logs.chars() {
+                live.append(&format!("in/{log}.log"), &numbers(written..written + 50));
+                written += 50;
+                live.expect_output("out", &numbers(0..written));
+            }
+            (_, sandbox) = live.stop();
         }
     }
 }
