@@ -1,6 +1,7 @@
 //! The `penstock` command line.
 
 mod agent;
+mod allocator;
 #[cfg(feature = "net")]
 mod avro_client;
 mod check;
@@ -96,6 +97,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::limit_arenas();
     let cli = Cli::parse_from(flume_ng::translate(std::env::args_os().collect()));
     logging::start(cli.log_level, cli.log_format);
     let is_agent = matches!(cli.command, Command::Agent(_));
