@@ -28,6 +28,7 @@ struct Note {
 }
 
 /// A file channel that holds events for the channel of some name.
+#[derive(Clone)]
 pub(super) struct Leftover {
     /// Higher for a later one.
     pub id: u64,

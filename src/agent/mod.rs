@@ -33,6 +33,7 @@ mod directories;
 pub mod flume_keys;
 mod idle;
 pub mod import;
+mod inheritance;
 mod launch;
 mod leftovers;
 pub mod monitor;

@@ -36,6 +36,7 @@ impl Agent {
     /// Fails if a channel cannot be opened. Ending the process while this runs is safe.
     pub fn open(plan: Plan) -> anyhow::Result<Self> {
         let side_channels = SideChannels::new(&plan.state, &plan.observer);
+        side_channels.open_existing()?;
         let mut channels = OpenChannels::new(side_channels.dead_letters.clone());
         let wanted = Wanted::all(&plan);
         channels.converge(&wanted, &[], &plan.state)?;

@@ -9,12 +9,13 @@ use tracing::{info, warn};
 use super::channels::ChannelConfig;
 use super::directories::resolved;
 use super::import::Takeover;
+use super::inheritance::{Bequest, Inheritance};
 use super::leftovers::{Leftover, absorb, spill};
 use super::status::Status;
 #[cfg(feature = "kafka")]
 use super::unsent::Sending;
 use super::{Plan, State, transfer};
-use crate::channel::{Channel, Cursors, FileChannel, FileChannelConfig, Limits, MemoryChannel};
+use crate::channel::{Channel, Cursors, FileChannelConfig, Limits, MemoryChannel};
 use crate::disk;
 use crate::route::SideChannel;
 
@@ -119,6 +120,15 @@ struct Closed {
     cursors: Option<Cursors>,
 }
 
+/// A channel that is open, and has yet to get the events that wait for it.
+struct Heir<'a> {
+    wanted: &'a Wanted,
+    channel: Channel,
+    place: Place,
+    inheritance: Inheritance,
+    cursors: Option<Cursors>,
+}
+
 impl OpenChannels {
     pub fn new(dead_letters: SideChannel) -> Self {
         Self {
@@ -133,39 +143,58 @@ impl OpenChannels {
     }
 
     /// Closes the channels called `changed`, which nothing may be using, and opens whichever of
-    /// `wanted` are then missing. After an error, calling it with the old plan's channels undoes it.
+    /// `wanted` are then missing. After an error it must be [undone](Self::undo).
     pub fn converge(
         &mut self,
         wanted: &[Wanted],
         changed: &[String],
         state: &State,
     ) -> anyhow::Result<()> {
+        self.replace(wanted, changed, state, false)
+    }
+
+    /// Goes back to the old plan's channels, with whatever events have been moved.
+    pub fn undo(
+        &mut self,
+        wanted: &[Wanted],
+        changed: &[String],
+        state: &State,
+    ) -> anyhow::Result<()> {
+        self.replace(wanted, changed, state, true)
+    }
+
+    /// Ends a reload, which can then no longer be undone.
+    pub fn forget_closed(&mut self) {
+        self.closed.clear();
+    }
+
+    fn replace(
+        &mut self,
+        wanted: &[Wanted],
+        changed: &[String],
+        state: &State,
+        is_undoing: bool,
+    ) -> anyhow::Result<()> {
         for name in changed {
             self.close(name, wanted, state)
                 .with_context(|| format!("the events of channel {name} cannot be kept"))?;
         }
         let missing = wanted.iter().filter(|it| self.get(&it.name).is_none());
-        // Side by side, since each waits for its own syncs.
-        let opened: Vec<_> = std::thread::scope(|scope| {
-            let this = &*self;
-            let start = |one| {
-                let open = move || this.open_one(one, wanted, state);
-                (one, std::thread::Builder::new().spawn_scoped(scope, open))
-            };
-            let threads: Vec<_> = missing.map(start).collect();
-            let results = threads.into_iter().map(|(one, thread)| {
-                let joined = thread?.join();
-                let opened = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                opened.with_context(|| format!("channel {} cannot be opened", one.name))
-            });
-            results.collect()
+        // No event moves until every channel has opened.
+        let heirs = side_by_side(missing.map(|one| (&*one.name, one)), |one| {
+            self.open_one(one, wanted, state, is_undoing)
         });
+        if heirs.iter().any(Result::is_err) {
+            let opened = heirs.iter().flatten();
+            opened.for_each(|heir| close_or_warn(&heir.wanted.name, &heir.channel));
+        }
+        let heirs = heirs.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+        let heirs = heirs.into_iter().map(|heir| (&*heir.wanted.name, heir));
         let mut result = Ok(());
-        for channel in opened {
+        for channel in side_by_side(heirs, |heir| self.hand_over(heir, state)) {
             result = result.and(channel.map(|channel| self.open.push(channel)));
         }
         result?;
-        self.closed.clear();
         self.adopt(wanted);
         Ok(())
     }
@@ -221,50 +250,38 @@ impl OpenChannels {
             Place::Kafka(_) => {}
         }
         let was = self.open.remove(index);
-        if let Err(error) = was.channel.close() {
-            warn!("channel {name}: {error}");
-        }
+        close_or_warn(name, &was.channel);
         // If this undoes a reload, the channel that was there before it knows best.
         (self.closed.entry(name.into())).or_insert(Closed { was, cursors });
         Ok(())
     }
 
-    fn open_one(&self, one: &Wanted, all: &[Wanted], state: &State) -> anyhow::Result<OpenChannel> {
+    fn open_one<'a>(
+        &self,
+        one: &'a Wanted,
+        all: &[Wanted],
+        state: &State,
+        is_undoing: bool,
+    ) -> anyhow::Result<Heir<'a>> {
         let name = &one.name;
-        let mut waiting = Vec::new();
-        for leftover in Leftover::all(state) {
-            if leftover.channel != *name || all.iter().any(|it| it.claims(&leftover.dirs)) {
-                continue;
-            }
-            let config = self.config_of(&leftover, one, state);
-            match FileChannel::open_with(config.clone()) {
-                Ok(channel) => waiting.push((leftover, Channel::from(channel), config)),
-                // A crash came between the note and the events, so there are none.
-                Err(crate::Error::NotFound(_)) if leftover.own_dir().is_some() => {
-                    leftover.discard()?
-                }
-                Err(error) => warn!(
-                    "channel {name} has events in {}, which cannot be read: {error}. \
-                     To give them up, delete {:?}",
-                    leftover.place(),
-                    leftover.note
-                ),
-            }
-        }
+        let mut inheritance =
+            Inheritance::open(one, all, state, is_undoing, |it| self.as_it_was(it))?;
         let closed = self.closed.get(name);
         let cursors = match closed.and_then(|closed| closed.cursors.clone()) {
-            None => (waiting.first().map(|it| transfer::cursors_of(&it.1))).transpose()?,
+            None => (inheritance.bequests.first())
+                .map(|it| transfer::cursors_of(&it.channel))
+                .transpose()?,
             known => known,
         };
-
-        let (mut channel, place) = match &one.config {
+        let restored = closed.filter(|_| is_undoing).map(|closed| &closed.was);
+        let (channel, place) = match &one.config {
             ChannelConfig::File(config) => {
-                let channel = one.takeover.open(config.clone())?;
-                if !waiting.is_empty() {
-                    // Should the move be cut short, this too has events that must not be forgotten.
-                    Leftover::note(state, name, Some(&config.data_dirs))?;
+                let mut config = config.clone();
+                if is_undoing {
+                    state.side_keys.lend(&mut config);
                 }
-                (channel.into(), Place::Disk(config.clone().into()))
+                let channel = one.takeover.open(config.clone())?;
+                (channel.into(), Place::Disk(config.into()))
             }
             #[cfg(feature = "kafka")]
             ChannelConfig::Kafka(config) => {
@@ -272,29 +289,54 @@ impl OpenChannels {
                 let kafka = config.open(one.cursor_file.clone(), &lock, &self.dead_letters)?;
                 (kafka.channel.clone(), Place::Kafka(Sending::new(kafka)))
             }
-            // In memory, events that were acknowledged as durable would no longer be.
-            ChannelConfig::Memory(limits) => {
-                match waiting.iter().position(|it| it.1.stats().events > 0) {
-                    Some(index) => {
-                        let (leftover, channel, config) = waiting.remove(index);
-                        warn!(
-                            "channel {name} stays on disk, in {}, because it has events there; it \
-                             becomes a memory channel at the first reload or start that finds it empty",
-                            leftover.place()
-                        );
-                        (channel, Place::Disk(config.into()))
-                    }
-                    None => {
-                        let memory = open_in_memory(one, *limits);
-                        (Channel::clone(&memory), Place::Memory(memory))
-                    }
+            ChannelConfig::Memory(limits) => match inheritance.stand_in(state, restored)? {
+                Some(bequest) => {
+                    warn!(
+                        "channel {name} stays on disk, in {}, because it has events there; it \
+                         becomes a memory channel at the first reload or start that finds it empty",
+                        bequest.leftover.place()
+                    );
+                    (bequest.channel, Place::Disk(bequest.config.into()))
                 }
-            }
+                None => {
+                    let memory = open_in_memory(one, *limits);
+                    (Channel::clone(&memory), Place::Memory(memory))
+                }
+            },
         };
+        Ok(Heir {
+            wanted: one,
+            channel,
+            place,
+            inheritance,
+            cursors,
+        })
+    }
+
+    fn hand_over(&self, heir: Heir, state: &State) -> anyhow::Result<OpenChannel> {
+        let Heir {
+            wanted: one,
+            mut channel,
+            place,
+            inheritance,
+            cursors,
+        } = heir;
+        let name = &one.name;
+        if let ChannelConfig::File(config) = &one.config
+            && !inheritance.bequests.is_empty()
+        {
+            // Should the move be cut short, this too has events that must not be forgotten.
+            Leftover::note(state, name, Some(&config.data_dirs))?;
+        }
         if let Some(cursors) = &cursors {
             transfer::set_cursors(&channel, cursors)?;
         }
-        for (leftover, from, _) in waiting {
+        for Bequest {
+            leftover,
+            channel: from,
+            ..
+        } in inheritance.bequests
+        {
             #[cfg(feature = "kafka")]
             if let (Place::Kafka(sending), Some(_)) = (&place, leftover.own_dir()) {
                 sending.resend(leftover, &from)?;
@@ -306,7 +348,7 @@ impl OpenChannels {
         let claimed = Leftover::all(state).into_iter();
         (claimed.filter(|it| one.claims(&it.dirs))).try_for_each(|it| it.forget())?;
 
-        if let Some(closed) = closed {
+        if let Some(closed) = self.closed.get(name) {
             channel = channel.succeeding(&closed.was.channel);
         }
         if let Place::Disk(_) = place {
@@ -322,22 +364,42 @@ impl OpenChannels {
         })
     }
 
-    /// How to open `leftover`, whose events are for `one`.
-    fn config_of(&self, leftover: &Leftover, one: &Wanted, state: &State) -> FileChannelConfig {
-        let as_it_was = self
-            .closed
-            .values()
-            .find_map(|closed| match &closed.was.place {
-                Place::Disk(config) if overlap(&config.data_dirs, &leftover.dirs) => {
-                    Some(&**config)
-                }
-                _ => None,
-            });
-        let mut config =
-            (as_it_was.cloned()).unwrap_or_else(|| state.leftover_config(&leftover.dirs));
-        (config.create, config.checkpoint_dir) = (false, None);
-        config.limits = *one.config.limits();
-        config
+    /// How `leftover` was open before this reload, if it was.
+    fn as_it_was(&self, leftover: &Leftover) -> Option<FileChannelConfig> {
+        let mut closed = self.closed.values();
+        closed.find_map(|closed| match &closed.was.place {
+            Place::Disk(config) if overlap(&config.data_dirs, &leftover.dirs) => {
+                Some((**config).clone())
+            }
+            _ => None,
+        })
+    }
+}
+
+/// Does a step of opening the named channels on a thread each, since each waits for its own syncs.
+fn side_by_side<'a, T: Send, U: Send>(
+    channels: impl Iterator<Item = (&'a str, T)>,
+    step: impl Fn(T) -> anyhow::Result<U> + Sync,
+) -> Vec<anyhow::Result<U>> {
+    std::thread::scope(|scope| {
+        let step = &step;
+        let start = |(name, one)| {
+            let thread = std::thread::Builder::new();
+            (name, thread.spawn_scoped(scope, move || step(one)))
+        };
+        let threads: Vec<_> = channels.map(start).collect();
+        let results = threads.into_iter().map(|(name, thread)| {
+            let joined = thread?.join();
+            let result = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            result.with_context(|| format!("channel {name} cannot be opened"))
+        });
+        results.collect()
+    })
+}
+
+fn close_or_warn(name: &str, channel: &Channel) {
+    if let Err(error) = channel.close() {
+        warn!("channel {name}: {error}");
     }
 }
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::Plan;
 use super::channels::ChannelConfig;
 use super::flume_keys::KeyStore;
-use crate::channel::{Compression, Encryption, FileChannelConfig, Key};
+use crate::channel::inspect::Inspector;
+use crate::channel::{Compression, Encryption, Error, FileChannelConfig, Key};
 use crate::config::{self, Settings, choices, key, keys};
 
 choices! {
@@ -21,6 +22,9 @@ keys! {
     /// How new events are compressed on disk.
     COMPRESSION: Codec = key("compression").default("none");
 }
+
+/// What to do when a channel with no `encryption.*` of its own lacks a key.
+pub(super) const LEND_KEY: &str = "add that key to `encryption.oldKeyFiles` of a file channel";
 
 /// Reads the keys now, so that a configuration with a bad one never replaces a working one.
 pub(super) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
@@ -79,11 +83,33 @@ impl KeyStore {
     }
 }
 
-/// The keys of the channels for dead letters and unrouted events.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Fails if the channel would not open for want of a key, or of one of its directories. It only
+/// looks, so the channel may be open. Whatever else is wrong is left for the opening to find.
+pub(super) fn expect_readable(config: &FileChannelConfig) -> Result<(), Error> {
+    let keys = active_key(config).into_iter().chain(&config.keys);
+    let inspector = Inspector::open(config.disk.clone(), &config.data_dirs);
+    match inspector.and_then(|it| it.with_keys(keys.cloned().collect()).check_keys()) {
+        Err(error @ (Error::MissingKey { .. } | Error::WrongDirectories { .. })) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+fn active_key(config: &FileChannelConfig) -> Option<&Key> {
+    match &config.encryption {
+        Encryption::With(key) => Some(key),
+        _ => None,
+    }
+}
+
+/// The keys of the channels that have none of their own: dead letters, unrouted events and
+/// leftovers.
+#[derive(Clone, Debug, Default)]
 pub(super) struct SideKeys {
     active: Option<Key>,
-    all: Vec<Key>,
+    /// Those in the configuration, which are all that the next start will have.
+    named: Vec<Key>,
+    /// Those of this run's other configurations. They only serve to move events, or to move them back.
+    remembered: Vec<Key>,
 }
 
 impl SideKeys {
@@ -92,26 +118,52 @@ impl SideKeys {
         let mut keys = Self::default();
         for channel in &plan.channels {
             if let ChannelConfig::File(config) = &channel.plan {
-                if let Encryption::With(key) = &config.encryption {
+                if let Some(key) = active_key(config) {
                     keys.active.get_or_insert_with(|| key.clone());
-                    keys.all.push(key.clone());
+                    keys.named.push(key.clone());
                 }
-                keys.all.extend_from_slice(&config.keys);
+                keys.named.extend_from_slice(&config.keys);
             }
         }
         keys
     }
 
-    /// Keeps the keys that ran before a reload, which events on disk may need. Says whether the
-    /// active key differs.
-    pub fn follow(&mut self, earlier: &Self) -> bool {
-        let dropped = earlier.all.iter().filter(|key| !self.all.contains(key));
-        self.all.extend(dropped.cloned().collect::<Vec<_>>());
-        self.active != earlier.active
+    pub fn differ_from(&self, other: &Self) -> bool {
+        (&self.active, &self.named) != (&other.active, &other.named)
     }
 
+    pub fn remember(&mut self, other: &Self) {
+        for key in other.named.iter().chain(&other.remembered) {
+            if !self.named.contains(key) && !self.remembered.contains(key) {
+                self.remembered.push(key.clone());
+            }
+        }
+    }
+
+    /// Gives a channel the keys that the next start would.
     pub fn apply(&self, config: &mut FileChannelConfig) {
         config.encryption = (self.active.clone()).map_or(Encryption::Off, Encryption::With);
-        config.keys.clone_from(&self.all);
+        config.keys.clone_from(&self.named);
+    }
+
+    /// Lets a channel also read whatever this run has written.
+    pub fn lend(&self, config: &mut FileChannelConfig) {
+        let all = self.named.iter().chain(&self.remembered);
+        config.keys.extend(all.cloned());
+    }
+
+    /// Fails unless the next start could read what a channel that is open with `config` holds, and
+    /// what it goes on to write.
+    pub fn expect_to_cover(&self, config: &FileChannelConfig) -> Result<(), Error> {
+        let mut next = config.clone();
+        self.apply(&mut next);
+        match active_key(config).filter(|key| !self.named.contains(key)) {
+            Some(key) => Err(Error::MissingKey {
+                path: config.data_dirs.first().cloned().unwrap_or_default(),
+                key: key.id(),
+                given: self.named.iter().map(Key::to_string).collect(),
+            }),
+            None => expect_readable(&next),
+        }
     }
 }

@@ -29,7 +29,9 @@ impl Agent {
     /// could neither make the change nor go back.
     pub(super) fn reload(&mut self, mut new: Plan) -> anyhow::Result<anyhow::Result<Changes>> {
         let changes = Changes::between(self, &new);
-        let has_new_key = new.state.side_keys.follow(&self.plan.state.side_keys);
+        // Going either way may mean moving events that the other plan has encrypted.
+        new.state.side_keys.remember(&self.plan.state.side_keys);
+        self.plan.state.side_keys.remember(&new.state.side_keys);
         let (mut shown, added) = (self.plan.shown(), new.shown());
         let added: Vec<_> = added
             .into_iter()
@@ -47,13 +49,6 @@ impl Agent {
         let (started, result) = match self.prepare(&new, &changes)? {
             Ok(started) => {
                 new.skips_invalid = self.plan.skips_invalid;
-                if has_new_key {
-                    let (side_channels, state) = (self.side_channels.clone(), new.state.clone());
-                    // It fails only if the agent must stop first.
-                    let _ = self
-                        .supervisor
-                        .errand(move || side_channels.change_keys(&state));
-                }
                 self.plan = new;
                 (started, Ok(changes))
             }
@@ -86,17 +81,26 @@ impl Agent {
 
         let (mut channels, changed) = (self.channels.clone(), changes.channels());
         let [before, after] = [&self.plan, new].map(|plan| (Wanted::all(plan), plan.state.clone()));
+        let has_new_keys = new.state.side_keys.differ_from(&self.plan.state.side_keys);
+        let side_channels = self.side_channels.clone();
         let converged = self.supervisor.errand(move || {
-            let result = channels.converge(&after.0, &changed, &after.1);
-            let (wanted, state) = if result.is_ok() { after } else { before };
+            let change_keys = |state| match has_new_keys {
+                true => side_channels.change_keys(state),
+                false => Ok(()),
+            };
+            // An event may have been set aside under an old key since the trial.
+            let result = (channels.converge(&after.0, &changed, &after.1))
+                .and_then(|()| change_keys(&after.1));
+            let (wanted, state) = if result.is_ok() { &after } else { &before };
             if let Err(error) = &result {
-                let undone = channels.converge(&wanted, &changed, &state);
-                undone.with_context(|| {
+                let undone = channels.undo(wanted, &changed, state);
+                undone.and_then(|()| change_keys(state)).with_context(|| {
                     format!("a reload failed ({error:#}), and cannot be undone")
                 })?;
             }
+            channels.forget_closed();
             if !changed.is_empty() {
-                leftovers::report(&wanted, &state);
+                leftovers::report(wanted, state);
             }
             anyhow::Ok((channels, result))
         });

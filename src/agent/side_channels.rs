@@ -1,15 +1,18 @@
 //! The agent's channels for dead letters and unrouted events.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::observer::Shown;
+use super::packing::{LEND_KEY, expect_readable};
 use super::status::Status;
 use super::{Observer, State};
-use crate::channel::Channel;
+use crate::channel::{Channel, Error};
 use crate::metrics::{Counters, Kind};
 use crate::route::SideChannel;
 
@@ -18,7 +21,7 @@ const KINDS: [(&str, Kind); 2] = [
     ("unrouted", Kind::Unrouted),
 ];
 
-type Opened = Arc<Mutex<BTreeMap<&'static str, (String, Channel)>>>;
+type Opened = Arc<Mutex<BTreeMap<&'static str, (PathBuf, Channel)>>>;
 
 #[derive(Clone)]
 pub(super) struct SideChannels {
@@ -28,7 +31,7 @@ pub(super) struct SideChannels {
     pub open_files: SideChannel,
     /// What those two open, under the present keys.
     openers: Arc<Mutex<[SideChannel; 2]>>,
-    /// With their titles, once they are open.
+    /// With their directories, once they are open.
     opened: Opened,
     observer: Observer,
 }
@@ -54,31 +57,68 @@ impl SideChannels {
         }
     }
 
+    /// Opens those that exist. It fails if one lacks a key, since no source could then start.
+    pub fn open_existing(&self) -> anyhow::Result<()> {
+        for ((name, _), channel) in KINDS.iter().zip([&self.dead_letters, &self.unrouted]) {
+            // Other errors are logged, and may pass.
+            if let Err(error @ Error::MissingKey { .. }) = channel.existing() {
+                return Err(unreadable(name, &error));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if they hold events that the keys of `state` cannot read. It changes nothing.
+    pub fn expect_keys(&self, state: &State) -> anyhow::Result<()> {
+        let opened = self.opened.lock().clone();
+        opened.into_iter().try_for_each(|(name, (dir, _))| {
+            expect_readable(&state.leftover_config(&[dir])).map_err(|it| unreadable(name, &it))
+        })
+    }
+
     /// Has them opened again with the keys of `state`. Those who use them take that as they take
     /// any reopening of a channel.
-    pub fn change_keys(&self, state: &State) {
+    pub fn change_keys(&self, state: &State) -> anyhow::Result<()> {
         let new = openers(state, &self.opened, &self.observer);
         let _old = std::mem::replace(&mut *self.openers.lock(), new);
         for channel in [&self.dead_letters, &self.unrouted] {
-            if let Err(error) = channel.close().and_then(|()| channel.existing()) {
+            if let Err(error) = channel.close() {
                 warn!("{error}");
             }
         }
+        self.open_existing()
     }
 
+    /// With their titles.
     pub fn opened(&self) -> Vec<(String, Channel)> {
-        self.opened.lock().values().cloned().collect()
+        let opened = self.opened.lock();
+        let all = opened.iter();
+        all.map(|(name, (dir, channel))| (title(name, dir), channel.clone()))
+            .collect()
     }
+}
+
+fn title(name: &str, dir: &Path) -> String {
+    format!("channel {name} ({})", dir.display())
+}
+
+fn unreadable(name: &str, error: &Error) -> anyhow::Error {
+    anyhow!(
+        "the events in `{name}` cannot be read: {error}; {LEND_KEY}, or empty it with \
+         `penstock take` or `penstock replay` while the agent is stopped"
+    )
 }
 
 fn openers(state: &State, opened: &Opened, observer: &Observer) -> [SideChannel; 2] {
     KINDS.map(|(name, kind)| {
         let (opened, observer) = (Arc::clone(opened), observer.clone());
-        state.side_channel(name, move |dir, channel| {
-            let title = format!("channel {name} ({})", dir.display());
-            info!("{title} is open");
+        state.side_channel(name, move |dir, mut channel| {
+            info!("{} is open", title(name, dir));
+            if let Some((_, predecessor)) = opened.lock().get(name) {
+                channel = channel.succeeding(predecessor);
+            }
             let status = Status::default();
-            status.opened(channel);
+            status.opened(&channel);
             observer.show_side_channel(Shown {
                 kind,
                 name: name.into(),
@@ -87,7 +127,8 @@ fn openers(state: &State, opened: &Opened, observer: &Observer) -> [SideChannel;
                 counters: Counters::default(),
                 status,
             });
-            opened.lock().insert(name, (title, channel.clone()));
+            opened.lock().insert(name, (dir.into(), channel.clone()));
+            channel
         })
     })
 }

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use super::packing::SideKeys;
+use super::packing::{LEND_KEY, SideKeys};
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
 use crate::disk::{self, Access, Context};
 use crate::route::SideChannel;
@@ -110,11 +110,12 @@ impl State {
         config
     }
 
-    /// The channel for `dead-letters` or for `unrouted` events. `on_open` learns where it is.
+    /// The channel for `dead-letters` or for `unrouted` events. `on_open` learns where it is, and
+    /// gives the handle to use.
     pub(super) fn side_channel(
         &self,
         name: &'static str,
-        on_open: impl Fn(&Path, &Channel) + Send + Sync + 'static,
+        on_open: impl Fn(&Path, Channel) -> Channel + Send + Sync + 'static,
     ) -> SideChannel {
         let state = self.clone();
         let open = move |create: bool| {
@@ -126,10 +127,7 @@ impl State {
                 match FileChannel::open_with(side_channel_config(&dir, &state.side_keys))
                     .map(Channel::from)
                 {
-                    Ok(channel) => {
-                        on_open(&dir, &channel);
-                        return Ok(Some(channel));
-                    }
+                    Ok(channel) => return Ok(Some(on_open(&dir, channel))),
                     Err(error @ Error::Locked(_)) => locked = Some(error),
                     Err(error) => return Err(error),
                 }
@@ -140,9 +138,7 @@ impl State {
         SideChannel::new(move |create| {
             open(create).inspect_err(|error| {
                 let remedy = match error {
-                    Error::MissingKey { .. } => {
-                        "add that key to `encryption.oldKeyFiles` of a file channel"
-                    }
+                    Error::MissingKey { .. } => LEND_KEY,
                     _ => "give --state-dir a directory that this user can write to",
                 };
                 advice.call_once(|| {
@@ -158,7 +154,7 @@ impl State {
             side_keys: SideKeys::default(),
             ..self.clone()
         };
-        state.side_channel("open-files", |_, _| ())
+        state.side_channel("open-files", |_, channel| channel)
     }
 
     /// The side channel that an earlier run has left, if any.

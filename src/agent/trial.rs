@@ -5,8 +5,10 @@ use std::io;
 use anyhow::Context;
 
 use super::channels::ChannelConfig;
+use super::inheritance::cannot_stand_in;
 use super::launch::{StartedSources, Starter};
 use super::open_channels::{Place, Wanted, overlap};
+use super::packing::expect_readable;
 use super::{Agent, Changes, Plan};
 use crate::channel::{Channel, FileChannel, Limits, MemoryChannel};
 use crate::{disk, sink};
@@ -23,6 +25,7 @@ impl Agent {
     pub(super) fn try_out(&self, new: &Plan, changes: &Changes) -> anyhow::Result<StartedSources> {
         // Channels come before sources, so that no port is left unserved during an import.
         let mut trials = sink_trials(new, changes);
+        trials.extend(self.key_trials(new, changes));
         trials.extend(self.channel_trials(new, changes));
         trials.extend(self.source_trials(new, changes));
         self.supervisor.errand(move || {
@@ -66,6 +69,46 @@ impl Agent {
                 Ok(())
             }));
         }
+        trials
+    }
+
+    /// Looks whether the events that stay where they are could be read under the new plan.
+    fn key_trials(&self, new: &Plan, changes: &Changes) -> Vec<Trial> {
+        let mut trials = Vec::<Trial>::new();
+        let is_concerned = |name: &str| changes.concerns(&format!("channel {name}"));
+        for wanted in Wanted::all(new) {
+            let is_held = self.channels.open.iter().any(
+                |open| matches!(&open.place, Place::Disk(held) if wanted.claims(&held.data_dirs)),
+            );
+            let Wanted { name, config, .. } = wanted;
+            if let ChannelConfig::File(config) = config
+                && is_held
+                && is_concerned(&name)
+            {
+                trials.push(Box::new(move |_| {
+                    expect_readable(&config)
+                        .with_context(|| format!("channel {name} cannot be opened"))
+                }));
+            }
+        }
+        if !new.state.side_keys.differ_from(&self.plan.state.side_keys) {
+            return trials;
+        }
+        for open in &self.channels.open {
+            if let Place::Disk(config) = open.place.clone()
+                && open.is_standing_in()
+                && !is_concerned(&open.wanted.name)
+            {
+                let (name, keys) = (open.wanted.name.clone(), new.state.side_keys.clone());
+                trials.push(Box::new(move |_| {
+                    let covered = keys.expect_to_cover(&config);
+                    (covered.map_err(|error| cannot_stand_in(&error)))
+                        .with_context(|| format!("channel {name}"))
+                }));
+            }
+        }
+        let (side_channels, state) = (self.side_channels.clone(), new.state.clone());
+        trials.push(Box::new(move |_| side_channels.expect_keys(&state)));
         trials
     }
 

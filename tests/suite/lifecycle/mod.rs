@@ -2,6 +2,7 @@
 
 mod channels;
 mod files;
+mod keys;
 mod races;
 mod reload;
 pub mod rig;
