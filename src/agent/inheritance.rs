@@ -1,13 +1,14 @@
 //! The leftovers that a channel finds under its name when it opens.
 
 use anyhow::{anyhow, bail};
-use tracing::warn;
+use tracing::error;
 
 use super::State;
 use super::channels::ChannelConfig;
-use super::leftovers::Leftover;
+use super::leftovers::{Leftover, Unattended};
 use super::open_channels::{OpenChannel, Place, Wanted};
 use super::packing::LEND_KEY;
+use super::status::last_error;
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig};
 
 /// A leftover that is open.
@@ -21,6 +22,8 @@ pub(super) struct Bequest {
 #[derive(Default)]
 pub(super) struct Inheritance {
     pub bequests: Vec<Bequest>,
+    /// Those that cannot be opened.
+    pub unopened: Vec<Unattended>,
 }
 
 impl Inheritance {
@@ -51,12 +54,17 @@ impl Inheritance {
                     ChannelConfig::Memory(_) => return Err(cannot_stand_in(&error)),
                     _ => bail!("an earlier channel of its name left events: {error}; {LEND_KEY}"),
                 },
-                Err(error) => warn!(
-                    "channel {name} has events in {}, which cannot be read: {error}. \
-                     To give them up, delete {:?}",
-                    leftover.place(),
-                    leftover.note
-                ),
+                Err(error) => {
+                    let problem = anyhow!(
+                        "channel {name} has events in {}, which cannot be read: {error}. Mend \
+                         that and restart the agent; or to give them up, delete {:?}",
+                        leftover.place(),
+                        leftover.note
+                    );
+                    error!("{problem}");
+                    let error = Some(last_error(&problem));
+                    found.unopened.push(Unattended { leftover, error });
+                }
             }
         }
         Ok(found)

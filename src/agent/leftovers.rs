@@ -11,11 +11,12 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::open_channels::Wanted;
-use super::{State, transfer};
+use super::open_channels::OpenChannels;
+use super::{Observer, State, transfer};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Channel, FileChannel, record};
 use crate::disk::{self, Access, Context};
+use crate::metrics::LastError;
 
 const NOTE: &str = "note";
 const NOTE_BYTES: usize = 1 << 20;
@@ -35,6 +36,14 @@ pub(super) struct Leftover {
     pub channel: String,
     pub dirs: Vec<PathBuf>,
     pub note: PathBuf,
+}
+
+/// A leftover that no running channel delivers.
+#[derive(Clone)]
+pub(super) struct Unattended {
+    pub leftover: Leftover,
+    /// Why the channel of its name could not open it, if there is such a channel.
+    pub error: Option<LastError>,
 }
 
 impl Leftover {
@@ -154,26 +163,33 @@ pub(super) fn absorb(leftover: &Leftover, from: &Channel, to: &Channel) -> anyho
     Ok(put.submit().map(drop)?)
 }
 
-/// Warns of the events that a reload has left without a channel.
-pub(super) fn report(wanted: &[Wanted], state: &State) {
+/// Warns of the events that a reload has left without a channel. Has `observer` show them, and
+/// those that their channel could not open.
+pub(super) fn report(channels: &OpenChannels, state: &State, observer: &Observer) {
+    let unopened = channels.open.iter().flat_map(|it| &it.unopened);
+    let mut unattended: Vec<_> = unopened.cloned().collect();
     for leftover in Leftover::all(state) {
         let name = &leftover.channel;
-        if wanted.iter().any(|it| it.name == *name) {
+        if channels.get(name).is_some() {
             continue;
         }
         // Opening it would shut out `penstock take`, so it is only looked at.
         let inspector = Inspector::open(disk::os(), &leftover.dirs);
         let events = inspector.map(|inspector| inspector.ledger().queued().len());
-        match events {
-            Ok(0) => drop(leftover.forget()),
-            events => warn!(
-                "channel {name} was removed with {} undelivered events, which are kept in {}. A \
-                 channel of that name will deliver them, and `penstock take` reads them. To hear \
-                 no more of them, delete {:?}",
-                events.map_or("some".into(), |events| events.to_string()),
-                leftover.place(),
-                leftover.note
-            ),
+        if matches!(events, Ok(0)) {
+            let _ = leftover.forget();
+            continue;
         }
+        warn!(
+            "channel {name} was removed with {} undelivered events, which are kept in {}. A \
+             channel of that name will deliver them, and `penstock take` reads them. To hear \
+             no more of them, delete {:?}",
+            events.map_or("some".into(), |events| events.to_string()),
+            leftover.place(),
+            leftover.note
+        );
+        let error = None;
+        unattended.push(Unattended { leftover, error });
     }
+    observer.show_leftovers(unattended);
 }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::leftovers::Unattended;
 use super::status::Status;
 use crate::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
 
@@ -20,6 +21,7 @@ struct Board {
     reload_error: Option<LastError>,
     components: Vec<Shown>,
     side_channels: Vec<Shown>,
+    leftovers: Vec<Unattended>,
 }
 
 /// A component as an [`Observer`] knows it.
@@ -42,6 +44,7 @@ impl Observer {
             reload_error: None,
             components: Vec::new(),
             side_channels: Vec::new(),
+            leftovers: Vec::new(),
         })))
     }
 
@@ -67,6 +70,14 @@ impl Observer {
         let mut board = self.0.lock();
         board.side_channels.retain(|it| it.kind != channel.kind);
         board.side_channels.push(channel);
+    }
+
+    pub(super) fn show_leftovers(&self, leftovers: Vec<Unattended>) {
+        self.0.lock().leftovers = leftovers;
+    }
+
+    pub(super) fn leftovers(&self) -> Vec<Unattended> {
+        self.0.lock().leftovers.clone()
     }
 
     pub(super) fn set_reload_error(&self, error: Option<LastError>) {

@@ -43,7 +43,7 @@ impl Agent {
         for message in plan.directories.stranded(&plan.state) {
             warn!("{message}");
         }
-        leftovers::report(&wanted, &plan.state);
+        leftovers::report(&channels, &plan.state, &plan.observer);
         Ok(Self {
             side_channels,
             observer: plan.observer(),

@@ -10,7 +10,7 @@ use super::channels::ChannelConfig;
 use super::directories::resolved;
 use super::import::Takeover;
 use super::inheritance::{Bequest, Inheritance};
-use super::leftovers::{Leftover, absorb, spill};
+use super::leftovers::{Leftover, Unattended, absorb, spill};
 use super::status::Status;
 #[cfg(feature = "kafka")]
 use super::unsent::Sending;
@@ -72,6 +72,8 @@ pub(super) struct OpenChannel {
     pub place: Place,
     /// How many of its failures its status has shown.
     pub failures_seen: u64,
+    /// The leftovers of its name that it could not open.
+    pub unopened: Vec<Unattended>,
 }
 
 /// Where a channel's events are.
@@ -359,6 +361,7 @@ impl OpenChannels {
         Ok(OpenChannel {
             wanted: one.clone(),
             failures_seen: channel.stats().failures,
+            unopened: inheritance.unopened,
             channel,
             place,
         })

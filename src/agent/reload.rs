@@ -82,7 +82,7 @@ impl Agent {
         let (mut channels, changed) = (self.channels.clone(), changes.channels());
         let [before, after] = [&self.plan, new].map(|plan| (Wanted::all(plan), plan.state.clone()));
         let has_new_keys = new.state.side_keys.differ_from(&self.plan.state.side_keys);
-        let side_channels = self.side_channels.clone();
+        let (side_channels, observer) = (self.side_channels.clone(), self.observer.clone());
         let converged = self.supervisor.errand(move || {
             let change_keys = |state| match has_new_keys {
                 true => side_channels.change_keys(state),
@@ -100,7 +100,7 @@ impl Agent {
             }
             channels.forget_closed();
             if !changed.is_empty() {
-                leftovers::report(wanted, state);
+                leftovers::report(&channels, state, &observer);
             }
             anyhow::Ok((channels, result))
         });

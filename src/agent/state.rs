@@ -52,18 +52,6 @@ impl State {
         &self.dir
     }
 
-    pub(super) fn is_default(&self) -> bool {
-        self.is_default
-    }
-
-    /// The state of a running agent, from what it has said of it.
-    pub(super) fn as_described(dir: &Path, is_default: bool, files: &[PathBuf]) -> Self {
-        Self {
-            is_default,
-            ..Self::new("", Some(dir), files)
-        }
-    }
-
     /// The configuration files.
     pub(super) fn files(&self) -> impl Iterator<Item = &OsStr> {
         let lines = self.identity.split(|&byte| byte == b'\n');

@@ -24,6 +24,7 @@ pub(super) fn of(reading: &Reading, component: &ComponentReading) -> Vec<Figure>
     match (component.state.kind, &component.channel) {
         (Kind::Source, _) => figures.source(component),
         (Kind::Sink, _) => figures.sink(component),
+        (Kind::Leftover, Some(channel)) => figures.backlog(reading, channel),
         (_, Some(channel)) => figures.channel(reading, channel),
         (_, None) => {}
     }
@@ -94,10 +95,20 @@ impl Figures {
         self.flume("ChannelReadFail", "channel_failures_total", flow.channel_failures.get(), "Attempts that failed at the channel.");
     }
 
+    fn backlog(&mut self, reading: &Reading, channel: &ChannelReading) {
+        let [size, ..] = CHANNEL_KEYS;
+        self.flume(size, "events", channel.stats.events, "Undelivered events, including those in open takes.");
+        self.own("queued_bytes", channel.stats.bytes, "The size of the undelivered events.");
+        self.own("oldest_event_age_seconds", reading.oldest_age(channel).unwrap_or(0), "How long ago the oldest undelivered event was put; 0 if there is none.");
+        if let Some(bytes) = channel.disk_bytes {
+            self.own("disk_bytes", bytes, "The size of its files.");
+        }
+    }
+
     fn channel(&mut self, reading: &Reading, channel: &ChannelReading) {
         let ChannelReading { stats, usage, limits, .. } = channel;
-        let [size, capacity, put_attempts, puts, take_attempts, takes, put_errors, take_errors, checkpoint_errors] = CHANNEL_KEYS;
-        self.flume(size, "events", stats.events, "Undelivered events, including those in open takes.");
+        let [_, capacity, put_attempts, puts, take_attempts, takes, put_errors, take_errors, checkpoint_errors] = CHANNEL_KEYS;
+        self.backlog(reading, channel);
         if limits.capacity != u64::MAX {
             self.flume(capacity, "capacity_events", limits.capacity, "The most events that it holds.");
         }
@@ -105,9 +116,7 @@ impl Figures {
         self.flume(puts, "events_put_total", stats.put_events, "Events in puts that are committed.");
         self.flume(take_attempts, "take_attempts_total", usage.taken + usage.empty_takes, "Events handed to sinks, retries included, plus the takes that got none.");
         self.flume(takes, "events_taken_total", stats.taken_events, "Events in takes that are committed.");
-        self.own("queued_bytes", stats.bytes, "The size of the undelivered events.");
         self.own("fill_ratio", fill(limits, stats.events, stats.bytes), "How full it is, by events or by bytes, whichever is more.");
-        self.own("oldest_event_age_seconds", reading.oldest_age(channel).unwrap_or(0), "How long ago the oldest undelivered event was put; 0 if there is none.");
         if !channel.is_durable {
             return;
         }
@@ -116,9 +125,6 @@ impl Figures {
         self.flume(checkpoint_errors, "checkpoint_errors_total", stats.checkpoint_failures, "Checkpoints that could not be written.");
         self.own("damaged_events_total", stats.damaged_events, "Events lost to damage.");
         self.own("quarantine_bytes", stats.quarantine_bytes, "The size of the damaged bytes kept for inspection.");
-        if let Some(bytes) = channel.disk_bytes {
-            self.own("disk_bytes", bytes, "The size of its files.");
-        }
     }
 }
 

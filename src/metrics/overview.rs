@@ -21,7 +21,7 @@ pub struct Overview {
     pub uptime_seconds: Option<u64>,
     /// Why the configuration on disk is not the one that runs.
     pub reload_error: Option<Problem>,
-    /// Its sources, channels and sinks, then the side channels.
+    /// Its sources, channels and sinks, then the side channels and the leftovers.
     pub components: Vec<Part>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use super::reading::{Reading, epoch_millis};
-use super::{Phase, figures};
+use super::{Kind, Phase, figures};
 use crate::channel::Stats;
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -36,7 +36,8 @@ pub(crate) fn text(reading: &Reading) -> String {
         for figure in figures::of(reading, component) {
             families.add(&figure.name, &figure.help, &labels, figure.value);
         }
-        if let Some(channel) = component.channel.as_ref().filter(|it| it.is_durable) {
+        let durable = component.channel.as_ref().filter(|it| it.is_durable);
+        if let Some(channel) = durable.filter(|_| state.kind != Kind::Leftover) {
             families.add_sync_latency(&labels, &channel.stats);
         }
     }

@@ -59,6 +59,8 @@ pub enum Kind {
     DeadLetters,
     /// A channel of unrouted events.
     Unrouted,
+    /// Events that an earlier channel of this name left on disk, and that no channel delivers.
+    Leftover,
     /// A sink.
     Sink,
 }
@@ -68,7 +70,7 @@ impl Kind {
     pub fn family(self) -> &'static str {
         match self {
             Self::Source => "source",
-            Self::Channel | Self::DeadLetters | Self::Unrouted => "channel",
+            Self::Channel | Self::DeadLetters | Self::Unrouted | Self::Leftover => "channel",
             Self::Sink => "sink",
         }
     }
@@ -78,12 +80,14 @@ impl Kind {
         match self {
             Self::DeadLetters => "dead_letters",
             Self::Unrouted => "unrouted",
+            Self::Leftover => "leftover",
             _ => self.family(),
         }
     }
 
+    /// Whether it is a channel that the configuration does not name.
     pub(crate) fn is_side_channel(self) -> bool {
-        matches!(self, Self::DeadLetters | Self::Unrouted)
+        matches!(self, Self::DeadLetters | Self::Unrouted | Self::Leftover)
     }
 }
 

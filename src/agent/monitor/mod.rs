@@ -3,6 +3,7 @@
 mod address;
 #[cfg(feature = "net")]
 mod http;
+mod leftovers;
 mod probe;
 mod rewind;
 mod sampler;
@@ -22,7 +23,6 @@ pub use socket::{Running, Wanted};
 pub use stopped::overview_of_stopped;
 
 use super::Plan;
-use crate::metrics::{Audience, Overview};
 
 /// Follows an agent from before it is opened, for as long as this is kept.
 pub struct Monitor {
@@ -89,7 +89,7 @@ fn follow(sampler: &Weak<Mutex<Sampler>>, socket: Option<&socket::Socket>) {
             sampler.lock().tick();
         }
         if let Some(client) = client {
-            let overview = Overview::of(&sampler.lock().read(), Audience::Owner);
+            let overview = sampler.lock().overview_for_owner();
             // A client that has gone needs no answer.
             let _ = socket::answer(client, &overview);
         }

@@ -44,11 +44,9 @@ impl Probe {
             is_working.then(|| channel.oldest_put_at().ok()?)?
         });
         let is_due = (self.disk_bytes.get()).is_none_or(|(_, until)| until <= Instant::now());
-        let disk_bytes = self.disk_bytes.refill(channel, |channel| {
-            let started = Instant::now();
-            let bytes = channel.disk_bytes().ok()?;
-            let rest = (started.elapsed() * LISTING_SHARE).min(Duration::from_secs(30));
-            Some((bytes, Instant::now() + rest))
+        let disk_bytes = (self.disk_bytes).refill(channel, |channel| {
+            let (bytes, until) = paced(|| channel.disk_bytes());
+            Some((bytes.ok()?, until))
         });
         let disk_bytes = disk_bytes.filter(|_| is_due && channel.is_durable());
         oldest.into_iter().chain(disk_bytes)
@@ -79,8 +77,16 @@ impl Probe {
     }
 }
 
+/// The result of costly `work`, with the time until which it should serve.
+pub(super) fn paced<T>(work: impl FnOnce() -> T) -> (T, Instant) {
+    let started = Instant::now();
+    let result = work();
+    let rest = (started.elapsed() * LISTING_SHARE).min(Duration::from_secs(30));
+    (result, Instant::now() + rest)
+}
+
 /// A value, and since when a thread has been fetching the next.
-struct Slot<T>(Arc<Mutex<(Option<T>, Option<Instant>)>>);
+pub(super) struct Slot<T>(Arc<Mutex<(Option<T>, Option<Instant>)>>);
 
 impl<T> Default for Slot<T> {
     fn default() -> Self {
@@ -88,20 +94,24 @@ impl<T> Default for Slot<T> {
     }
 }
 
-impl<T: Copy + Send + 'static> Slot<T> {
-    fn get(&self) -> Option<T> {
-        self.0.lock().0
+impl<T: Clone + Send + 'static> Slot<T> {
+    pub fn get(&self) -> Option<T> {
+        self.0.lock().0.clone()
     }
 
     fn wait(&self) -> Option<Duration> {
         self.0.lock().1.map(|since| since.elapsed())
     }
 
-    fn refill(&self, channel: &Channel, fetch: fn(&Channel) -> Option<T>) -> Option<Errand> {
-        let (slot, channel) = (Arc::clone(&self.0), channel.clone());
+    pub fn refill<S: Clone + Send + 'static>(
+        &self,
+        subject: &S,
+        fetch: fn(&S) -> Option<T>,
+    ) -> Option<Errand> {
+        let (slot, subject) = (Arc::clone(&self.0), subject.clone());
         let errand = move || {
             slot.lock().1 = Some(Instant::now());
-            let value = fetch(&channel);
+            let value = fetch(&subject);
             *slot.lock() = (value, None);
         };
         self.wait().is_none().then(|| Box::new(errand) as Errand)

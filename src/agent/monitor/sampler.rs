@@ -3,10 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::leftovers::{self, Leftovers};
 use super::probe::{self, Probe};
 use crate::agent::Observer;
 use crate::config::{Secrecy, redact};
-use crate::metrics::{ComponentReading, Health, Kind, Phase, Reading, Trouble};
+use crate::metrics::{Audience, ComponentReading, Health, Kind, Overview, Phase, Reading, Trouble};
 
 /// The time between two points of the history. The page assumes it.
 pub(super) const TICK: Duration = Duration::from_secs(2);
@@ -18,6 +19,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(10);
 pub(super) struct Sampler {
     observer: Observer,
     tracks: HashMap<(Kind, String), Track>,
+    leftovers: Leftovers,
     last_tick: Instant,
     has_been_ready: bool,
 }
@@ -38,6 +40,7 @@ impl Sampler {
         Self {
             observer,
             tracks: HashMap::new(),
+            leftovers: Leftovers::default(),
             last_tick: Instant::now(),
             has_been_ready: false,
         }
@@ -73,6 +76,13 @@ impl Sampler {
         reading
     }
 
+    /// What `penstock status` gets, which may have paths.
+    pub fn overview_for_owner(&mut self) -> Overview {
+        let mut overview = Overview::of(&self.read(), Audience::Owner);
+        leftovers::add_whereabouts(&mut overview, &self.observer.leftovers());
+        overview
+    }
+
     fn look(&mut self, wants_details: bool) -> Reading {
         let snapshot = self.observer.snapshot();
         // The tracks of components that a reload has removed end here.
@@ -90,6 +100,10 @@ impl Sampler {
                 }
             }
             tracked.push((key, state, track));
+        }
+        let unattended = self.observer.leftovers();
+        if wants_details {
+            errands.extend(self.leftovers.fetch(&unattended));
         }
         probe::run(errands);
 
@@ -109,6 +123,7 @@ impl Sampler {
             self.tracks.insert(key, track);
         }
         weigh_sinks(&mut components);
+        components.extend(self.leftovers.readings(&unattended, snapshot.started_at));
         self.has_been_ready |= snapshot.is_ready;
         Reading {
             agent: snapshot.agent,

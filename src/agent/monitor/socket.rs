@@ -18,11 +18,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::stopped::part_of;
 use crate::agent::State;
 use crate::agent::directories::resolved;
-use crate::agent::leftovers::Leftover;
-use crate::metrics::{Kind, Overview, Part};
+use crate::metrics::Overview;
 
 /// Names the only run directory to use.
 const VARIABLE: &str = "PENSTOCK_RUN_DIR";
@@ -48,8 +46,6 @@ struct About {
     pid: u32,
     files: Vec<OsString>,
     state_dir: OsString,
-    #[serde(default)]
-    is_default_state_dir: bool,
 }
 
 /// An agent's own directory. Dropping it removes it.
@@ -67,7 +63,6 @@ pub(super) fn listen(agent: &str, state: &State) -> anyhow::Result<(Listing, Soc
         pid: std::process::id(),
         files: state.files().map(OsString::from).collect(),
         state_dir: state.dir().into(),
-        is_default_state_dir: state.is_default(),
     })?;
     let mut failure = anyhow!("there is no run directory");
     for dir in run_dirs(Some(state.dir())) {
@@ -209,27 +204,9 @@ impl Running {
             )),
             Ok(answer) if answer.is_empty() => Ok(None),
             answer => answer
-                .and_then(|answer| Ok(Some(self.with_leftovers(serde_json::from_slice(&answer)?))))
+                .and_then(|answer| Ok(Some(serde_json::from_slice(&answer)?)))
                 .with_context(|| format!("agent {agent} (process {pid}) does not answer")),
         }
-    }
-
-    /// Adds the events of removed channels. They are read here, since the agent must neither wait
-    /// for their disk nor keep `penstock take` from them.
-    fn with_leftovers(&self, mut overview: Overview) -> Overview {
-        let about = &self.about;
-        let files: Vec<_> = about.files.iter().map(PathBuf::from).collect();
-        let dir = Path::new(&about.state_dir);
-        let state = State::as_described(dir, about.is_default_state_dir, &files);
-        let mut leftovers = Leftover::all(&state);
-        leftovers.retain(|leftover| {
-            let mut parts = overview.components.iter();
-            !parts.any(|it| it.kind == Kind::Channel && it.name == leftover.channel)
-        });
-        let parts = leftovers.iter().map(|it| part_of(it, &state));
-        let has_events = |part: &Part| part.backlog.as_ref().is_none_or(|it| it.events > 0);
-        overview.components.extend(parts.filter(has_events));
-        overview
     }
 }
 

@@ -5,12 +5,13 @@ use std::time::SystemTime;
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
+use super::leftovers::{self, Holdings};
 use crate::agent::channels::ChannelConfig;
 use crate::agent::import::Takeover;
 use crate::agent::leftovers::Leftover;
 use crate::agent::open_channels::Wanted;
 use crate::agent::{Plan, State, import};
-use crate::channel::inspect::{self, Inspector};
+use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, Error, FileChannelConfig, record};
 use crate::config::{Secrecy, redact};
 use crate::disk::{self, LOCK_FILE};
@@ -98,13 +99,9 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
 }
 
 /// Events that a reload has left without a channel.
-pub(super) fn part_of(leftover: &Leftover, state: &State) -> Part {
-    let mut part = Part::stopped(Kind::Channel, &leftover.channel, "file", &[]);
-    let note = format!(
-        "has events in {} for the next channel of its name",
-        leftover.place()
-    );
-    part.stuck = Some(conceal(&note));
+fn part_of(leftover: &Leftover, state: &State) -> Part {
+    let mut part = Part::stopped(Kind::Leftover, &leftover.channel, leftovers::ALIAS, &[]);
+    part.stuck = Some(leftovers::whereabouts([leftover]));
     let config = state.leftover_config(&leftover.dirs);
     describe(&Stored::Log(config.into()), &Takeover::default(), &mut part);
     part
@@ -141,18 +138,18 @@ fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Part) -> Result<()
     let Some(inspector) = inspector else {
         return Ok(());
     };
-    let ledger = inspector.ledger();
+    let held = Holdings::of(&inspector, &config.data_dirs)?;
     let age = |put_at| SystemTime::now().duration_since(put_at).unwrap_or_default();
-    part.cursors = readable(&ledger.cursors);
+    part.cursors = readable(&inspector.ledger().cursors);
     part.backlog = Some(Backlog {
-        oldest_age_seconds: (inspector.oldest_put_at()?).map(|put_at| age(put_at).as_secs()),
-        disk_bytes: Some(inspect::disk_bytes(&*disk::os(), &config.data_dirs)?),
-        ..Backlog::new(&config.limits, ledger.queued().len(), ledger.queued_bytes)
+        oldest_age_seconds: held.oldest_put_at.map(|put_at| age(put_at).as_secs()),
+        disk_bytes: Some(held.disk_bytes),
+        ..Backlog::new(&config.limits, held.events, held.bytes)
     });
     Ok(())
 }
 
-fn conceal(text: &str) -> String {
+pub(super) fn conceal(text: &str) -> String {
     redact(text, Secrecy::Certain).into()
 }
 

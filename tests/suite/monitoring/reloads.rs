@@ -74,3 +74,47 @@ fn counts_go_on_through_reloads_and_a_refusal_shows_until_one_succeeds() {
     assert!(parts[1]["backlog"]["disk_bytes"].is_null(), "{parts}");
     assert_eq!([&parts[1]["events_in"], &parts[1]["events_out"]], [250; 2]);
 }
+
+#[test]
+fn leftovers_show_everywhere_and_fail_if_their_channel_cannot_open_them() {
+    let sandbox = Sandbox::new(&[]);
+    let text = |name: &str, dir: &str| {
+        let source = format!("type = spooldir; spoolDir = in; channels = {name}");
+        let channel = format!("type = file; dataDirs = {dir}");
+        let channel = (&*format!("channels.{name}"), &*channel);
+        configuration(&[("sources.r1", &source), channel]) + "# The end.\n"
+    };
+    let args = "agent -f agent.conf --state-dir state --metrics 0 --no-reload-conf";
+    let status = || Process::start(&mut penstock(&sandbox, "status")).wait();
+    sandbox.write("in/a", lines(200));
+    sandbox.write("agent.conf", text("c1", "first"));
+    let agent = Watched::run(&mut penstock(&sandbox, args));
+    let reload = |text: String, verdict: &str| {
+        sandbox.write("agent.conf", text);
+        agent.process.signal(Signal::HUP);
+        agent.process.wait_for_log(verdict);
+    };
+    let leftover = || agent.json("/overview")["components"][2].clone();
+    agent.wait_for_count("SOURCE.r1 EventAcceptedCount", 200);
+
+    reload(text("c2", "second"), "removed channel c1");
+    wait_for("its backlog", || leftover()["backlog"]["events"] == 200);
+    assert_eq!(leftover()["kind"], "leftover");
+    assert!(!leftover().to_string().contains("first"));
+    assert_eq!(sample(&agent.prometheus(), "channel_events", "c1"), 200.0);
+    assert!(agent.json("/metrics").get("LEFTOVER.c1").is_none());
+    assert_eq!(agent.get("/health").status(), 200);
+
+    std::fs::rename(sandbox.path("first"), sandbox.path("unmounted")).unwrap();
+    reload(text("c1", "third"), "added channel c1");
+    assert_eq!(agent.get("/health").status(), 503);
+    status()
+        .says("FAILING")
+        .says("first\", which cannot be read");
+
+    std::fs::rename(sandbox.path("unmounted"), sandbox.path("first")).unwrap();
+    let taken = sandbox.run("take first").exited(0);
+    assert_eq!(taken.stdout, lines(200));
+    wait_for("its end", || leftover().is_null());
+    assert_eq!(agent.get("/health").status(), 200);
+}
