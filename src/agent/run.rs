@@ -105,6 +105,7 @@ impl Agent {
 
     /// A channel that has failed is reopened by whoever next uses it, so this only shows it.
     fn check_channels(&mut self) {
+        self.side_channels.show_outages();
         for open in &mut self.channels.open {
             let (stats, status) = (open.channel.stats(), &open.wanted.status);
             #[cfg(feature = "kafka")]

@@ -13,7 +13,7 @@ use super::packing::{LEND_KEY, expect_readable};
 use super::status::Status;
 use super::{Observer, State};
 use crate::channel::{Channel, Error};
-use crate::metrics::{Counters, Kind};
+use crate::metrics::{Counters, Health, Kind};
 use crate::route::SideChannel;
 
 const KINDS: [(&str, Kind); 2] = [
@@ -21,7 +21,7 @@ const KINDS: [(&str, Kind); 2] = [
     ("unrouted", Kind::Unrouted),
 ];
 
-type Opened = Arc<Mutex<BTreeMap<&'static str, (PathBuf, Channel)>>>;
+type Opened = Arc<Mutex<BTreeMap<&'static str, (PathBuf, Channel, Status)>>>;
 
 #[derive(Clone)]
 pub(super) struct SideChannels {
@@ -71,7 +71,7 @@ impl SideChannels {
     /// Fails if they hold events that the keys of `state` cannot read. It changes nothing.
     pub fn expect_keys(&self, state: &State) -> anyhow::Result<()> {
         let opened = self.opened.lock().clone();
-        opened.into_iter().try_for_each(|(name, (dir, _))| {
+        opened.into_iter().try_for_each(|(name, (dir, ..))| {
             expect_readable(&state.leftover_config(&[dir])).map_err(|it| unreadable(name, &it))
         })
     }
@@ -89,11 +89,20 @@ impl SideChannels {
         self.open_existing()
     }
 
+    pub fn show_outages(&self) {
+        for (_, channel, status) in self.opened.lock().values() {
+            match channel.outage() {
+                Some(outage) => status.failed(&anyhow!(outage)),
+                None => status.set(Health::Healthy),
+            }
+        }
+    }
+
     /// With their titles.
     pub fn opened(&self) -> Vec<(String, Channel)> {
         let opened = self.opened.lock();
         let all = opened.iter();
-        all.map(|(name, (dir, channel))| (title(name, dir), channel.clone()))
+        all.map(|(name, (dir, channel, _))| (title(name, dir), channel.clone()))
             .collect()
     }
 }
@@ -114,7 +123,7 @@ fn openers(state: &State, opened: &Opened, observer: &Observer) -> [SideChannel;
         let (opened, observer) = (Arc::clone(opened), observer.clone());
         state.side_channel(name, move |dir, mut channel| {
             info!("{} is open", title(name, dir));
-            if let Some((_, predecessor)) = opened.lock().get(name) {
+            if let Some((_, predecessor, _)) = opened.lock().get(name) {
                 channel = channel.succeeding(predecessor);
             }
             let status = Status::default();
@@ -125,9 +134,11 @@ fn openers(state: &State, opened: &Opened, observer: &Observer) -> [SideChannel;
                 alias: "file",
                 channels: Vec::new(),
                 counters: Counters::default(),
-                status,
+                status: status.clone(),
             });
-            opened.lock().insert(name, (dir.into(), channel.clone()));
+            opened
+                .lock()
+                .insert(name, (dir.into(), channel.clone(), status));
             channel
         })
     })

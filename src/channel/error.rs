@@ -108,7 +108,8 @@ pub enum Error {
         problem: String,
     },
 
-    /// A channel that keeps its events in another system cannot go on for now.
+    /// The place that keeps the channel's events cannot serve it for now: another system is down,
+    /// or its files were deleted.
     #[error("{0}")]
     Unavailable(String),
 

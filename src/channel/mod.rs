@@ -194,7 +194,14 @@ impl Channel {
         self.store.is_up_to_date()
     }
 
-    /// Why the other system that keeps its events does not serve it. The channel keeps trying.
+    /// Looks whether its files are still there. While they are not, it refuses puts and has an
+    /// [outage](Self::outage).
+    #[cfg(feature = "agent")]
+    pub(crate) fn check_files(&self) {
+        self.store.check_files();
+    }
+
+    /// Why the place that keeps its events does not serve it. The channel keeps trying.
     #[cfg(feature = "agent")]
     pub(crate) fn outage(&self) -> Option<String> {
         self.store.outage()

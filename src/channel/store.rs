@@ -110,6 +110,9 @@ pub(crate) trait Store: Send + Sync {
     }
 
     #[cfg(feature = "agent")]
+    fn check_files(&self) {}
+
+    #[cfg(feature = "agent")]
     fn outage(&self) -> Option<String> {
         None
     }

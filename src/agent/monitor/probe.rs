@@ -25,6 +25,7 @@ pub(super) type Errand = Box<dyn FnOnce() + Send>;
 #[derive(Default)]
 pub(super) struct Probe {
     figures: Slot<(Stats, Usage)>,
+    files: Slot<()>,
     oldest: Slot<SystemTime>,
     /// With the time until which it serves.
     disk_bytes: Slot<(u64, Instant)>,
@@ -34,6 +35,15 @@ impl Probe {
     pub fn fetch_figures(&self, channel: &Channel) -> Option<Errand> {
         // In this order, attempts are never fewer than successes.
         (self.figures).refill(channel, |channel| Some((channel.stats(), channel.usage())))
+    }
+
+    /// Unlike the details, this is done whether or not anyone asks.
+    pub fn check_files(&self, channel: &Channel) -> Option<Errand> {
+        let errand = self.files.refill(channel, |channel| {
+            channel.check_files();
+            None
+        });
+        errand.filter(|_| channel.is_durable())
     }
 
     /// For what may take I/O, and so is only fetched for someone who asks.
@@ -70,6 +80,7 @@ impl Probe {
     pub fn silence(&self) -> Duration {
         let waits = [
             self.figures.wait(),
+            self.files.wait(),
             self.oldest.wait(),
             self.disk_bytes.wait(),
         ];

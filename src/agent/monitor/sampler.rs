@@ -95,6 +95,7 @@ impl Sampler {
                 if let Some(errand) = track.probe.fetch_figures(channel) {
                     errands.push_front(errand);
                 }
+                errands.extend(track.probe.check_files(channel));
                 if wants_details {
                     errands.extend(track.probe.fetch_details(channel));
                 }

@@ -11,6 +11,8 @@ mod ledger;
 mod open;
 mod pace;
 mod packing;
+#[cfg(feature = "agent")]
+mod presence;
 mod reader;
 mod recovery;
 mod repair;
@@ -86,6 +88,8 @@ impl FileChannel {
         let store = FileStore {
             thread: Mutex::new(thread.doing("start a thread for", &engine.config.data_dirs[0])?),
             engine: Arc::clone(&engine),
+            #[cfg(feature = "agent")]
+            presence: Default::default(),
         };
         Ok(Self {
             channel: Channel::new(store),
@@ -137,6 +141,8 @@ impl fmt::Debug for FileChannel {
 struct FileStore {
     engine: Arc<Engine>,
     thread: Mutex<Option<thread::JoinHandle<()>>>,
+    #[cfg(feature = "agent")]
+    presence: presence::Presence,
 }
 
 impl Store for FileStore {
@@ -157,6 +163,8 @@ impl Store for FileStore {
     }
 
     fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+        #[cfg(feature = "agent")]
+        self.presence.admit_put()?;
         let mut state = self.engine.state.lock();
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
@@ -165,6 +173,8 @@ impl Store for FileStore {
     }
 
     fn overfill(&self, epoch: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+        #[cfg(feature = "agent")]
+        self.presence.admit_put()?;
         let mut state = self.engine.state.lock();
         state.session(epoch)?.queue.overfill(room);
         self.engine.reserve_log(&mut state, epoch, room)
@@ -218,6 +228,16 @@ impl Store for FileStore {
         let config = &self.engine.config;
         let in_dirs = inspect::disk_bytes(&*config.disk, &config.data_dirs)?;
         Ok(in_dirs + self.engine.damage.quarantine_bytes())
+    }
+
+    #[cfg(feature = "agent")]
+    fn check_files(&self) {
+        self.presence.look(&self.engine);
+    }
+
+    #[cfg(feature = "agent")]
+    fn outage(&self) -> Option<String> {
+        self.presence.loss()
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {

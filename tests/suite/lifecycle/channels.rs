@@ -266,3 +266,33 @@ fn a_panic_on_a_channels_own_thread_or_in_its_reader_only_reopens_it() {
         );
     }
 }
+
+#[test]
+fn a_channel_whose_files_are_gone_fails_and_takes_no_events_but_still_delivers() {
+    const CAUSE: &str = "was deleted or moved";
+    for is_dir_kept in [false, true] {
+        let live = Live::start(&[SINK_DOWN]);
+        let status = || live.sandbox.run("status -f agent.conf --state-dir state");
+        live.save("in/a.log", &numbers(0..100));
+        live.wait_for_file("in/a.log.COMPLETED");
+        std::fs::rename(live.path("data"), live.path("away")).unwrap();
+        if is_dir_kept {
+            std::fs::create_dir(live.path("data")).unwrap();
+        }
+        live.agent.wait_for_log(CAUSE);
+        live.reload(&[], "reloaded: restarted sink k1");
+        live.expect_output("out", &numbers(0..100));
+        live.save("in/b.log", &numbers(100..200));
+        live.agent.wait_for_log("ERROR source r1");
+        wait_for("the failure", || {
+            status().stdout.contains("channel c1 is failing")
+        });
+        status().says(CAUSE);
+        assert!(live.path("in/b.log").exists());
+
+        std::fs::rename(live.path("away"), live.path("data")).unwrap();
+        live.expect_output("out", &numbers(0..200));
+        let log = live.stop().0.stderr;
+        assert_eq!(log.matches("ERROR \"").count(), 1, "{log}");
+    }
+}
