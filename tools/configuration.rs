@@ -110,9 +110,11 @@ impl Options {
     }
 
     /// The plan of the agent that is named, or of each. Fails if there is none.
-    pub fn plans_at_rest(&self) -> anyhow::Result<(Vec<Plan>, Diagnostics)> {
+    pub fn plans_at_rest(
+        &self,
+        mut environment: Environment,
+    ) -> anyhow::Result<(Vec<Plan>, Diagnostics)> {
         let (mut plans, mut diagnostics) = (Vec::new(), Diagnostics::default());
-        let mut environment = self.environment();
         // A channel's directories or its key may come from a config filter.
         environment.may_run_commands = true;
         if let Some(document) = self.read(&mut diagnostics)? {

@@ -27,7 +27,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(script) = args.options.script() {
         flume_ng::restart_after(&script)?;
     }
-    let (plans, diagnostics) = args.options.plans_at_rest()?;
+    let (plans, diagnostics) = args.options.plans_at_rest(args.options.environment())?;
     // A channel that is left out would keep its cursors, and so undo the rewind.
     let tally = diagnostics.tally();
     ensure!(

@@ -33,6 +33,9 @@ pub(super) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
         Codec::Lz4 => Compression::Lz4,
         Codec::Zstd => Compression::Zstd,
     });
+    if settings.environment().is_some_and(|it| it.skips_keys) {
+        return;
+    }
     let own = settings.get(KEY_FILE);
     let own = own.and_then(|path| read(settings, KEY_FILE, &path));
     let stored = read_store(settings);

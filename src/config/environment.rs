@@ -13,6 +13,9 @@ pub struct Environment {
     /// Whether `external` filters run. If not, the configuration is only being checked, and the
     /// values that need them go unchecked.
     pub may_run_commands: bool,
+    /// Whether the keys of encrypted channels go unread. The plan then only serves to look at
+    /// backlogs and cursors.
+    pub skips_keys: bool,
     /// The text of a `flume-env.sh` that was not run. Values that need a variable which it mentions
     /// go unchecked.
     pub skipped_script: String,

@@ -196,6 +196,16 @@ fn flumes_key_store_encrypts_and_gives_way_to_a_key_file() {
 }
 
 #[test]
+fn a_stopped_agents_status_needs_no_key() {
+    let sandbox = sandbox();
+    sandbox.write("in/a.log", "secret\n".repeat(7));
+    sandbox.run_until_idle(format!("{PIPELINE}{NO_SINK}{ENCRYPTED}"));
+    fs::remove_file(sandbox.path("one.key")).unwrap();
+    let status = sandbox.run("status -f agent.conf --format json").exited(0);
+    status.says("\"events\":7").never_says("left out");
+}
+
+#[test]
 fn a_key_that_cannot_be_used_is_an_error_that_does_not_show_it() {
     let sandbox = sandbox();
     sandbox.write("password.key", "hunter2!\n");

@@ -91,7 +91,9 @@ fn overviews(options: &Options) -> anyhow::Result<Vec<Overview>> {
         !wanted.files.is_empty(),
         "no such agent is running as this user; give -f FILE to see what a stopped one holds"
     );
-    let (plans, diagnostics) = options.plans_at_rest()?;
+    let mut environment = options.environment();
+    environment.skips_keys = true;
+    let (plans, diagnostics) = options.plans_at_rest(environment)?;
     if diagnostics.errors() > 0 {
         tracing::warn!("components with errors are left out; `penstock check` lists them");
     }
