@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use penstock::agent::flume_keys::KeyStore;
 use penstock::channel::Key;
 
@@ -45,6 +45,10 @@ impl Keys {
             return Ok(keys.clone());
         }
         let read = |path: &PathBuf| {
+            ensure!(
+                !Key::is_given_as(path),
+                "--key-file names no file, and looks like a key; put the key in a file, and name that"
+            );
             Key::from_file(path).with_context(|| format!("cannot use the key file {path:?}"))
         };
         let mut keys = (self.key_file.iter().map(read)).collect::<anyhow::Result<Vec<_>>>()?;

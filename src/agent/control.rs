@@ -12,7 +12,7 @@ use super::plan::Lineage;
 use super::status::last_error;
 use super::{Changes, Observer, Plan};
 use crate::channel::Signal;
-use crate::config::{Diagnostics, Document, Environment};
+use crate::config::{Diagnostics, Document, Environment, named_file};
 use crate::disk;
 
 /// How often channels are looked at while the agent waits for them to empty.
@@ -72,6 +72,7 @@ impl Reloader {
         environment: &Environment,
         diagnostics: &mut Diagnostics,
     ) -> Plan {
+        named_file::refuse_new_pipes();
         Plan::following(&self.lineage, document, environment, diagnostics)
     }
 

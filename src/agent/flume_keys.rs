@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use crate::codec::jceks;
-use crate::config::{Family, Name, Settings, choices, key, keys};
+use crate::config::{Family, Name, Settings, choices, key, keys, named_file};
 
 choices! {
     enum Cipher { AesCtr = "AESCTRNOPADDING" }
@@ -104,7 +104,7 @@ impl KeyStore {
     pub fn load(&self) -> anyhow::Result<Vec<AesKey>> {
         let in_store = || format!("cannot use the key store {:?}", self.file);
         let password = read_password(&self.password_file)?;
-        let store = std::fs::read(&self.file).with_context(in_store)?;
+        let store = named_file::read(&self.file).with_context(in_store)?;
         let mut keys = Vec::new();
         for sealed in jceks::secret_keys(&store, &password).with_context(in_store)? {
             let is_active = sealed.alias == self.active;
@@ -163,7 +163,11 @@ pub fn lookup(store: Option<&KeyStore>) -> impl FnMut(&str) -> anyhow::Result<Ve
 
 /// Trimmed as Java trims.
 fn read_password(file: &Path) -> anyhow::Result<String> {
-    let text = std::fs::read_to_string(file)
+    ensure!(
+        file.parent() != Some(Path::new("")) || file.exists(),
+        "the password file does not exist; its name is not shown, since it may be the password"
+    );
+    let text = named_file::read_text(file)
         .with_context(|| format!("cannot read the password file {file:?}"))?;
     Ok(text.trim_matches(|c| c <= ' ' || c == '\u{feff}').into())
 }

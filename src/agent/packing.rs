@@ -6,8 +6,8 @@ use super::Plan;
 use super::channels::ChannelConfig;
 use super::flume_keys::KeyStore;
 use crate::channel::inspect::Inspector;
-use crate::channel::{Compression, Encryption, Error, FileChannelConfig, Key};
-use crate::config::{self, Settings, choices, key, keys};
+use crate::channel::{BadKey, Compression, Encryption, Error, FileChannelConfig, Key};
+use crate::config::{self, Settings, choices, key, keys, named_file};
 
 choices! {
     enum Codec { None = "none", Lz4 = "lz4", Zstd = "zstd" }
@@ -57,11 +57,20 @@ pub(super) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
 }
 
 fn read<T>(settings: &Settings, key: config::Key<T>, path: &Path) -> Option<Key> {
-    let report = |error| {
+    if Key::is_given_as(path) {
+        settings.hide_value(key);
+        let problem = "there is no such file, and the value looks like a key, so it is not shown";
+        let remedy = "put the key in a file that only this user can read, and name that file";
+        settings.error(key, problem, remedy);
+        return None;
+    }
+    let report = |error: BadKey| {
         let remedy = "name a file that this user can read; `openssl rand -hex 32` makes a new key";
         settings.error(key, format!("cannot use {path:?}: {error}"), remedy);
     };
-    Key::from_file(path).map_err(report).ok()
+    let content = named_file::read(path).map_err(BadKey::from);
+    let key = content.and_then(|it| Key::from_file_content(&path.to_string_lossy(), &it));
+    key.map_err(report).ok()
 }
 
 /// The keys in Flume's store, the active one first.

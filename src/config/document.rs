@@ -1,12 +1,11 @@
 //! The merged properties of all files, and the part of them that belongs to one agent.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::filter::FILTERS;
+use super::named_file::read_whole;
 use super::substitute::Substituter;
 use super::unknown::{closest, report_unknown_key};
 use super::{
@@ -14,8 +13,6 @@ use super::{
     parse_properties,
 };
 
-/// The largest configuration file.
-const MAX_FILE_BYTES: u64 = 16 << 20;
 /// The most components of one kind in an agent.
 const MAX_COMPONENTS: usize = 4096;
 
@@ -51,7 +48,7 @@ impl Document {
         let mut document = Self::default();
         for path in paths {
             let file = path.to_string_lossy();
-            match read_file(path) {
+            match read_whole(path) {
                 Ok(bytes) => document.add(&file, &bytes, diagnostics),
                 Err(error) => diagnostics.push(Diagnostic::new(
                     Severity::Error,
@@ -171,17 +168,6 @@ impl Document {
             .map(|(_, property)| property);
         from_prefix.take_while(move |property| property.key.starts_with(prefix))
     }
-}
-
-fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?
-        .take(MAX_FILE_BYTES + 1)
-        .read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than 16 MiB"));
-    }
-    Ok(bytes)
 }
 
 /// One agent's part of a document, which hands out the settings of its components.

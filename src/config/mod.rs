@@ -78,6 +78,7 @@ mod environment;
 pub(crate) mod filter;
 mod foreign;
 mod key;
+pub(crate) mod named_file;
 mod properties;
 mod reference;
 mod secret;

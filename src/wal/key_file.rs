@@ -41,6 +41,18 @@ impl Key {
         Self::from_file_content(&path.to_string_lossy(), &content)
     }
 
+    /// Whether `path`, which names no file, may be a key that was given in place of its file. It
+    /// must then not be shown.
+    pub fn is_given_as(path: &Path) -> bool {
+        let is_key = match decode(path.as_os_str().as_encoded_bytes()) {
+            Ok(bytes) => is_key_length(bytes.len()),
+            // Most of a key is as secret.
+            Err(BadKey::Digits(digits)) => digits >= 24,
+            Err(_) => false,
+        };
+        is_key && !path.exists()
+    }
+
     /// Like [`Key::from_file`], for what such a file holds.
     pub fn from_file_content(name: &str, content: &[u8]) -> Result<Self, BadKey> {
         Self::new(name, &decode(content)?)

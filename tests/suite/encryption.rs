@@ -206,6 +206,28 @@ fn a_stopped_agents_status_needs_no_key() {
 }
 
 #[test]
+fn a_key_or_password_in_place_of_its_file_is_not_shown() {
+    let sandbox = sandbox();
+    let store = "activeKey = k\n@keyProvider.keyStoreFile = s\n@keyProvider.keyStorePasswordFile";
+    let base64 = "q83v/0123456789abcdefghijklmnopqrstuvwxyz+A=";
+    let hex = "0123456789abcdef".repeat(4);
+    for value in [&hex, &hex[1..], base64] {
+        for key in ["keyFile =", "oldKeyFiles = absent.key,"] {
+            let line = format!("a1.channels.c1.encryption.{key} {value}");
+            sandbox.write("agent.conf", format!("{PIPELINE}{line}"));
+            let checked = sandbox.run("check -f agent.conf").exited(1);
+            checked.says("looks like a key").never_says("456789");
+        }
+        let taken = sandbox.run(&format!("take data --key-file {value}"));
+        taken.says("looks like a key").never_says("456789");
+    }
+    let lines = format!("@{store} = hunter2").replace('@', "a1.channels.c1.encryption.");
+    sandbox.write("agent.conf", format!("{PIPELINE}{lines}"));
+    let checked = sandbox.run("check -f agent.conf").exited(1);
+    checked.says("password file").never_says("hunter2");
+}
+
+#[test]
 fn a_key_that_cannot_be_used_is_an_error_that_does_not_show_it() {
     let sandbox = sandbox();
     sandbox.write("password.key", "hunter2!\n");

@@ -27,6 +27,8 @@ struct Shared {
     diagnostics: RefCell<Diagnostics>,
     reported: RefCell<HashSet<(String, String)>>,
     errors: Cell<usize>,
+    /// The keys whose values have turned out to be secret.
+    hidden: RefCell<HashSet<String>>,
     batch_limit: Cell<Option<usize>>,
     counters: OnceCell<Counters>,
     /// The global settings that were asked for and have a value.
@@ -157,6 +159,12 @@ impl Settings {
         self.report(Severity::Error, key.key_name(), problem, remedy);
     }
 
+    /// Keeps the key's value out of every problem that is shown with it.
+    pub(crate) fn hide_value(&self, key: impl KeyName) {
+        let key = self.find(key.key_name()).map(|it| it.key.clone());
+        self.shared.hidden.borrow_mut().extend(key);
+    }
+
     /// Records a warning.
     pub fn warn(&self, key: impl KeyName, problem: impl Display, remedy: impl Display) {
         self.report(Severity::Warning, key.key_name(), problem, remedy);
@@ -243,10 +251,9 @@ impl Settings {
         self.report_unknown_keys();
         let known = self.shared.known.borrow();
         let mut diagnostics = self.shared.diagnostics.take();
+        let hidden = self.shared.hidden.borrow();
         diagnostics.hide_values(|key| {
-            known
-                .declaration(key)
-                .is_some_and(|declaration| declaration.secret)
+            hidden.contains(key) || known.declaration(key).is_some_and(|it| it.secret)
         });
         diagnostics
     }

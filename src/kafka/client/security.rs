@@ -194,7 +194,8 @@ fn login(java: &Java<'_>, line: Option<String>) -> anyhow::Result<Login> {
     let path = path.trim_start_matches('=');
     let path = path.strip_prefix("file:").unwrap_or(path);
     let read = || {
-        let logins = jaas::parse_section(&std::fs::read_to_string(path)?, "KafkaClient")?;
+        let text = crate::config::named_file::read_text(path.as_ref())?;
+        let logins = jaas::parse_section(&text, "KafkaClient")?;
         let first = logins.into_iter().next();
         first.ok_or(anyhow!("it has no section `KafkaClient`"))
     };

@@ -8,9 +8,9 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::jks;
+use crate::config::named_file;
 
 const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
-const MAX_STORE_BYTES: u64 = 16 << 20;
 
 pub(super) type Chain = Vec<CertificateDer<'static>>;
 pub(super) type Identity = (Chain, PrivateKeyDer<'static>);
@@ -34,11 +34,7 @@ enum Format {
 }
 
 fn read(path: &Path) -> anyhow::Result<(Format, Vec<u8>)> {
-    ensure!(
-        path.metadata()?.len() <= MAX_STORE_BYTES,
-        "it is over 16 MiB"
-    );
-    let mut bytes = std::fs::read(path)?;
+    let mut bytes = named_file::read(path)?;
     if bytes.starts_with(b"\xef\xbb\xbf") {
         bytes.drain(..3);
     }

@@ -2,6 +2,7 @@
 
 use penstock::channel::inspect::Inspector;
 use penstock::disk;
+use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::Signal;
 
 use super::rig::*;
@@ -96,4 +97,35 @@ fn a_key_that_dead_letters_need_cannot_be_dropped_and_their_totals_outlast_a_new
     let take = "take state/dead-letters --key-file one.key --key-file two.key";
     assert_eq!(sandbox.run(take).stdout, numbers(100..105));
     Live::start_in(sandbox, &[NETCAT, LIMIT, TWO]).send(105..106);
+}
+
+#[test]
+fn a_pipe_is_read_at_the_start_and_never_holds_up_a_reload() {
+    let sandbox = Sandbox::new(&["in"]);
+    for name in ["one.key", "pipe"] {
+        mkfifoat(CWD, sandbox.path(name), Mode::RWXU).unwrap();
+    }
+    sandbox.write("password", "secret");
+    let pipe = sandbox.path("one.key");
+    std::thread::spawn(move || std::fs::write(pipe, [0xf1; 32]));
+    let live = Live::start_in(sandbox, &[NETCAT, SINK_DOWN, ONE]);
+    live.send(0..10);
+    let store = |file: &str, password: &str| {
+        format!(
+            "a1.channels.c1.encryption.activeKey = k
+            a1.channels.c1.encryption.keyProvider.keyStoreFile = {file}
+            a1.channels.c1.encryption.keyProvider.keyStorePasswordFile = {password}"
+        )
+    };
+    for more in [
+        "a1.channels.c1.encryption.oldKeyFiles = pipe",
+        &store("pipe", "password"),
+        &store("password", "pipe"),
+        "a1.sources.r1.type = http\na1.sources.r1.ssl = true\n\
+         a1.sources.r1.keystore = pipe\na1.sources.r1.keystore-password = secret",
+    ] {
+        live.reload(&[NETCAT, SINK_DOWN, ONE, more], "not a regular file");
+    }
+    live.reload(&[NETCAT, ONE, MOVED], "reloaded: restarted channel c1");
+    live.expect_output("out", &numbers(0..10));
 }
