@@ -17,6 +17,7 @@ use crate::channel::inspect::Inspector;
 use crate::channel::{Channel, FileChannel, record};
 use crate::disk::{self, Access, Context};
 use crate::metrics::LastError;
+use crate::wording::counted;
 
 const NOTE: &str = "note";
 const NOTE_BYTES: usize = 1 << 20;
@@ -153,7 +154,10 @@ pub(super) fn absorb(leftover: &Leftover, from: &Channel, to: &Channel) -> anyho
     let events = from.stats().events;
     if events > 0 {
         let (name, place) = (&leftover.channel, leftover.place());
-        info!("channel {name}: moving {events} events from {place}");
+        info!(
+            "channel {name}: moving {} from {place}",
+            counted(events, "events")
+        );
         transfer::move_durably(from, to, &cursor)?;
     }
     from.close()?;
@@ -180,11 +184,12 @@ pub(super) fn report(channels: &OpenChannels, state: &State, observer: &Observer
             let _ = leftover.forget();
             continue;
         }
+        let events = events.map_or("some".into(), |events| events.to_string());
         warn!(
-            "channel {name} was removed with {} undelivered events, which are kept in {}. A \
+            "channel {name} was removed with {} kept in {}. A \
              channel of that name will deliver them, and `penstock take` reads them. To hear \
              no more of them, delete {:?}",
-            events.map_or("some".into(), |events| events.to_string()),
+            counted(events, "undelivered events, which are"),
             leftover.place(),
             leftover.note
         );

@@ -18,6 +18,7 @@ use super::{Plan, State, transfer};
 use crate::channel::{Channel, Cursors, FileChannelConfig, Limits, MemoryChannel};
 use crate::disk;
 use crate::route::SideChannel;
+use crate::wording::counted;
 
 /// The buffers of all file channels together, unless that leaves each too little.
 const CHANNELS_MEMORY_BYTES: usize = 32 << 20;
@@ -355,7 +356,10 @@ impl OpenChannels {
         }
         if let Place::Disk(_) = place {
             let events = channel.stats().events;
-            info!("channel {name} is open, with {events} events waiting");
+            info!(
+                "channel {name} is open, with {} waiting",
+                counted(events, "events")
+            );
         }
         one.status.opened(&channel);
         Ok(OpenChannel {

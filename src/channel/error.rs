@@ -2,6 +2,7 @@ use std::path::PathBuf;
 
 use crate::disk;
 use crate::wal::KeyId;
+use crate::wording::counted;
 
 /// The result of a channel operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -11,7 +12,10 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// There was no room. Nothing was written, and the put can be tried again.
-    #[error("the channel is full: it holds {events} events in {bytes} bytes")]
+    #[error(
+        "the channel is full: it holds {} in {bytes} bytes",
+        counted(events, "events")
+    )]
     Full {
         /// The events that it holds or has reserved room for.
         events: u64,

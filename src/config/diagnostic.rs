@@ -7,6 +7,8 @@ use std::sync::Arc;
 use super::secret::looks_secret;
 use super::{Secrecy, redact};
 
+use crate::wording::counted;
+
 /// As much of the start of `text` as fits in `bytes`.
 pub(crate) fn clip(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
@@ -149,11 +151,10 @@ impl Diagnostics {
 
     /// Such as "1 error, 2 warnings".
     pub fn tally(&self) -> String {
-        let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         format!(
             "{}, {}",
-            counted(self.errors(), "error"),
-            counted(self.0.len() - self.errors(), "warning")
+            counted(self.errors(), "errors"),
+            counted(self.0.len() - self.errors(), "warnings")
         )
     }
 

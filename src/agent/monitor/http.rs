@@ -180,7 +180,7 @@ fn prefers_prometheus(headers: &HeaderMap) -> bool {
 
 fn health(reading: &Reading) -> Response<String> {
     let troubles = reading.components.iter().filter_map(|component| {
-        let (state, trouble) = (&component.state, component.trouble?.text());
+        let (state, trouble) = (&component.state, component.stuck()?);
         let (kind, name) = (state.kind.family(), printable(&state.name));
         Some(format!("{kind} {name} {trouble}\n"))
     });

@@ -11,6 +11,7 @@ use super::layout::Segment;
 use crate::channel::sync::Mutex;
 use crate::disk::{self, Access, Disk};
 use crate::wal::{Gap, Offset, Reading, Seq};
+use crate::wording::counted;
 
 const QUARANTINE_DIR: &str = "quarantine";
 const MAX_QUARANTINE_FILES: usize = 1000;
@@ -66,8 +67,8 @@ impl fmt::Display for Damage {
         let (first, last) = (self.seqs.start, self.seqs.end - Seq(1));
         write!(
             f,
-            "; {} events are lost, in sequence {first} to {last}",
-            self.lost_events
+            "; {}, in sequence {first} to {last}",
+            counted(self.lost_events, "events are lost")
         )
     }
 }

@@ -13,6 +13,7 @@ use super::{Damage, FileChannelConfig};
 use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
 use crate::disk::{Access, Context, Disk, Lock, Open};
 use crate::wal::{self, LogId, Reading};
+use crate::wording::counted;
 
 /// Says which keys must be kept.
 pub(super) fn log_keys(config: &FileChannelConfig, ledger: &Ledger) {
@@ -22,7 +23,10 @@ pub(super) fn log_keys(config: &FileChannelConfig, ledger: &Ledger) {
             _ if ledger.packing().key == Some(key.id()) => {
                 log::info!("{dir:?} encrypts with the key {key}")
             }
-            Some(events) => log::info!("{dir:?} needs the old key {key} for {events} more events"),
+            Some(events) => log::info!(
+                "{dir:?} needs the old key {key} for {}",
+                counted(events, "more events")
+            ),
             None => log::info!("{dir:?} does not need the key {key}"),
         }
     }

@@ -89,7 +89,7 @@ impl PositionFile {
             let (entries, fault) = parse(&json);
             if let Some(fault) = fault {
                 tracing::warn!(
-                    "source {source}: only the first {} entries of the positionFile {path:?} can be read: {fault}",
+                    "source {source}: the positionFile {path:?} cannot be read beyond entry {}: {fault}",
                     entries.len()
                 );
             }

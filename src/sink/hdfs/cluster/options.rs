@@ -7,7 +7,7 @@ use hdfs_native::{Client, ClientBuilder};
 
 use super::plainly;
 use crate::codec::host;
-use crate::config::Settings;
+use crate::config::{Settings, named_file};
 use crate::net;
 use crate::sink::hdfs::keys::{KEYTAB, PATH, PRINCIPAL, PROXY_USER};
 use crate::sink::hdfs::location::Url;
@@ -116,7 +116,7 @@ fn login(settings: &Settings) -> Option<(String, String)> {
             "set `hdfs.kerberosPrincipal`",
         ),
         (Some(principal), Some(keytab)) => {
-            if let Err(error) = std::fs::File::open(&keytab) {
+            if let Err(error) = named_file::read(&keytab) {
                 let problem = format!("the keytab cannot be read: {error}");
                 settings.refuse_to_run(
                     KEYTAB,
