@@ -12,7 +12,7 @@ use crate::report::{Row, Target, Target::AtLeast};
 use crate::support::{self, LINE_BYTES, Samples};
 
 const LINES: usize = 2_000_000;
-const RUNS: usize = 5;
+const RUNS: usize = 9;
 /// The codecs are slow and have no target.
 const CODEC_RUNS: usize = 1;
 const BATCH: usize = 100;

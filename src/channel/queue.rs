@@ -138,6 +138,11 @@ impl Queue {
         ready.into_iter().chain(taken).min()
     }
 
+    /// The oldest event in memory that no taker has.
+    pub fn first_ready(&self) -> Option<Seq> {
+        self.ready.keys().next().copied()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.ready_memory_bytes
     }

@@ -50,7 +50,7 @@ pub struct FileChannelConfig {
     pub compression: Option<Compression>,
     /// Whether to create the channel if there is none, or add directories to it. True by default.
     pub create: bool,
-    /// Whether a thread writes submitted commits and tidies up. True by default. Without it,
+    /// Whether threads write submitted commits, read ahead and tidy up. True by default. Without them,
     /// nothing happens until a ticket is waited on, or until [`flush`](super::FileChannel::flush)
     /// or [`maintain`](super::FileChannel::maintain) is called.
     pub background_thread: bool,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::FileChannelConfig;
 use super::damage::DamageLog;
 use super::open::{absolute_and_distinct, lock_directories, log_keys, start_session_logged};
+use super::read_ahead::ReadAhead;
 use super::session::Session;
 use crate::channel::queue::Queue;
 use crate::channel::store::Epoch;
@@ -26,6 +27,8 @@ pub(super) struct Engine {
     pub progressed: Condvar,
     /// The background thread has something to do.
     pub work: Condvar,
+    /// A taker is running out of what was read ahead.
+    pub wants_reading: Condvar,
     pub damage: DamageLog,
     pub compression: Compression,
 }
@@ -38,6 +41,7 @@ pub(super) struct State {
     /// When the channel was last reopened, unless a commit has succeeded since.
     pub reopened_at: Option<Instant>,
     pub is_closing: bool,
+    pub read_ahead: ReadAhead,
     pub last_checkpoint: Instant,
     pub totals: Stats,
     pub locks: Vec<Lock>,
@@ -88,6 +92,7 @@ impl Engine {
             failure: None,
             reopened_at: None,
             is_closing: false,
+            read_ahead: ReadAhead::Off,
             last_checkpoint: Instant::now(),
             totals,
             locks,
@@ -99,6 +104,7 @@ impl Engine {
             state: Mutex::new(state),
             progressed: Condvar::new(),
             work: Condvar::new(),
+            wants_reading: Condvar::new(),
             damage,
         })
     }

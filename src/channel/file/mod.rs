@@ -13,6 +13,7 @@ mod pace;
 mod packing;
 #[cfg(feature = "agent")]
 mod presence;
+mod read_ahead;
 mod reader;
 mod recovery;
 mod repair;

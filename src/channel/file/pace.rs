@@ -39,14 +39,26 @@ pub(super) struct Pace {
     /// What may be put although memory is full. It is half of what is taken, so the taker catches up.
     credit_bytes: u64,
     pub is_waited_on: bool,
+    is_fast_window_new: bool,
 }
 
 impl Pace {
     pub fn note_take(&mut self, bytes: u64) {
         self.credit_bytes = WINDOW_BYTES.min(self.credit_bytes + bytes / 2);
         if let Some(now) = self.takes.note(bytes) {
+            self.is_fast_window_new = self.takes.is_fast;
             self.fast = (self.takes.is_fast).then(|| (std::thread::current().id(), now + WINDOW));
         }
+    }
+
+    /// Whether takes were fast in the last window. It says so once for each.
+    pub fn has_new_fast_window(&mut self) -> bool {
+        std::mem::take(&mut self.is_fast_window_new)
+    }
+
+    #[cfg(all(test, not(shuttle)))]
+    pub fn pretend_fast_window(&mut self) {
+        self.is_fast_window_new = true;
     }
 
     /// How long a put of `bytes` should wait for the taker, if at all.

@@ -88,6 +88,8 @@ pub(super) struct Session {
     pub expected: Expected,
     /// Events that can be taken, but are not in `queue`.
     pub on_disk: SeqSet,
+    /// Where each load starts that was read ahead, until a taker has begun it.
+    pub loads_ahead: Vec<Seq>,
     unsynced_cache_bytes: usize,
     pub unsynced_cursor_growth: u64,
     /// What the state file could hold when the writer was last put back.
@@ -122,6 +124,7 @@ impl Session {
             writing: None,
             reserved: Room::default(),
             pace: Pace::default(),
+            loads_ahead: Vec::new(),
             unsynced_cache_bytes: 0,
             unsynced_cursor_growth: 0,
             state_slot_bytes: writer.state_slot_bytes,

@@ -1,5 +1,6 @@
 //! Serving takes: from memory while the taker keeps up, and otherwise from the segments.
 
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::Damage;
@@ -14,7 +15,7 @@ use crate::wal::Timestamp;
 
 impl Engine {
     pub(super) fn take(
-        &self,
+        self: &Arc<Self>,
         epoch: Epoch,
         mut wanted: Room,
         waker: Option<&Waker>,
@@ -32,8 +33,9 @@ impl Engine {
                 self.progressed.notify_all();
             }
             if wanted.events == 0 || wanted.bytes == 0 || session.on_disk.is_empty() {
-                if runs.is_empty() {
-                    session.queue.wait_for_events(waker);
+                match runs.last() {
+                    Some(last) => self.read_ahead(&mut state, epoch, last.seqs().end),
+                    None => session.queue.wait_for_events(waker),
                 }
                 return Ok(runs);
             }
@@ -87,7 +89,7 @@ impl Engine {
     }
 
     /// Brings the oldest events on disk into memory, or waits for the thread that is doing so.
-    fn load(&self, state: &mut Guard<'_>, epoch: Epoch) -> Result<()> {
+    pub(super) fn load(&self, state: &mut Guard<'_>, epoch: Epoch) -> Result<()> {
         let session = state.session(epoch)?;
         let Some(seqs) = session.on_disk.iter().next() else {
             return Ok(());

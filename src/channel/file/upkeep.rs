@@ -174,6 +174,7 @@ impl Engine {
         if state.locks.is_empty() {
             return Ok(());
         }
+        self.end_reading_ahead(&mut state);
         let chores: [Chore; 3] = [Self::write_group, Self::seal, Self::checkpoint];
         let closed = self.with_writer(&mut state, |state, writer| {
             chores
