@@ -98,24 +98,11 @@ impl KeyStore {
 /// Fails if the channel would not open for want of a key, or of one of its directories. It only
 /// looks, so the channel may be open. Whatever else is wrong is left for the opening to find.
 pub(super) fn expect_readable(config: &FileChannelConfig) -> Result<(), Error> {
-    let mut keys = Vec::new();
-    add_new(&mut keys, keys_of(config));
+    let keys = active_key(config).into_iter().chain(&config.keys);
     let inspector = Inspector::open(config.disk.clone(), &config.data_dirs);
-    match inspector.and_then(|it| it.with_keys(keys).check_keys()) {
+    match inspector.and_then(|it| it.with_keys(keys.cloned().collect()).check_keys()) {
         Err(error @ (Error::MissingKey { .. } | Error::WrongDirectories { .. })) => Err(error),
         _ => Ok(()),
-    }
-}
-
-fn keys_of(config: &FileChannelConfig) -> impl Iterator<Item = &Key> {
-    active_key(config).into_iter().chain(&config.keys)
-}
-
-fn add_new<'a>(keys: &mut Vec<Key>, more: impl Iterator<Item = &'a Key>) {
-    for key in more {
-        if !keys.contains(key) {
-            keys.push(key.clone());
-        }
     }
 }
 
@@ -143,8 +130,11 @@ impl SideKeys {
         let mut keys = Self::default();
         for channel in &plan.channels {
             if let ChannelConfig::File(config) = &channel.plan {
-                keys.active = keys.active.or_else(|| active_key(config).cloned());
-                add_new(&mut keys.named, keys_of(config));
+                if let Some(key) = active_key(config) {
+                    keys.active.get_or_insert_with(|| key.clone());
+                    keys.named.push(key.clone());
+                }
+                keys.named.extend_from_slice(&config.keys);
             }
         }
         keys
@@ -155,11 +145,11 @@ impl SideKeys {
     }
 
     pub fn remember(&mut self, other: &Self) {
-        add_new(&mut self.remembered, other.all());
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Key> {
-        self.named.iter().chain(&self.remembered)
+        for key in other.named.iter().chain(&other.remembered) {
+            if !self.named.contains(key) && !self.remembered.contains(key) {
+                self.remembered.push(key.clone());
+            }
+        }
     }
 
     /// Gives a channel the keys that the next start would.
@@ -170,7 +160,8 @@ impl SideKeys {
 
     /// Lets a channel also read whatever this run has written.
     pub fn lend(&self, config: &mut FileChannelConfig) {
-        add_new(&mut config.keys, self.all());
+        let all = self.named.iter().chain(&self.remembered);
+        config.keys.extend(all.cloned());
     }
 
     /// Fails unless the next start could read what a channel that is open with `config` holds, and

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::channels::ChannelConfig;
 use super::control::Supervisor;
 use super::launch::{StartedSources, Starter};
-use super::leftovers::{self, Leftover};
+use super::leftovers;
 use super::open_channels::{Place, Wanted};
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Changes, Plan};
@@ -52,10 +52,7 @@ impl Agent {
                 self.plan = new;
                 (started, Ok(changes))
             }
-            Err(error) => {
-                self.provide_for_restart(&new);
-                (StartedSources::from_iter(skipped), Err(error))
-            }
+            Err(error) => (StartedSources::from_iter(skipped), Err(error)),
         };
         self.observer.show(self.plan.shown());
         self.launch(started, false)?;
@@ -66,28 +63,6 @@ impl Agent {
             is_unsecured || sources.iter().any(|it| it.name == *name)
         });
         Ok(result)
-    }
-
-    /// A refused configuration is still on disk. Should the agent be started with it, it must find
-    /// the events in the directories that it no longer names. Any other start drops these notes.
-    fn provide_for_restart(&self, refused: &Plan) {
-        let (wanted, mut places) = (Wanted::all(refused), Vec::new());
-        for open in &self.channels.open {
-            if let Place::Disk(config) = &open.place
-                && !wanted.iter().any(|it| it.claims(&config.data_dirs))
-            {
-                places.push((open.wanted.name.clone(), config.data_dirs.clone()));
-            }
-        }
-        let state = self.plan.state.clone();
-        // It fails only if the agent must stop first.
-        let _ = self.supervisor.errand(move || {
-            for (name, dirs) in places {
-                if let Err(error) = Leftover::note(&state, &name, Some(&dirs)) {
-                    warn!("{error:#}; a start with the refused configuration would miss the events of channel {name}");
-                }
-            }
-        });
     }
 
     /// Stops what has to stop, and changes the channels.

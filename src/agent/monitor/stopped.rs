@@ -1,6 +1,5 @@
 //! What the files of channels that are not open hold.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -82,12 +81,9 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
             describe(&stored, &takeover, part);
         }
     }
-    let mut seen = HashSet::new();
     for leftover in leftovers(plan) {
         let heir = plan.channels.iter().find(|it| it.name == leftover.channel);
-        // A memory channel's first is shown as the channel itself.
-        let is_first = seen.insert(leftover.channel.clone());
-        if is_first && heir.is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_))) {
+        if heir.is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_))) {
             continue;
         }
         parts.push(part_of(&leftover, &plan.state));

@@ -81,18 +81,6 @@ fn an_encrypted_backlog_goes_to_a_memory_channel_only_while_another_channel_name
 }
 
 #[test]
-fn a_start_with_a_refused_configuration_does_not_forget_the_backlog() {
-    let live = start(&[NETCAT, SINK_DOWN, ONE]);
-    live.send(0..100);
-    live.reload(&[NETCAT, MEMORY], "keep it a file channel");
-    let (_, sandbox) = live.stop();
-    sandbox.run(START).exited(1).says("keep it a file channel");
-    let live = Live::start_in(sandbox, &[NETCAT, MOVED, TWO, OLD]);
-    live.expect_output("out", &numbers(0..100));
-    assert!(live.list("state/leftovers").is_empty());
-}
-
-#[test]
 fn a_key_that_dead_letters_need_cannot_be_dropped_and_their_totals_outlast_a_new_one() {
     const LIMIT: &str = "a1.channels.c1.maxEventSize = 2";
     const CAUSE: &str = "the events in `dead-letters` cannot be read";
