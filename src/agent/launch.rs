@@ -148,6 +148,7 @@ impl Agent {
             let starter = Starter::new(source, false);
             let wiring = Wiring {
                 name: name.clone(),
+                state_dir: self.plan.state.dir().into(),
                 start: Box::new(move || starter.start()),
                 destinations: Destinations {
                     channels,

@@ -36,27 +36,31 @@ impl Forerunners {
         channels: &[(String, Channel)],
     ) -> anyhow::Result<Option<Handover>> {
         let (mut departed, mut stored) = (self.departed.clone(), Vec::new());
-        for (former, legacy) in &self.legacies {
-            let legacy = legacy.lock();
-            let places = legacy.iter().flat_map(Handover::places);
-            (departed.places).extend(places.map(|place| (former.clone(), place.clone())));
-        }
-        let running_until_now = departed.places.len();
+        let (mut own, mut left) = (Vec::new(), Vec::new());
         for (_, channel) in channels {
             let cursors = channel.chain()?.cursors(cursor_names::SOURCES)?;
-            for (owner, stream) in cursors
-                .iter()
-                .filter_map(|(k, v)| StreamCursor::parse(k, v))
-            {
-                if owner == name {
-                    // Only a source that ran until now is known to be further than its own cursors.
-                    departed.places.truncate(running_until_now);
-                    departed.are_all_placed = true;
-                } else if !departed.are_all_placed && departed.include(owner) {
-                    departed.places.push((owner.into(), stream.mark));
+            for (cursor, value) in cursors.iter() {
+                match StreamCursor::parse(cursor, value) {
+                    Some((owner, _)) if owner == name => own.push(cursor.to_owned()),
+                    Some((owner, stream)) if departed.include(owner) => {
+                        left.push((owner.into(), stream.mark));
+                    }
+                    _ => {}
                 }
             }
             stored.push((channel, cursors));
+        }
+        for (former, legacy) in &self.legacies {
+            // Its own cursors give way only to a source that has read on from them.
+            let is_heir =
+                |it: &&Handover| own.is_empty() || own.iter().any(|own| it.continues(own));
+            let legacy = legacy.lock();
+            let places = legacy.iter().filter(is_heir).flat_map(Handover::places);
+            (departed.places).extend(places.map(|place| (former.clone(), place.clone())));
+        }
+        match own.is_empty() {
+            true => departed.places.extend(left),
+            false => departed.are_all_placed = true,
         }
         let Some(former) = source.former_name(&departed) else {
             return Ok(None);

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -24,6 +25,7 @@ pub struct StartedSource {
 /// What stays the same when a source restarts.
 pub(in crate::agent) struct Wiring {
     pub name: String,
+    pub state_dir: PathBuf,
     pub start: Box<dyn Fn() -> anyhow::Result<StartedSource> + Send>,
     pub destinations: Destinations,
     pub counters: Counters,
@@ -78,6 +80,7 @@ impl TendedSource {
             wiring.waker.clone(),
         )
         .context("cannot read its cursors")?;
+        outlet.set_agent(&wiring.state_dir);
         if let Some(handover) = wiring.legacy.lock().take() {
             outlet.take_over(handover);
         }

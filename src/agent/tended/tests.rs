@@ -247,6 +247,7 @@ fn run_source(
     };
     let (signal, first) = (Signal::new(), start().unwrap());
     let wiring = Wiring {
+        state_dir: "/state".into(),
         name: "r1".into(),
         start: Box::new(start),
         destinations: Destinations {

@@ -31,6 +31,12 @@ impl Handover {
         self.streams.values().map(|progress| &progress.committed)
     }
 
+    /// Whether it has the stream of the cursor called `cursor`, under whichever source's name.
+    pub fn continues(&self, cursor: &str) -> bool {
+        let stream = cursor.rsplit('/').next().and_then(StreamId::parse);
+        stream.is_some_and(|stream| self.streams.contains_key(&stream))
+    }
+
     /// Whether a crash can lose nothing that the source committed.
     pub fn is_secured(&self) -> bool {
         (self.unsecured.iter()).all(|ticket| ticket.poll_done(Waker::noop()).is_ready())

@@ -9,6 +9,7 @@ mod tally;
 mod target;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -27,7 +28,7 @@ use batch_limits::BatchLimits;
 pub(crate) use handover::Handover;
 pub use hops::Hop;
 use hops::Hops;
-pub(crate) use stream::StreamCursor;
+pub(crate) use stream::{CursorHome, StreamCursor};
 pub use stream::{Position, Resume, StreamId, Stretch};
 use tally::Tally;
 use target::{Sender, Target};
@@ -62,7 +63,7 @@ pub struct Outlet {
     keep_alive: Duration,
     /// The channels, then dead letters, then unrouted events.
     targets: Vec<Target>,
-    channels: Vec<String>,
+    home: CursorHome,
     next_batch: BatchId,
     /// Batches that have not found room yet.
     waiting: VecDeque<Delivery>,
@@ -133,11 +134,7 @@ impl Outlet {
             run
         };
         let router = Router::new(name, routing, &destinations);
-        let describe = |(name, channel): &(String, Channel)| match channel.commits_cursors() {
-            true => format!("{name} in a log"),
-            false => name.clone(),
-        };
-        let channels = destinations.channels.iter().map(describe).collect();
+        let home = CursorHome::of(&destinations.channels);
         let targets = (destinations.channels.into_iter())
             .map(|(name, channel)| Target::new(format!("channel {name}"), channel.into()))
             .chain([
@@ -168,7 +165,7 @@ impl Outlet {
             batch_limits,
             keep_alive: keep_alive.unwrap_or_default(),
             targets: targets.collect(),
-            channels,
+            home,
             next_batch: BatchId::default(),
             waiting: VecDeque::new(),
             ends: VecDeque::new(),
@@ -221,9 +218,13 @@ impl Outlet {
         std::mem::take(&mut self.resumed)
     }
 
-    /// Its channels, in words that tell one place for cursors from another. They are stored.
-    pub(crate) fn channels(&self) -> &[String] {
-        &self.channels
+    pub(crate) fn home(&self) -> &CursorHome {
+        &self.home
+    }
+
+    /// Says whose it is, by the agent's state directory.
+    pub(crate) fn set_agent(&mut self, state_dir: &Path) {
+        self.home.agent = state_dir.as_os_str().as_encoded_bytes().into();
     }
 
     /// The waker of the source's thread, for whatever else the source waits on.

@@ -329,7 +329,7 @@ impl Tailer {
             })
             .collect();
         marks.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
-        match self.positions.write(&marks, outlet.channels()) {
+        match self.positions.write(&marks, outlet.home()) {
             Ok(()) => self.reports.clear(self.positions.path()),
             Err(error) => {
                 self.is_exported = false;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::channel::record;
 use crate::disk::{self, Access, Context, Disk, if_present, parent_of};
-use crate::route::Position;
+use crate::route::{CursorHome, Position};
 use crate::source::file::{Mark, Stamp};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -42,16 +42,15 @@ struct Record {
     /// The position file until then. It is still so after a crash between the two writes.
     replaces: Option<Stamp>,
     marks: Vec<Position>,
-    /// Those that the source wrote to, if that is known.
-    channels: Vec<String>,
+    home: Option<CursorHome>,
 }
 
 impl Record {
     /// The default if it is damaged.
     fn decode(bytes: &[u8]) -> Self {
-        // A record may end before its channels, and a zero is an empty list.
-        let without_channels = || record::deserialize(&[bytes, &[0]].concat());
-        (record::deserialize(bytes).or_else(without_channels)).unwrap_or_default()
+        // A record may end before its home, and a zero is `None`.
+        let homeless = || record::deserialize(&[bytes, &[0]].concat());
+        (record::deserialize(bytes).or_else(homeless)).unwrap_or_default()
     }
 }
 
@@ -64,7 +63,7 @@ pub(super) struct PositionFile {
     /// What was last exported. It serves that source if its channels have no cursors.
     pub exported: Vec<Mark>,
     pub exporter: String,
-    pub exporters_channels: Vec<String>,
+    pub exporters_home: Option<CursorHome>,
     /// A checksum of the last export, which need not be repeated.
     written: Option<u32>,
 }
@@ -99,7 +98,7 @@ impl PositionFile {
         Ok(Self {
             exported: marks,
             exporter: record.source,
-            exporters_channels: record.channels,
+            exporters_home: record.home,
             disk,
             path: path.into(),
             source: source.into(),
@@ -124,7 +123,7 @@ impl PositionFile {
         Ok(replaced.doing("write", &path)?)
     }
 
-    pub fn write(&mut self, marks: &[Mark], channels: &[String]) -> anyhow::Result<()> {
+    pub fn write(&mut self, marks: &[Mark], home: &CursorHome) -> anyhow::Result<()> {
         let json = serde_json::to_vec(&marks.iter().map(Entry::of).collect::<Vec<_>>())?;
         let checksum = Some(crc32fast::hash(&json));
         if checksum == self.written {
@@ -137,7 +136,7 @@ impl PositionFile {
             source: self.source.clone(),
             replaces: stamp(disk, &self.path)?,
             marks: marks.iter().map(Mark::to_position).collect(),
-            channels: channels.into(),
+            home: Some(home.clone()),
         });
         for (path, bytes) in [(&record_path(&self.path), &record), (&self.path, &json)] {
             disk.replace(path, bytes, Access::Umask)
@@ -188,11 +187,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_record_without_channels_keeps_its_marks() {
+    fn a_record_without_a_home_keeps_its_marks() {
         let record = Record::decode(b"\x02r1\x00\x01\x07\x01s");
         let (offset, state) = (7, b"s".into());
         assert_eq!(record.source, "r1");
         assert_eq!(record.marks, [Position { offset, state }]);
-        assert!(record.channels.is_empty());
+        assert!(record.home.is_none());
     }
 }

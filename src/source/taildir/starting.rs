@@ -22,7 +22,7 @@ impl Tailer {
         let mut places = Place::take_resumed(outlet);
         let exported = std::mem::take(&mut self.positions.exported);
         if self.positions.exporter == self.options.name
-            && (places.is_empty() || self.may_have_stale_cursors(outlet))
+            && (places.is_empty() || self.may_be_stale(&places, outlet))
         {
             places = catch_up(places, exported, outlet);
         }
@@ -56,10 +56,11 @@ impl Tailer {
     }
 
     /// Whether the source has returned to a channel, having read on without it.
-    fn may_have_stale_cursors(&self, outlet: &Outlet) -> bool {
-        let before = &self.positions.exporters_channels;
-        let has_other_channel = outlet.channels().iter().any(|it| !before.contains(it));
-        has_other_channel && !before.is_empty() && !outlet.has_taken_over()
+    fn may_be_stale(&self, cursors: &[Place], outlet: &Outlet) -> bool {
+        let before = self.positions.exporters_home.as_ref();
+        let has_returned = before.is_some_and(|before| outlet.home().has_gained_on(before));
+        let is_rewound = cursors.iter().all(|place| place.proof().byte == 0);
+        has_returned && !is_rewound && !outlet.has_taken_over()
     }
 
     fn is_still_there(&self, mark: &Mark) -> bool {

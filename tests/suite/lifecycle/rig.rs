@@ -38,7 +38,7 @@ pub fn pipeline(more: &[&str]) -> String {
 pub struct Live {
     pub agent: Process,
     pub sandbox: Sandbox,
-    options: &'static str,
+    pub options: &'static str,
 }
 
 impl Deref for Live {

@@ -45,7 +45,7 @@ fn a_source_that_a_reload_renames_repeats_nothing() {
 }
 
 fn as_c2(text: String) -> String {
-    text.replace("c1", "c2")
+    text.replace("c1", "c2").replace("= data", "= data2")
 }
 
 #[test]
@@ -109,6 +109,42 @@ fn a_tail_that_returns_to_a_channel_while_stopped_repeats_nothing() {
             (_, sandbox) = live.stop();
         }
     }
+}
+
+#[test]
+fn another_agent_with_the_same_position_file_makes_a_tail_skip_nothing() {
+    let live = Live::start(&[TAILDIR]);
+    live.save("in/a.log", &numbers(0..50));
+    live.expect_output("out", &numbers(0..50));
+    let (_, sandbox) = live.stop();
+    let other = pipeline(&[TAILDIR, "a1.sinks.k1.sink.directory = out2"]);
+    sandbox.write("other.conf", as_c2(other));
+    let other = Live {
+        agent: sandbox.start("agent --state-dir state2 -f other.conf"),
+        sandbox,
+        options: "",
+    };
+    other.append("in/a.log", &numbers(50..100));
+    wait_for("line 99", || other.output("out2").ends_with("99\n"));
+    let (_, sandbox) = other.stop();
+    Live::run(sandbox, "-f agent.conf").expect_output("out", &numbers(0..100));
+}
+
+#[test]
+fn a_tail_that_returns_keeps_its_cursors_if_it_replaces_a_stranger() {
+    let stranger = "a1.channels = c1 c2\na1.channels.c2.type = file\na1.sinks = k1 k2\n\
+        a1.sinks.k2.type = file_roll\na1.sinks.k2.channel = c2\na1.sinks.k2.sink.directory = out2\n\
+        a1.sources.r2.channels = c2";
+    let second = as_r2(TAILDIR.into());
+    let with = |sources| [TAILDIR, stranger, &second, sources];
+    let live = Live::start(&with("a1.sources = r1 r2"));
+    live.save("in/a.log", &numbers(0..50));
+    live.expect_output("out", &numbers(0..50));
+    live.reload(&with("a1.sources = r2"), "removed source r1");
+    live.append("in/a.log", &numbers(50..100));
+    wait_for("line 99", || live.output("out2").ends_with("99\n"));
+    live.reload(&with("a1.sources = r1"), "added source r1");
+    live.expect_output("out", &numbers(0..100));
 }
 
 #[test]
