@@ -1,6 +1,7 @@
 //! Writing a segment: frames gather in memory as a group, which then takes one write and one sync.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::{
     Cipher, Compression, FRAME_HEADER_BYTES, Frame, FrameKind, Offset, SEGMENT_HEADER_BYTES,
@@ -22,15 +23,36 @@ pub(crate) struct Content {
 
 /// Gathers the next group of a segment.
 pub(crate) struct Appender {
-    salt: u64,
-    /// Only this appender has it, and its offsets only rise, so no nonce repeats.
-    cipher: Option<Cipher>,
+    finisher: Finisher,
     /// Starts on a block boundary, with the end of the previous group, which is written again.
     buffer: AlignedBuffer,
     buffer_offset: Offset,
     /// How far the segment is synced by the time that this group can be read.
     synced: Offset,
-    last_frame: Option<Frame>,
+    /// The last frame, which may turn out to be the commit, and all that are to be encrypted.
+    unfinished: Vec<Frame>,
+}
+
+/// Encrypts a segment's frames and writes their headers.
+#[derive(Clone)]
+struct Finisher {
+    salt: u64,
+    /// It serves one appender, whose offsets only rise, so no nonce repeats.
+    cipher: Option<Arc<Cipher>>,
+}
+
+impl Finisher {
+    /// `buffer` holds the segment from `buffer_offset` on.
+    fn finish(&self, mut frame: Frame, buffer: &mut AlignedBuffer, buffer_offset: Offset) {
+        let bytes = &mut buffer.bytes_mut()[(frame.offset - buffer_offset) as usize..];
+        let (header, rest) = bytes.split_at_mut(FRAME_HEADER_BYTES);
+        let payload = &mut rest[..frame.payload_bytes as usize];
+        if let Some(cipher) = self.cipher.as_ref().filter(|_| frame.is_encrypted) {
+            cipher.seal(&frame, self.salt, payload);
+        }
+        frame.payload_checksum = crc32fast::hash(payload);
+        header.copy_from_slice(&frame.encode(self.salt));
+    }
 }
 
 /// Frames that commit together, or not at all.
@@ -38,6 +60,9 @@ pub(crate) struct Group {
     pub buffer: AlignedBuffer,
     offset: Offset,
     pub end: Offset,
+    /// Encrypting is left to the thread that writes, which holds no lock and keeps no producer waiting.
+    unfinished: Vec<Frame>,
+    finisher: Finisher,
 }
 
 impl Appender {
@@ -48,13 +73,13 @@ impl Appender {
         checkpoint: &[u8],
         cipher: Option<Cipher>,
     ) -> (Self, Group) {
+        let (salt, cipher) = (header.id.salt, cipher.map(Arc::new));
         let mut appender = Self {
-            salt: header.id.salt,
-            cipher,
+            finisher: Finisher { salt, cipher },
             buffer: AlignedBuffer::default(),
             buffer_offset: Offset(0),
             synced: Offset(Self::opening_bytes(checkpoint)),
-            last_frame: None,
+            unfinished: Vec::new(),
         };
         appender.buffer.reset(0);
         appender.buffer.tail().extend_from_slice(&header.encode());
@@ -81,17 +106,18 @@ impl Appender {
         time: Timestamp,
         write_payload: impl FnOnce(&mut Vec<u8>) -> Content,
     ) -> Frame {
+        if let Some(previous) = self.unfinished.pop_if(|frame| !frame.is_encrypted) {
+            (self.finisher).finish(previous, &mut self.buffer, self.buffer_offset);
+        }
         let offset = self.end();
         let payload_start = self.buffer.len() + FRAME_HEADER_BYTES;
         self.buffer.resize(payload_start);
-        let cipher = self.cipher.as_ref().filter(|_| kind == FrameKind::Events);
-        let out = self.buffer.tail();
-        if let Some(cipher) = cipher {
-            out.extend_from_slice(cipher.prefix());
-        }
-        let plain_start = out.len();
-        let content = write_payload(out);
-        let mut frame = Frame {
+        let cipher = (self.finisher.cipher.as_ref()).filter(|_| kind == FrameKind::Events);
+        let content = match cipher {
+            Some(cipher) => cipher.lay_out(self.buffer.tail(), write_payload),
+            None => write_payload(self.buffer.tail()),
+        };
+        let frame = Frame {
             offset,
             kind,
             is_commit: false,
@@ -102,18 +128,10 @@ impl Appender {
             event_bytes: content.event_bytes,
             synced: self.synced,
             time,
-            payload_bytes: 0,
+            payload_bytes: (self.buffer.len() - payload_start) as u32,
             payload_checksum: 0,
         };
-        if let Some(cipher) = cipher {
-            cipher.seal(&frame, self.salt, out, plain_start);
-        }
-        let payload = &self.buffer.bytes()[payload_start..];
-        frame.payload_bytes = payload.len() as u32;
-        frame.payload_checksum = crc32fast::hash(payload);
-        if let Some(previous) = self.last_frame.replace(frame) {
-            self.write_header(&previous);
-        }
+        self.unfinished.push(frame);
         frame
     }
 
@@ -130,22 +148,28 @@ impl Appender {
     /// Marks the last frame as the commit and hands the group over. The next gathers in `spare`,
     /// and must be written only after this one is synced.
     pub fn finish_group(&mut self, mut spare: AlignedBuffer) -> Group {
-        if let Some(mut last) = self.last_frame.take() {
+        if let Some(last) = self.unfinished.last_mut() {
             last.is_commit = true;
-            self.write_header(&last);
         }
         let (offset, end) = (self.buffer_offset, self.end());
         let whole_blocks = self.buffer.len() - self.buffer.len() % BLOCK_BYTES;
+        self.buffer_offset = offset + whole_blocks as u64;
+        // The next group writes the last block again, so that must be final before it is copied.
+        let is_repeated = |frame: &mut Frame| frame.extent().end > self.buffer_offset;
+        while let Some(frame) = self.unfinished.pop_if(is_repeated) {
+            self.finisher.finish(frame, &mut self.buffer, offset);
+        }
         spare.reset(0);
         spare
             .tail()
             .extend_from_slice(&self.buffer.bytes()[whole_blocks..]);
-        self.buffer_offset = offset + whole_blocks as u64;
         self.synced = end;
         Group {
             buffer: std::mem::replace(&mut self.buffer, spare),
             offset,
             end,
+            unfinished: std::mem::take(&mut self.unfinished),
+            finisher: self.finisher.clone(),
         }
     }
 
@@ -164,12 +188,6 @@ impl Appender {
     pub fn shrink_to(&mut self, limit_bytes: usize) {
         self.buffer.shrink_to(limit_bytes);
     }
-
-    fn write_header(&mut self, frame: &Frame) {
-        let start = (frame.offset - self.buffer_offset) as usize;
-        let header = frame.encode(self.salt);
-        self.buffer.bytes_mut()[start..][..FRAME_HEADER_BYTES].copy_from_slice(&header);
-    }
 }
 
 /// The file of the segment being written.
@@ -185,6 +203,9 @@ pub(crate) struct SegmentFile {
 impl SegmentFile {
     /// Writes and syncs a group. After an error, nothing more may be written to this file.
     pub fn commit(&mut self, group: &mut Group) -> Result<(), disk::Error> {
+        for frame in group.unfinished.drain(..) {
+            (group.finisher).finish(frame, &mut group.buffer, group.offset);
+        }
         // At least a header of zeros follows, so that a clean end is told from a torn frame.
         let padded = (group.end + FRAME_HEADER_BYTES as u64).0;
         let mut write_end = Offset(padded.next_multiple_of(BLOCK_BYTES as u64));

@@ -56,13 +56,25 @@ impl Cipher {
         &self.prefix
     }
 
-    /// Encrypts what `out` holds from `start` on, and appends the tag. No two frames that one
-    /// cipher seals may have the same offset.
-    pub(super) fn seal(&self, frame: &Frame, salt: u64, out: &mut Vec<u8>, start: usize) {
+    /// Appends a payload that is yet to be sealed, around what `write_plain` appends.
+    pub(super) fn lay_out<T>(
+        &self,
+        out: &mut Vec<u8>,
+        write_plain: impl FnOnce(&mut Vec<u8>) -> T,
+    ) -> T {
+        out.extend_from_slice(&self.prefix);
+        let written = write_plain(out);
+        out.extend_from_slice(&[0; TAG_BYTES]);
+        written
+    }
+
+    /// Encrypts a payload that was [laid out](Self::lay_out). No two frames that one cipher seals
+    /// may have the same offset.
+    pub(super) fn seal(&self, frame: &Frame, salt: u64, payload: &mut [u8]) {
+        let (text, tag) = payload.split_at_mut(payload.len() - TAG_BYTES);
         let (nonce, bound) = (nonce(frame.offset), bound_to(frame, salt));
-        let sealed = self.gcm.seal(nonce, &bound, &mut out[start..]);
-        let tag = sealed.expect("AES-GCM takes 64 GiB, and a frame is far smaller");
-        out.extend_from_slice(&tag);
+        let sealed = self.gcm.seal(nonce, &bound, &mut text[PREFIX_BYTES..]);
+        tag.copy_from_slice(&sealed.expect("AES-GCM takes 64 GiB, and a frame is far smaller"));
     }
 
     /// `None` if the payload, or what the frame says of its events, was altered.

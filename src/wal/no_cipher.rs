@@ -19,7 +19,11 @@ impl Cipher {
         match *self {}
     }
 
-    pub(super) fn seal(&self, _: &Frame, _: u64, _: &mut Vec<u8>, _: usize) {
+    pub(super) fn lay_out<T>(&self, _: &mut Vec<u8>, _: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        match *self {}
+    }
+
+    pub(super) fn seal(&self, _: &Frame, _: u64, _: &mut [u8]) {
         match *self {}
     }
 
