@@ -85,6 +85,19 @@ fn common_back(old: &[u8], new: &[u8]) -> usize {
 
 /// Appends the events of a run to `batch`, or none if the run is not what `expected` says.
 pub fn decode(run: &[u8], expected: Packed, batch: &mut EventBatch) -> Result<(), Malformed> {
+    // One copy of the whole run is quicker than one for each body.
+    decode_at(Span::append(&mut batch.bodies, run), expected, batch)
+}
+
+/// Like [`decode`], into a new batch that keeps `run` as its buffer.
+pub(crate) fn decode_owned(run: Vec<u8>, expected: Packed) -> Result<EventBatch, Malformed> {
+    let (mut batch, end) = (EventBatch::new(), run.len());
+    batch.bodies = run;
+    decode_at(Span { start: 0, end }, expected, &mut batch).map(|()| batch)
+}
+
+/// Decodes a run that lies among the bodies of `batch`.
+fn decode_at(run: Span, expected: Packed, batch: &mut EventBatch) -> Result<(), Malformed> {
     let (events, events_before) = (usize::from(expected.events), batch.len());
     let is_plausible = events <= run.len() && (events <= 1 || expected.bytes <= RUN_BYTES);
     if is_plausible && decode_into(run, events, expected.bytes, batch).is_some() {
@@ -98,6 +111,7 @@ pub fn decode(run: &[u8], expected: Packed, batch: &mut EventBatch) -> Result<()
 pub(crate) fn decode_leniently(run: &[u8], events: u64) -> EventBatch {
     let mut batch = EventBatch::new();
     let events = events.min(u16::MAX.into()) as usize;
+    let run = Span::append(&mut batch.bodies, run);
     decode_into(run, events, RUN_BYTES.max(run.len()), &mut batch);
     // Zeros, which is how bad blocks read, decode as empty events.
     let is_blank = |pair: &[Slot; 2]| pair.iter().all(|slot| slot.body.len() == 0);
@@ -108,18 +122,16 @@ pub(crate) fn decode_leniently(run: &[u8], events: u64) -> EventBatch {
 }
 
 /// `None` unless the run is exactly `events` events of `bytes` in all. Those before a fault stay.
-fn decode_into(run: &[u8], events: usize, bytes: usize, batch: &mut EventBatch) -> Option<()> {
-    // One copy of the whole run is quicker than one for each body.
-    let run_end = Span::append(&mut batch.bodies, run).end;
+fn decode_into(run: Span, events: usize, bytes: usize, batch: &mut EventBatch) -> Option<()> {
     batch.slots.reserve(events);
-    let (mut rest, mut bytes_left) = (run, bytes);
+    let (mut rest, mut bytes_left) = (run.of(&batch.bodies), bytes);
     let mut headers = Span::default();
     for _ in 0..events {
         let tag = varint::read_len(&mut rest)?;
         if tag & 1 == 1 {
             headers = decode_change(&mut rest, headers, &mut batch.headers)?;
         }
-        let start = run_end - rest.len();
+        let start = run.end - rest.len();
         let body_len = rest.split_off(..tag >> 1)?.len();
         bytes_left = bytes_left.checked_sub(headers.len() + body_len)?;
         batch.slots.push(Slot {

@@ -6,8 +6,8 @@ mod headers;
 pub(crate) mod varint;
 
 pub use batch::{EventBatch, Iter};
-pub(crate) use encoding::decode_leniently;
 pub use encoding::{Malformed, Packed, RUN_BYTES, decode, encode};
+pub(crate) use encoding::{decode_leniently, decode_owned};
 #[cfg(feature = "agent")]
 pub(crate) use headers::FEW_HEADERS;
 pub use headers::{HeaderMap, Headers};

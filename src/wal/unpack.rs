@@ -1,5 +1,7 @@
 //! Decrypting and decompressing the payloads of event frames.
 
+use std::borrow::Cow;
+
 use super::{Cipher, Compression, Frame, Key, KeyId};
 
 /// What intact events cannot be read without. Its lack is never damage.
@@ -26,7 +28,7 @@ impl Unpacker {
         (frame, salt): (&Frame, u64),
         mut payload: &'a [u8],
         limit_bytes: usize,
-    ) -> Result<Option<&'a [u8]>, Lacking> {
+    ) -> Result<Option<Cow<'a, [u8]>>, Lacking> {
         if !frame.compression.is_available() {
             return Err(Lacking::Codec);
         }
@@ -43,12 +45,16 @@ impl Unpacker {
             if self.cipher.as_ref().and_then(open).is_none() {
                 return Ok(None);
             }
+            if frame.compression == Compression::None {
+                // The caller would only copy it.
+                return Ok(Some(std::mem::take(&mut self.decrypted).into()));
+            }
             payload = &self.decrypted;
         }
         if frame.compression == Compression::None {
-            return Ok(Some(payload));
+            return Ok(Some(payload.into()));
         }
         let done = (frame.compression).decompress(payload, limit_bytes, &mut self.decompressed);
-        Ok(done.map(|()| &self.decompressed[..]))
+        Ok(done.map(|()| self.decompressed[..].into()))
     }
 }

@@ -202,9 +202,7 @@ pub(super) fn decode(
         bytes: frame.event_bytes as usize,
     };
     let run = unpacker.unpack(keys, (frame, salt), payload, expected.max_run_bytes())?;
-    let mut batch = EventBatch::new();
-    let decoded = run.and_then(|run| event::decode(run, expected, &mut batch).ok());
-    Ok(decoded.map(|()| batch))
+    Ok(run.and_then(|run| event::decode_owned(run.into_owned(), expected).ok()))
 }
 
 #[cfg(all(test, not(feature = "encryption"), not(feature = "compression")))]
