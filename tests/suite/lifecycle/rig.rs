@@ -129,7 +129,13 @@ impl Live {
 
     /// Sends numbers to the netcat source, and waits until each is acknowledged.
     pub fn send(&self, range: Range<usize>) {
-        let mut client = TcpStream::connect(self.address()).unwrap();
+        // After a refused reload the source listens again a moment later, on another port.
+        let mut client = None;
+        wait_for("the source to listen", || {
+            client = TcpStream::connect(self.address()).ok();
+            client.is_some()
+        });
+        let mut client = client.unwrap();
         client
             .set_read_timeout(Some(Duration::from_secs(60)))
             .unwrap();
