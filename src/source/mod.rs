@@ -107,6 +107,12 @@ pub trait Source: Send {
         None
     }
 
+    /// Whether `place`, which some source stored, is in this source's input. If that source is
+    /// gone, this one goes on from it. This is asked before the first poll.
+    fn continues(&self, _place: &Position) -> bool {
+        false
+    }
+
     /// Which of the `departed` it is under a new name. It then goes on from that one's cursors.
     /// This is asked before the first poll.
     fn former_name(&mut self, _departed: &Departed) -> Option<String> {

@@ -110,6 +110,13 @@ impl Source for Spool {
         activity
     }
 
+    fn continues(&self, place: &crate::route::Position) -> bool {
+        Mark::from_position(place).is_some_and(|mark| match self.listing.is_recursive {
+            true => mark.path.starts_with(&self.listing.dir),
+            false => mark.path.parent() == Some(&self.listing.dir),
+        })
+    }
+
     fn former_name(&mut self, departed: &Departed) -> Option<String> {
         let is_here = |mark: Mark| match self.listing.is_recursive {
             true => mark.path.starts_with(&self.listing.dir),

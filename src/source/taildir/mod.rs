@@ -142,6 +142,10 @@ impl Source for Tailer {
         Ok(reading.and(owing).and(Activity::Idle(until(&routine))))
     }
 
+    fn continues(&self, place: &crate::route::Position) -> bool {
+        Mark::from_position(place).is_some_and(|mark| self.groups.containing(&mark.path).is_some())
+    }
+
     fn former_name(&mut self, departed: &Departed) -> Option<String> {
         let positions = &mut self.positions;
         // Its cursors know of the files that came after its last export.
