@@ -5,6 +5,8 @@
 
 mod buffer;
 mod error;
+#[cfg(feature = "agent")]
+mod links;
 mod os;
 mod sim;
 
@@ -12,7 +14,7 @@ use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io;
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -21,6 +23,8 @@ use serde::{Deserialize, Serialize};
 pub use buffer::AlignedBuffer;
 pub use error::{Context, Error};
 pub(crate) use error::{is_bad_block, unless_bad, unless_panicking};
+#[cfg(feature = "agent")]
+pub use links::{Purpose, is_refused_link};
 pub use os::{LOCK_FILE, OsDisk};
 pub use sim::{Fault, Op, SimDisk, Unsynced};
 
@@ -34,6 +38,14 @@ pub const SECTOR_BYTES: usize = 512;
 /// The real file system, ready to share.
 pub fn os() -> Arc<dyn Disk> {
     Arc::new(OsDisk)
+}
+
+/// `disk`, for a directory in which other users can make symbolic links. Beyond such a link it
+/// does only what the link's owner could do, and otherwise fails: see [`is_refused_link`].
+#[cfg(feature = "agent")]
+pub fn checking_links(disk: &Arc<dyn Disk>, purpose: Purpose) -> Arc<dyn Disk> {
+    disk.with_link_checks(purpose)
+        .unwrap_or_else(|| disk.clone())
 }
 
 /// Who may read a new file or directory.
@@ -107,9 +119,25 @@ pub trait Disk: Debug + Send + Sync {
     /// Describes what `path` refers to, following links.
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
 
+    /// Like [`Disk::metadata`], for the identity alone. It is cheap enough to ask at every commit.
+    fn id(&self, path: &Path) -> io::Result<FileId> {
+        Ok(self.metadata(path)?.id)
+    }
+
     /// Whether the last part of `path` is a symbolic link.
     fn is_link(&self, _path: &Path) -> bool {
         false
+    }
+
+    /// The absolute path of what `path` refers to, with no links in it.
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        Ok(path.to_owned())
+    }
+
+    /// What [`checking_links`] returns, or `None` for a file system without links.
+    #[cfg(feature = "agent")]
+    fn with_link_checks(&self, _purpose: Purpose) -> Option<Arc<dyn Disk>> {
+        None
     }
 
     /// The names in a directory, in no particular order.
@@ -166,6 +194,16 @@ pub trait File: Send {
 
     /// Whether any process has the file open for writing, where that can be known.
     fn has_writer(&self) -> Option<bool> {
+        None
+    }
+
+    /// Gives the file an empty extended attribute, though not durably.
+    fn set_attribute(&self, _name: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// Whether it has an extended attribute, where that can be known.
+    fn has_attribute(&self, _name: &str) -> Option<bool> {
         None
     }
 

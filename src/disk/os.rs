@@ -3,12 +3,15 @@ use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::num::NonZeroU64;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::{Advice, CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags};
+use rustix::fs::{
+    Advice, AtFlags, CWD, FallocateFlags, FlockOperation, OFlags, RenameFlags, StatxFlags,
+    XattrFlags,
+};
 use rustix::io::Errno;
 
 use super::{Access, BLOCK_BYTES, Disk, File, FileId, Kind, Lock, Mapping, Metadata, Open};
@@ -33,19 +36,35 @@ impl Disk for OsDisk {
         if let Open::Create(access) = how {
             options.create_new(true).mode(mode(access) & 0o666);
         }
-        Ok(Box::new(OsFile {
-            file: options.open(path)?,
-            direct: Direct::Off,
-            uncached_reads: how == Open::ReadUncached,
-        }))
+        Ok(file(options.open(path)?, how))
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
         describe(&fs::metadata(path)?)
     }
 
+    /// Asking for a file's times would make Linux update them precisely at its next write.
+    fn id(&self, path: &Path) -> io::Result<FileId> {
+        match rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::INO) {
+            Ok(found) => Ok(FileId {
+                device: rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor),
+                inode: found.stx_ino,
+            }),
+            Err(_) => Ok(self.metadata(path)?.id),
+        }
+    }
+
     fn is_link(&self, path: &Path) -> bool {
         path.is_symlink()
+    }
+
+    fn real_path(&self, path: &Path) -> io::Result<PathBuf> {
+        fs::canonicalize(path)
+    }
+
+    #[cfg(feature = "agent")]
+    fn with_link_checks(&self, purpose: super::Purpose) -> Option<std::sync::Arc<dyn Disk>> {
+        Some(std::sync::Arc::new(super::links::CheckingLinks(purpose)))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<OsString>> {
@@ -63,12 +82,7 @@ impl Disk for OsDisk {
     }
 
     fn rename_new(&self, from: &Path, to: &Path) -> io::Result<()> {
-        match rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-            // NFS has no such flag.
-            Err(Errno::INVAL) if to.try_exists()? => Err(Errno::EXIST.into()),
-            Err(Errno::INVAL) => fs::rename(from, to),
-            result => Ok(result?),
-        }
+        rename_new(CWD, from, CWD, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -85,27 +99,61 @@ impl Disk for OsDisk {
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Lock> {
-        // Flume's kind of lock belongs to the process, and is lost when the process closes any
-        // descriptor of the file. Locking the directory first keeps our own threads away from it.
-        let directory = fs::File::open(dir)?;
-        directory.try_lock()?;
-        let directory = DirectoryLock(directory);
-        let flume = fs::File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(dir.join(LOCK_FILE))?;
-        match rustix::fs::fcntl_lock(&flume, FlockOperation::NonBlockingLockExclusive) {
-            Ok(()) => Ok(Box::new((flume, directory))),
-            Err(Errno::ACCESS) => Err(io::ErrorKind::WouldBlock.into()),
-            Err(errno) => Err(errno.into()),
-        }
+        lock(fs::File::open(dir)?, || {
+            fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(dir.join(LOCK_FILE))
+        })
     }
 
     fn random(&self) -> u64 {
         // The standard library keys this hash from the operating system's generator.
         RandomState::new().hash_one(SystemTime::now())
+    }
+}
+
+pub(super) fn file(file: fs::File, how: Open) -> Box<dyn File> {
+    Box::new(OsFile {
+        file,
+        direct: Direct::Off,
+        uncached_reads: how == Open::ReadUncached,
+    })
+}
+
+pub(super) fn rename_new(
+    from_dir: impl AsFd,
+    from: &Path,
+    to_dir: impl AsFd,
+    to: &Path,
+) -> io::Result<()> {
+    match rustix::fs::renameat_with(&from_dir, from, &to_dir, to, RenameFlags::NOREPLACE) {
+        // NFS has no such flag, and Linux before 3.15 no such call.
+        Err(Errno::INVAL | Errno::NOSYS) => {}
+        result => return Ok(result?),
+    }
+    match rustix::fs::statat(&to_dir, to, AtFlags::SYMLINK_NOFOLLOW) {
+        Ok(_) => Err(Errno::EXIST.into()),
+        Err(Errno::NOENT) => Ok(rustix::fs::renameat(from_dir, from, to_dir, to)?),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub(super) fn lock(
+    directory: fs::File,
+    open_lock_file: impl FnOnce() -> io::Result<fs::File>,
+) -> io::Result<Lock> {
+    // Flume's kind of lock belongs to the process, and is lost when the process closes any
+    // descriptor of the file. Locking the directory first keeps our own threads away from it.
+    directory.try_lock()?;
+    let directory = DirectoryLock(directory);
+    let flume = open_lock_file()?;
+    match rustix::fs::fcntl_lock(&flume, FlockOperation::NonBlockingLockExclusive) {
+        Ok(()) => Ok(Box::new((flume, directory))),
+        Err(Errno::ACCESS) => Err(io::ErrorKind::WouldBlock.into()),
+        Err(errno) => Err(errno.into()),
     }
 }
 
@@ -118,14 +166,14 @@ impl Drop for DirectoryLock {
     }
 }
 
-fn mode(access: Access) -> u32 {
+pub(super) fn mode(access: Access) -> u32 {
     match access {
         Access::Private => 0o700,
         Access::Umask => 0o777,
     }
 }
 
-fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
+pub(super) fn describe(metadata: &fs::Metadata) -> io::Result<Metadata> {
     Ok(Metadata {
         kind: match metadata.file_type() {
             kind if kind.is_file() => Kind::File,
@@ -273,6 +321,22 @@ impl File for OsFile {
             return Some(false);
         }
         (io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock).then_some(true)
+    }
+
+    fn set_attribute(&self, name: &str) -> io::Result<()> {
+        Ok(rustix::fs::fsetxattr(
+            &self.file,
+            name,
+            &[],
+            XattrFlags::empty(),
+        )?)
+    }
+
+    fn has_attribute(&self, name: &str) -> Option<bool> {
+        match rustix::fs::fgetxattr(&self.file, name, &mut [0u8; 0]) {
+            Ok(_) => Some(true),
+            Err(errno) => (errno == Errno::NODATA).then_some(false),
+        }
     }
 
     fn advise_passing(&self, offset: u64) {
