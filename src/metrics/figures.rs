@@ -31,7 +31,15 @@ pub(super) fn of(reading: &Reading, component: &ComponentReading) -> Vec<Figure>
     for &(name, count) in &component.named {
         figures.named(name, count);
     }
+    for (name, amount) in component.state.counters.gauges() {
+        figures.own(&slug(name), amount, &format!("At present: {name}."));
+    }
     figures.all
+}
+
+fn slug(text: &str) -> String {
+    let words = text.to_ascii_lowercase();
+    words.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
 /// The keys of [`Figures::channel`], for a channel that is not open yet.
@@ -140,10 +148,6 @@ impl Figures {
     /// "lines cut" becomes `lines_cut_total`, and "ms sending" `sending_seconds_total`.
     fn named(&mut self, name: &str, count: u64) {
         let name = name.strip_prefix("events sent to ").unwrap_or(name);
-        let slug = |text: &str| {
-            let words = text.to_ascii_lowercase();
-            words.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-        };
         match name.strip_prefix("ms ") {
             Some(doing) => self.own(
                 &format!("{}_seconds_total", slug(doing)),

@@ -121,7 +121,7 @@ mod tests {
     use std::time::UNIX_EPOCH;
 
     use super::*;
-    use crate::metrics::{ComponentState, Counters, Phase, prometheus};
+    use crate::metrics::{Audience, ComponentState, Counters, Overview, Phase, prometheus};
 
     fn reading(kind: Kind, alias: &'static str, named: &[(&'static str, u64)]) -> Reading {
         let state = ComponentState {
@@ -196,6 +196,32 @@ mod tests {
         let mut lines = text.lines();
         let seconds = lines.find(|line| line.starts_with("penstock_source_fetching_seconds_total"));
         assert!(seconds.unwrap().ends_with("} 1.5"));
+    }
+
+    #[test]
+    fn gauges_and_losses_are_shown_and_only_the_owner_sees_names() {
+        let mut reading = reading(Kind::Source, "taildir", &[]);
+        let counters = reading.components[0].state.counters.clone();
+        counters.gauge("unread bytes").set(9);
+        counters.gauge("unread bytes").set(7);
+        (0..12).for_each(|n| counters.report_loss(&format!("/logs/{n}"), (n > 0).then_some(2)));
+        reading.components[0].named = counters.list();
+        let text = prometheus::text(&reading);
+        assert!(text.contains("# TYPE penstock_source_unread_bytes gauge"));
+        for (name, value) in [
+            ("unread_bytes", 7),
+            ("lost_files_total", 12),
+            ("lost_bytes_total", 22),
+        ] {
+            let line = text
+                .lines()
+                .find(|it| it.starts_with(&format!("penstock_source_{name}{{")));
+            assert!(line.unwrap().ends_with(&format!("}} {value}")), "{name}");
+        }
+        let part = |audience| Overview::of(&reading, audience).components.remove(0);
+        let (own, public) = (part(Audience::Owner), part(Audience::Network));
+        assert_eq!((own.losses.len(), &*own.losses[9].name), (10, "/logs/11"));
+        assert_eq!((public.losses.len(), public.gauges["unread bytes"]), (0, 7));
     }
 
     #[test]

@@ -68,6 +68,12 @@ pub struct Part {
     pub backlog: Option<Backlog>,
     /// Its named counters.
     pub counters: BTreeMap<String, u64>,
+    /// Its named gauges.
+    #[serde(default)]
+    pub gauges: BTreeMap<String, u64>,
+    /// The latest input that was gone unread, oldest first. The network does not get it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
     /// How often it was started again after a failure.
     pub restarts: u64,
     /// Kept after it has recovered.
@@ -114,6 +120,18 @@ pub struct Problem {
     pub remedy: Option<String>,
 }
 
+/// Input that was gone before it was read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Loss {
+    /// How long ago it was noticed.
+    pub age_seconds: u64,
+    /// Such as a file's path.
+    pub name: String,
+    /// How much was unread, if that is known.
+    pub bytes: Option<u64>,
+}
+
 /// How far a source has read or a sink has written.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -151,7 +169,14 @@ impl Overview {
         };
         let part = |component: &ComponentReading| {
             let (state, [events_in, events_out]) = (&component.state, component.totals());
-            let named = component.named.iter();
+            let (named, gauges) = (component.named.iter(), state.counters.gauges());
+            let mut losses = state.counters.losses.lock().clone();
+            losses.retain(|_| is_private);
+            let loss = |(at, name, bytes)| Loss {
+                age_seconds: age(at),
+                name,
+                bytes,
+            };
             Part {
                 health: component.health(),
                 stuck: component.stuck().map(String::from),
@@ -161,6 +186,8 @@ impl Overview {
                 rate_out: component.rates[1],
                 backlog: (component.channel.as_ref()).map(|it| Backlog::of(reading, it)),
                 counters: named.map(|&(name, count)| (name.into(), count)).collect(),
+                gauges: (gauges.iter().map(|&(name, it)| (name.into(), it))).collect(),
+                losses: losses.into_iter().map(loss).collect(),
                 restarts: state.restarts,
                 last_error: state.last_error.as_ref().map(problem),
                 history: match is_private {
@@ -196,6 +223,8 @@ impl Part {
             rate_out: 0.0,
             backlog: None,
             counters: BTreeMap::new(),
+            gauges: BTreeMap::new(),
+            losses: Vec::new(),
             restarts: 0,
             last_error: None,
             cursors: Vec::new(),

@@ -121,7 +121,7 @@ fn table(rows: Vec<[String; HEADINGS.len()]>) -> Vec<String> {
 fn notes(part: &Part) -> Vec<String> {
     let mut details: Vec<_> = part.last_error.iter().flat_map(problem).collect();
     let damaged = part.backlog.as_ref().map_or(0, |it| it.damaged_events);
-    let counts = (part.counters.iter())
+    let counts = (part.gauges.iter().chain(&part.counters))
         .map(|(name, count)| (&**name, *count))
         .filter(|(name, _)| !IN_TOTAL.contains(name))
         .chain([("restarts", part.restarts), ("lost to damage", damaged)])
@@ -131,6 +131,14 @@ fn notes(part: &Part) -> Vec<String> {
     if !counts.is_empty() {
         details.push(format!("    {counts}"));
     }
+    details.extend(part.losses.iter().map(|loss| {
+        let size = match loss.bytes {
+            Some(bytes) => counted(HumanCount(bytes), "bytes"),
+            None => "an unknown amount".into(),
+        };
+        let (age, name) = (duration(loss.age_seconds), &loss.name);
+        format!("    lost, {age} ago: {size} of {name}")
+    }));
     let cursors = part.cursors.iter();
     details.extend(cursors.map(|cursor| format!("    {} {}", cursor.owner, cursor.text)));
     match &part.stuck {

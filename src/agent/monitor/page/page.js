@@ -8,7 +8,7 @@ const DENSE_FROM = 19;
 const LISTED_TROUBLES = 6;
 const NAMED_CHANNELS = 6;
 // Named counters of events that did not arrive as they came.
-const LOSSES = /dead letters|unrouted|missed|datagrams dropped|refused|cut$|invalid|incomplete|undecodable|not JSON/;
+const LOSSES = /dead letters|unrouted|missed|datagrams dropped|refused|cut$|invalid|incomplete|undecodable|not JSON|^lost /;
 
 const find = (selector, within = document) => within.querySelector(selector);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
@@ -153,6 +153,7 @@ function factsOf(part) {
     add(backlog.sync_seconds !== null, `sync ${count(backlog.sync_seconds * 1000)} ms`, "minor");
     add(backlog.damaged_events, `${count(backlog.damaged_events)} lost to damage`, "warn");
   }
+  for (const [name, value] of Object.entries(part.gauges)) add(value, `${count(value)} ${name}`, "minor");
   for (const [name, value] of Object.entries(part.counters)) {
     add(value && part.type !== "null" && /dropped by|discarded/.test(name), `${count(value)} ${name}`, "minor");
     add(value && LOSSES.test(name), `${count(value)} ${name}`, "warn");
