@@ -16,7 +16,7 @@ use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -167,6 +167,11 @@ pub trait Disk: Debug + Send + Sync {
 
     /// A number that nobody can guess. It comes from the disk so that a simulation can seed it.
     fn random(&self) -> u64;
+
+    /// The time, for timers. It comes from the disk so that a simulation can set it.
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
 }
 
 /// An open file. Its content and length are durable only after [`File::sync`].
