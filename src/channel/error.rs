@@ -113,7 +113,7 @@ pub enum Error {
     },
 
     /// The place that keeps the channel's events cannot serve it for now: another system is down,
-    /// or its files were deleted.
+    /// or its files were deleted, moved or replaced.
     #[error("{0}")]
     Unavailable(String),
 

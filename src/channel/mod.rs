@@ -194,8 +194,8 @@ impl Channel {
         self.store.is_up_to_date()
     }
 
-    /// Looks whether its files are still there. While they are not, it refuses puts and has an
-    /// [outage](Self::outage).
+    /// Looks whether its files are still there, as a commit would, or are back. While they are
+    /// missing it has an [outage](Self::outage).
     #[cfg(feature = "agent")]
     pub(crate) fn check_files(&self) {
         self.store.check_files();
@@ -205,6 +205,12 @@ impl Channel {
     #[cfg(feature = "agent")]
     pub(crate) fn outage(&self) -> Option<String> {
         self.store.outage()
+    }
+
+    /// `None` unless it is a file channel.
+    #[cfg(feature = "agent")]
+    pub(crate) fn home(&self) -> Option<store::Home> {
+        self.store.home()
     }
 
     /// When the oldest undelivered event was put, to the second.

@@ -1,5 +1,6 @@
 //! What a kind of channel must provide. Transactions and chains are built on it once, for all.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
@@ -8,11 +9,23 @@ use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
 use super::queue::Room;
 use super::{Limits, Result, Stats, Ticket};
+use crate::disk::Metadata;
 use crate::event::EventBatch;
 
 /// Counts a channel's reopenings. Reservations, takes and chains end with their epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Epoch(pub u64);
+
+/// Where a file channel is, which tells it from a copy of itself.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "agent"), allow(dead_code))]
+pub(crate) struct Home {
+    /// A file that lasts as long as the channel's files stay the same ones.
+    pub path: PathBuf,
+    pub metadata: Metadata,
+    /// How often the open channel has gone on from files that were put back.
+    pub restores: u64,
+}
 
 /// A transaction's whole effect.
 #[derive(Default)]
@@ -114,6 +127,11 @@ pub(crate) trait Store: Send + Sync {
 
     #[cfg(feature = "agent")]
     fn outage(&self) -> Option<String> {
+        None
+    }
+
+    #[cfg(feature = "agent")]
+    fn home(&self) -> Option<Home> {
         None
     }
 

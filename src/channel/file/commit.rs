@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::engine::{Engine, Guard};
+use super::ledger::Ledger;
 use super::packing::Prepared;
+use super::presence::first_missing;
 use super::session::{Session, log_bytes};
 use super::writer::{Purpose, RollError, Writer};
 use crate::channel::queue::Room;
@@ -86,6 +88,9 @@ impl Engine {
             return Ok(());
         }
         let enlarged = self.with_writer(state, |state, writer| {
+            if !self.is_present(state)? {
+                return Ok(state.presence.admit_put());
+            }
             let ledger = state.session.ledger.clone();
             Ok(MutexGuard::unlocked(state, || {
                 writer.prepare_state_file(&ledger, needed)
@@ -146,7 +151,11 @@ impl Engine {
         let admitted = commit
             .check_cursors(&session.ledger.cursors)
             .and_then(|()| self.fit_in_state_file(&mut state, epoch, &commit, growth))
-            .and_then(|()| self.fit_in_group(&mut state, epoch, &commit, cursor_bytes));
+            .and_then(|()| self.fit_in_group(&mut state, epoch, &commit, cursor_bytes))
+            .and_then(|()| match commit.is_take {
+                true => Ok(()),
+                false => state.presence.admit_put(),
+            });
         let session = state.session(epoch)?;
         session.reserved -= commit.reserved;
         if let Err(error) = admitted {
@@ -175,6 +184,9 @@ impl Engine {
             pending
                 .acknowledged
                 .extend(commit.taken.iter().map(|run| run.seqs()));
+            if !commit.is_take {
+                pending.put_cursors.extend(commit.cursors.keys().cloned());
+            }
             pending.cursors.extend(commit.cursors);
             pending.cursor_bytes += cursor_bytes;
             pending.cursor_growth += growth;
@@ -229,7 +241,7 @@ impl Engine {
         state.session.is_rolling = false;
         if result.is_ok() {
             let retired = state.session.take_retired();
-            if !retired.is_empty() {
+            if !retired.is_empty() && state.presence.missing.is_none() {
                 self.progressed.notify_all();
                 MutexGuard::unlocked(state, || writer.retire(retired));
             }
@@ -266,7 +278,7 @@ impl Engine {
         let mut effects = std::mem::take(&mut session.pending);
         session.writing.clone_from(&effects.outcome);
         let changes_state = effects.changes_state();
-        let change = session.state_after(&mut effects);
+        let mut change = session.state_after(&mut effects);
         if changes_state {
             session.append_state(FrameKind::State, &change);
         }
@@ -276,8 +288,14 @@ impl Engine {
         } else {
             let mut ledger = session.ledger.clone();
             ledger.apply(change.clone());
-            MutexGuard::unlocked(state, || writer.save_state(ledger))?;
+            self.save_state(state, writer, ledger)?;
         }
+        let result = match state.presence.require() {
+            Err(loss) if state.session.drop_puts(&mut effects, &mut change) => {
+                Err(Error::CommitUnknown(loss))
+            }
+            _ => Ok(()),
+        };
         state.reopened_at = None;
         state.totals.syncs += 1;
         let ended = Instant::now();
@@ -300,7 +318,7 @@ impl Engine {
             }
         }
         if let Some(outcome) = state.session.writing.take() {
-            let mut waiters = outcome.settle(Ok(()));
+            let mut waiters = outcome.settle(result);
             if !waiters.is_empty() {
                 // The first thing that they do is to take the lock.
                 MutexGuard::unlocked(state, || waiters.wake_all());
@@ -319,11 +337,30 @@ impl Engine {
             let group = open
                 .appender
                 .finish_group(std::mem::take(&mut writer.spare_buffer));
+            let file = Arc::clone(&open.file);
             self.progressed.notify_all();
-            MutexGuard::unlocked(state, || writer.commit(group))?;
+            let missing = MutexGuard::unlocked(state, || {
+                writer.commit(group)?;
+                first_missing(&*self.config.disk, [&*file])
+            })?;
+            state.presence.note(missing);
             state.session.synced = writer.end();
         }
         Ok(())
+    }
+
+    /// Commits `ledger` in the state file.
+    pub(super) fn save_state(
+        &self,
+        state: &mut Guard<'_>,
+        writer: &mut Writer,
+        ledger: Ledger,
+    ) -> Result<(), disk::Error> {
+        if self.is_present(state)? {
+            MutexGuard::unlocked(state, || writer.save_state(ledger))?;
+            self.is_present(state)?;
+        }
+        state.presence.require()
     }
 
     /// Moves on to a new segment. No frames may be waiting for the old one. The inner error is a
@@ -335,6 +372,10 @@ impl Engine {
         purpose: Purpose,
     ) -> Result<Result<()>, disk::Error> {
         state.session.is_rolling = true;
+        if !self.is_present(state)? {
+            state.session.is_rolling = false;
+            return Ok(state.presence.admit_put());
+        }
         let ledger = state.session.ledger.clone();
         let rolled = MutexGuard::unlocked(state, || writer.roll(&ledger, purpose));
         state.session.is_rolling = false;
@@ -343,6 +384,8 @@ impl Engine {
             Err(RollError::Refused(refusal)) => return Ok(Err(refusal)),
             Err(RollError::Failed(error)) => return Err(error),
         }
+        // The segment may have gone into a directory that was put there just before.
+        self.is_present(state)?;
         Ok(Ok(()))
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::FileChannelConfig;
 use super::damage::DamageLog;
 use super::open::{absolute_and_distinct, lock_directories, log_keys, start_session_logged};
+use super::presence::Presence;
 use super::read_ahead::ReadAhead;
 use super::session::Session;
 use crate::channel::queue::Queue;
@@ -44,7 +45,9 @@ pub(super) struct State {
     pub read_ahead: ReadAhead,
     pub last_checkpoint: Instant,
     pub totals: Stats,
-    pub locks: Vec<Lock>,
+    /// `None` once it is closed.
+    pub locks: Option<Vec<Lock>>,
+    pub presence: Presence,
 }
 
 impl State {
@@ -83,6 +86,7 @@ impl Engine {
         config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
         let locks = lock_directories(&config)?;
+        let presence = Presence::new(&config, 0)?;
         let config = Arc::new(config);
         let damage = DamageLog::open(&config);
         let mut totals = Stats::default();
@@ -95,7 +99,8 @@ impl Engine {
             read_ahead: ReadAhead::Off,
             last_checkpoint: Instant::now(),
             totals,
-            locks,
+            locks: Some(locks),
+            presence,
         };
         log_keys(&config, &state.session.ledger);
         Ok(Self {
@@ -118,21 +123,32 @@ impl Engine {
     /// The epoch of a working session, which is started if the last one failed.
     pub fn epoch(&self) -> Result<Epoch> {
         let mut state = self.state.lock();
+        if state.failure.is_some() && !state.is_closing {
+            self.is_present(&mut state)?;
+        }
+        self.reopen_if_put_back(&mut state)?;
         if state.is_closing {
             return Err(Error::Closed);
         }
         if let Some(failure) = &state.failure {
+            state.presence.admit_put()?;
             let is_too_soon = state
                 .reopened_at
                 .is_some_and(|at| at.elapsed() < REOPEN_PAUSE);
             if is_too_soon && self.config.background_thread {
                 return Err(failure.clone());
             }
-            let started = start_session_logged(&self.config, &self.damage, &mut state.totals);
-            state.reopened_at = Some(Instant::now());
-            state.failure = started.as_ref().err().cloned();
-            state.session = started?;
+            self.reopen(&mut state)?;
         }
         Ok(state.epoch)
+    }
+
+    /// Starts a session in place of one that has failed.
+    pub fn reopen(&self, state: &mut State) -> Result<()> {
+        let started = start_session_logged(&self.config, &self.damage, &mut state.totals);
+        state.reopened_at = Some(Instant::now());
+        state.failure = started.as_ref().err().cloned();
+        state.session = started?;
+        Ok(())
     }
 }

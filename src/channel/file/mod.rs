@@ -11,7 +11,6 @@ mod ledger;
 mod open;
 mod pace;
 mod packing;
-#[cfg(feature = "agent")]
 mod presence;
 mod read_ahead;
 mod reader;
@@ -89,8 +88,6 @@ impl FileChannel {
         let store = FileStore {
             thread: Mutex::new(thread.doing("start a thread for", &engine.config.data_dirs[0])?),
             engine: Arc::clone(&engine),
-            #[cfg(feature = "agent")]
-            presence: Default::default(),
         };
         Ok(Self {
             channel: Channel::new(store),
@@ -142,8 +139,6 @@ impl fmt::Debug for FileChannel {
 struct FileStore {
     engine: Arc<Engine>,
     thread: Mutex<Option<thread::JoinHandle<()>>>,
-    #[cfg(feature = "agent")]
-    presence: presence::Presence,
 }
 
 impl Store for FileStore {
@@ -164,9 +159,8 @@ impl Store for FileStore {
     }
 
     fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
-        #[cfg(feature = "agent")]
-        self.presence.admit_put()?;
         let mut state = self.engine.state.lock();
+        self.engine.admit_put(&mut state)?;
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
         session.queue.reserve(room, self.limits(), waker)?;
@@ -174,9 +168,8 @@ impl Store for FileStore {
     }
 
     fn overfill(&self, epoch: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
-        #[cfg(feature = "agent")]
-        self.presence.admit_put()?;
         let mut state = self.engine.state.lock();
+        self.engine.admit_put(&mut state)?;
         state.session(epoch)?.queue.overfill(room);
         self.engine.reserve_log(&mut state, epoch, room)
     }
@@ -233,12 +226,24 @@ impl Store for FileStore {
 
     #[cfg(feature = "agent")]
     fn check_files(&self) {
-        self.presence.look(&self.engine);
+        let mut state = self.engine.state.lock();
+        if state.is_closing {
+            return;
+        }
+        // Whoever next uses the channel meets any error too, and reports it.
+        if let Ok(false) = self.engine.is_present(&mut state) {
+            let _ = self.engine.reopen_if_put_back(&mut state);
+        }
     }
 
     #[cfg(feature = "agent")]
     fn outage(&self) -> Option<String> {
-        self.presence.loss()
+        self.engine.state.lock().presence.outage()
+    }
+
+    #[cfg(feature = "agent")]
+    fn home(&self) -> Option<super::store::Home> {
+        Some(self.engine.state.lock().presence.home.clone())
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {

@@ -10,6 +10,7 @@ use super::layout::Segment;
 use super::ledger::{Ledger, StateChange};
 use super::pace::Pace;
 use super::packing::{self, Prepared};
+use super::presence::Held;
 use super::reader::Reader;
 use super::writer::{Rolled, Writer, slack_for_takes};
 use crate::channel::cursors::{self, CursorChanges};
@@ -28,6 +29,7 @@ pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
 
 /// The segment that frames are appended to.
 pub(super) struct OpenSegment {
+    pub file: Arc<Held>,
     pub appender: Appender,
     pub allocated: Offset,
     takes_puts: bool,
@@ -45,6 +47,8 @@ pub(super) struct Effects {
     pub taken: Room,
     pub acknowledged: SeqSet,
     pub cursors: CursorChanges,
+    /// The names of those that puts change.
+    pub put_cursors: Vec<String>,
     /// Their size at most: one that changes twice counts twice.
     pub cursor_bytes: u64,
     pub cursor_growth: u64,
@@ -141,12 +145,14 @@ impl Session {
 
     pub fn begin_segment(&mut self, rolled: Rolled) {
         self.synced = rolled.appender.end();
+        let (path, id) = (rolled.segment.path.clone(), rolled.id);
         self.segments.push(rolled.segment);
         let mut appender = rolled.appender;
         if let Some(old) = self.open.take() {
             appender.reuse_buffer_of(old.appender);
         }
         self.open = Some(OpenSegment {
+            file: Arc::new(Held { path, id }),
             appender,
             allocated: rolled.allocated,
             takes_puts: rolled.takes_puts,
@@ -293,6 +299,21 @@ impl Session {
                     Content::default()
                 });
         }
+    }
+
+    /// Leaves only a group's takes to be applied. Says whether it had any put.
+    pub fn drop_puts(&mut self, effects: &mut Effects, change: &mut StateChange) -> bool {
+        let put = std::mem::take(&mut effects.put);
+        self.queue.release(put);
+        change.queued_bytes = change.queued_bytes.saturating_sub(put.bytes);
+        for run in effects.cached.drain(..) {
+            self.unsynced_cache_bytes -= run.memory_bytes();
+        }
+        effects.uncached = SeqSet::default();
+        for name in &effects.put_cursors {
+            change.cursors.remove(name);
+        }
+        put.events > 0 || !effects.put_cursors.is_empty()
     }
 
     /// Makes a durable group's effects visible.

@@ -117,10 +117,11 @@ impl Engine {
 
     /// Moves on to a small segment or, if there is no room even for that, to the state file.
     fn leave_segment(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
-        if self.roll(state, writer, Purpose::Takes(0))?.is_err() {
+        if self.roll(state, writer, Purpose::Takes(0))?.is_err() && state.presence.missing.is_none()
+        {
             state.session.open = None;
             let ledger = state.session.ledger.clone();
-            MutexGuard::unlocked(state, || writer.save_state(ledger))?;
+            self.save_state(state, writer, ledger)?;
         }
         Ok(())
     }
@@ -141,6 +142,9 @@ impl Engine {
                 self.leave_segment(state, writer)?;
             }
         }
+        if !self.is_present(state)? {
+            return Ok(());
+        }
         let retired = state.session.take_retired();
         MutexGuard::unlocked(state, || {
             writer.retire_for_good(retired);
@@ -150,6 +154,9 @@ impl Engine {
 
     fn checkpoint(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
         state.last_checkpoint = Instant::now();
+        if !self.is_present(state)? {
+            return Ok(());
+        }
         let session = &mut state.session;
         let is_needed = std::mem::take(&mut session.needs_checkpoint) && session.open.is_some();
         let Some(dir) = self.config.checkpoint_dir.as_ref().filter(|_| is_needed) else {
@@ -171,7 +178,7 @@ impl Engine {
     /// Call it once `is_closing` is set and the background thread has ended.
     pub(super) fn close(&self) -> Result<()> {
         let mut state = self.state.lock();
-        if state.locks.is_empty() {
+        if state.locks.is_none() {
             return Ok(());
         }
         self.end_reading_ahead(&mut state);
@@ -180,6 +187,9 @@ impl Engine {
             chores
                 .into_iter()
                 .try_for_each(|chore| chore(self, state, writer))?;
+            if state.presence.missing.is_some() {
+                return Ok(());
+            }
             writer.retire_for_good(state.session.take_retired());
             // A witness outside the segment tells a later loss of its end from a torn write.
             if let Err(error) = writer.save_state(state.session.ledger.clone()) {
@@ -191,7 +201,7 @@ impl Engine {
         let session = &mut state.session;
         (session.writer, session.reader, session.open) = (None, None, None);
         session.queue = Queue::default();
-        state.locks.clear();
+        state.locks = None;
         self.progressed.notify_all();
         closed
     }

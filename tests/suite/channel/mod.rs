@@ -6,6 +6,7 @@ mod damage;
 mod file;
 mod format;
 mod packing;
+mod put_back;
 
 use std::fs;
 use std::path::{Path, PathBuf};

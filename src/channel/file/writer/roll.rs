@@ -7,7 +7,7 @@ use super::Writer;
 use crate::channel::file::layout::Segment;
 use crate::channel::file::ledger::Ledger;
 use crate::channel::{Error, record};
-use crate::disk::{self, Access, BLOCK_BYTES, Context, Open};
+use crate::disk::{self, Access, BLOCK_BYTES, Context, FileId, Open};
 use crate::wal::{Appender, Cipher, Group, Offset, SegmentFile, SegmentHeader, SegmentId};
 
 /// A new segment's name until its opening is synced.
@@ -35,6 +35,7 @@ pub(in crate::channel::file) enum RollError {
 /// A new segment, durable and ready for frames.
 pub(in crate::channel::file) struct Rolled {
     pub segment: Segment,
+    pub id: FileId,
     pub appender: Appender,
     pub allocated: Offset,
     /// False if the disk is too full for puts.
@@ -109,6 +110,8 @@ impl Writer {
             .doing("sync", dir)
             .map_err(RollError::Failed)?;
         file.path.clone_from(&path);
+        let examined = file.file.metadata().doing("examine", &path);
+        let id = examined.map_err(RollError::Failed)?.id;
         let allocated = file.allocated;
         if self
             .file
@@ -123,6 +126,7 @@ impl Writer {
                 id: header.id,
                 path,
             },
+            id,
             appender,
             allocated,
             takes_puts: leaves_room,
