@@ -213,6 +213,17 @@ impl Entry {
         Ok(entry)
     }
 
+    /// A directory of root's would shut out the user whose agent usually works here.
+    fn give_to_owner_of_parent(&self) -> io::Result<()> {
+        let parent = rustix::fs::fstat(&self.dir)?;
+        let made = self.open(OFlags::DIRECTORY)?;
+        // One with more than `.` and `..` in it is another, which has been put in its place.
+        if parent.st_uid != 0 && Dir::read_from(&made)?.nth(2).is_none() {
+            std::os::unix::fs::fchown(made, Some(parent.st_uid), Some(parent.st_gid))?;
+        }
+        Ok(())
+    }
+
     fn read(purpose: Purpose, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let (entry, found) = Self::behind(purpose, path)?;
         // First, because opening a device can have effects, and again for what was really opened.
@@ -278,7 +289,12 @@ impl Disk for CheckingLinks {
         }
         entry.require_of_dir(Permission::Write)?;
         let mode = Mode::from_raw_mode(os::mode(access));
-        Ok(rustix::fs::mkdirat(entry.dir, entry.name, mode)?)
+        rustix::fs::mkdirat(&entry.dir, &entry.name, mode)?;
+        if rustix::process::geteuid().is_root() {
+            // The directory is usable without this, which root may not do on NFS.
+            let _ = entry.give_to_owner_of_parent();
+        }
+        Ok(())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

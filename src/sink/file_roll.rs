@@ -51,7 +51,8 @@ fn configure(settings: &Settings) -> Option<Plan> {
     Some(Plan::new(move |context| {
         let (directory, mut next_name) = (directory.clone(), path_manager.start());
         let setup = Setup {
-            store: Arc::new(Local(Arc::clone(&context.disk))),
+            store: Arc::new(Local::new(&context.disk)),
+            root: directory.clone(),
             sorter: None,
             names: Mutex::new(Box::new(move |_, _| (directory.join(next_name()), None))),
             format: Format {

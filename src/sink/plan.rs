@@ -62,6 +62,9 @@ pub struct Context {
     pub step_bytes: usize,
     /// A file channel for its cursors, if its own channel cannot commit them with its takes.
     pub ledger: Option<SideChannel>,
+    /// The names of all the agent's sinks. A sink that knows them finishes the files that were left
+    /// in its directory under any other name, so that it can be renamed after a crash.
+    pub agent_sinks: Option<Arc<[String]>>,
     /// How many sinks the agent has.
     #[cfg_attr(not(feature = "hdfs"), allow(dead_code))]
     pub(crate) sinks: usize,
@@ -86,6 +89,7 @@ impl Context {
             dead_letters,
             step_bytes: Limits::TAKE_BYTES,
             ledger: None,
+            agent_sinks: None,
             sinks: 1,
             step_period: Duration::ZERO,
             pace: Pace::default(),

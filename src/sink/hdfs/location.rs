@@ -184,7 +184,7 @@ impl Location {
     /// It connects when it is first used.
     pub fn store(&self, disk: &Arc<dyn Disk>) -> Arc<dyn Store> {
         match &self.place {
-            Place::Local => Arc::new(Local(Arc::clone(disk))),
+            Place::Local => Arc::new(Local::new(disk)),
             Place::Hdfs(options) => Arc::new(Cluster::new(options.clone(), self.calls)),
             Place::Objects(options) => Arc::new(Objects::new(options.clone(), self.calls)),
             // Every call then fails, for the lack of an address.

@@ -57,6 +57,7 @@ fn configure(settings: &Settings) -> Option<Plan> {
         let files_per_step = FILES_PER_STEP.min(files / 2);
         let setup = Setup {
             store: location.store(&context.disk),
+            root: paths.root.clone().into(),
             sorter: Some(paths.sorter()),
             names: Mutex::new(Box::new(move |bucket, failures| {
                 namer.next(bucket, failures)

@@ -19,7 +19,7 @@ pub(super) struct Paths {
     template: Template,
     clock: Clock,
     /// The directory that every file is under. It is empty or ends with `/`.
-    root: String,
+    pub root: String,
     /// How much of each expansion names that directory.
     fixed_bytes: usize,
     most_bytes: usize,

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::ownership::Origin;
 use crate::channel::record;
 use crate::codec::hadoop::Wrapping;
 use crate::codec::serializer::Framing;
@@ -66,9 +67,12 @@ pub(in crate::sink) struct FileCursor {
     pub len: u64,
     /// `None` if the records are in no container.
     pub framing: Option<Framing>,
-    /// Stored after the rest, but not for a sink's only file.
+    /// Stored after the rest. Without an origin, it is left out for a sink's only file.
     #[serde(skip)]
     pub more: More,
+    /// Stored last, if the channel that keeps the cursor is a file channel.
+    #[serde(skip)]
+    pub origin: Option<Origin>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -111,17 +115,33 @@ impl FileCursor {
         }
     }
 
+    /// The sink whose cursor it is, if it is stored as `name`.
+    pub(super) fn sink_in<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let name = match self.more.id {
+            0 => name,
+            _ => name.rsplit_once('/')?.0,
+        };
+        name.strip_prefix(cursor_names::SINKS)?
+            .strip_suffix("/file")
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
-        match self.more.id {
-            0 => record::serialize(self),
-            _ => record::serialize(&(self, &self.more)),
+        match (self.more.id, &self.origin) {
+            (_, Some(origin)) => record::serialize(&(self, &self.more, origin)),
+            (0, None) => record::serialize(self),
+            (_, None) => record::serialize(&(self, &self.more)),
         }
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
-        record::deserialize(bytes).or_else(|| {
-            let (cursor, more): (Self, _) = record::deserialize(bytes)?;
-            Some(Self { more, ..cursor })
+        let (cursor, more, origin): (Self, _, _) = record::deserialize(bytes)
+            .map(|(cursor, more, origin)| (cursor, more, Some(origin)))
+            .or_else(|| record::deserialize(bytes).map(|(cursor, more)| (cursor, more, None)))
+            .or_else(|| Some((record::deserialize(bytes)?, More::default(), None)))?;
+        Some(Self {
+            more,
+            origin,
+            ..cursor
         })
     }
 }

@@ -6,15 +6,36 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::cursor::{FileCursor, Identity};
-use super::store::{OpenFile, Store};
-use crate::disk::{self, Access, Context as _, Disk, Error, File, Kind, Metadata, Open};
+use super::store::{FileState, OpenFile, Store};
+use crate::disk::{self, Access, Context as _, Disk, Error, File, Kind, Metadata, Open, Purpose};
+
+/// The extended attribute of a finished file.
+const FINISHED: &str = "user.penstock.finished";
 
 #[derive(Clone)]
-pub(in crate::sink) struct Local(pub Arc<dyn Disk>);
+pub(in crate::sink) struct Local(Arc<dyn Disk>);
 
 impl Local {
+    pub fn new(disk: &Arc<dyn Disk>) -> Self {
+        Self(disk::checking_links(disk, Purpose::Output))
+    }
+
+    /// Whatever lies beyond a refused link is not the sink's.
     fn examine(&self, path: &Path) -> Result<Option<Metadata>, Error> {
-        disk::if_present(self.0.metadata(path)).doing("examine", path)
+        match disk::if_present(self.0.metadata(path)) {
+            Err(error) if disk::is_refused_link(&error) => Ok(None),
+            found => found.doing("examine", path),
+        }
+    }
+
+    /// Opens the cursor's file, and no other that has got its name meanwhile.
+    fn open(&self, cursor: &FileCursor, how: Open) -> io::Result<Box<dyn File>> {
+        let file = self.0.open(cursor.path(), how)?;
+        let found = Identity::of(&file.metadata()?);
+        match cursor.identity.is_none_or(|identity| identity == found) {
+            true => Ok(file),
+            false => Err(io::Error::other("another file has its name")),
+        }
     }
 }
 
@@ -31,7 +52,7 @@ impl Store for Local {
         }
         for path in final_path.into_iter().chain([path]) {
             let found = disk::if_present(self.0.metadata(path));
-            if found.doing("create", path)?.is_some() {
+            if self.0.is_link(path) || found.doing("create", path)?.is_some() {
                 return Ok(false);
             }
         }
@@ -52,12 +73,32 @@ impl Store for Local {
     }
 
     fn sync_dir(&self, dir: &Path) -> Result<(), Error> {
-        let synced = disk::if_present(self.0.sync_dir(dir));
-        synced.doing("sync", dir).map(drop)
+        match disk::if_present(self.0.sync_dir(dir)) {
+            Err(error) if disk::is_refused_link(&error) => Ok(()),
+            synced => synced.doing("sync", dir).map(drop),
+        }
     }
 
     fn sync_ancestors(&self, dir: &Path) -> Result<(), Error> {
         self.0.sync_ancestors(dir).doing("sync the way to", dir)
+    }
+
+    /// If the file cannot be opened, whatever is tried next reports that.
+    fn state(&self, cursor: &FileCursor) -> Result<FileState, Error> {
+        let file = self.open(cursor, Open::Read);
+        Ok(file.map_or_else(
+            |_| FileState::default(),
+            |file| FileState {
+                len: file.metadata().ok().map(|found| found.len),
+                is_finished: file.has_attribute(FINISHED),
+                has_writer: file.has_writer(),
+            },
+        ))
+    }
+
+    fn mark_finished(&self, cursor: &FileCursor) {
+        // Only a copy of the channel would miss the mark.
+        let _ = (self.open(cursor, Open::Read)).and_then(|file| file.set_attribute(FINISHED));
     }
 
     fn find(&self, cursor: &FileCursor, _: bool) -> Result<Option<u64>, Error> {
@@ -66,6 +107,7 @@ impl Store for Local {
             None => found.kind == Kind::File && found.len == 0,
         };
         let found = self.examine(cursor.path())?;
+        let found = found.filter(|_| !self.0.is_link(cursor.path()));
         Ok(found.filter(is_ours).map(|found| found.len))
     }
 
@@ -80,7 +122,7 @@ impl Store for Local {
     /// It syncs even if there is nothing to cut, because an earlier recovery may have failed to.
     fn cut(&self, cursor: &FileCursor, len: u64, keep: u64, trailer: &[u8]) -> Result<(), Error> {
         let (path, stays) = (cursor.path(), len == keep && trailer.is_empty());
-        let mut file = match self.0.open(path, Open::Write) {
+        let mut file = match self.open(cursor, Open::Write) {
             // Someone made a complete file read-only.
             Err(error) if stays && error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
             file => file.doing("open", path)?,

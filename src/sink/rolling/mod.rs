@@ -16,6 +16,7 @@ mod local;
 mod matcher;
 mod numbers;
 mod output;
+mod ownership;
 mod part;
 mod pipeline;
 mod recovery;
@@ -104,6 +105,8 @@ pub(super) type Names = Box<dyn FnMut(&str, u32) -> (PathBuf, Option<FinalName>)
 
 pub(super) struct Setup {
     pub store: Arc<dyn Store>,
+    /// The directory that all its files are under.
+    pub root: PathBuf,
     /// Without one, there is only one bucket.
     pub sorter: Option<Sorter>,
     pub names: Mutex<Names>,
@@ -136,7 +139,12 @@ impl RollingSink {
         self.recovery = Some(self.site.start(move || {
             wait.into_iter().for_each(|wait| wait());
             numbers::resume(&site)?;
-            recovery::run(&site, None)
+            loop {
+                let unfinished = recovery::run(&site, None)?;
+                if !ownership::inherit(&site)? {
+                    return Ok(unfinished);
+                }
+            }
         }));
     }
 

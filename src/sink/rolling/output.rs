@@ -8,6 +8,7 @@ use anyhow::ensure;
 use super::Site;
 use super::cursor::{FileCursor, Head, More};
 use super::jobs;
+use super::ownership::Origin;
 use super::part::{Load, Part, Serial};
 use super::site::Written;
 use super::store::OpenFile;
@@ -105,7 +106,7 @@ fn leave(site: &Site, output: Output) -> anyhow::Result<()> {
     let committed = site.ledger().cursor(&cursor.name(&site.context))?;
     ensure!(committed == Some(cursor.encode()), "a commit has failed");
     if site.setup.store.find(cursor, true)?.is_some() {
-        site.rename(cursor)?;
+        site.make_final(cursor)?;
         site.sync_names([cursor].into_iter(), false)?;
     } else if let (Some(mut file), Some(wrapping)) = (output.file, cursor.more.wrapping) {
         // Wherever it is now, it must be readable. If it was deleted, this may fail.
@@ -179,6 +180,7 @@ impl<'a> Newcomer<'a> {
             len: 0,
             framing: part.layout.framing.clone(),
             more,
+            origin: Origin::of(site),
         };
         Self {
             part,
@@ -203,7 +205,7 @@ impl<'a> Newcomer<'a> {
             let written = Written {
                 identity: self.cursor.identity,
                 len: content.len() as u64,
-                damaged_events: site.context.channel.stats().damaged_events,
+                losses: site.losses(),
             };
             site.written.lock().insert(self.cursor.more.id, written);
         }
@@ -238,7 +240,7 @@ impl Output {
 /// failed, which are left to recovery.
 pub(super) fn finish(site: &Site, mut ended: Vec<Output>) -> anyhow::Result<Vec<String>> {
     jobs::for_each(&mut ended, site.threads(), |output| {
-        let rename = || site.rename(&output.cursor);
+        let rename = || site.make_final(&output.cursor);
         output.is_closed = output.is_closed && rename().map_err(|it| postpone(site, &it)).is_ok();
         Ok(())
     })?;

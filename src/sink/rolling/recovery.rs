@@ -2,6 +2,7 @@
 //!
 //! | A cursor's file | Outcome |
 //! |---|---|
+//! | may be [another agent's](ownership) | left, with a warning |
 //! | is missing, or is another file now | left; a warning if it was in use |
 //! | was being created, and is empty | removed |
 //! | is no longer than its commit | finished |
@@ -14,6 +15,7 @@
 use std::{fmt, io};
 
 use super::cursor::{self, FileCursor, More};
+use super::ownership::{self, Owner};
 use super::site::Written;
 use super::tail::{self, Tail};
 use super::{Site, jobs, output};
@@ -23,7 +25,8 @@ use crate::wording::counted;
 /// A file to settle.
 struct Case {
     cursor: FileCursor,
-    /// Its length, if it is there.
+    owner: Owner,
+    /// Its length, if it is there and the sink's.
     len: Option<u64>,
     /// What it has past its commit, unless that is known to be of no worth.
     tail: Option<Tail>,
@@ -47,9 +50,11 @@ pub(super) fn run(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<St
 
     let (settled, left): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case.is_settled);
     // This includes missing files, which an earlier recovery may have removed but not durably.
-    let settled = settled.iter().map(|case| &case.cursor);
-    site.sync_names(settled.clone(), false)?;
-    site.forget(settled)?;
+    let own = settled
+        .iter()
+        .filter(|it| !matches!(it.owner, Owner::Other(_)));
+    site.sync_names(own.map(|case| &case.cursor), false)?;
+    site.forget(settled.iter().map(|case| &case.cursor))?;
     if let Some(error) = errors.into_iter().next() {
         // Once their events are delivered, unknown bytes could no longer be matched.
         let is_known = |case: &&Case| {
@@ -86,6 +91,7 @@ fn cases(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<Case>> {
             Some(cursor) if cursor.more.store == site.setup.store.address() => {
                 cases.push(Case {
                     cursor,
+                    owner: Owner::Same,
                     len: None,
                     tail: None,
                     is_settled: false,
@@ -155,13 +161,20 @@ fn attempt<'a>(
 fn examine(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     let cursor = &case.cursor;
     let written = site.written.lock().get(&cursor.more.id).copied();
+    if !written.is_some_and(|own| own.covers(&as_written(site, cursor, 0))) {
+        case.owner = ownership::owner(site, cursor)?;
+    }
+    if let Owner::Nobody | Owner::Other(_) = case.owner {
+        return Ok(());
+    }
     case.len = site.setup.store.find(cursor, written.is_some())?;
     if let Some(len) = case
         .len
         .filter(|&len| len > cursor.len.max(cursor.more.void_until))
     {
         let is_own = written.is_some_and(|own| own.covers(&as_written(site, cursor, len)));
-        if !is_own && site.own_ledger().is_none() {
+        // A ledger that was restored may be behind what has left the channel.
+        if !is_own && (site.own_ledger().is_none() || case.owner == Owner::Successor) {
             case.tail = Some(Tail::read(site, cursor, len)?);
         }
     }
@@ -172,15 +185,21 @@ fn as_written(site: &Site, cursor: &FileCursor, len: u64) -> Written {
     Written {
         identity: cursor.identity,
         len,
-        damaged_events: site.context.channel.stats().damaged_events,
+        losses: site.losses(),
     }
 }
 
 fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     let (store, cursor, path) = (&site.setup.store, &case.cursor, case.cursor.path());
     let Some(len) = case.len else {
+        if let Owner::Other(reason) = case.owner {
+            warn(
+                site,
+                format_args!("{path:?} is left as it is, since {reason}"),
+            );
         // With a name to get, it may well have got it just before a crash.
-        if cursor.len > 0 && cursor.more.final_name.is_none() {
+        } else if case.owner != Owner::Nobody && cursor.len > 0 && cursor.more.final_name.is_none()
+        {
             warn(
                 site,
                 format_args!("{path:?} was moved or replaced while in use"),
@@ -201,7 +220,7 @@ fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     }
     let wrapping = cursor.more.wrapping.filter(|_| !cursor.more.is_complete);
     store.cut(cursor, len, keep, wrapping.map_or(&[], |it| it.trailer()))?;
-    site.rename(cursor)?;
+    site.make_final(cursor)?;
 
     let (sink, committed) = (&site.context.name, cursor.len);
     if len > keep {

@@ -29,14 +29,13 @@ const MANY_FILE_STEPS: usize = 4;
 pub(super) struct Written {
     pub identity: Option<Identity>,
     pub len: u64,
-    /// If the channel has lost events since, the file may hold their only copy.
-    pub damaged_events: u64,
+    /// If the channel has had [more](Site::losses) since, the file may hold events' only copy.
+    pub losses: u64,
 }
 
 impl Written {
     pub fn covers(&self, found: &Self) -> bool {
-        (self.identity, self.damaged_events) == (found.identity, found.damaged_events)
-            && found.len <= self.len
+        (self.identity, self.losses) == (found.identity, found.losses) && found.len <= self.len
     }
 }
 
@@ -135,6 +134,12 @@ impl Site {
         self.own_ledger().unwrap_or(&self.context.channel)
     }
 
+    /// Rises when the sink's channel loses events, or is put back from a copy that may lack some.
+    pub fn losses(&self) -> u64 {
+        let channel = &self.context.channel;
+        channel.stats().damaged_events + channel.home().map_or(0, |home| home.restores)
+    }
+
     /// Sets cursors durably, with how far the names have got, apart from the sink's chain.
     pub fn remember<'a>(&self, cursors: impl Iterator<Item = &'a FileCursor>) -> Result<()> {
         let mut changes: Vec<_> = cursors
@@ -190,9 +195,10 @@ impl Site {
         })
     }
 
-    /// Gives a file its final name, if it has another.
-    pub fn rename(&self, cursor: &FileCursor) -> anyhow::Result<()> {
+    /// Gives a file its final name or, if it has no other, marks it as finished.
+    pub fn make_final(&self, cursor: &FileCursor) -> anyhow::Result<()> {
         let Some([first, second]) = cursor.final_paths() else {
+            self.setup.store.mark_finished(cursor);
             return Ok(());
         };
         let store = &self.setup.store;

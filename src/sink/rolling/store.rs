@@ -6,6 +6,15 @@ use std::path::Path;
 use super::cursor::{FileCursor, Identity};
 use crate::disk::Error;
 
+/// What a store can tell of a file without disturbing its writer. `None` is for not knowing.
+#[derive(Default)]
+pub(in crate::sink) struct FileState {
+    pub len: Option<u64>,
+    /// Whether it has been [marked](Store::mark_finished).
+    pub is_finished: Option<bool>,
+    pub has_writer: Option<bool>,
+}
+
 pub(in crate::sink) trait Store: Send + Sync {
     /// Tells it from other stores, and has no secret in it. Empty for the local file system.
     fn address(&self) -> &str;
@@ -36,6 +45,13 @@ pub(in crate::sink) trait Store: Send + Sync {
     fn sync_ancestors(&self, _dir: &Path) -> Result<(), Error> {
         Ok(())
     }
+
+    fn state(&self, _cursor: &FileCursor) -> Result<FileState, Error> {
+        Ok(FileState::default())
+    }
+
+    /// Records, if it can, that a file which keeps its name is finished.
+    fn mark_finished(&self, _cursor: &FileCursor) {}
 
     /// The length of the cursor's file, which will then not grow. `None` if it is missing, or if
     /// another file has its name. With `is_own`, this process is known to have created it.
