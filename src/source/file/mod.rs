@@ -1,5 +1,6 @@
 //! What `spooldir` and `TAILDIR` share: reading a file in batches, and knowing it again later.
 
+mod archive;
 mod content;
 mod mark;
 mod probe;

@@ -42,7 +42,7 @@ impl Reader {
     /// The length of `content`, which for an archive takes decompressing it.
     pub fn len(&mut self, content: &mut Content) -> io::Result<u64> {
         self.head(content)?;
-        if !content.is_gzip() {
+        if !content.is_compressed() {
             return Ok(content.metadata()?.len);
         }
         while !self.read(content, self.window.next_read_bytes())? {
@@ -54,7 +54,7 @@ impl Reader {
     /// Where the unfinished last line of `content` starts, or else its end.
     pub fn last_line_start(&mut self, content: &mut Content) -> io::Result<u64> {
         let len = self.len(content)?;
-        if content.is_gzip() {
+        if content.is_compressed() {
             return Ok(len);
         }
         let room = self.window.next_read_bytes();

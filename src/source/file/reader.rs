@@ -248,7 +248,7 @@ impl Reader {
         self.window
             .discard_before(needed.saturating_sub(SAMPLE_BYTES as u64));
         let room = self.window.next_read_bytes();
-        if content.is_gzip() {
+        if content.is_compressed() {
             return Ok(self.read(content, room)?);
         }
         // Reading the last bytes again shows whether the file was cut and refilled meanwhile.

@@ -182,7 +182,7 @@ impl Tailer {
             .reader
             .send(content, &mut turn.reading, turn.ending, outlet)?;
         // Finding the place in a compressed file again means decompressing it again.
-        let can_pause = !content.is_gzip();
+        let can_pause = !content.is_compressed();
         match progress {
             Progress::Dry { has_rest } => self.reach_end(turn, has_rest),
             Progress::Sent(batch) => {
@@ -218,7 +218,7 @@ impl Tailer {
         };
         // In this order: a writer that has gone cannot add to the length that is seen after.
         let has_writer = (!is_live).then(|| content.has_writer()).flatten();
-        let (metadata, is_gzip) = (content.metadata()?, content.is_gzip());
+        let (metadata, is_gzip) = (content.metadata()?, content.is_compressed());
         file.observe(&metadata);
         if file.stamp != turn.stamp {
             self.files.requeue(key);
