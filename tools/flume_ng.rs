@@ -70,29 +70,15 @@ pub fn use_time_zone(zone: &str) -> anyhow::Result<()> {
 
 /// The value of `TZ` that means what Java's `user.timezone` does.
 pub fn time_zone(java: &str) -> anyhow::Result<String> {
-    let zone = posix_zone(java);
-    // Java knows no other offsets than GMT's, and `TZ` would take `UTC+8` to be west of Greenwich.
-    let is_offset = java.starts_with("GMT") && jiff::tz::TimeZone::posix(&zone).is_ok();
-    anyhow::ensure!(
-        is_offset || jiff::tz::TimeZone::get(&zone).is_ok(),
-        "-Duser.timezone names no time zone; write one such as Europe/Prague or GMT+8"
-    );
-    Ok(zone)
-}
-
-/// `GMT+8` is east of Greenwich for Java, and west of it for `TZ`.
-fn posix_zone(java: &str) -> String {
-    let Some((sign, offset)) = java
-        .strip_prefix("GMT")
-        .and_then(|rest| rest.split_at_checked(1))
-    else {
-        return java.into();
-    };
-    let sign = if sign == "+" { '-' } else { '+' };
-    match offset.split_at_checked(offset.len().saturating_sub(2)) {
-        Some((hours, minutes)) if !hours.is_empty() => {
-            format!("GMT{sign}{}:{minutes}", hours.trim_end_matches(':'))
+    let zone = penstock::codec::time_zone::parse(java)
+        .context("-Duser.timezone names no time zone; write one such as Europe/Prague or GMT+8")?;
+    Ok(match (zone.iana_name(), zone.to_fixed_offset()) {
+        (Some(name), _) => name.into(),
+        // `TZ` counts westward.
+        (None, Ok(offset)) => {
+            let west = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime((-offset).to_time_zone());
+            west.strftime("GMT%:z").to_string()
         }
-        _ => format!("GMT{sign}{offset}"),
-    }
+        (None, Err(_)) => java.into(),
+    })
 }

@@ -25,6 +25,7 @@ pub mod rpc;
 pub mod serializer;
 #[cfg(feature = "net")]
 pub mod syslog;
+pub mod time_zone;
 
 pub use collector::{Collector, Malformed};
 pub use read::LineReader;
