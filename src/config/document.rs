@@ -8,6 +8,7 @@ use super::filter::FILTERS;
 use super::named_file::read_whole;
 use super::substitute::Substituter;
 use super::unknown::{closest, report_unknown_key};
+use super::value::has_quoted_word;
 use super::{
     Diagnostic, Diagnostics, Environment, Key, Origin, Property, Settings, Severity, key, keys,
     parse_properties,
@@ -239,6 +240,11 @@ impl<'a> Section<'a> {
             .map_or(&self.document.origin, |list| &list.origin);
         let mut components = Vec::new();
         for name in names {
+            if has_quoted_word(&name) {
+                let problem = format!("no component is called {name}, with its quotes");
+                self.lists.error(list, problem, "remove the quotes");
+                continue;
+            }
             if name.contains('.') {
                 self.lists.error(
                     list,

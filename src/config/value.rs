@@ -111,17 +111,25 @@ fn is_separator(c: char) -> bool {
     c.is_whitespace() || c == ','
 }
 
+/// Straight ones, and those that a word processor makes of them.
+const QUOTES: [char; 7] = ['"', '\'', '“', '”', '„', '‘', '’'];
+pub(super) const QUOTES_STAY: &str = "the quotes are part of this value, as in Flume";
+
+/// Whether a word, or some word of a list, starts with a quote.
+pub(super) fn has_quoted_word(text: &str) -> bool {
+    text.split(is_separator)
+        .any(|word| word.starts_with(QUOTES))
+}
+
 fn doubt_text(text: &str) -> Option<(&'static str, &'static str)> {
-    let is_quoted_by = |quote| {
-        text.strip_prefix(quote)
-            .and_then(|rest| rest.split_once(quote))
+    let is_enclosed_by = |quotes: &[char]| {
+        text.strip_prefix(quotes)
+            .and_then(|rest| rest.split_once(quotes))
             .is_some_and(|(_, after)| after.is_empty())
     };
-    if is_quoted_by('"') || is_quoted_by('\'') {
-        return Some((
-            "the quotes are part of this value, as in Flume",
-            "remove them, unless that is meant",
-        ));
+    let kinds = [&QUOTES[..1], &QUOTES[1..2], &QUOTES[2..]];
+    if kinds.into_iter().any(is_enclosed_by) {
+        return Some((QUOTES_STAY, "remove them, unless that is meant"));
     }
     (text.contains(" #") || text.contains("\t#")).then_some((
         "the `#` and what follows it are part of this value, as in Flume",
@@ -235,6 +243,10 @@ impl Value for bool {
     const TYPE_NAME: &'static str = "boolean";
 
     fn parse(text: &str, _: &Declaration) -> Result<Self, String> {
+        // Flume would read `ssl = "true"` as false.
+        if has_quoted_word(text) && text.trim_matches(QUOTES).eq_ignore_ascii_case("true") {
+            return Err("true".into());
+        }
         Ok(text.eq_ignore_ascii_case("true"))
     }
 

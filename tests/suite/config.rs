@@ -142,14 +142,43 @@ fn a_stray_word_in_the_command_line_is_only_a_warning() {
 }
 
 #[test]
-fn an_offset_that_java_does_not_know_is_refused_rather_than_reversed() {
-    let sandbox = with_one_line();
-    sandbox.write("agent.conf", PIPELINE);
-    for command in ["check", "agent --until-idle"] {
+fn the_local_zone_is_spelt_like_any_other_and_an_unknown_one_is_refused() {
+    for (zone, variable) in [("UTC+8", "GMT-08:00"), ("ctt", "Asia/Shanghai")] {
+        let sandbox = with_one_line();
+        sandbox.write("agent.conf", showing("${env:TZ}"));
         sandbox
-            .run(&format!("{command} -f agent.conf -Duser.timezone=UTC+8"))
-            .exited(1)
-            .says("GMT+8");
+            .run(&format!(
+                "agent --until-idle -f agent.conf -Duser.timezone={zone}"
+            ))
+            .exited(0);
+        assert_eq!(sandbox.output("out"), format!("{{key={variable}}} line\n"));
+        for command in ["check", "agent --until-idle"] {
+            sandbox
+                .run(&format!("{command} -f agent.conf -Duser.timezone=CST+8"))
+                .exited(1)
+                .says("GMT+8");
+        }
+    }
+}
+
+#[test]
+fn a_value_in_quotes_gets_a_message_that_names_them() {
+    let sandbox = with_one_line();
+    for (line, code) in [
+        ("a1.sources = \"r1\"", 1),
+        ("a1.sources.r1.channels = 'c1', 'c2'", 1),
+        ("a1.sources.r1.type = \u{201c}spooldir\u{201d}", 1),
+        ("a1.sources.r1.batchSize = \"10\"", 1),
+        ("a1.sources.r1.inputCharset = \"GBK\" # note", 1),
+        ("a1.sources.r1.fileHeader = \"true\"", 1),
+        ("a1.sources.r1.fileHeader = \"false\"", 0),
+        ("a1.sources.r1.fileSuffix = \u{2018}.done\u{2019}", 0),
+    ] {
+        sandbox.write("agent.conf", format!("{PIPELINE}{line}\n"));
+        sandbox
+            .run("check -f agent.conf")
+            .exited(code)
+            .says("the quotes are part of this value");
     }
 }
 

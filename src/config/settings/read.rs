@@ -5,6 +5,7 @@ use std::fmt::Display;
 use super::{Settings, before_comment};
 use crate::config::properties::NOT_UTF8;
 use crate::config::secret::{Secrecy, conceal};
+use crate::config::value::{QUOTES_STAY, has_quoted_word};
 use crate::config::{Declaration, Family, Key, Value};
 
 impl Settings {
@@ -76,10 +77,18 @@ impl Settings {
             conceal(text, "<secret>", Secrecy::Certain);
         }
         if !text.is_empty() {
-            if let Some((problem, remedy)) = T::doubt(text) {
+            let parsed = T::parse(text, declaration);
+            // Free text, which no comment ends, may well have quotes in it.
+            if T::ENDS_AT_COMMENT && !T::NO_EFFECT && has_quoted_word(text) {
+                if parsed.is_err() && !declaration.lenient {
+                    self.error(name, QUOTES_STAY, "remove them");
+                    return None;
+                }
+                self.warn(name, QUOTES_STAY, "remove them");
+            } else if let Some((problem, remedy)) = T::doubt(text) {
                 self.warn(name, problem, remedy);
             }
-            match (T::parse(text, declaration), declaration.default) {
+            match (parsed, declaration.default) {
                 (Ok(value), _) => {
                     return Some(self.lowered(name, text, declaration).unwrap_or(value));
                 }
