@@ -43,6 +43,11 @@ pub trait Interceptor: Send {
         Repeatability::Always
     }
 
+    /// Whether it may remove or mask anything, so that no event may be let past it.
+    fn may_conceal(&self) -> bool {
+        true
+    }
+
     /// What its results depend on besides the event and its keys, such as a script or the time
     /// zone. A change to that counts as a change to the routing.
     fn outside_input(&self) -> &[u8] {

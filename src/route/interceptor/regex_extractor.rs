@@ -143,6 +143,10 @@ impl Interceptor for RegexExtractor {
         });
     }
 
+    fn may_conceal(&self) -> bool {
+        false
+    }
+
     fn outside_input(&self) -> &[u8] {
         &self.outside_input
     }

@@ -140,6 +140,10 @@ enum Stamp {
 }
 
 impl Interceptor for Stamper {
+    fn may_conceal(&self) -> bool {
+        false
+    }
+
     fn intercept(&mut self, batch: &mut EventBatch, _: &mut Vec<Rejection>) {
         let is_wanted =
             |headers: &HeaderMap| !self.preserve || headers.view().get_bytes(&self.name).is_none();

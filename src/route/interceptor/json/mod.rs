@@ -154,6 +154,10 @@ impl Interceptor for Json {
         self.invalid.add(invalid);
     }
 
+    fn may_conceal(&self) -> bool {
+        self.on_invalid == Policy::Drop
+    }
+
     fn outside_input(&self) -> &[u8] {
         &self.outside_input
     }
