@@ -18,7 +18,7 @@ fn check(decoder: impl Decoder, input: &[u8], read: usize, limit: usize) {
     for read in input.chunks(read) {
         unused.extend_from_slice(read);
         unused.drain(..decoder.stream(&unused, Sequel::More, &mut pieces).bytes);
-        assert!(unused.len() <= 4 * limit + 12);
+        assert!(unused.len() <= 4 * limit + 20);
     }
     decoder.stream(&unused, Sequel::End, &mut pieces);
     assert!(whole.iter().eq(pieces.iter()), "{whole:?} {pieces:?}");

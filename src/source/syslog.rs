@@ -62,7 +62,7 @@ keys! {
 pub(super) const SYSLOG_TCP: Component<SourcePlan> = Component {
     alias: "syslogtcp",
     classes: &["org.apache.flume.source.SyslogTcpSource"],
-    help: "Receives syslog messages over TCP, framed by line feeds or octet counts.",
+    help: "Receives syslog messages over TCP, framed by line feeds, zero bytes or octet counts.",
     keys: &[ONE_PORT, KEYS, SIZE_KEYS, STREAM_KEYS, SERVER_KEYS],
     configure: |settings| tcp(settings, Dialect::Plain, vec![settings.get(PORT)], None),
 };

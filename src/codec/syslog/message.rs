@@ -1,7 +1,7 @@
 //! The fields at the start of a message.
 
-use super::Keep;
 use super::time::Clock;
+use super::{Keep, vendor};
 
 pub(super) const MAX_PRIORITY: u8 = 191;
 const MAX_HOST_BYTES: usize = 255;
@@ -15,29 +15,26 @@ pub(super) struct Message<'a> {
     pub time: Option<&'a [u8]>,
     pub millis: Option<i64>,
     pub host: Option<&'a str>,
-    /// What follows the host. `None` if nothing but the priority was understood.
+    /// What follows the host. `None` unless the layout is a standard one.
     pub rest: Option<&'a [u8]>,
 }
 
 impl<'a> Message<'a> {
     /// `None` if the priority is missing or bad.
     pub fn read(text: &'a [u8], clock: &mut Clock) -> Option<Self> {
-        let text = text.strip_prefix(b"<")?;
-        let digits = text.iter().take(4).position(|&byte| byte == b'>')?;
-        let priority = super::time::number(&text[..digits])?.try_into().ok();
-        let priority = priority.filter(|&priority| priority <= MAX_PRIORITY)?;
-        let message = Self::fields(&text[digits + 1..], clock).unwrap_or_default();
-        Some(Self {
-            priority,
-            ..message
-        })
-    }
-
-    fn fields(text: &'a [u8], clock: &mut Clock) -> Option<Self> {
+        let (priority, text) = priority(text)?;
         let (version, text) = match text {
             [b'1'..=b'9', b' ', rest @ ..] => (str::from_utf8(&text[..1]).ok(), rest),
             [b' ', rest @ ..] | rest => (None, rest),
         };
+        let message = Self::standard(version, text, clock).or_else(|| vendor::read(text, clock));
+        Some(Self {
+            priority,
+            ..message.unwrap_or_default()
+        })
+    }
+
+    fn standard(version: Option<&'a str>, text: &'a [u8], clock: &mut Clock) -> Option<Self> {
         let (millis, after_time) = match text {
             [b'-', rest @ ..] => (None, rest),
             _ => clock
@@ -46,6 +43,11 @@ impl<'a> Message<'a> {
         };
         let time = &text[..text.len() - after_time.len()];
         let text = after_time.strip_prefix(b" ")?;
+        if version.is_none() && millis.is_some() && vendor::continues_time(text) {
+            return None;
+        }
+        // Junos puts two blanks before the host.
+        let text = text.strip_prefix(b" ").unwrap_or(text);
         let end = memchr::memchr(b' ', text).unwrap_or(text.len());
         let host = str::from_utf8(&text[..end])
             .ok()
@@ -94,11 +96,32 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Many senders leave the host out, so that a tag such as `sshd[12]:` stands in its place.
-fn is_host(word: &str) -> bool {
+/// The priority that starts `text`, and what follows it.
+#[inline]
+pub(super) fn priority(text: &[u8]) -> Option<(u8, &[u8])> {
+    let text = text.strip_prefix(b"<")?;
+    let digits = text.iter().take(4).position(|&byte| byte == b'>')?;
+    let priority = super::time::number(&text[..digits])?.try_into().ok();
+    let priority = priority.filter(|&priority| priority <= MAX_PRIORITY)?;
+    Some((priority, &text[digits + 1..]))
+}
+
+/// Many senders leave the host out, so that a tag such as `sshd[12]:` stands in its place, or the
+/// start of JSON, CEF or `name=value` pairs.
+pub(super) fn is_host(word: &str) -> bool {
+    const IS_FOREIGN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0);
+        while byte < 128 {
+            table[byte as usize] = matches!(
+                byte,
+                0..=b' ' | b'"' | b',' | b'<' | b'=' | b'[' | b'{' | b'|' | 0x7f_u8
+            );
+            byte += 1;
+        }
+        table
+    };
     (1..=MAX_HOST_BYTES).contains(&word.len())
-        && word
-            .bytes()
-            .all(|byte| byte > b' ' && byte != b'[' && byte != 0x7f)
+        && !word.bytes().any(|byte| IS_FOREIGN[usize::from(byte)])
+        && !word.starts_with(['%', '*'])
         && (!word.ends_with(':') || word.ends_with("::"))
 }

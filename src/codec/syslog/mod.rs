@@ -1,4 +1,5 @@
-//! Syslog messages of RFC 3164 and RFC 5424, framed by line feeds or by octet counts (RFC 6587).
+//! Syslog messages of RFC 3164 and RFC 5424, and in the layouts of network devices, framed by line
+//! feeds, zero bytes or octet counts (RFC 6587).
 //!
 //! ```
 //! use penstock::codec::messages::Decoder;
@@ -16,6 +17,7 @@ mod custom;
 mod frame;
 mod message;
 mod time;
+mod vendor;
 
 use std::sync::Arc;
 
@@ -163,7 +165,8 @@ impl Syslog {
                 headers.append("host", host);
             }
         }
-        if message.is_none_or(|message| !is_plain && message.rest.is_none()) {
+        let is_unread = |message: &Message<'_>| message.rest.is_none() && message.millis.is_none();
+        if message.is_none_or(|message| !is_plain && is_unread(message)) {
             self.invalid.add(1);
             headers.insert(STATUS, "Invalid");
         }
@@ -191,7 +194,8 @@ impl Decoder for Syslog {
 
     /// A datagram is one message, whatever line feeds are inside it (RFC 5426).
     fn datagram(&mut self, input: &[u8], out: &mut EventBatch) {
-        let message = input.strip_suffix(b"\0").unwrap_or(input);
+        let padding = input.iter().rev().take_while(|byte| **byte == 0).count();
+        let message = &input[..input.len() - padding];
         let message = message
             .strip_prefix(frame::BYTE_ORDER_MARK)
             .unwrap_or(message);

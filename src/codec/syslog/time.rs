@@ -1,7 +1,7 @@
-//! The two forms of a message's time.
+//! The two standard forms of a message's time.
 
 use jiff::Timestamp;
-use jiff::civil::{Date, DateTime};
+use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{Offset, TimeZone};
 
 use crate::codec::calendar::MONTHS;
@@ -20,6 +20,14 @@ pub(super) struct Clock {
     last_millis: i64,
 }
 
+/// A date and time as a message gives them.
+pub(super) struct Written {
+    pub year: Option<i16>,
+    pub month: i8,
+    pub day: i8,
+    pub time: Time,
+}
+
 /// The value of some digits, at most nine.
 pub(super) fn number(digits: &[u8]) -> Option<i32> {
     let add = |sum: i32, digit: &u8| {
@@ -34,14 +42,18 @@ pub(super) fn number(digits: &[u8]) -> Option<i32> {
 }
 
 /// Takes a number of `digits` digits off `text`, and then `separator`.
-fn field<T: TryFrom<i32>>(text: &mut &[u8], digits: usize, separator: &[u8]) -> Option<T> {
+pub(super) fn field<T: TryFrom<i32>>(
+    text: &mut &[u8],
+    digits: usize,
+    separator: &[u8],
+) -> Option<T> {
     let value = number(text.split_off(..digits)?)?;
     *text = text.strip_prefix(separator)?;
     value.try_into().ok()
 }
 
 /// Takes `HH:MM:SS` and any fraction off `text`. Gives the time on a date, and its milliseconds.
-fn time_of_day(text: &mut &[u8]) -> Option<(jiff::civil::Time, i64)> {
+pub(super) fn time_of_day(text: &mut &[u8]) -> Option<(Time, i64)> {
     let (hour, minute) = (field(text, 2, b":")?, field(text, 2, b":")?);
     let second = match field(text, 2, b"")? {
         60 => 59,
@@ -54,10 +66,14 @@ fn time_of_day(text: &mut &[u8]) -> Option<(jiff::civil::Time, i64)> {
         millis = i64::from(number(&rest[..used])?) * [100, 10, 1][used - 1];
         *text = &rest[digits..];
     }
-    Some((
-        jiff::civil::Time::new(hour, minute, second, 0).ok()?,
-        millis,
-    ))
+    Some((Time::new(hour, minute, second, 0).ok()?, millis))
+}
+
+/// Takes the first three letters of a month's name off `text`.
+pub(super) fn month(text: &mut &[u8]) -> Option<i8> {
+    let name = text.split_off(..3)?;
+    let is_it = |known: &str| known.as_bytes()[..3].eq_ignore_ascii_case(name);
+    Some(MONTHS.into_iter().position(is_it)? as i8 + 1)
 }
 
 impl Clock {
@@ -123,28 +139,46 @@ impl Clock {
         Some(offset.to_timestamp(time).ok()?.as_millisecond() + fraction)
     }
 
-    /// The year is the latest that does not put the message more than a month ahead.
     fn bsd(&mut self, text: &mut &[u8]) -> Option<i64> {
-        let name = text.split_off(..3)?;
-        let (month, _) = (1..)
-            .zip(MONTHS)
-            .find(|(_, known)| known.as_bytes()[..3].eq_ignore_ascii_case(name))?;
+        let month = month(text)?;
         *text = text.strip_prefix(b"  ").or(text.strip_prefix(b" "))?;
         let digits = if text.get(1) == Some(&b' ') { 1 } else { 2 };
         let day = field(text, digits, b" ")?;
         let (time, fraction) = time_of_day(text)?;
-        let year = *self
+        let written = Written {
+            year: None,
+            month,
+            day,
+            time,
+        };
+        Some(self.resolve(written, None)? + fraction)
+    }
+
+    /// Milliseconds since 1970. A missing year is the latest that does not put the message more
+    /// than a month ahead.
+    pub fn resolve(&mut self, written: Written, offset: Option<Offset>) -> Option<i64> {
+        let this_year = *self
             .year
             .get_or_insert_with(|| self.zone.to_datetime(self.now).year());
         let in_year = |year| {
-            self.local(DateTime::from_parts(
-                Date::new(year, month, day).ok()?,
-                time,
-            ))
+            let date = Date::new(year, written.month, written.day).ok()?;
+            let time = DateTime::from_parts(date, written.time);
+            match offset {
+                Some(offset) => Some(offset.to_timestamp(time).ok()?.as_millisecond()),
+                None => self.local(time),
+            }
         };
-        let latest = year + i16::from(month == 1);
-        let mut times = (year - 1..=latest).rev().filter_map(in_year);
-        Some(times.find(|millis| *millis <= self.now_millis() + AHEAD_MILLIS)? + fraction)
+        if let Some(year) = written.year {
+            return in_year(year);
+        }
+        let latest = this_year + i16::from(written.month == 1);
+        let mut times = (this_year - 1..=latest).rev().filter_map(in_year);
+        times.find(|millis| *millis <= self.now_millis() + AHEAD_MILLIS)
+    }
+
+    /// Whether the source's zone goes by this abbreviation now, as Manila's does by `PST`.
+    pub fn is_called(&self, abbreviation: &str) -> bool {
+        self.zone.to_offset_info(self.now).abbreviation() == abbreviation
     }
 }
 

@@ -140,6 +140,164 @@ fn both_framings_mix_and_a_counted_message_keeps_its_line_feeds() {
     assert_eq!(events, expected);
 }
 
+fn bodies(events: &[String]) -> Vec<&str> {
+    let bodies = events.iter().map(|event| event.split_once("} ").unwrap().1);
+    bodies.collect()
+}
+
+#[test]
+fn a_zero_byte_ends_a_message_at_once_and_is_no_part_of_it() {
+    let text = b"<8>- h a\0<8>- h b\n\09 <8>- h c\010 <8>- h d\0e<8>- h f\0";
+    let (mut decoder, mut events) = (syslog(|_| ()), EventBatch::new());
+    let decoded = decoder.stream(text, Sequel::More, &mut events);
+    assert_eq!(decoded.bytes, text.len());
+    decoder.datagram(b"<8>- h g\r\n\0\0\0", &mut events);
+    let bodies: Vec<_> = events.iter().map(|event| event.body).collect();
+    assert_eq!(bodies, ["a", "b", "c", "d\0e", "f", "g"].map(str::as_bytes));
+}
+
+#[test]
+fn a_line_that_only_looks_like_a_count_leaves_the_next_messages_whole() {
+    for line in [
+        "70 <2 seconds",
+        "30 <2> retries",
+        "404 <html>",
+        "25 <999>1 x",
+        "2 <8>- h x",
+        "9 <",
+    ] {
+        let text = format!("<8>- h a\n{line}\n<8>- h b\n<8>- h c\n");
+        assert_eq!(bodies(&whole(syslog(|_| ()), &text)), ["a", line, "b", "c"]);
+    }
+    assert_eq!(
+        bodies(&whole(syslog(|_| ()), "5 <8>ab\n5 <8>cd")),
+        ["<8>ab", "<8>cd"]
+    );
+}
+
+#[test]
+fn a_devices_own_layout_gives_its_time_and_host_and_stays_whole() {
+    let zone = jiff::tz::TimeZone::get("Asia/Manila").unwrap();
+    let now = jiff::Timestamp::now().as_second();
+    let now = jiff::Timestamp::from_second(now).unwrap();
+    // A layout, the hours that it is ahead of UTC, its milliseconds, and its host.
+    for (layout, hours, millis, host) in [
+        ("7: %b %e %T.250: %%LINK-3-UPDOWN: up", 8, 250, None),
+        (
+            "7: r1: 000123: *%b %e %T UTC: %%LINK-3-UPDOWN: up",
+            0,
+            0,
+            Some("r1"),
+        ),
+        ("7: .%b %e %Y %T.250 CEST: ICMP: echo", 2, 250, None),
+        (
+            "7: r1 RP/0/RP0/CPU0:%b %e %T.250 : bgp[9]: %%BGP-5-UP : up",
+            8,
+            250,
+            Some("r1"),
+        ),
+        (
+            "7: %b %d %Y %I:%M:%S %p.250 UTC : %%UC-5-EVENT: up",
+            0,
+            250,
+            None,
+        ),
+        (
+            "wlc: *task1: %b %d %T.250: %%AP-4-UP: up",
+            8,
+            250,
+            Some("wlc"),
+        ),
+        (": %Y %b %e %T EDT: %%PORT-5-UP: up", -4, 0, None),
+        ("sw1: %Y %b %e %T CST: %%PORT-5-UP: up", 8, 0, Some("sw1")),
+        ("%b %e %T PST: %%PORT-5-UP: up", 8, 0, None),
+        ("%b %e %T.250 UTC: %%PORT-5-UP: up", 0, 250, None),
+        ("%b %d %Y %T fw1 : %%ASA-6-302013: built", 8, 0, Some("fw1")),
+        ("%FT%TZ: %%ASA-6-302013: built", 0, 0, None),
+        ("%b %e %T.250 %Y mx1 rpd[9]: up", 8, 250, Some("mx1")),
+        (
+            "%Y-%-m-%-d %T.250.1 ce1 %%%%01IFNET/4/UP: up",
+            8,
+            250,
+            Some("ce1"),
+        ),
+        (
+            "%b %e %Y %T-03:00 ce1 %%%%01IFNET/4/UP: up",
+            -3,
+            0,
+            Some("ce1"),
+        ),
+        ("%F %T.250 -0700  waf1 SYS up", -7, 250, Some("waf1")),
+        ("1 %s.250123456 mx84 flows up", 0, 250, Some("mx84")),
+        (
+            "date=%F time=%T devname=fg1 type=traffic",
+            8,
+            0,
+            Some("fg1"),
+        ),
+        (
+            "date=%F time=%T devname=\"fg1\" tz=\"-0500\" a=b",
+            -5,
+            0,
+            Some("fg1"),
+        ),
+        (
+            "date=2001-01-01 time=00:00:00 eventtime=%s250000000 a=b",
+            0,
+            250,
+            None,
+        ),
+        (
+            "id=firewall sn=1 time=\"%F %T UTC\" fw=192.0.2.1 m=5",
+            0,
+            0,
+            Some("192.0.2.1"),
+        ),
+    ] {
+        let there = now.to_zoned_datetime(jiff::tz::offset(hours).to_time_zone());
+        let message = format!("<189>{}", there.strftime(layout));
+        let mut events = EventBatch::new();
+        let mut decoder =
+            syslog(|format| (format.zone, format.dialect) = (zone.clone(), Dialect::Multiport));
+        decoder.datagram(message.as_bytes(), &mut events);
+        let event = events.get(0).unwrap();
+        let time = (now.as_millisecond() + millis).to_string();
+        assert_eq!(
+            ["timestamp", "host", "flume.syslog.status"].map(|name| event.headers.get(name)),
+            [Some(&*time), host, None],
+            "{message}"
+        );
+        assert_eq!(event.body, message.as_bytes());
+    }
+}
+
+#[test]
+fn what_a_message_says_is_not_taken_for_its_time_or_host() {
+    for text in [
+        "due: 2026-03-01 10:00:00: late",
+        "7: 00:01:01: %SYS-5-UP: up",
+        "took=5 time=12",
+    ] {
+        let expected = format!("{{Facility=1, Severity=0, priority=8}} <8>{text}");
+        assert_eq!(whole(syslog(|_| ()), &format!("<8>{text}")), [expected]);
+    }
+    for (rest, host, body) in [
+        ("CEF:0|a|b c", "", "CEF:0|a|b c"),
+        ("{\"a\": 1}", "", "{\"a\": 1}"),
+        ("level=info up", "", "level=info up"),
+        ("CRON: up", "", "CRON: up"),
+        (" mx1 rpd[9]: up", "host=mx1, ", "rpd[9]: up"),
+        ("WEST app: up", "host=WEST, ", "app: up"),
+    ] {
+        assert_eq!(
+            whole(syslog(|_| ()), &format!("<8>1970-01-01T00:00:01 {rest}")),
+            [format!(
+                "{{Facility=1, Severity=0, {host}priority=8, timestamp=1000}} {body}"
+            )]
+        );
+    }
+}
+
 #[test]
 fn a_message_is_whole_up_to_64_kib_and_cut_between_characters_past_its_size() {
     let fitting = format!("<8>- h {}", "x".repeat(65_536 - 7));
@@ -183,6 +341,7 @@ fn netcat_drops_line_ends_and_the_mark_and_cuts_without_inventing_events() {
 fn events_do_not_depend_on_where_reads_end() {
     let parts = [
         "\n", "\r", "<13>", "1 ", "12 ", "- ", "h ", "é", "😀", "xxxxx", "\u{feff}", "0", "<",
+        "\0", "Mar ",
     ];
     for seed in 0..3000 {
         let mut rng = fastrand::Rng::with_seed(seed);
