@@ -15,7 +15,7 @@
 //! ```
 
 pub(crate) mod binary;
-pub(super) mod hash;
+pub(crate) mod schema;
 pub(crate) mod validate;
 
 use super::{Collector, Malformed};

@@ -2,12 +2,8 @@
 //!
 //! The library's decoder builds every value, and allocates by the lengths that it reads.
 
-use std::collections::HashMap;
-
-use apache_avro::Schema;
-use apache_avro::schema::{InnerDecimalSchema, Name, ResolvedSchema, UuidSchema};
-
 use crate::codec::avro::binary::{read_bytes, read_count, read_long};
+use crate::codec::avro::schema::{Schema, Type, TypeId};
 
 /// How deep values may nest.
 pub(crate) const DEPTH: usize = 512;
@@ -16,35 +12,21 @@ pub(crate) const DEPTH: usize = 512;
 const VALUES: usize = 1 << 16;
 const VALUES_PER_BYTE: usize = 64;
 
-pub(crate) struct Validator {
-    root: Schema,
-    named: HashMap<Name, Schema>,
-}
-
-impl Validator {
-    pub fn new(root: Schema) -> apache_avro::AvroResult<Self> {
-        let resolved = ResolvedSchema::new(&root)?;
-        let named = resolved.get_names().iter();
-        let named = named.map(|(name, &schema)| (name.clone(), schema.clone()));
-        Ok(Self {
-            named: named.collect(),
-            root,
-        })
-    }
-
+impl Schema {
     pub fn accepts(&self, bytes: &[u8]) -> bool {
         let mut walk = self.walk(bytes);
-        walk.value(&self.root, DEPTH).is_some() && walk.rest.is_empty()
+        walk.value(self.root, DEPTH).is_some() && walk.rest.is_empty()
     }
 
     /// Where each of the first `count` datums starts and the last ends, or the index of a bad one.
-    /// As when Java reads them, strings may hold any bytes.
+    /// As when Java reads them, strings and booleans may hold any bytes, and the size of a block
+    /// of items is ignored.
     pub fn bounds(&self, bytes: &[u8], count: usize) -> Result<Vec<usize>, usize> {
         let (mut walk, mut bounds) = (self.walk(bytes), vec![0]);
-        walk.checks_text = false;
+        walk.is_strict = false;
         walk.values_left += count;
         for index in 0..count {
-            walk.value(&self.root, DEPTH).ok_or(index)?;
+            walk.value(self.root, DEPTH).ok_or(index)?;
             bounds.push(bytes.len() - walk.rest.len());
         }
         Ok(bounds)
@@ -52,63 +34,46 @@ impl Validator {
 
     fn walk<'a>(&'a self, bytes: &'a [u8]) -> Walk<'a> {
         Walk {
-            named: &self.named,
+            types: &self.types,
             rest: bytes,
             values_left: VALUES + VALUES_PER_BYTE * bytes.len(),
-            checks_text: true,
+            is_strict: true,
         }
     }
 }
 
 struct Walk<'a> {
-    named: &'a HashMap<Name, Schema>,
+    types: &'a [Type],
     rest: &'a [u8],
     values_left: usize,
-    checks_text: bool,
+    is_strict: bool,
 }
 
 impl Walk<'_> {
-    fn value(&mut self, schema: &Schema, depth: usize) -> Option<()> {
+    fn value(&mut self, id: TypeId, depth: usize) -> Option<()> {
         let depth = depth.checked_sub(1)?;
         self.values_left = self.values_left.checked_sub(1)?;
-        match schema {
-            Schema::Null => Some(()),
-            Schema::Boolean => (*self.rest.split_off_first()? < 2).then_some(()),
-            Schema::Int | Schema::Date | Schema::TimeMillis => self.int().map(drop),
-            Schema::Long
-            | Schema::TimeMicros
-            | Schema::TimestampMillis
-            | Schema::TimestampMicros
-            | Schema::TimestampNanos
-            | Schema::LocalTimestampMillis
-            | Schema::LocalTimestampMicros
-            | Schema::LocalTimestampNanos => read_long(&mut self.rest).map(drop),
-            Schema::Float => self.skip(4),
-            Schema::Double => self.skip(8),
-            Schema::Bytes | Schema::BigDecimal | Schema::Uuid(UuidSchema::Bytes) => self.bytes(),
-            Schema::String | Schema::Uuid(UuidSchema::String) => self.string(),
-            Schema::Fixed(fixed)
-            | Schema::Duration(fixed)
-            | Schema::Uuid(UuidSchema::Fixed(fixed)) => self.skip(fixed.size),
-            Schema::Decimal(decimal) => match &decimal.inner {
-                InnerDecimalSchema::Bytes => self.bytes(),
-                InnerDecimalSchema::Fixed(fixed) => self.skip(fixed.size),
-            },
-            Schema::Enum(choices) => choices.symbols.get(self.index()?).map(drop),
-            Schema::Union(union) => {
-                let variant = union.variants().get(self.index()?)?;
+        match self.types.get(id)? {
+            Type::Null => Some(()),
+            Type::Boolean => (*self.rest.split_off_first()? < 2 || !self.is_strict).then_some(()),
+            Type::Int => self.int().map(drop),
+            Type::Long => read_long(&mut self.rest).map(drop),
+            Type::Bytes => self.bytes(),
+            Type::String => self.string(),
+            Type::Fixed(size) => self.skip(*size),
+            Type::Enum(symbols) => (self.index()? < *symbols).then_some(()),
+            Type::Union(variants) => {
+                let variant = *variants.get(self.index()?)?;
                 self.value(variant, depth)
             }
-            Schema::Record(record) => {
-                let mut fields = record.fields.iter();
-                fields.try_for_each(|field| self.value(&field.schema, depth))
-            }
-            Schema::Array(array) => self.items(|walk| walk.value(&array.items, depth)),
-            Schema::Map(map) => self.items(|walk| {
+            Type::Record(fields) => fields
+                .iter()
+                .try_for_each(|field| self.value(*field, depth)),
+            Type::Array(items) => self.items(|walk| walk.value(*items, depth)),
+            Type::Map(values) => self.items(|walk| {
                 walk.string()?;
-                walk.value(&map.types, depth)
+                walk.value(*values, depth)
             }),
-            Schema::Ref { name } => self.value(self.named.get(name)?, depth),
         }
     }
 
@@ -126,7 +91,7 @@ impl Walk<'_> {
             };
             let before = self.rest.len();
             (0..count.unsigned_abs()).try_for_each(|_| item(self))?;
-            if size.is_some_and(|size| size != before - self.rest.len()) {
+            if self.is_strict && size.is_some_and(|size| size != before - self.rest.len()) {
                 return None;
             }
         }
@@ -152,7 +117,7 @@ impl Walk<'_> {
 
     fn string(&mut self) -> Option<()> {
         let bytes = read_bytes(&mut self.rest)?;
-        (!self.checks_text || str::from_utf8(bytes).is_ok()).then_some(())
+        (!self.is_strict || str::from_utf8(bytes).is_ok()).then_some(())
     }
 }
 
@@ -161,9 +126,7 @@ mod tests {
     use super::*;
 
     fn accepts(schema: &str, bytes: &[u8]) -> bool {
-        Validator::new(Schema::parse_str(schema).unwrap())
-            .unwrap()
-            .accepts(bytes)
+        Schema::parse(schema).unwrap().accepts(bytes)
     }
 
     #[test]

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use apache_avro::{Codec, Schema};
+use apache_avro::Codec;
 
 use super::{BadInput, Deserializer, Ending, Events, Format, Input, Layout};
 use crate::codec::avro::binary::{read_long, read_map};
-use crate::codec::avro::hash::schema_hash;
-use crate::codec::avro::validate::{DEPTH, Validator};
+use crate::codec::avro::schema::Schema;
+use crate::codec::avro::validate::DEPTH;
 use crate::codec::avro::{MAGIC, MARKER_BYTES};
 use crate::config::{Component, choices, key, keys};
 use crate::event::HeaderMap;
@@ -49,7 +49,7 @@ pub(super) fn block_after_marker(offset: u64) -> (u64, u64) {
 }
 
 struct Container {
-    validator: Validator,
+    schema: Schema,
     codec: Codec,
     marker: Vec<u8>,
     header_bytes: u64,
@@ -100,17 +100,15 @@ pub(super) fn open(
     };
     let entry = |name: &str| Some(String::from_utf8_lossy(metadata.get(name.as_bytes())?));
     let literal = entry("avro.schema").ok_or_else(|| bad(0, "it has no schema"))?;
-    let schema = Schema::parse_str(&literal).map_err(|error| bad(0, error))?;
+    let schema = Schema::parse(&literal)
+        .map_err(|error| bad(0, format_args!("its schema is not valid: {error}")))?;
     let codec = entry("avro.codec").unwrap_or("null".into());
     let schema_header = match naming {
         SchemaHeader::Literal => ("flume.avro.schema.literal", literal.into_owned()),
-        SchemaHeader::Hash => {
-            let hash = schema_hash(&literal).map_err(|error| bad(0, error))?;
-            ("flume.avro.schema.hash", hash)
-        }
+        SchemaHeader::Hash => ("flume.avro.schema.hash", schema.hash.clone()),
     };
     Ok(Some(Box::new(Container {
-        validator: Validator::new(schema).map_err(|error| bad(0, error))?,
+        schema,
         codec: codec
             .parse()
             .map_err(|_| bad(0, format_args!("its codec {codec:?} is unknown")))?,
@@ -190,7 +188,7 @@ impl Container {
         self.codec
             .decompress(&mut data)
             .map_err(|error| bad(start, error))?;
-        let bounds = (self.validator.bounds(&data, records as usize)).map_err(|index| {
+        let bounds = (self.schema.bounds(&data, records as usize)).map_err(|index| {
             let number = index + 1;
             let problem = format_args!(
                 "record {number} of a block does not fit the schema, or nests over {DEPTH} deep"

@@ -3,11 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use apache_avro::Schema;
-
 use super::container::{Blocks, Container};
-use crate::codec::avro::hash::schema_hash;
-use crate::codec::avro::validate::Validator;
+use crate::codec::avro::schema::Schema;
 use crate::codec::serializer::{Format, Serializer};
 use crate::config::{Component, key, keys};
 use crate::disk;
@@ -57,8 +54,7 @@ fn load(url: &str, blocks: Blocks) -> Result<Arc<Parsed>, String> {
 }
 
 struct Parsed {
-    validator: Validator,
-    hash: String,
+    schema: Schema,
     container: Arc<Container>,
 }
 
@@ -69,11 +65,10 @@ impl Parsed {
             "it has over {SCHEMA_BYTES} bytes"
         );
         let text = str::from_utf8(text)?.trim_start_matches('\u{feff}').trim();
-        let schema = Schema::parse_str(text)?;
+        let schema = Schema::parse(text)?;
         Ok(Arc::new(Self {
-            hash: schema_hash(text)?,
-            validator: Validator::new(schema)?,
-            container: Arc::new(Container::new(text, blocks)),
+            container: Arc::new(Container::new(&schema.json, blocks)),
+            schema,
         }))
     }
 }
@@ -100,7 +95,7 @@ impl Datums {
             None => self.configured_for(event.headers)?,
         };
         // Datums have no delimiters, so one bad body would garble the rest of its block.
-        if !parsed.validator.accepts(event.body) {
+        if !parsed.schema.accepts(event.body) {
             return Err("the body is not a datum of its Avro schema".into());
         }
         out.extend_from_slice(event.body);
@@ -137,7 +132,7 @@ impl Datums {
         };
         if headers
             .get(HASH_HEADER)
-            .is_some_and(|hash| !hash.eq_ignore_ascii_case(&parsed.hash))
+            .is_some_and(|hash| !hash.eq_ignore_ascii_case(&parsed.schema.hash))
         {
             return Err(format!(
                 "the header {HASH_HEADER} is not the hash of the schema at schemaURL"
