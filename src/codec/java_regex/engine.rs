@@ -8,12 +8,16 @@ use regex_automata::util::syntax;
 use regex_automata::{Input, meta};
 
 use super::chain::Chain;
+use super::memoized::Program;
 use super::parse::Parsed;
 use super::tree::{Anchor, Dialect, Node};
 use super::{Invalid, Overrun, class};
 
 const MAX_COMPILED_BYTES: usize = 32 << 20;
-const MAX_BACKTRACKS: usize = 10_000_000;
+/// After this many, the memoized engine takes over.
+const FEW_BACKTRACKS: usize = 50_000;
+/// For a pattern that it cannot run.
+const MAX_BACKTRACKS: usize = 50_000_000;
 
 /// Where a group starts or ends. Group `n` has slots `2n` and `2n + 1`.
 pub(super) type Slot = Option<NonMaxUsize>;
@@ -29,7 +33,10 @@ pub(super) enum Engine {
         places: Vec<Place>,
         chain: Option<Chain>,
     },
-    Backtracking(Box<fancy_regex::Regex>),
+    Backtracking {
+        regex: Box<fancy_regex::Regex>,
+        memoized: Option<Program>,
+    },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,17 +64,19 @@ impl Engine {
                 Some(true) => class::folded,
                 _ => |c| c.to_ascii_lowercase(),
             };
+            let memoized = Program::new(root, parsed.names.len());
             let regex = fancy_regex::RegexBuilder::new(&spelling)
                 // Its rewriting of neighbouring repeats can change which match is found.
                 .optimize(false)
-                .backtrack_limit(MAX_BACKTRACKS)
+                .backtrack_limit(memoized.as_ref().map_or(MAX_BACKTRACKS, |_| FEW_BACKTRACKS))
                 .delegate_size_limit(MAX_COMPILED_BYTES)
                 .allow_input_assertion_overrides(
                     root.has_anchor(|anchor| anchor == Anchor::PreviousMatchEnd),
                 )
                 .backref_fold(Some(fold))
                 .build();
-            return Ok(Self::Backtracking(regex.map_err(too_large)?.into()));
+            let regex = regex.map_err(too_large)?.into();
+            return Ok(Self::Backtracking { regex, memoized });
         }
         let is_unicode = dialect != Dialect::Ascii;
         let regex = meta::Builder::new()
@@ -93,7 +102,9 @@ impl Engine {
     pub fn is_match(&self, text: &[u8]) -> Result<bool, Overrun> {
         match self {
             Self::Automaton { regex, .. } => Ok(regex.is_match(text)),
-            Self::Backtracking(regex) => regex.is_match(text).map_err(|_| Overrun),
+            Self::Backtracking { regex, .. } => regex
+                .is_match(text)
+                .or_else(|_| self.find_memoized(text, 0, true, &mut [])),
         }
     }
 
@@ -150,13 +161,15 @@ impl Engine {
                 }
                 Ok(true)
             }
-            Self::Backtracking(regex) => {
+            Self::Backtracking { regex, .. } => {
                 let mut input = RegexInput::new(text).from_pos(from);
                 if !is_adjacent {
                     input = input.continue_from_previous_match_end(false);
                 }
-                let Some(groups) = regex.captures_input(input).map_err(|_| Overrun)? else {
-                    return Ok(false);
+                let groups = match regex.captures_input(input) {
+                    Ok(Some(groups)) => groups,
+                    Ok(None) => return Ok(false),
+                    Err(_) => return self.find_memoized(text, from, is_adjacent, slots),
                 };
                 for (index, pair) in slots.chunks_exact_mut(2).enumerate() {
                     let group = groups.get(index);
@@ -165,6 +178,26 @@ impl Engine {
                 }
                 Ok(true)
             }
+        }
+    }
+
+    #[cold]
+    fn find_memoized(
+        &self,
+        text: &[u8],
+        from: usize,
+        is_adjacent: bool,
+        slots: &mut [Slot],
+    ) -> Result<bool, Overrun> {
+        match (self, str::from_utf8(text)) {
+            (
+                Self::Backtracking {
+                    memoized: Some(program),
+                    ..
+                },
+                Ok(text),
+            ) => program.find(text, from, is_adjacent, slots),
+            _ => Err(Overrun),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Regular expressions and replacement strings with the meaning that `java.util.regex` gives them.
 //!
 //! A pattern is parsed by Java's rules and spelt anew for the automata of the `regex` crate. Only
-//! lookaround, backreferences and atomic groups need the backtracking of `fancy-regex`. Texts are
+//! lookaround, backreferences and atomic groups need the backtracking of `fancy-regex`, and where that
+//! goes back a lot, an engine that remembers its failures takes over. Texts are
 //! bytes: a sequence that is not UTF-8 matches as U+FFFD would, and is never changed.
 //!
 //! ```
@@ -18,6 +19,7 @@ mod class;
 mod engine;
 mod escape;
 mod finder;
+mod memoized;
 mod parse;
 mod replacement;
 mod tree;

@@ -105,6 +105,110 @@ fn patterns_and_replacements_mean_what_they_do_in_java() {
 }
 
 #[test]
+fn a_long_word_or_line_is_no_obstacle_to_a_pattern_that_backtracks() {
+    let (word, line) = ("x".repeat(200), "a b, ".repeat(2000));
+    for (pattern, text, end) in [
+        (
+            r"\b([a-z](?:[a-z0-9+.-]+)+)://(?<![0-9])\S+",
+            &word,
+            " ftp://h",
+        ),
+        (r"(?<![a-z])((?:\w+\.?)+)@(?=h)h", &word, " ftp@h"),
+        (r"(?=(?:\w+)+=)(\w+)=h", &word, " ftp=h"),
+        (r"(?>(\w|[a-z])+=)h", &word, " p=h"),
+        (r"(?=[^;]*=)(ftp)=h", &line, "; ftp=h"),
+        (r"(?<!\d)(?:[^;]*=)*?(ftp)=h", &line, ";ftp=h"),
+        (r"(?=.*h)(?:\w+-)*(ftp)=h", &line.repeat(6), "ftp=h"),
+    ] {
+        assert_eq!(
+            Pattern::new(pattern).unwrap().is_match(text.as_bytes()),
+            Ok(false)
+        );
+        let replaced = replace_all(pattern, "$1", format!("{text}{end}").as_bytes());
+        let kept = end.trim_end_matches(['h', ':', '/', '@', '=']);
+        assert_eq!(
+            replaced.unwrap(),
+            format!("{text}{kept}").as_bytes(),
+            "{pattern}"
+        );
+    }
+}
+
+fn random_pattern(rng: &mut fastrand::Rng, depth: usize) -> String {
+    const ATOMS: [&str; 18] = [
+        "a",
+        "b",
+        "é",
+        ".",
+        r"\w",
+        r"\s",
+        "[^a]",
+        "^",
+        "$",
+        r"\b",
+        r"\B",
+        "(?m:^)",
+        "(?m:$)",
+        r"\R",
+        "(?d:$)",
+        r"(?U:\b)",
+        "(?<=a|bé)",
+        r"(?<!\w{1,2})",
+    ];
+    let part = |rng: &mut fastrand::Rng| {
+        let atom = match rng.choice(["(", "(", "(?:", "(?>", "(?=", "(?!"]) {
+            Some(open) if depth > 0 && rng.bool() => {
+                format!("{open}{})", random_pattern(rng, depth - 1))
+            }
+            _ => rng.choice(ATOMS).unwrap().into(),
+        };
+        let repeats = [
+            "", "", "", "", "*", "+", "?", "*?", "+?", "{1,2}", "*+", "|",
+        ];
+        atom + rng.choice(repeats).unwrap()
+    };
+    (0..rng.usize(1..4)).map(|_| part(rng)).collect()
+}
+
+#[test]
+fn the_memoized_engine_finds_what_the_others_find() {
+    let mut matches = 0;
+    for seed in 0..400 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let pattern = random_pattern(&mut rng, 2);
+        let Ok(mut finder) = Finder::new(&pattern) else {
+            continue;
+        };
+        let groups = (1..=finder.group_count())
+            .take_while(|&it| finder.track([it]).is_ok())
+            .count();
+        let program =
+            memoized::Program::new(&parse(&pattern).unwrap().root, finder.group_count()).unwrap();
+        for _ in 0..20 {
+            let letters = ['a', 'a', 'b', 'é', ' ', '\n', '\r', '\u{301}', '_'];
+            let text: String = (0..rng.usize(..8))
+                .filter_map(|_| rng.choice(letters))
+                .collect();
+            let found = finder.first(text.as_bytes()).unwrap();
+            let expected =
+                found.map(|found| (0..=groups).map(|it| found.get(it)).collect::<Vec<_>>());
+            let mut slots = vec![None; 2 * (groups + 1)];
+            let is_found = program.find(&text, 0, true, &mut slots).unwrap();
+            let ranges = slots
+                .chunks(2)
+                .map(|pair| Some(pair[0]?.get()..pair[1]?.get()));
+            assert_eq!(
+                is_found.then(|| ranges.collect()),
+                expected,
+                "{pattern} on {text:?}"
+            );
+            matches += usize::from(is_found);
+        }
+    }
+    assert!(matches > 2000, "{matches}");
+}
+
+#[test]
 fn a_whole_match_covers_all_of_the_text() {
     for (pattern, text, expected) in [
         ("a|ab", "ab", true),
