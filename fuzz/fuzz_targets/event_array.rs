@@ -7,7 +7,8 @@ use penstock::codec::{event_array, jsonl};
 
 fuzz_target!(|text: &[u8]| {
     let events = event_array::read(text).unwrap_or_default();
-    for event in events.iter().filter(|it| str::from_utf8(it.body).is_ok()) {
+    let values = event_array::read_values(text).unwrap_or_default();
+    for event in events.iter().chain(&values) {
         let mut json = b"[".to_vec();
         jsonl::write(&mut json, None, event);
         json.push(b']');

@@ -1,9 +1,11 @@
 //! The tokens of lenient JSON.
 
 use memchr::{memchr, memchr2, memmem};
+use serde::de::IgnoredAny;
 
 use super::Error;
 
+#[derive(Clone, Copy)]
 pub(super) struct Scanner<'a> {
     rest: &'a [u8],
     len: usize,
@@ -39,6 +41,28 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Like [`peek`](Self::peek), where a comment would be someone's text.
+    pub fn peek_past_blanks(&mut self) -> Option<u8> {
+        self.rest = self.rest.trim_ascii_start();
+        self.rest.first().copied()
+    }
+
+    /// What was taken since the scanner was at `start`.
+    pub fn since(&self, start: Self) -> &'a [u8] {
+        &start.rest[..start.rest.len() - self.rest.len()]
+    }
+
+    /// Takes a value that needs no leniency.
+    pub fn standard_value(&mut self) -> Result<&'a [u8], Error> {
+        let mut values = serde_json::Deserializer::from_slice(self.rest).into_iter::<IgnoredAny>();
+        let Some(Ok(_)) = values.next() else {
+            return Err(self.expected("an event, or a record in standard JSON, to start"));
+        };
+        let value;
+        (value, self.rest) = self.rest.split_at(values.byte_offset());
+        Ok(value)
+    }
+
     #[cold]
     fn skip_comment(&mut self) -> Result<(), Error> {
         let end = match self.rest.strip_prefix(b"/*") {
@@ -50,7 +74,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline]
-    fn has(&mut self, byte: u8) -> Result<bool, Error> {
+    pub fn has(&mut self, byte: u8) -> Result<bool, Error> {
         let is_next = self.peek()? == Some(byte);
         self.rest = &self.rest[usize::from(is_next)..];
         Ok(is_next)

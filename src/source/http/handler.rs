@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
+use hyper::StatusCode;
+
+use super::charset::RequestCharset;
 use super::rejection::Rejection;
-use super::unicode::Unicode;
 use crate::codec::event_array::{self, MAX_ITEMS};
-use crate::codec::jsonl;
 use crate::config::{Component, Settings, Table, key, keys};
 use crate::event::{EventBatch, EventRef, HeaderMap};
 
@@ -32,17 +33,24 @@ pub const HANDLERS: Table<Handler> = Table {
         Component {
             alias: "json",
             classes: &["org.apache.flume.source.http.JSONHandler"],
-            help: "A JSON array of objects with `headers` and `body`. A request whose type is \
-                   `application/x-ndjson` or `application/jsonl` is read as by `jsonl`.",
+            help: "A JSON array, JSON objects one after another, or plain lines. An object with \
+                   `headers` and `body` is an event, and any other record is the body of one.",
             keys: &[],
             configure: |_| Some(Handler(Kind::Json)),
         },
         Component {
             alias: "jsonl",
             classes: &[],
-            help: "One object on each line, with `headers`, and `body` or `body_base64`.",
+            help: "One JSON value on each line, whatever the request's type: an event, or a record.",
             keys: &[],
             configure: |_| Some(Handler(Kind::JsonLines)),
+        },
+        Component {
+            alias: "lines",
+            classes: &[],
+            help: "Each line is the body of an event, even if it looks like JSON.",
+            keys: &[],
+            configure: |_| Some(Handler(Kind::Lines)),
         },
         Component {
             alias: "blob",
@@ -67,6 +75,7 @@ pub struct Handler(Kind);
 enum Kind {
     Json,
     JsonLines,
+    Lines,
     Blob(Blob),
 }
 
@@ -103,20 +112,57 @@ impl Handler {
         query: &str,
         body: &[u8],
     ) -> Result<EventBatch, Rejection> {
+        if let Kind::Blob(blob) = &self.0 {
+            return blob.events(content_type, query, body);
+        }
         let mut parts = content_type.split(';').map(str::trim);
-        let media_type = parts.next().unwrap_or_default();
+        let media_type = parts.next().unwrap_or_default().to_ascii_lowercase();
         let mut parameters = parts.filter_map(|part| part.split_once('='));
         let charset = parameters.find(|(name, _)| name.eq_ignore_ascii_case("charset"));
         let charset = charset.map_or("utf-8", |(_, value)| value.trim_matches('"'));
-        let is_lines = JSON_LINES_TYPES
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(media_type));
-        match &self.0 {
-            Kind::Blob(blob) => blob.events(content_type, query, body),
-            Kind::Json if !is_lines => json_array(Unicode::named(charset)?, body),
-            _ => json_lines(&Unicode::named(charset)?.decode(body)?),
+        let charset = RequestCharset::named(charset)?;
+        let text = charset.decode(body)?;
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
+        match self.0 {
+            Kind::Lines => lines(text),
+            Kind::Json if !JSON_LINES_TYPES.contains(&&*media_type) => {
+                by_start(&media_type, charset, text)
+            }
+            _ => json_values(text),
         }
     }
+}
+
+/// Clients send JSON under any type, so the start of the text decides. Broken JSON is refused, and
+/// never stored as lines.
+fn by_start(
+    media_type: &str,
+    charset: RequestCharset,
+    text: &[u8],
+) -> Result<EventBatch, Rejection> {
+    let is_json = media_type.ends_with("json");
+    // The last is what `curl -d` says of anything.
+    let is_text = media_type.starts_with("text/")
+        || matches!(media_type, "" | "application/x-www-form-urlencoded");
+    let mut events = match text.trim_ascii() {
+        [] | b"null" => json_array(charset, text),
+        [b'{', ..] => json_values(text),
+        _ if event_array::starts_array(text) => json_array(charset, text),
+        [b'[', ..] if is_json => json_array(charset, text),
+        _ if is_json => json_values(text),
+        _ if is_text => return lines(text),
+        _ => Err(Rejection::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "the body is not JSON, and its type is not text/plain; handler = blob takes any body",
+        )),
+    };
+    if let Err(rejection) = &mut events
+        && rejection.status == StatusCode::BAD_REQUEST
+        && !is_json
+    {
+        rejection.cause += "; if these are plain lines, set handler = lines";
+    }
+    events
 }
 
 impl Blob {
@@ -156,13 +202,21 @@ impl Blob {
     }
 }
 
-fn json_array(charset: Unicode, body: &[u8]) -> Result<EventBatch, Rejection> {
-    let events = event_array::read(&charset.decode(body)?).map_err(|error| match error {
+fn refusal(error: event_array::Error, text: &[u8]) -> Rejection {
+    match error {
         event_array::Error::Missing => Rejection::unhandled(error),
         event_array::Error::TooMany => Rejection::too_large(error),
-        _ => Rejection::bad_request(error),
-    })?;
-    if charset == Unicode::Utf8 {
+        event_array::Error::TooDeep => Rejection::bad_request(error),
+        event_array::Error::Syntax { at, .. } => {
+            let line = memchr::memchr_iter(b'\n', &text[..at]).count() + 1;
+            Rejection::bad_request(format_args!("line {line}: {error}"))
+        }
+    }
+}
+
+fn json_array(charset: RequestCharset, text: &[u8]) -> Result<EventBatch, Rejection> {
+    let events = event_array::read(text).map_err(|error| refusal(error, text))?;
+    if !matches!(charset, RequestCharset::Utf16 | RequestCharset::Utf32) {
         return Ok(events);
     }
     let mut encoded = EventBatch::new();
@@ -173,23 +227,26 @@ fn json_array(charset: Unicode, body: &[u8]) -> Result<EventBatch, Rejection> {
     Ok(encoded)
 }
 
-fn json_lines(text: &[u8]) -> Result<EventBatch, Rejection> {
-    let (mut reader, mut events) = (
-        jsonl::Reader::default(),
-        EventBatch::with_capacity(0, text.len()),
-    );
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let mut start = 0;
-    for (number, end) in (1u64..).zip(memchr::memchr_iter(b'\n', text).chain([text.len()])) {
-        let line = &text[std::mem::replace(&mut start, end + 1)..end];
-        if line.trim_ascii().is_empty() {
-            continue;
-        }
+fn json_values(text: &[u8]) -> Result<EventBatch, Rejection> {
+    event_array::read_values(text).map_err(|error| refusal(error, text))
+}
+
+fn lines(mut text: &[u8]) -> Result<EventBatch, Rejection> {
+    if memchr::memchr(0, text).is_some() {
+        return Err(Rejection::bad_request(
+            "the body has zero bytes, so it is not text; if it is gzip or UTF-16, say so in \
+             Content-Encoding or the charset of Content-Type",
+        ));
+    }
+    let mut events = EventBatch::with_capacity(0, text.len());
+    while !text.is_empty() {
         if events.len() == MAX_ITEMS {
             return Err(Rejection::too_large(event_array::Error::TooMany));
         }
-        let bad = |error| Rejection::bad_request(format_args!("line {number}: {error}"));
-        events.push(reader.read(line).map_err(bad)?);
+        let line;
+        (line, text) = text.split_at(memchr::memchr(b'\n', text).map_or(text.len(), |end| end + 1));
+        let ([body @ .., b'\r', b'\n'] | [body @ .., b'\n'] | body) = line;
+        events.push_body(body);
     }
     Ok(events)
 }

@@ -1,10 +1,10 @@
 //! The `http` source.
 
 mod body;
+mod charset;
 mod handler;
 mod rejection;
 mod server;
-mod unicode;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +26,7 @@ keys! {
     PORT: u16 = key("port");
     /// The address or host name to listen on.
     BIND: Name = key("bind").default("0.0.0.0");
-    /// How a request holds its events: `json`, `jsonl`, `blob` or `typed_blob`.
+    /// How a request holds its events: `json`, `jsonl`, `lines`, `blob` or `typed_blob`.
     HANDLER: Name = key("handler").default("json");
     /// The largest request body, before and after decompression.
     MAX_REQUEST: usize = key("maxRequestBytes").default("104857600").at_least(1).at_most(1 << 29);

@@ -21,7 +21,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 pub const STATUSES: &[(&str, &str, &str, u16)] = &[
     ("GET /any/path", "", "[]", 200),
     ("POST /", "", "[{", 400),
-    ("POST /", "", "{'body': 'a'}", 400),
+    ("POST /", "", "{'body': 'a'", 400),
     ("POST /", "", "[{'body': 'a'}, {'body': []}]", 400),
     ("OPTIONS /", "", "[{}]", 403),
     ("TRACE /", "", "", 403),
@@ -31,7 +31,7 @@ pub const STATUSES: &[(&str, &str, &str, u16)] = &[
     ("POST /", "", "[{}, null]", 500),
     (
         "POST /",
-        "Content-Type: text/plain; charset=koi8-r\r\n",
+        "Content-Type: text/plain; charset=utf-7\r\n",
         "[{}]",
         500,
     ),
@@ -74,8 +74,6 @@ fn chunks_gzip_and_json_lines_give_the_same_events() {
         assert_eq!(client.send(&request).unwrap().status(), 200);
         assert_eq!(bodies(&drain(&source.channel)), ["a", "b"]);
     }
-    let answer = source.ask("POST /", lines_type, "{\"body\":\"a\"}\n{\"message\":1}");
-    assert!(answer.status() == 400 && answer.text().starts_with("line 2: unknown field"));
     assert_eq!(
         source
             .ask("POST /", GZIP, &members[..members.len() - 3])
@@ -88,6 +86,81 @@ fn chunks_gzip_and_json_lines_give_the_same_events() {
             .status(),
         415
     );
+    assert_eq!(drain(&source.channel), []);
+}
+
+fn typed(media_type: &str) -> String {
+    format!("Content-Type: {media_type}\r\n")
+}
+
+#[test]
+fn records_and_lines_are_kept_whole_under_the_types_that_clients_give() {
+    let source = Served::new("http", "");
+    let (form, record) = ("application/x-www-form-urlencoded", r#"{"log":"a"}"#);
+    let cases: &[(&str, &[u8], &[&str])] = &[
+        (
+            "application/json",
+            br#"[{"log":"a"},{"body":"b"}]"#,
+            &[record, "b"],
+        ),
+        (
+            "application/json",
+            b"{\"log\":\"a\"}\n{\"log\":\"a\"}",
+            &[record, record],
+        ),
+        ("application/json", b"[1, [2]]", &["1", "[2]"]),
+        ("application/x-ndjson", b"[1, 2]\n\"b\"\n", &["[1, 2]", "b"]),
+        (form, br#"{"log":"a"}"#, &[record]),
+        (form, b"# note\n[{body: a}]", &["a"]),
+        (form, b"# note\n{a}", &["# note", "{a}"]),
+        ("text/plain", b"[{body: a}]", &["a"]),
+        (
+            "text/plain",
+            b"\xef\xbb\xbf[main] a\r\n\n b\n",
+            &["[main] a", "", " b"],
+        ),
+        ("Text/Plain; charset=ISO-8859-1", b"caf\xe9", &["café"]),
+    ];
+    for (media_type, body, expected) in cases {
+        assert_eq!(source.ask("POST /", &typed(media_type), body).text(), "");
+        assert_eq!(bodies(&drain(&source.channel)), *expected);
+    }
+    let source = Served::new("http", "handler = lines");
+    assert_eq!(source.ask("POST /", "", "{body: a}\n[{").status(), 200);
+    assert_eq!(bodies(&drain(&source.channel)), ["{body: a}", "[{"]);
+}
+
+#[test]
+fn what_cannot_be_kept_whole_is_refused_with_the_cause() {
+    let source = Served::new("http", "");
+    let cases: &[(&str, &[u8], u16, &str)] = &[
+        (
+            "application/x-ndjson",
+            b"{\"a\":1}\n{\"a\":",
+            400,
+            "line 2: expected",
+        ),
+        (
+            "application/x-ndjson",
+            b"{\"a\":1}\n# b\n{}",
+            400,
+            "line 2: expected",
+        ),
+        ("application/json", b"plain", 400, "standard JSON"),
+        (
+            "text/plain",
+            b"[{\"body\":\"a\"},\n",
+            400,
+            "handler = lines",
+        ),
+        ("text/plain", &gzip(b"a\n"), 400, "Content-Encoding"),
+        ("application/msgpack", b"\x81\xa1a\n", 415, "handler = blob"),
+    ];
+    for (media_type, body, status, cause) in cases {
+        let answer = source.ask("POST /", &typed(media_type), body);
+        assert_eq!(answer.status(), *status, "{cause}");
+        assert!(answer.text().contains(cause), "{}", answer.text());
+    }
     assert_eq!(drain(&source.channel), []);
 }
 

@@ -1,6 +1,6 @@
 //! The JSON of the HTTP source, without a socket.
 
-use penstock::codec::event_array::{Error, MAX_DEPTH, MAX_ITEMS, read};
+use penstock::codec::event_array::{Error, MAX_DEPTH, MAX_ITEMS, read, read_values};
 use penstock::codec::jsonl;
 use penstock::{Event, EventBatch};
 
@@ -18,7 +18,7 @@ pub const ACCEPTED: &[(&str, &[&str])] = &[
         &["{n=1.50, ok=true} it's \"x\""],
     ),
     (
-        "\u{feff} /* a */ [{body = word; other => [1, {b: null}]} // b\n, {body: 12} # c\n]",
+        "\u{feff} /* a */ [{body = word; headers => {}} // b\n, {body: 12} # c\n]",
         &["{} word", "{} 12"],
     ),
     (
@@ -44,6 +44,42 @@ fn what_flume_accepts_is_accepted() {
 }
 
 #[test]
+fn any_other_record_is_a_body_as_it_came() {
+    for record in [
+        r#"{"date":1772359200.50,"log":"a \u00e9"}"#,
+        r#"{"title": "a", "body": "b"}"#,
+        r#"{"headers":{"a":"1"},"message":"b"}"#,
+        r#"{"headers":{"a":["1"]},"body":"b"}"#,
+        r#"{"headers":{},"body":{"a":1e999}}"#,
+        r#"{"headers":{"a":"1"},"body":"b","a":"2"}"#,
+        r#"{"body":"a","body":"b"}"#,
+        r#"{"body_base64":"*"}"#,
+        "[1, [2]]",
+        "-1.50",
+    ] {
+        let array = read(format!("[{record}, {{body: x}}]").as_bytes());
+        let values = read_values(format!("{record}\r\n\n{{body: x}}").as_bytes());
+        for events in [array.unwrap(), values.unwrap()] {
+            let events: Vec<_> = events.iter().map(|event| event.to_event()).collect();
+            assert_eq!(events, [Event::new(record), Event::new("x")]);
+        }
+    }
+    let events = read(b"[{\r\n  \"a\": \"b  c\",\n\t\"d\": 1\n}, \"e\\tf\"]").unwrap();
+    let bodies: Vec<_> = events.iter().map(|event| event.body).collect();
+    assert_eq!(
+        bodies,
+        [r#"{"a": "b  c","d": 1}"#, "e\tf"].map(str::as_bytes)
+    );
+}
+
+#[test]
+fn an_events_further_members_become_headers() {
+    let text = br#"{"seq":4,"id":7,"headers":{"a":1},"body":"b","tags":["c", 1],"by":"d"}"#;
+    let event = read_values(text).unwrap().get(0).unwrap().to_event();
+    assert_eq!(shown(&event), r#"{a=1, by=d, id=7, tags=["c", 1]} b"#);
+}
+
+#[test]
 fn bad_json_is_explained() {
     let problem = |text: &[u8]| read(text).unwrap_err().to_string();
     assert_eq!(problem(b"{}"), "expected an array of events at byte 0");
@@ -60,6 +96,10 @@ fn bad_json_is_explained() {
         "expected the end of the text at byte 4"
     );
     assert!(problem(b"[{headers: {a: '\xff'}}]").contains("UTF-8"));
+    assert_eq!(
+        problem(b"[{}, {log: a}]"),
+        "expected an event, or a record in standard JSON, to start at byte 5"
+    );
     for missing in ["", "null", "[null]"] {
         assert_eq!(read(missing.as_bytes()).unwrap_err(), Error::Missing);
     }
@@ -67,7 +107,13 @@ fn bad_json_is_explained() {
 
 #[test]
 fn nesting_and_the_number_of_events_are_limited() {
-    let nested = |depth| format!("[{{x: {}{}}}]", "[".repeat(depth), "]".repeat(depth));
+    let nested = |depth| {
+        format!(
+            "[{{headers: {{}}, body: a, x: {}{}}}]",
+            "[".repeat(depth),
+            "]".repeat(depth)
+        )
+    };
     assert_eq!(read(nested(MAX_DEPTH).as_bytes()).unwrap().len(), 1);
     assert_eq!(
         read(nested(100_000).as_bytes()).unwrap_err(),

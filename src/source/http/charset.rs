@@ -1,46 +1,43 @@
-//! The charsets of JSON requests.
+//! The charsets of requests.
 
 use std::borrow::Cow;
 
 use super::rejection::Rejection;
 use crate::codec::read::{Charset, DecodePolicy};
 
-/// The charsets that Flume accepts for JSON. It stores bodies in the same one, as Java writes it.
+/// The charset of a request. Flume stores the bodies of an array in UTF-16 or UTF-32 if it came so.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unicode {
+pub(super) enum RequestCharset {
     Utf8,
     Utf16,
     Utf32,
+    Other(Charset),
 }
 
-impl Unicode {
+impl RequestCharset {
     pub fn named(name: &str) -> Result<Self, Rejection> {
         match &*name.to_ascii_lowercase() {
             "utf-8" | "utf8" => Ok(Self::Utf8),
             "utf-16" => Ok(Self::Utf16),
             "utf-32" => Ok(Self::Utf32),
-            _ => Err(Rejection::unhandled(
-                "the charset must be UTF-8, UTF-16 or UTF-32",
-            )),
+            _ => Charset::named(name)
+                .map(Self::Other)
+                .ok_or_else(|| Rejection::unhandled("the charset is not supported; send UTF-8")),
         }
     }
 
     pub fn decode(self, bytes: &[u8]) -> Result<Cow<'_, [u8]>, Rejection> {
         let is_little = bytes.starts_with(b"\xff\xfe");
+        let convert = |charset: Charset| {
+            let mut text = Vec::new();
+            let repairs = charset.decode(bytes, DecodePolicy::Fail, &mut text);
+            repairs.ok().map(|_| text)
+        };
         let decoded = match self {
             Self::Utf8 => return Ok(bytes.into()),
-            Self::Utf16 => {
-                let charset = if is_little {
-                    Charset::Utf16Le
-                } else {
-                    Charset::Utf16Be
-                };
-                let mut text = Vec::new();
-                charset
-                    .decode(bytes, DecodePolicy::Fail, &mut text)
-                    .ok()
-                    .map(|_| text)
-            }
+            Self::Utf16 if is_little => convert(Charset::Utf16Le),
+            Self::Utf16 => convert(Charset::Utf16Be),
+            Self::Other(charset) => convert(charset),
             Self::Utf32 => {
                 let number = if is_little {
                     u32::from_le_bytes
