@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::launch::SinkUnit;
+use super::manifest::Backlog;
 use super::{Agent, Plan};
 
 /// The components that a reload restarted, added and removed.
@@ -35,7 +36,8 @@ impl Changes {
             changes.insert(title.clone(), Change::Removed);
         }
         for open in &agent.channels.open {
-            if open.is_standing_in() && open.channel.stats().events == 0 {
+            let is_given_up = |it: &Backlog| new.state.own_dir().join(it.log.marker()).exists();
+            if open.predecessors.iter().any(|it| is_given_up(&it.0)) {
                 let title = format!("channel {}", open.wanted.name);
                 changes.entry(title).or_insert(Change::Restarted);
             }

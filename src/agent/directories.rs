@@ -7,7 +7,7 @@ use super::State;
 use super::channels::{BACKUP_CHECKPOINT_DIR, CHECKPOINT_DIR, DATA_DIRS};
 use super::flume_keys::KeyStore;
 use super::import::{DefaultDirs, Takeover};
-use super::leftovers::Leftover;
+use super::manifest::Manifest;
 use super::state::{absolute, home};
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
@@ -65,6 +65,10 @@ impl Directories {
         }
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &PathBuf> {
+        self.owners.keys()
+    }
+
     /// What opens the channel called `name`.
     pub(super) fn takeover(&self, name: &str) -> Takeover {
         let takeover = self.takeovers.iter().find(|known| known.name == name);
@@ -90,18 +94,15 @@ impl Directories {
     }
 
     /// A message for each backlog in a default directory that no channel has claimed.
-    pub(super) fn stranded(&self, state: &State) -> Vec<String> {
+    pub(super) fn stranded(&self, state: &State, manifest: &Manifest) -> Vec<String> {
         let entries = std::fs::read_dir(state.channels_dir())
             .into_iter()
             .flatten()
             .flatten();
         // These are in use, or are reported with their channel's name.
-        let noted = Leftover::all(state).into_iter().flat_map(|it| it.dirs);
-        let noted: Vec<_> = noted.map(|dir| resolved(&dir)).collect();
-        let unclaimed = entries
-            .map(|entry| entry.path())
-            .filter(|dir| !noted.contains(&resolved(dir)))
-            .filter(|dir| !self.owners.contains_key(&resolved(dir)));
+        let known: Vec<_> = manifest.files().flat_map(|it| it.paths()).collect();
+        let unclaimed = entries.map(|entry| entry.path());
+        let unclaimed = unclaimed.filter(|dir| !known.contains(&resolved(dir)));
         let mut messages: Vec<_> = unclaimed
             .filter_map(|dir| {
                 let events = undelivered_events(&dir).filter(|&events| events > 0)?;

@@ -35,14 +35,16 @@ impl Agent {
 
     /// Whether it holds events, and has a sink for them.
     pub(super) fn awaits_sink(&self, open: &OpenChannel) -> bool {
-        self.plan.sinks_of(&open.wanted.name).next().is_some() && open.channel.stats().events > 0
+        let is_forwarding = !open.predecessors.is_empty() && !open.has_sinks_on_predecessor();
+        let has_sink = self.plan.sinks_of(&open.wanted.name).next().is_some();
+        is_forwarding || has_sink && open.whole.stats().events > 0
     }
 
     fn movement(&self) -> u64 {
         self.channels
             .open
             .iter()
-            .map(|open| open.channel.stats())
+            .map(|open| open.whole.stats())
             // A Kafka channel also gets events that nobody here has put.
             .map(|stats| stats.put_events + 2 * stats.taken_events + stats.events)
             .sum()
@@ -55,7 +57,7 @@ impl Agent {
                 .iter()
                 .all(|worker| worker.condition() == Condition::Idle)
         };
-        let is_empty = |open: &OpenChannel| open.channel.is_up_to_date() && !self.awaits_sink(open);
+        let is_empty = |open: &OpenChannel| open.whole.is_up_to_date() && !self.awaits_sink(open);
         let are_empty = || self.channels.open.iter().all(is_empty);
         let movement = self.movement();
         are_idle(&self.sources)
@@ -82,7 +84,7 @@ impl Agent {
             return Some(format!("{} keeps failing: {error}", worker.title));
         }
         for open in &self.channels.open {
-            if let Some(outage) = open.channel.outage() {
+            if let Some(outage) = open.whole.outage() {
                 return Some(format!("channel {}: {outage}", open.wanted.name));
             }
         }
@@ -99,7 +101,10 @@ impl Agent {
                 return Some(format!("{title} keeps failing: {}", counted(count, name)));
             }
         }
-        if self.pace.has_worked_within(PATIENCE) {
+        if [&self.pace, &self.draining_pace]
+            .iter()
+            .any(|it| it.has_worked_within(PATIENCE))
+        {
             return None;
         }
         if let Some(open) = self
@@ -118,7 +123,7 @@ impl Agent {
             .channels
             .open
             .iter()
-            .map(|open| open.channel.limits().keep_alive)
+            .map(|open| open.whole.limits().keep_alive)
             .max()?;
         let blocked = self
             .sources

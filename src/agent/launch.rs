@@ -1,14 +1,15 @@
 //! Giving each source, sink and group of the plan a thread.
 
 use std::collections::HashMap;
+use std::task::Waker;
 
 use anyhow::{Context, anyhow};
 use tracing::error;
 
 use super::plan::{Planned, WiredSink, WiredSource};
 use super::status::Status;
-use super::tended::{
-    Forerunners, Recovery, SinkTask, StartedSource, TendedSink, TendedSource, Wiring,
+use super::supervised::{
+    Recovery, SinkTask, StartedSource, SupervisedSink, SupervisedSource, Wiring,
 };
 use super::worker::{Condition, Job, Worker};
 use super::{Agent, Plan};
@@ -131,37 +132,19 @@ impl Agent {
         mut started: StartedSources,
         is_first: bool,
     ) -> anyhow::Result<Vec<Job>> {
-        let forerunners = self.forerunners();
         let mut jobs = Vec::new();
         for source in &self.plan.sources {
-            let (name, signal) = (&source.name, Signal::new());
-            let title = format!("source {name}");
-            let channels = source.plan.channels.iter();
-            let channels =
-                channels.map(|name| Some((name.clone(), self.channels.get(name)?.channel.clone())));
-            let (started, Some(channels)) = (started.remove(name), channels.collect()) else {
+            let (title, signal) = (format!("source {}", source.name), Signal::new());
+            let is_running = self.sources.iter().any(|it| it.title == title);
+            let started = started.remove(&source.name);
+            let is_due = !is_running && !matches!(started, Some(None));
+            let Some(wiring) = is_due
+                .then(|| self.wiring(source, signal.waker()))
+                .flatten()
+            else {
                 continue;
             };
-            if matches!(started, Some(None)) || self.sources.iter().any(|it| it.title == title) {
-                continue;
-            }
-            let starter = Starter::new(source, false);
-            let wiring = Wiring {
-                name: name.clone(),
-                state_dir: self.plan.state.dir().into(),
-                start: Box::new(move || starter.start()),
-                destinations: Destinations {
-                    channels,
-                    dead_letters: self.side_channels.dead_letters.clone(),
-                    unrouted: self.side_channels.unrouted.clone(),
-                },
-                counters: source.counters.clone(),
-                status: source.status.clone(),
-                legacy: self.legacies.entry(name.clone()).or_default().clone(),
-                forerunners: forerunners.clone(),
-                waker: signal.waker(),
-            };
-            let mut task = TendedSource::new(wiring, started.flatten());
+            let mut task = SupervisedSource::new(wiring, started.flatten());
             if is_first {
                 task.connect().context(title.clone())?;
             }
@@ -176,12 +159,39 @@ impl Agent {
         Ok(jobs)
     }
 
-    fn forerunners(&self) -> Forerunners {
+    pub(super) fn wiring(&self, source: &Planned<WiredSource>, waker: Waker) -> Option<Wiring> {
+        let (name, names) = (source.name.clone(), source.plan.channels.clone());
+        let open = names.iter().map(|name| self.channels.get(name));
+        let open = open.collect::<Option<Vec<_>>>()?;
+        let remote = open.iter().filter(|it| !it.wanted.config.is_local());
+        let (starter, shared) = (Starter::new(source, false), self.channels.records.clone());
+        let mut records = self.channels.records.lock();
         let titles = (self.plan.left_out.iter()).chain(self.stuck.iter().map(|it| &it.title));
         let idle = titles.filter_map(|title| title.strip_prefix("source "));
         let planned = self.plan.sources.iter().map(|it| &*it.name);
-        let remaining = planned.chain(idle).map(String::from).collect();
-        Forerunners::new(remaining, &self.legacies)
+        records.present_sources = planned.chain(idle).map(String::from).collect();
+        Some(Wiring {
+            name: name.clone(),
+            state: self.plan.state.clone(),
+            start: Box::new(move || starter.start()),
+            destinations: Destinations {
+                channels: (open
+                    .iter()
+                    .map(|it| (it.wanted.name.clone(), it.channel.clone())))
+                .collect(),
+                dead_letters: self.side_channels.dead_letters.clone(),
+                unrouted: self.side_channels.unrouted.clone(),
+            },
+            counters: source.counters.clone(),
+            status: source.status.clone(),
+            handover: records.handovers.entry(name.clone()).or_default().clone(),
+            gather: Box::new(move |it| shared.lock().gather_cursors(&name, &names, it)),
+            awaited: (remote
+                .flat_map(|it| &it.predecessors)
+                .map(|it| it.1.clone()))
+            .collect(),
+            waker,
+        })
     }
 
     fn sink_jobs(&self) -> Vec<Job> {
@@ -193,7 +203,7 @@ impl Agent {
             members,
         } in self.plan.sink_units()
         {
-            let sinks = members.iter().map(|sink| self.tend(sink));
+            let sinks = members.iter().map(|sink| self.supervised(sink));
             let sinks = sinks.collect::<Option<Vec<_>>>();
             let Some(mut sinks) = sinks.filter(|_| self.sinks.iter().all(|it| it.title != title))
             else {
@@ -220,18 +230,22 @@ impl Agent {
         jobs
     }
 
-    fn tend(&self, sink: &Planned<WiredSink>) -> Option<(String, Box<dyn Sink>)> {
-        let channel = self.channels.get(&sink.plan.channel)?.channel.clone();
+    fn supervised(&self, sink: &Planned<WiredSink>) -> Option<(String, Box<dyn Sink>)> {
+        let open = self.channels.get(&sink.plan.channel)?;
+        let (channel, pace) = match open.has_sinks_on_predecessor() {
+            true => (open.head.clone(), &self.draining_pace),
+            false => (open.channel.clone(), &self.pace),
+        };
         let dead_letters = self.side_channels.dead_letters.clone();
         let mut context = sink::Context::new(&sink.name, channel, disk::os(), dead_letters);
         context.ledger = Some(self.side_channels.open_files.clone());
-        context.pace = self.pace.clone();
+        context.pace = pace.clone();
         let (context, plan) = (
             context.one_of(self.plan.sinks.len()),
             sink.plan.sink.clone(),
         );
         let make = Box::new(move || plan.start(context.clone()));
-        let tended = TendedSink::new(make, sink.status.clone());
-        Some((sink.name.clone(), Box::new(tended)))
+        let supervised = SupervisedSink::new(make, sink.status.clone());
+        Some((sink.name.clone(), Box::new(supervised)))
     }
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::leftovers::Unattended;
+use super::monitor::Leftover;
 use super::status::Status;
 use crate::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
 
@@ -21,7 +21,7 @@ struct Board {
     reload_error: Option<LastError>,
     components: Vec<Shown>,
     side_channels: Vec<Shown>,
-    leftovers: Vec<Unattended>,
+    leftovers: Vec<Leftover>,
 }
 
 /// A component as an [`Observer`] knows it.
@@ -72,11 +72,11 @@ impl Observer {
         board.side_channels.push(channel);
     }
 
-    pub(super) fn show_leftovers(&self, leftovers: Vec<Unattended>) {
+    pub(super) fn show_leftovers(&self, leftovers: Vec<Leftover>) {
         self.0.lock().leftovers = leftovers;
     }
 
-    pub(super) fn leftovers(&self) -> Vec<Unattended> {
+    pub(super) fn leftovers(&self) -> Vec<Leftover> {
         self.0.lock().leftovers.clone()
     }
 

@@ -1,15 +1,13 @@
 //! Opening an agent's channels.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use tracing::warn;
 
 use super::control::Supervisor;
-use super::leftovers;
-use super::open_channels::{OpenChannels, Wanted};
+use super::monitor::Leftover;
+use super::open_channels::{OpenChannels, Target};
 use super::side_channels::SideChannels;
-use super::tended::Legacy;
 use super::worker::Worker;
 use super::{Notice, Observer, Plan, Reloader, Stopper};
 use crate::sink::Pace;
@@ -23,27 +21,33 @@ pub struct Agent {
     pub(super) channels: OpenChannels,
     pub(super) side_channels: SideChannels,
     pub(super) pace: Pace,
+    /// For the sinks of predecessors, which get no more events to wait for.
+    pub(super) draining_pace: Pace,
     pub(super) sources: Vec<Worker>,
     /// One for each group, and for each sink that is in none.
     pub(super) sinks: Vec<Worker>,
     /// Those that a reload could not stop, because they hang in a call.
     pub(super) stuck: Vec<Worker>,
-    /// By the source's name.
-    pub(super) legacies: HashMap<String, Legacy>,
+    _state_lock: crate::disk::Lock,
 }
 
 impl Agent {
-    /// Fails if a channel cannot be opened. Ending the process while this runs is safe.
+    /// Fails if its state directory or a channel cannot be used, or if it would forget events.
+    /// Ending the process while this runs is safe.
     pub fn open(plan: Plan) -> anyhow::Result<Self> {
+        let lock = plan.state.lock(&plan.directories)?;
         let side_channels = SideChannels::new(&plan.state, &plan.observer);
         side_channels.open_existing()?;
-        let mut channels = OpenChannels::new(side_channels.dead_letters.clone());
-        let wanted = Wanted::all(&plan);
-        channels.converge(&wanted, &[], &plan.state)?;
-        for message in plan.directories.stranded(&plan.state) {
+        let mut channels = OpenChannels::new(&plan.state, side_channels.clone())?;
+        channels.converge(&Target::new(&plan, &[]), &[])?;
+        let manifest = channels.records.lock().file.manifest.clone();
+        for message in plan.directories.stranded(&plan.state, &manifest) {
             warn!("{message}");
         }
-        leftovers::report(&channels, &plan.state, &plan.observer);
+        plan.observer
+            .show_leftovers(Leftover::report(&manifest, &plan.state));
+        let draining_pace = Pace::default();
+        draining_pace.set_draining(true);
         Ok(Self {
             side_channels,
             observer: plan.observer(),
@@ -51,10 +55,11 @@ impl Agent {
             supervisor: Supervisor::default(),
             channels,
             pace: Pace::default(),
+            draining_pace,
             sources: Vec::new(),
             sinks: Vec::new(),
             stuck: Vec::new(),
-            legacies: HashMap::new(),
+            _state_lock: lock,
         })
     }
 

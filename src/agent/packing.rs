@@ -114,14 +114,11 @@ fn active_key(config: &FileChannelConfig) -> Option<&Key> {
 }
 
 /// The keys of the channels that have none of their own: dead letters, unrouted events and
-/// leftovers.
-#[derive(Clone, Debug, Default)]
+/// backlogs.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct SideKeys {
     active: Option<Key>,
-    /// Those in the configuration, which are all that the next start will have.
     named: Vec<Key>,
-    /// Those of this run's other configurations. They only serve to move events, or to move them back.
-    remembered: Vec<Key>,
 }
 
 impl SideKeys {
@@ -140,42 +137,8 @@ impl SideKeys {
         keys
     }
 
-    pub fn differ_from(&self, other: &Self) -> bool {
-        (&self.active, &self.named) != (&other.active, &other.named)
-    }
-
-    pub fn remember(&mut self, other: &Self) {
-        for key in other.named.iter().chain(&other.remembered) {
-            if !self.named.contains(key) && !self.remembered.contains(key) {
-                self.remembered.push(key.clone());
-            }
-        }
-    }
-
-    /// Gives a channel the keys that the next start would.
     pub fn apply(&self, config: &mut FileChannelConfig) {
         config.encryption = (self.active.clone()).map_or(Encryption::Off, Encryption::With);
         config.keys.clone_from(&self.named);
-    }
-
-    /// Lets a channel also read whatever this run has written.
-    pub fn lend(&self, config: &mut FileChannelConfig) {
-        let all = self.named.iter().chain(&self.remembered);
-        config.keys.extend(all.cloned());
-    }
-
-    /// Fails unless the next start could read what a channel that is open with `config` holds, and
-    /// what it goes on to write.
-    pub fn expect_to_cover(&self, config: &FileChannelConfig) -> Result<(), Error> {
-        let mut next = config.clone();
-        self.apply(&mut next);
-        match active_key(config).filter(|key| !self.named.contains(key)) {
-            Some(key) => Err(Error::MissingKey {
-                path: config.data_dirs.first().cloned().unwrap_or_default(),
-                key: key.id(),
-                given: self.named.iter().map(Key::to_string).collect(),
-            }),
-            None => expect_readable(&next),
-        }
     }
 }

@@ -219,13 +219,13 @@ impl Plan {
             .filter(move |sink| sink.plan.channel == channel)
     }
 
-    /// Where `channel` keeps its cursors if it has no log.
-    pub(super) fn cursor_file(&self, channel: &String) -> PathBuf {
+    /// Where release 0.1.0 kept the cursors of `channel` if it had no log.
+    pub(super) fn old_cursor_file(&self, channel: &String) -> PathBuf {
         let sources = self.sources.iter().map(|source| &source.plan);
         let sources = sources.filter(|source| source.channels.contains(channel));
         let mut inputs: Vec<_> = sources.map(|source| source.input).collect();
         inputs.sort_unstable();
-        self.state.cursor_file(channel, &inputs)
+        self.state.old_cursor_file(channel, &inputs)
     }
 
     /// What shows the agent that is opened from this plan.

@@ -6,14 +6,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use tracing::warn;
 
 use super::channels::ChannelConfig;
 use super::control::Supervisor;
 use super::launch::{StartedSources, Starter};
-use super::leftovers;
-use super::open_channels::{Place, Wanted};
+use super::monitor::Leftover;
+use super::open_channels::Target;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Changes, Plan};
 
@@ -29,9 +29,6 @@ impl Agent {
     /// could neither make the change nor go back.
     pub(super) fn reload(&mut self, mut new: Plan) -> anyhow::Result<anyhow::Result<Changes>> {
         let changes = Changes::between(self, &new);
-        // Going either way may mean moving events that the other plan has encrypted.
-        new.state.side_keys.remember(&self.plan.state.side_keys);
-        self.plan.state.side_keys.remember(&new.state.side_keys);
         let (mut shown, added) = (self.plan.shown(), new.shown());
         let added: Vec<_> = added
             .into_iter()
@@ -40,28 +37,17 @@ impl Agent {
         shown.extend(added);
         self.observer.show(shown);
 
-        let skipped = self
-            .plan
-            .sources
-            .iter()
-            .filter(|it| self.may_skip(&it.name));
-        let skipped: Vec<_> = skipped.map(|it| (it.name.clone(), None)).collect();
+        let skipped = self.skipped_sources();
         let (started, result) = match self.prepare(&new, &changes)? {
             Ok(started) => {
                 new.skips_invalid = self.plan.skips_invalid;
                 self.plan = new;
                 (started, Ok(changes))
             }
-            Err(error) => (StartedSources::from_iter(skipped), Err(error)),
+            Err(error) => (skipped, Err(error)),
         };
         self.observer.show(self.plan.shown());
         self.launch(started, false)?;
-        // Should a removed source return, it must know which of its events are only in memory.
-        let sources = &self.plan.sources;
-        self.legacies.retain(|name, legacy| {
-            let is_unsecured = legacy.lock().as_ref().is_some_and(|it| !it.is_secured());
-            is_unsecured || sources.iter().any(|it| it.name == *name)
-        });
         Ok(result)
     }
 
@@ -75,33 +61,20 @@ impl Agent {
             Ok(started) => started,
             refusal => return Ok(refusal),
         };
-        self.drain_leaving(new, changes);
-        let stuck = stop(&self.supervisor, &mut self.sinks, changes);
+        self.drain_leaving(new);
+        let stuck = stop(&self.supervisor, &mut self.sinks, |it| {
+            changes.concerns(&it.title)
+        });
         self.stuck.extend(stuck);
 
         let (mut channels, changed) = (self.channels.clone(), changes.channels());
-        let [before, after] = [&self.plan, new].map(|plan| (Wanted::all(plan), plan.state.clone()));
-        let has_new_keys = new.state.side_keys.differ_from(&self.plan.state.side_keys);
-        let (side_channels, observer) = (self.side_channels.clone(), self.observer.clone());
+        let [before, after] = [&self.plan, new].map(|plan| Target::new(plan, &changed));
+        let observer = self.observer.clone();
         let converged = self.supervisor.errand(move || {
-            let change_keys = |state| match has_new_keys {
-                true => side_channels.change_keys(state),
-                false => Ok(()),
-            };
-            // An event may have been set aside under an old key since the trial.
-            let result = (channels.converge(&after.0, &changed, &after.1))
-                .and_then(|()| change_keys(&after.1));
-            let (wanted, state) = if result.is_ok() { &after } else { &before };
-            if let Err(error) = &result {
-                let undone = channels.undo(wanted, &changed, state);
-                undone.and_then(|()| change_keys(state)).with_context(|| {
-                    format!("a reload failed ({error:#}), and cannot be undone")
-                })?;
-            }
-            channels.forget_closed();
-            if !changed.is_empty() {
-                leftovers::report(&channels, state, &observer);
-            }
+            let result = channels.change(&before, &after, &changed)?;
+            let records = channels.records.lock();
+            observer.show_leftovers(Leftover::report(&records.file.manifest, &records.state));
+            drop(records);
             anyhow::Ok((channels, result))
         });
         match converged {
@@ -131,31 +104,57 @@ impl Agent {
         let rest = rest
             .map(|it| Starter::new(it, self.may_skip(&it.name)))
             .collect();
-        let stuck = stop(&self.supervisor, &mut self.sources, changes);
+        let stuck = stop(&self.supervisor, &mut self.sources, |it| {
+            changes.concerns(&it.title)
+        });
         self.stuck.extend(stuck);
         started.extend(self.start_sources(rest)?);
         Ok(started)
     }
 
-    /// Lets working sinks empty the channels that are removed, or that leave or enter memory.
-    fn drain_leaving(&self, new: &Plan, changes: &Changes) {
-        let mut leaving = Vec::new();
-        for open in &self.channels.open {
-            let name = &open.wanted.name;
-            let successor = new.channels.iter().find(|it| it.name == *name);
-            let is_in_memory = matches!(open.place, Place::Memory(_));
-            let keeps_its_kind = successor
-                .is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_)) == is_in_memory);
-            let is_local = open.wanted.config.is_local();
-            if changes.concerns(&format!("channel {name}")) && is_local && !keeps_its_kind {
-                leaving.push(open);
-            }
+    /// Moves the sinks on whose channel has emptied its first predecessor.
+    pub(super) fn leave_predecessors(&mut self) -> anyhow::Result<()> {
+        let due = self.channels.open.iter().filter(|it| it.is_head_empty());
+        let due: Vec<_> = due.map(|it| it.wanted.name.clone()).collect();
+        if due.is_empty() {
+            return Ok(());
         }
+        let moving = due.iter().filter(|it| {
+            self.channels
+                .get(it)
+                .is_some_and(|it| it.has_sinks_on_predecessor())
+        });
+        let sinks = moving.flat_map(|name| self.plan.sinks_of(name));
+        let titles: Vec<_> = sinks.map(|it| format!("sink {}", it.name)).collect();
+        let is_concerned = |it: &Worker| it.members.iter().any(|it| titles.contains(&it.0));
+        let stuck = stop(&self.supervisor, &mut self.sinks, is_concerned);
+        self.stuck.extend(stuck);
+        for open in (self.channels.open.iter_mut()).filter(|it| due.contains(&it.wanted.name)) {
+            self.channels.records.lock().advance(open);
+        }
+        self.launch(self.skipped_sources(), false)
+    }
+
+    fn skipped_sources(&self) -> StartedSources {
+        let skipped = (self.plan.sources.iter()).filter(|it| self.may_skip(&it.name));
+        skipped.map(|it| (it.name.clone(), None)).collect()
+    }
+
+    /// Lets working sinks empty the channels that are removed, or that leave memory.
+    fn drain_leaving(&self, new: &Plan) {
+        let is_memory = |it: &ChannelConfig| matches!(it, ChannelConfig::Memory(_));
+        let mut leaving: Vec<_> = self.channels.open.iter().collect();
+        leaving.retain(|open| {
+            let (name, config) = (&open.wanted.name, &open.wanted.config);
+            let successor = new.channels.iter().find(|it| it.name == *name);
+            config.is_local()
+                && successor.is_none_or(|it| is_memory(config) && !is_memory(&it.plan))
+        });
         self.pace.set_draining(true);
         self.supervisor.wait(DRAIN_WAIT, || {
             !leaving.iter().any(|open| {
                 let mut sinks = self.plan.sinks_of(&open.wanted.name);
-                open.channel.stats().events > 0 && sinks.any(|sink| !sink.status.is_failing())
+                open.head.stats().events > 0 && sinks.any(|sink| !sink.status.is_failing())
             })
         });
         self.pace.set_draining(false);
@@ -163,8 +162,12 @@ impl Agent {
 }
 
 /// Stops and removes the `workers` concerned. Returns those that hang.
-fn stop(supervisor: &Supervisor, workers: &mut Vec<Worker>, changes: &Changes) -> Vec<Worker> {
-    let mut leaving: Vec<_> = (workers.extract_if(.., |it| changes.concerns(&it.title))).collect();
+fn stop(
+    supervisor: &Supervisor,
+    workers: &mut Vec<Worker>,
+    is_concerned: impl Fn(&Worker) -> bool,
+) -> Vec<Worker> {
+    let mut leaving: Vec<_> = (workers.extract_if(.., |it| is_concerned(it))).collect();
     let wait = |leaving: &mut Vec<Worker>, longest| {
         supervisor.wait(longest, || {
             leaving.retain(|it| it.condition() != Condition::Finished);

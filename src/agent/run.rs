@@ -3,18 +3,21 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::control::GLANCE;
 use super::launch::Starter;
+use super::open_channels::OpenChannel;
+use super::storage::Storage;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
+use crate::channel::Stats;
 use crate::metrics::{Health, Outlook};
-use crate::wording::counted;
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(6);
+const SAVE_DEADLINE: Duration = Duration::from_secs(7);
 const SINKS_DEADLINE: Duration = Duration::from_secs(8);
 /// Stopping takes less than this, unless the disk hangs. Ending the process then is safe.
 pub const STOP_LIMIT: Duration = Duration::from_secs(9);
@@ -34,14 +37,14 @@ impl Agent {
     /// A source whose input is missing is a [failure](Report::failure) before any event moves.
     pub fn run(mut self, until: Until) -> Report {
         let mut result = self.start().and_then(|()| self.supervise(until));
-        self.stop();
+        let totals = self.stop();
         if until == Until::Idle && !self.supervisor.stopper.is_requested() {
             result = result.and(self.unfinished().map_or(Ok(()), Err));
         }
         for component in self.plan.shown() {
             component.status.set(Health::Stopped);
         }
-        let mut report = self.close(until);
+        let mut report = self.close(totals, until);
         report.failure = result.err().or(report.failure);
         info!("agent {} stopped", self.plan.agent());
         report
@@ -82,9 +85,12 @@ impl Agent {
                 continue;
             }
             self.check_channels();
+            self.leave_predecessors()?;
+            let is_draining = (self.channels.open.iter()).any(|it| !it.predecessors.is_empty());
             match until {
                 Until::Idle if self.is_done(&mut movement)? => break,
                 Until::Idle => self.supervisor.rest(GLANCE),
+                Until::Stopped if is_draining => self.supervisor.rest(4 * GLANCE),
                 Until::Stopped => self.supervisor.rest(Duration::MAX),
             }
         }
@@ -107,10 +113,14 @@ impl Agent {
     fn check_channels(&mut self) {
         self.side_channels.show_outages();
         for open in &mut self.channels.open {
-            let (stats, status) = (open.channel.stats(), &open.wanted.status);
+            let (stats, status) = (open.whole.stats(), &open.wanted.status);
             #[cfg(feature = "kafka")]
-            if let super::open_channels::Place::Kafka(sending) = &open.place {
-                sending.tidy();
+            if let Storage::Kafka(kafka) = &open.storage
+                && !open.predecessors.is_empty()
+                && let Err(error) = kafka.forward(&open.head)
+            {
+                status.failed(&error.into());
+                continue;
             }
             let new_failures = stats.failures.saturating_sub(open.failures_seen);
             open.failures_seen = stats.failures;
@@ -120,7 +130,7 @@ impl Agent {
                     status.failed(&error);
                     status.restarted();
                 }
-            } else if let Some(outage) = open.channel.outage() {
+            } else if let Some(outage) = open.whole.outage() {
                 status.failed(&anyhow!(outage));
             } else if !stats.has_failed {
                 status.set(Health::Healthy);
@@ -128,7 +138,8 @@ impl Agent {
         }
     }
 
-    fn stop(&self) {
+    /// Gives the figures of the channels from before their events left memory.
+    fn stop(&self) -> Vec<Stats> {
         self.observer.set_ready(false);
         let start = self.supervisor.begin_stopping();
         let have_finished = |workers: &[Worker]| {
@@ -144,54 +155,68 @@ impl Agent {
             .for_each(|it| it.ask_to_stop(Ending::Shutdown));
         wait(SOURCES_DEADLINE, &|| have_finished(&self.sources));
         wait(DRAIN_DEADLINE, &|| {
-            !(self.channels.open.iter())
-                .any(|open| !open.channel.is_durable() && self.awaits_sink(open))
+            let mut in_memory = self.channels.open.iter().filter(|it| !it.head.is_durable());
+            !in_memory.any(|open| self.awaits_sink(open))
         });
         self.sinks
             .iter()
             .for_each(|it| it.ask_to_stop(Ending::Shutdown));
-        wait(SINKS_DEADLINE, &|| have_finished(&self.sinks));
+        wait(SAVE_DEADLINE, &|| have_finished(&self.sinks));
+        let totals = self.set_aside();
+        // Sources that waited for those events can now finish with their input.
+        wait(SINKS_DEADLINE, &|| {
+            have_finished(&self.sinks) && have_finished(&self.sources)
+        });
         for worker in self
             .workers()
             .filter(|it| it.condition() != Condition::Finished)
         {
             warn!("{} did not stop in time", worker.title);
         }
+        totals
+    }
+
+    /// Saves the events that only this process has.
+    pub(super) fn set_aside(&self) -> Vec<Stats> {
+        let save = |open: &OpenChannel| {
+            let (stats, name) = (open.whole.stats(), &open.wanted.name);
+            let is_on_disk = matches!(open.storage, Storage::Disk(_));
+            if !is_on_disk && let Err(error) = self.channels.records.lock().set_aside(open) {
+                error!(
+                    "channel {name} cannot keep its undelivered events: {error:#}; only those read from files will be read again"
+                );
+            }
+            stats
+        };
+        self.channels.open.iter().map(save).collect()
     }
 
     /// Closes the channels, and says what went where.
-    fn close(&self, until: Until) -> Report {
+    pub(super) fn close(&self, totals: Vec<Stats>, until: Until) -> Report {
         let mut report = Report::default();
         for source in &self.plan.sources {
             report.add_counters(&format!("source {}", source.name), &source.counters);
         }
-        for open in &self.channels.open {
-            if let Err(error) = open.set_unsent_aside(&self.plan.state) {
-                warn!(
-                    "channel {} cannot keep the events that Kafka has not acknowledged: {error:#}; only those read from files will be read again",
-                    open.wanted.name
-                );
-            }
-        }
-        let own = self.channels.open.iter().map(|open| {
+        let own = self.channels.open.iter().zip(totals).map(|(open, totals)| {
             let name = &open.wanted.name;
             let sinks = self.plan.sinks_of(name).map(|sink| sink.name.clone());
+            let stats = if open.channel.is_durable() {
+                open.whole.stats()
+            } else {
+                totals
+            };
+            open.close_others();
             (
                 format!("channel {name}"),
                 open.channel.clone(),
+                stats,
                 sinks.collect(),
             )
         });
         let side = self.side_channels.opened().into_iter();
-        for (title, channel, sinks) in own.chain(side.map(|(title, it)| (title, it, Vec::new()))) {
-            let stats = channel.stats();
+        let side = side.map(|(title, it)| (title, it.clone(), it.stats(), Vec::new()));
+        for (title, channel, stats, sinks) in own.chain(side) {
             report.add_channel(&title, &stats, &sinks);
-            if !channel.is_durable() && stats.events > 0 {
-                warn!(
-                    "{title} is in memory, and ends with {}; only those read from files will be read again",
-                    counted(stats.events, "undelivered events")
-                );
-            }
             match channel.close() {
                 // A cursor file that cannot be saved only repeats events, and has been reported.
                 Err(error) if !channel.is_durable() || until == Until::Stopped => {

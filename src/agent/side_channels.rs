@@ -57,6 +57,14 @@ impl SideChannels {
         }
     }
 
+    /// Under names that no configured channel can have.
+    pub fn titled(&self) -> [(&'static str, &SideChannel); 2] {
+        [
+            ("dead letters", &self.dead_letters),
+            ("unrouted events", &self.unrouted),
+        ]
+    }
+
     /// Opens those that exist. It fails if one lacks a key, since no source could then start.
     pub fn open_existing(&self) -> anyhow::Result<()> {
         for ((name, _), channel) in KINDS.iter().zip([&self.dead_letters, &self.unrouted]) {
@@ -72,7 +80,7 @@ impl SideChannels {
     pub fn expect_keys(&self, state: &State) -> anyhow::Result<()> {
         let opened = self.opened.lock().clone();
         opened.into_iter().try_for_each(|(name, (dir, ..))| {
-            expect_readable(&state.leftover_config(&[dir])).map_err(|it| unreadable(name, &it))
+            expect_readable(&state.backlog_config(&[dir])).map_err(|it| unreadable(name, &it))
         })
     }
 

@@ -1,33 +1,39 @@
 //! The agent's own directory, for whatever its configuration gives no place.
 //!
-//! Nothing is created here before it is needed. Many agents are called `a1`, so whatever holds
-//! positions in a source's input is kept apart by configuration file.
+//! Many agents are called `a1`, so in the default directory they are kept apart by configuration file.
 
 use std::ffi::OsStr;
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
+use anyhow::{Context as _, bail};
+
+use super::directories::Directories;
 use super::packing::{LEND_KEY, SideKeys};
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
-use crate::disk::{self, Access, Context};
+use crate::disk::{self, Access, Context, Disk, LOCK_FILE, Open};
 use crate::route::SideChannel;
 
 /// What dead letters and unrouted events may each hold.
 const SIDE_CHANNEL_BYTES: u64 = 1 << 30;
 const SIDE_CHANNEL_MEMORY_BYTES: usize = 4 << 20;
 
-/// Where an agent keeps dead letters, unrouted events, memory channels' cursors, and the file
-/// channels that name no directories.
+/// Where an agent keeps its manifest, dead letters, unrouted events, memory channels' events and
+/// cursors, and the file channels that name no directories.
 #[derive(Clone, Debug)]
 pub struct State {
+    agent: String,
     dir: PathBuf,
     /// Whether the directory follows from the agent's name, so that a namesake may have it too.
     is_default: bool,
     /// The absolute paths of the configuration files, a line each.
     identity: Vec<u8>,
     pub(super) side_keys: SideKeys,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) has_threads: bool,
 }
 
 impl State {
@@ -36,11 +42,90 @@ impl State {
         let default = || Self::default_parent().join(file_name(agent));
         let line = |file: &PathBuf| [absolute(file).as_os_str().as_bytes(), b"\n"].concat();
         Self {
+            agent: file_name(agent),
             dir: dir.map_or_else(default, absolute),
             is_default: dir.is_none(),
             identity: files.iter().flat_map(line).collect(),
             side_keys: SideKeys::default(),
+            disk: disk::os(),
+            has_threads: true,
         }
+    }
+
+    /// Keeps other agents from this one's state, once that is found to be usable.
+    pub(super) fn lock(&self, channels: &Directories) -> anyhow::Result<disk::Lock> {
+        self.expect_own_files(channels)?;
+        let (disk, dir) = (&*self.disk, self.own_dir());
+        let lock = || {
+            disk.create_dirs(&dir, Access::Private)?;
+            let (lock, probe) = (disk.lock(&dir)?, dir.join("probe"));
+            disk.remove_if_present(&probe)?;
+            match disk
+                .open(&probe, Open::Create(Access::Private))
+                .doing("create", &probe)
+            {
+                // A full disk must not keep the channels from draining.
+                Err(error) if error.is_full() => {}
+                created => drop((created?, disk.remove(&probe))),
+            }
+            disk.sync_ancestors(&dir)?;
+            disk.sync_dir(&dir)?;
+            anyhow::Ok(lock)
+        };
+        match lock() {
+            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::WouldBlock) => {
+                bail!("another agent is using {dir:?}; give each agent on this machine its own --state-dir")
+            }
+            locked => locked.with_context(|| {
+                let dir = &self.dir;
+                format!("cannot use the state directory {dir:?}; give --state-dir one that this user can write to")
+            }),
+        }
+    }
+
+    /// Root could write among another user's files, who could not then read what it wrote.
+    fn expect_own_files(&self, channels: &Directories) -> anyhow::Result<()> {
+        let owner = |path: &Path| Some(path.metadata().ok()?.uid());
+        let entries = self.dir.read_dir().into_iter().flatten().flatten();
+        let has_run_here = entries.map(|it| owner(&it.path())).any(|it| it == Some(0));
+        // Up to the state directory, or to the home directory that it would be made in.
+        let levels = if has_run_here {
+            2
+        } else {
+            3 + 2 * usize::from(self.is_default)
+        };
+        let own = self.own_dir();
+        let state = own.ancestors().take(levels).find(|it| it.exists());
+        let locks = channels.all().filter(|it| it.join("penstock.id").exists());
+        let paths = locks
+            .map(|it| it.join(LOCK_FILE))
+            .chain(state.map(PathBuf::from));
+        for path in paths.filter(|_| rustix::process::geteuid().is_root()) {
+            if let Some(user @ 1..) = owner(&path) {
+                bail!(
+                    "{path:?} belongs to user {user}, who could not use what root writes there: run \
+                     the agent as that user, with `sudo -u '#{user}'`, or give it directories of its own"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// What it shares with no other agent.
+    pub(super) fn own_dir(&self) -> PathBuf {
+        self.dir.join("agents").join(match self.is_default {
+            true => format!("{}-{:08x}", self.agent, self.owner()),
+            false => self.agent.clone(),
+        })
+    }
+
+    pub(super) fn cursor_file(&self, channel: &str) -> PathBuf {
+        self.own_dir()
+            .join(format!("cursors-{}", file_name(channel)))
+    }
+
+    pub(super) fn put_on_disk(&self, config: &mut FileChannelConfig) {
+        (config.disk, config.background_thread) = (self.disk.clone(), self.has_threads);
     }
 
     /// Where agents keep their state unless they are told otherwise.
@@ -67,8 +152,8 @@ impl State {
         self.dir.join("channels")
     }
 
-    /// The cursor file of a memory channel whose sources read what `inputs` stands for.
-    pub(super) fn cursor_file(&self, channel: &str, inputs: &[u64]) -> PathBuf {
+    /// Release 0.1.0 named a cursor file after what the channel's sources read.
+    pub(super) fn old_cursor_file(&self, channel: &str, inputs: &[u64]) -> PathBuf {
         let mut hash = crc32fast::Hasher::new();
         if self.is_default {
             hash.update(&self.identity);
@@ -81,20 +166,17 @@ impl State {
             .join(format!("{}-{:08x}", file_name(channel), hash.finalize()))
     }
 
-    pub(super) fn leftovers_dir(&self) -> PathBuf {
-        self.dir.join("leftovers")
-    }
-
-    /// What tells this agent's leftovers from those of a namesake.
+    /// What tells this agent from a namesake.
     pub(super) fn owner(&self) -> u32 {
         crc32fast::hash(if self.is_default { &self.identity } else { &[] })
     }
 
     /// How to open a channel in `dirs` that takes whatever another channel held.
-    pub(super) fn leftover_config(&self, dirs: &[PathBuf]) -> FileChannelConfig {
+    pub(super) fn backlog_config(&self, dirs: &[PathBuf]) -> FileChannelConfig {
         let mut config = side_channel_config(Path::new(""), &self.side_keys);
         config.data_dirs = dirs.into();
         config.limits.byte_capacity = u64::MAX;
+        self.put_on_disk(&mut config);
         config
     }
 

@@ -5,12 +5,12 @@ use std::io;
 use anyhow::Context;
 
 use super::channels::ChannelConfig;
-use super::inheritance::cannot_stand_in;
+use super::directories::resolved;
 use super::launch::{StartedSources, Starter};
-use super::open_channels::{Place, Wanted, overlap};
+use super::open_channels::Target;
 use super::packing::expect_readable;
 use super::{Agent, Changes, Plan};
-use crate::channel::{Channel, FileChannel, Limits, MemoryChannel};
+use crate::channel::{Channel, Limits, MemoryChannel};
 use crate::{disk, sink};
 
 /// Starting these has no effect but to check their input or load their TLS stores.
@@ -25,8 +25,7 @@ impl Agent {
     pub(super) fn try_out(&self, new: &Plan, changes: &Changes) -> anyhow::Result<StartedSources> {
         // Channels come before sources, so that no port is left unserved during an import.
         let mut trials = sink_trials(new, changes);
-        trials.extend(self.key_trials(new, changes));
-        trials.extend(self.channel_trials(new, changes));
+        trials.push(self.channel_trial(new, changes));
         trials.extend(self.source_trials(new, changes));
         self.supervisor.errand(move || {
             let mut started = StartedSources::new();
@@ -72,86 +71,45 @@ impl Agent {
         trials
     }
 
-    /// Looks whether the events that stay where they are could be read under the new plan.
-    fn key_trials(&self, new: &Plan, changes: &Changes) -> Vec<Trial> {
-        let mut trials = Vec::<Trial>::new();
-        let is_concerned = |name: &str| changes.concerns(&format!("channel {name}"));
-        for wanted in Wanted::all(new) {
-            let is_held = self.channels.open.iter().any(
-                |open| matches!(&open.place, Place::Disk(held) if wanted.claims(&held.data_dirs)),
-            );
-            let Wanted { name, config, .. } = wanted;
-            if let ChannelConfig::File(config) = config
-                && is_held
-                && is_concerned(&name)
-            {
-                trials.push(Box::new(move |_| {
-                    expect_readable(&config)
-                        .with_context(|| format!("channel {name} cannot be opened"))
-                }));
+    /// Compares the plan with the manifest. Then it opens and closes each file channel in new
+    /// directories, so that it also recovers and imports while the old components still run.
+    fn channel_trial(&self, new: &Plan, changes: &Changes) -> Trial {
+        let changed = changes.channels();
+        let (target, records) = (Target::new(new, &changed), self.channels.records.clone());
+        let has_new_keys = new.state.side_keys != self.plan.state.side_keys;
+        let side_channels = self.side_channels.clone();
+        Box::new(move |_| {
+            let file = records.lock().file.clone();
+            let mut staying: Vec<_> = target.wanted.iter().map(|it| &it.name).collect();
+            staying.retain(|it| !changed.contains(it));
+            let mut logs = Vec::new();
+            for one in target.wanted.iter().filter(|it| changed.contains(&it.name)) {
+                let context = format!("channel {} cannot be opened", one.name);
+                if let ChannelConfig::File(config) = &one.config {
+                    expect_readable(config).context(context.clone())?;
+                    logs.push((one, config.clone(), context));
+                }
             }
-        }
-        if !new.state.side_keys.differ_from(&self.plan.state.side_keys) {
-            return trials;
-        }
-        for open in &self.channels.open {
-            if let Place::Disk(config) = open.place.clone()
-                && open.is_standing_in()
-                && !is_concerned(&open.wanted.name)
-            {
-                let (name, keys) = (open.wanted.name.clone(), new.state.side_keys.clone());
-                trials.push(Box::new(move |_| {
-                    let covered = keys.expect_to_cover(&config);
-                    (covered.map_err(|error| cannot_stand_in(&error)))
-                        .with_context(|| format!("channel {name}"))
-                }));
+            file.manifest.compare(&target.survey(&file, &staying)?)?;
+            if has_new_keys {
+                side_channels.expect_keys(&target.state)?;
             }
-        }
-        let (side_channels, state) = (self.side_channels.clone(), new.state.clone());
-        trials.push(Box::new(move |_| side_channels.expect_keys(&state)));
-        trials
-    }
-
-    /// Opens and closes each file channel in new directories, so that it also recovers and imports
-    /// while the old components still run.
-    fn channel_trials(&self, new: &Plan, changes: &Changes) -> Vec<Trial> {
-        let mut held = Vec::new();
-        for open in &self.channels.open {
-            if let Place::Disk(config) = &open.place {
-                held.extend(
-                    config
-                        .data_dirs
-                        .iter()
-                        .chain(&config.checkpoint_dir)
-                        .cloned(),
-                );
+            let checkpoints = file
+                .manifest
+                .channels
+                .values()
+                .flat_map(|it| &it.checkpoint_dir);
+            let held: Vec<_> = (file.manifest.files().flat_map(|it| &it.paths))
+                .chain(checkpoints)
+                .collect();
+            for (one, config, context) in logs {
+                let mut dirs = config.data_dirs.iter().chain(&config.checkpoint_dir);
+                if dirs.all(|it| !held.contains(&&resolved(it).into())) {
+                    (one.takeover.open(config).and_then(|it| Ok(it.close()?))).context(context)?;
+                }
             }
-        }
-        let trial = |Wanted {
-                         name,
-                         config,
-                         takeover,
-                         ..
-                     }|
-         -> Option<Trial> {
-            let ChannelConfig::File(mut config) = config else {
-                return None;
-            };
-            if !changes.concerns(&format!("channel {name}")) || overlap(&config.data_dirs, &held) {
-                return None;
-            }
-            let is_held = |dir: &mut _| overlap(std::slice::from_ref(dir), &held);
-            let shares_checkpoints = config.checkpoint_dir.take_if(is_held).is_some();
-            Some(Box::new(move |_| {
-                let opened = match shares_checkpoints {
-                    true => FileChannel::open_with(config).map_err(Into::into),
-                    false => takeover.open(config),
-                };
-                let closed = opened.and_then(|channel| Ok(channel.close()?));
-                closed.with_context(|| format!("channel {name} cannot be opened"))
-            }))
-        };
-        Wanted::all(new).into_iter().filter_map(trial).collect()
+            Ok(())
+        })
     }
 }
 

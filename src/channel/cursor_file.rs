@@ -18,7 +18,7 @@ pub(crate) struct CursorFile {
 
 struct Shared {
     disk: Arc<dyn Disk>,
-    /// Where it was last saved. Locked during a save, so that an older one cannot overtake a newer.
+    /// Locked during a save, so that an older one cannot overtake a newer.
     path: Mutex<PathBuf>,
     state: Mutex<State>,
     changed: Arc<Signal>,
@@ -27,8 +27,6 @@ struct Shared {
 #[derive(Default)]
 struct State {
     cursors: Cursors,
-    /// Where it is to be.
-    path: PathBuf,
     is_unsaved: bool,
     is_closed: bool,
 }
@@ -38,7 +36,6 @@ impl CursorFile {
     pub fn open(disk: Arc<dyn Disk>, path: PathBuf, interval: Duration) -> Result<Self> {
         let state = State {
             cursors: record::read_file(&*disk, &path)?.unwrap_or_default(),
-            path: path.clone(),
             ..State::default()
         };
         let shared = Arc::new(Shared {
@@ -73,18 +70,8 @@ impl CursorFile {
         }
     }
 
-    /// Has the file moved to `path`.
-    pub fn move_to(&self, path: PathBuf) {
-        let mut state = self.shared.state.lock();
-        if state.path != path {
-            state.path = path;
-            state.is_unsaved |= state.cursors != Cursors::default();
-            self.shared.changed.raise();
-        }
-    }
-
     /// Returns once every change so far is durable.
-    #[cfg(feature = "kafka")]
+    #[cfg(feature = "agent")]
     pub fn save(&self) -> Result<()> {
         self.shared.save()
     }
@@ -123,20 +110,15 @@ impl Shared {
     }
 
     fn save(&self) -> Result<()> {
-        let mut saved_at = self.path.lock();
+        let path = self.path.lock();
         let mut state = self.state.lock();
         let bytes = std::mem::take(&mut state.is_unsaved).then(|| record::seal(&state.cursors));
-        let path = state.path.clone();
         drop(state);
         if let Some(bytes) = bytes {
             self.write(&path, &bytes).inspect_err(|_| {
                 self.state.lock().is_unsaved = true;
                 self.changed.raise();
             })?;
-        }
-        if *saved_at != path {
-            // If it stays, it is only read again should the old configuration return.
-            let _ = self.disk.remove(&std::mem::replace(&mut *saved_at, path));
         }
         Ok(())
     }

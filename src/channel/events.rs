@@ -11,7 +11,7 @@ use crate::wal::{LogId, Seq, Timestamp};
 pub(crate) struct Run {
     pub first: Seq,
     pub put_at: Timestamp,
-    written_by: Option<LogId>,
+    pub written_by: Option<LogId>,
     batch: Arc<EventBatch>,
     indexes: Range<usize>,
     /// The sum of their sizes, added up while the batch was still in the processor's cache.

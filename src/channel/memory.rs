@@ -1,4 +1,4 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -55,11 +55,50 @@ impl MemoryChannel {
         Self::over(Arc::clone(&self.1), limits)
     }
 
-    /// Has its cursor file, if it has one, moved to `path`.
-    pub fn move_cursor_file(&self, path: PathBuf) {
-        if let Some(file) = &self.1.file {
-            file.move_to(path);
+    /// The cursors that a crash would leave, once they are saved.
+    #[cfg(feature = "agent")]
+    pub(crate) fn secured_cursors(&self) -> Cursors {
+        let file = self.1.file.as_ref();
+        file.map_or_else(Cursors::default, |it| it.with_cursors(Cursors::clone))
+    }
+
+    #[cfg(feature = "agent")]
+    pub(crate) fn save_cursors(&self) -> Result<()> {
+        self.1.file.as_ref().map_or(Ok(()), CursorFile::save)
+    }
+
+    /// Gives `keep` all undelivered events, also those in open takes, if there are any. Once it has
+    /// made them durable their puts are secured, and only cursors can still be committed.
+    #[cfg(feature = "agent")]
+    pub(crate) fn set_aside<E>(
+        &self,
+        keep: impl FnOnce(&super::Events) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut state = self.1.state.lock();
+        let (mut all, mut ready) = (
+            Room {
+                events: u64::MAX,
+                bytes: u64::MAX,
+            },
+            Vec::new(),
+        );
+        state.queue.take(&mut all, None, &mut ready);
+        let (mut seen, mut runs) = (state.delivered.clone(), Vec::new());
+        // A run that was given back in part is in both.
+        for run in ready.iter().chain(state.taken.values()) {
+            runs.extend(seen.missing_from(run.seqs()).iter().map(|it| run.slice(it)));
+            seen.insert(run.seqs());
         }
+        runs.sort_by_key(|run| run.first);
+        if !runs.is_empty() {
+            keep(&super::Events { runs }).inspect_err(|_| state.queue.give_back(ready))?;
+        }
+        (state.delivered, state.is_set_aside) = (seen, true);
+        (state.stats.events, state.stats.bytes) = (0, 0);
+        state.taken.clear();
+        (state.ahead.drain(..)).for_each(|(_, committed)| committed.finish(Ok(())));
+        self.1.secure_delivered(&mut state);
+        Ok(())
     }
 
     fn over(contents: Arc<Contents>, limits: Limits) -> Self {
@@ -114,6 +153,8 @@ struct Contents {
 struct State {
     opening: LogId,
     queue: Queue,
+    /// The runs in open takes.
+    taken: BTreeMap<Seq, Run>,
     next_seq: Seq,
     delivered: SeqSet,
     cursors: Cursors,
@@ -123,6 +164,7 @@ struct State {
     /// Puts that ran ahead of the capacity and do not fit yet, oldest first, each with its end.
     ahead: VecDeque<(Seq, Arc<Outcome>)>,
     stats: Stats,
+    is_set_aside: bool,
     closed: bool,
 }
 
@@ -154,6 +196,14 @@ impl Contents {
         action(&mut state)
     }
 
+    fn secure_delivered(&self, state: &mut State) {
+        let delivered = state.delivered.first_missing();
+        while let Some(put) = state.undelivered.pop_front_if(|put| put.end <= delivered) {
+            self.secure(put.cursors);
+            put.secured.finish(Ok(()));
+        }
+    }
+
     fn secure(&self, cursors: CursorChanges) {
         if let Some(file) = &self.file {
             file.apply(cursors);
@@ -163,6 +213,7 @@ impl Contents {
 
 impl MemoryStore {
     fn commit_take(&self, state: &mut State, commit: Commit) -> Ticket {
+        state.end_take(&commit.taken);
         let freed = state.queue.acknowledge(&commit.taken);
         state.delivered.extend(commit.taken.iter().map(Run::seqs));
         state.stats.delivered_before = state.delivered.first_missing();
@@ -185,6 +236,10 @@ impl MemoryStore {
 }
 
 impl State {
+    fn end_take(&mut self, runs: &[Run]) {
+        (runs.iter()).for_each(|run| drop(self.taken.remove(&run.first)));
+    }
+
     /// Whether the undelivered events before `end` are within the capacity.
     fn fits(&self, end: Seq, limits: &Limits) -> bool {
         let delivered = self.delivered.within(Seq(0)..end);
@@ -283,6 +338,7 @@ impl Store for MemoryStore {
         self.while_open(|state| {
             let mut runs = Vec::new();
             state.queue.take(&mut wanted, None, &mut runs);
+            (state.taken).extend(runs.iter().map(|run| (run.first, run.clone())));
             if runs.is_empty() {
                 state.queue.wait_for_events(waker);
             }
@@ -291,12 +347,18 @@ impl Store for MemoryStore {
     }
 
     fn give_back(&self, _: Epoch, runs: Vec<Run>) {
-        self.state.lock().queue.give_back(runs);
+        let mut state = self.state.lock();
+        state.end_take(&runs);
+        if !state.is_set_aside {
+            state.queue.give_back(runs);
+        }
     }
 
     fn submit(&self, _: Epoch, commit: Commit) -> Result<Ticket> {
         self.while_open(|state| {
-            if let Err(error) = commit.check_cursors(&state.cursors) {
+            if state.is_set_aside && !(commit.put.is_empty() && commit.taken.is_empty()) {
+                return Err(Error::Closed);
+            } else if let Err(error) = commit.check_cursors(&state.cursors) {
                 state.queue.release(commit.reserved);
                 return Err(error);
             }
@@ -306,11 +368,7 @@ impl Store for MemoryStore {
             } else {
                 state.commit_put(commit, &self.limits)
             };
-            let delivered = state.delivered.first_missing();
-            while let Some(put) = state.undelivered.pop_front_if(|put| put.end <= delivered) {
-                self.secure(put.cursors);
-                put.secured.finish(Ok(()));
-            }
+            self.secure_delivered(state);
             Ok(ticket)
         })
     }
@@ -336,7 +394,7 @@ impl Contents {
     fn close(&self) -> Result<()> {
         let mut state = self.state.lock();
         state.closed = true;
-        state.queue = Queue::default();
+        (state.queue, state.taken) = Default::default();
         for put in state.undelivered.drain(..) {
             put.secured.finish(Err(Error::Closed));
         }

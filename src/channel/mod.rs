@@ -25,6 +25,8 @@ mod sync;
 mod sync_shuttle;
 mod take;
 pub(crate) mod ticket;
+#[cfg(feature = "agent")]
+pub(crate) mod view;
 
 use std::fmt;
 use std::sync::Arc;

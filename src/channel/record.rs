@@ -18,7 +18,7 @@ const HEADER_BYTES: usize = 20;
 
 /// Why bytes are not a usable record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Unusable {
+pub(crate) enum Unusable {
     Invalid,
     NewerFormat(u32),
 }
@@ -43,7 +43,7 @@ pub(crate) fn deserialize<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 }
 
 /// `value` as the content of a file.
-pub(super) fn seal(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn seal(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![0; HEADER_BYTES];
     serialize_into(&mut bytes, value);
     let len = (bytes.len() - HEADER_BYTES) as u32;
@@ -56,7 +56,7 @@ pub(super) fn seal(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// Reads what [`seal`] wrote, ignoring anything after it.
-pub(super) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unusable> {
+pub(crate) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unusable> {
     let field = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let checked = || {
         let covered = bytes.get(12..HEADER_BYTES + field(16)? as usize)?;

@@ -20,7 +20,6 @@ const BACKLOG: u32 = 4096;
 /// Files that connections leave for channels and sinks to open.
 const RESERVED_FILES: u64 = 256;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
-const LAST_ACCEPTS: usize = 512;
 const LAST_QUIET: Duration = Duration::from_millis(1);
 const YEAR_MILLIS: i64 = 365 * 24 * 3_600_000;
 
@@ -190,7 +189,7 @@ impl Listener {
                 }
             }
             // Clients in the backlog count as connected, and may have sent all that they have.
-            for _ in 0..LAST_ACCEPTS {
+            for _ in 0..=BACKLOG {
                 let accepted = tokio::time::timeout(LAST_QUIET, self.listener.accept()).await;
                 let Ok(Ok((stream, peer))) = accepted else {
                     break;

@@ -13,3 +13,8 @@ pub(crate) fn of_source(source: &str) -> String {
 pub(crate) fn of_sink(sink: &str, what: &str) -> String {
     format!("{SINKS}{sink}/{what}")
 }
+
+/// Whether a cursor says which events of another agent a channel has.
+pub(crate) fn is_of_hop(name: &str) -> bool {
+    name.starts_with("hop/") || name.starts_with(SOURCES) && name.contains("/hop/")
+}

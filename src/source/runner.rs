@@ -19,8 +19,10 @@ impl SourceRunner {
         self.step(|source, outlet| source.poll(outlet))
     }
 
-    /// One step of stopping, which is over at [`Activity::Idle`].
+    /// One step of stopping, which is over at [`Activity::Idle`]. What the source has received goes
+    /// into its channels even if they are full.
     pub fn stop(&mut self) -> anyhow::Result<Activity> {
+        self.outlet.allow_overfill();
         self.step(|source, outlet| {
             let activity = source.stop(outlet)?;
             // With exact marks in every channel, even a change of routing repeats nothing.
@@ -29,10 +31,9 @@ impl SourceRunner {
         })
     }
 
-    /// Like [`SourceRunner::stop`], in an agent that runs on. It waits neither for room nor for
+    /// Like [`SourceRunner::stop`], in an agent that runs on. It does not wait for
     /// memory channels to deliver, since its successor [takes over](SourceRunner::handover).
     pub(crate) fn give_way(&mut self) -> anyhow::Result<Activity> {
-        self.outlet.allow_overfill();
         Ok(match self.stop()? {
             Activity::Waiting(None) if self.outlet.awaits_only_delivery() => Activity::Idle(None),
             activity => activity,

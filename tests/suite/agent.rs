@@ -111,13 +111,19 @@ fn sigterm_stops_it_even_if_nobody_reads_its_log() {
 }
 
 #[test]
-fn a_state_directory_that_cannot_be_made_is_reported_with_the_remedy() {
+fn a_state_directory_that_cannot_be_made_refuses_the_start_with_the_remedy() {
     let sandbox = with_one_line();
     sandbox.write("home", "not a directory");
-    sandbox
-        .run_until_idle(format!("{PIPELINE}{UNROUTED}"))
-        .says("the channel `unrouted` cannot be opened")
+    sandbox.write("agent.conf", PIPELINE);
+    let refused = sandbox.run("agent -f agent.conf --until-idle").exited(1);
+    refused
+        .says("cannot use the state directory")
         .says("--state-dir");
+    assert!(!sandbox.path("data").exists());
+    sandbox
+        .run("agent -f agent.conf --until-idle --state-dir state")
+        .exited(0);
+    assert_eq!(sandbox.output("out"), "line\n");
 }
 
 #[test]
@@ -263,24 +269,17 @@ fn channels_get_directories_of_their_own_and_a_stranded_backlog_is_reported() {
     ));
     assert_eq!(sandbox.list("home/.penstock/a1/channels"), ["c1", "c2"]);
 
+    // Another configuration file is another agent, whose manifest does not have it.
+    sandbox.write("other.conf", &defaults);
     sandbox
-        .run_until_idle(&defaults)
+        .run("agent -f other.conf --until-idle")
+        .exited(0)
         .says("channels/c2")
         .says("1 undelivered");
     sandbox
         .run_until_idle(defaults.replace("c1", "c2"))
         .never_says("undelivered");
     assert_eq!(sandbox.output("out"), "line\nline\n");
-}
-
-#[test]
-fn an_agent_that_names_its_directories_needs_no_home() {
-    for channel in ["file", "memory"] {
-        let sandbox = with_one_line();
-        sandbox.write("home", "not a directory");
-        sandbox.run_until_idle(format!("{PIPELINE}a1.channels.c1.type = {channel}"));
-        assert_eq!(sandbox.output("out"), "line\n");
-    }
 }
 
 #[test]
@@ -384,7 +383,11 @@ fn a_memory_channel_loses_no_line_of_a_file_to_kill_9() {
         format!("{memory}{full}a1.channels.c2.capacity = 300"),
     );
     let agent = sandbox.start("agent -f agent.conf");
-    let has_cursors = || !sandbox.list("home/.penstock/a1/cursors").is_empty();
+    let has_cursors = || {
+        let agents = sandbox.list("home/.penstock/a1/agents");
+        let path = |it| sandbox.path(&format!("home/.penstock/a1/agents/{it}/cursors-c1"));
+        agents.iter().any(|it| path(it).exists())
+    };
     wait_for("the first part", || {
         sandbox.output("out") == numbers(300) && has_cursors()
     });

@@ -49,13 +49,21 @@ fn a_full_optional_channel_misses_counted_events_while_the_other_flows() {
 fn a_full_required_channel_holds_the_source_and_the_other_gains_no_copies() {
     let sandbox = sandbox();
     sandbox.write("agent.conf", CONFIG);
-    for (first, end) in [(0, 50), (50, 100), (100, 120)] {
+    let mut first = 0;
+    while first < 120 {
         let agent = sandbox.start("agent -f agent.conf");
+        let fits = (first + 50).min(120);
         wait_for("what fits", || {
-            sandbox.output("out").len() >= lines(0..end).len()
+            sandbox.output("out").len() >= lines(0..fits).len()
         });
+        assert_eq!(sandbox.output("out"), lines(0..fits));
         agent.stop(Signal::TERM).exited(0);
-        assert_eq!(sandbox.output("out"), lines(0..end));
-        assert_eq!(sandbox.run("take stuck").stdout, lines(first..end));
+        // The stop lets in the one batch that was waiting.
+        let taken = sandbox.run("take stuck").stdout;
+        let end = first + taken.lines().count() as u32;
+        assert!(end <= fits + 10 && taken == lines(first..end));
+        first = end;
     }
+    sandbox.run_until_idle(CONFIG);
+    assert_eq!(sandbox.output("out"), lines(0..120));
 }

@@ -1,4 +1,4 @@
-//! Showing the events on disk that no running channel delivers.
+//! Showing the backlogs of removed channels.
 //!
 //! They are looked at anew, and never opened, since `penstock take` may be emptying them.
 
@@ -8,18 +8,57 @@ use std::time::{Instant, SystemTime};
 
 use super::probe::{Errand, Slot, paced};
 use super::stopped::conceal;
-use crate::agent::leftovers::{Leftover, Unattended};
+use crate::agent::State;
+use crate::agent::manifest::{Backlog, Files, Manifest};
+use crate::agent::manifest_file::look_at;
 use crate::agent::status::last_error;
 use crate::channel::inspect::{self, Inspector};
 use crate::channel::{Limits, Result, Stats, Usage};
 use crate::disk;
 use crate::metrics::{
     ChannelReading, ComponentReading, ComponentState, Counters, Health, Kind, LastError, Overview,
-    Trouble,
 };
+use crate::wording::counted;
 
 /// What they show as their type.
 pub(super) const ALIAS: &str = "leftover";
+
+/// A log that waits for the next channel of some name.
+#[derive(Clone, PartialEq)]
+pub(in crate::agent) struct Leftover {
+    pub channel: String,
+    pub log: Files,
+}
+
+impl Leftover {
+    /// Those that no channel of the manifest delivers, with a warning for each.
+    pub fn report(manifest: &Manifest, state: &State) -> Vec<Self> {
+        let mut all = Vec::new();
+        for Backlog { channel, log, .. } in &manifest.backlogs {
+            let (channel, log) = (channel.clone(), log.clone());
+            let (place, marker) = (log.place(), state.own_dir().join(log.marker()));
+            let it = Self { channel, log };
+            if manifest.channels.contains_key(&it.channel) || all.contains(&it) {
+                continue;
+            }
+            let events = look_at(state, &it.log).map_or("some".into(), |it| it.events.to_string());
+            tracing::warn!(
+                "channel {} was removed with {} kept in {place}. A channel of that name will \
+                 deliver them, and `penstock take` reads them. To give them up, create the file {marker:?}",
+                it.channel,
+                counted(events, "undelivered events, which are"),
+            );
+            all.push(it);
+        }
+        all
+    }
+
+    fn look(&self) -> Result<Holdings, LastError> {
+        let inspector = Inspector::open(disk::os(), &self.log.paths());
+        let held = inspector.and_then(|it| Holdings::of(&it, &self.log.paths()));
+        held.map_err(|error| last_error(&error.into()))
+    }
+}
 
 /// What the files of a channel hold.
 #[derive(Clone, Copy, Default)]
@@ -70,55 +109,49 @@ impl Holdings {
     }
 }
 
-/// By the leftover's id.
-type Findings = HashMap<u64, Result<Holdings, LastError>>;
+type Findings = HashMap<Files, Result<Holdings, LastError>>;
 
 /// What was last found, with the time until which that serves.
 #[derive(Default)]
 pub(super) struct Leftovers(Slot<(Findings, Instant)>);
 
 impl Leftovers {
-    pub fn fetch(&self, all: &[Unattended]) -> Option<Errand> {
+    pub fn fetch(&self, all: &[Leftover]) -> Option<Errand> {
         let found = self.0.get().filter(|(_, until)| *until > Instant::now());
         let (found, _) = found.unzip();
         let is_known = |id| found.as_ref().is_some_and(|found| found.contains_key(id));
-        if all.iter().all(|it| is_known(&it.leftover.id)) {
+        if all.iter().all(|it| is_known(&it.log)) {
             return None;
         }
         self.0.refill(&all.to_vec(), |all| {
-            let look = |it: &Unattended| (it.leftover.id, look_at(&it.leftover));
+            let look = |it: &Leftover| (it.log.clone(), it.look());
             Some(paced(|| all.iter().map(look).collect()))
         })
     }
 
     /// One for each name that is not known to have no events left.
-    pub fn readings(&self, all: &[Unattended], since: SystemTime) -> Vec<ComponentReading> {
+    pub fn readings(&self, all: &[Leftover], since: SystemTime) -> Vec<ComponentReading> {
         let found = self.0.get().map(|(found, _)| found).unwrap_or_default();
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
         for it in all {
-            if !matches!(found.get(&it.leftover.id), Some(Ok(held)) if held.events == 0) {
-                by_name.entry(&it.leftover.channel).or_default().push(it);
+            if !matches!(found.get(&it.log), Some(Ok(held)) if held.events == 0) {
+                by_name.entry(&it.channel).or_default().push(it);
             }
         }
-        let reading = |(name, group): (&String, Vec<&Unattended>)| {
-            let findings = group.iter().filter_map(|it| found.get(&it.leftover.id));
+        let reading = |(name, group): (&String, Vec<&Leftover>)| {
+            let findings = group.iter().filter_map(|it| found.get(&it.log));
             let held = findings.clone().flatten().copied().reduce(Holdings::and);
             let unreadable = findings.clone().find_map(|it| it.clone().err());
-            // A removed channel was asked for, so only a running one that lacks its events is stuck.
-            let unopened = group.iter().find_map(|it| it.error.clone());
             ComponentReading {
-                trouble: unopened.is_some().then_some(Trouble::NotDrained),
+                trouble: None,
                 state: ComponentState {
                     kind: Kind::Leftover,
                     name: name.clone(),
                     alias: ALIAS,
                     channels: Vec::new(),
                     started_at: since,
-                    health: match unopened {
-                        Some(_) => Health::Failing,
-                        None => Health::Healthy,
-                    },
-                    last_error: unopened.or(unreadable),
+                    health: Health::Healthy,
+                    last_error: unreadable,
                     restarts: 0,
                     counters: Counters::default(),
                     channel: None,
@@ -133,22 +166,11 @@ impl Leftovers {
     }
 }
 
-fn look_at(leftover: &Leftover) -> Result<Holdings, LastError> {
-    // Deleting the note gives the events up.
-    if matches!(leftover.note.try_exists(), Ok(false)) {
-        return Ok(Holdings::default());
-    }
-    let inspector = Inspector::open(disk::os(), &leftover.dirs);
-    let held = inspector.and_then(|inspector| Holdings::of(&inspector, &leftover.dirs));
-    held.map_err(|error| last_error(&error.into()))
-}
-
-/// Says where the events of removed channels are. Those of the others have an error that does.
-pub(super) fn add_whereabouts(overview: &mut Overview, all: &[Unattended]) {
+/// Says where the events of removed channels are.
+pub(super) fn add_whereabouts(overview: &mut Overview, all: &[Leftover]) {
     for part in &mut overview.components {
-        if part.kind == Kind::Leftover && part.stuck.is_none() {
-            let leftovers = all.iter().map(|it| &it.leftover);
-            let own = leftovers.filter(|it| conceal(&it.channel) == part.name);
+        if part.kind == Kind::Leftover {
+            let own = all.iter().filter(|it| conceal(&it.channel) == part.name);
             part.stuck = Some(whereabouts(own));
         }
     }
@@ -156,7 +178,7 @@ pub(super) fn add_whereabouts(overview: &mut Overview, all: &[Unattended]) {
 
 /// It continues a sentence that starts with their channel.
 pub(super) fn whereabouts<'a>(leftovers: impl IntoIterator<Item = &'a Leftover>) -> String {
-    let places: Vec<_> = leftovers.into_iter().map(Leftover::place).collect();
+    let places: Vec<_> = leftovers.into_iter().map(|it| it.log.place()).collect();
     let places = places.join(" and ");
     conceal(&format!(
         "has events in {places} for the next channel of its name"

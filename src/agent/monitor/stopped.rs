@@ -5,10 +5,11 @@ use std::time::SystemTime;
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::leftovers::{self, Holdings};
+use super::leftovers::{self, Holdings, Leftover};
 use crate::agent::channels::ChannelConfig;
 use crate::agent::import::Takeover;
-use crate::agent::leftovers::Leftover;
+use crate::agent::manifest::{ChannelKind, Entry, Manifest};
+use crate::agent::manifest_file::{ManifestFile, find_log};
 use crate::agent::open_channels::Wanted;
 use crate::agent::{Plan, State, import};
 use crate::channel::inspect::Inspector;
@@ -31,20 +32,25 @@ pub(super) enum Stored {
     CursorFile(PathBuf, Limits),
 }
 
-/// The channels that keep something on this machine.
+/// The files that the channels last used, or else will use.
 pub(super) fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
-    let (mut all, leftovers) = (Vec::new(), leftovers(plan));
-    for channel in &plan.channels {
-        let leftover = leftovers.iter().find(|it| it.channel == channel.name);
-        let stored = match (&channel.plan, leftover) {
-            (ChannelConfig::File(config), _) => Stored::Log(config.clone().into()),
-            // A reload found events on disk, and it stays there until they are delivered.
-            (ChannelConfig::Memory(limits), Some(leftover)) => {
-                let mut config = plan.state.leftover_config(&leftover.dirs);
-                config.limits = *limits;
-                Stored::Log(config.into())
+    let (mut all, state) = (Vec::new(), &plan.state);
+    let manifest = ManifestFile::read(state).unwrap_or_default().manifest;
+    for (channel, wanted) in plan.channels.iter().zip(Wanted::all(plan)) {
+        let (last, next) = (
+            manifest.channels.get(&channel.name),
+            wanted.entry(state, &manifest).ok(),
+        );
+        let has_moved = last.zip(next.as_ref()).is_some_and(|(a, b)| {
+            !a.files.overlap(&b.files) && (a.files.id.is_none() || a.files.id != b.files.id)
+        });
+        let stored = match (wanted.config, last.or(next.as_ref())) {
+            (ChannelConfig::File(config), _) if !has_moved => Stored::Log(config.into()),
+            (config, Some(Entry { kind, files, .. })) if *kind != ChannelKind::File => {
+                Stored::CursorFile(files.paths[0].clone().into(), *config.limits())
             }
-            (other, _) => Stored::CursorFile(plan.cursor_file(&channel.name), *other.limits()),
+            (_, Some(it)) => Stored::Log(state.backlog_config(&it.files.paths()).into()),
+            (_, None) => continue,
         };
         all.push((Kind::Channel, &*channel.name, stored));
     }
@@ -55,10 +61,32 @@ pub(super) fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
     all
 }
 
-/// What reloads have left in directories that no channel of the plan names.
-fn leftovers(plan: &Plan) -> Vec<Leftover> {
-    let (mut all, wanted) = (Leftover::all(&plan.state), Wanted::all(plan));
-    all.retain(|leftover| !wanted.iter().any(|it| it.claims(&leftover.dirs)));
+/// The manifest's logs that are not [`stored`].
+fn leftovers(plan: &Plan, manifest: &Manifest) -> Vec<Leftover> {
+    let mut seen = Vec::new();
+    for (_, _, stored) in stored(plan) {
+        if let Stored::Log(config) = stored {
+            seen.push(find_log(&*config.disk, &config.data_dirs).0);
+        }
+    }
+    let last = manifest
+        .channels
+        .iter()
+        .filter(|it| it.1.kind == ChannelKind::File);
+    let backlogs = manifest.backlogs.iter().map(|it| (&it.channel, &it.log));
+    let mut all = Vec::new();
+    for (channel, log) in backlogs.chain(last.map(|(name, it)| (name, &it.files))) {
+        if !seen
+            .iter()
+            .any(|it| it.overlap(log) || it.id.is_some() && it.id == log.id)
+        {
+            seen.push(log.clone());
+            all.push(Leftover {
+                channel: channel.clone(),
+                log: log.clone(),
+            });
+        }
+    }
     all
 }
 
@@ -81,28 +109,24 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
             describe(&stored, &takeover, part);
         }
     }
-    for leftover in leftovers(plan) {
-        let heir = plan.channels.iter().find(|it| it.name == leftover.channel);
-        if heir.is_some_and(|it| matches!(it.plan, ChannelConfig::Memory(_))) {
-            continue;
-        }
-        parts.push(part_of(&leftover, &plan.state));
-    }
+    let file = ManifestFile::read(&plan.state);
+    let problem = (file.as_ref().err()).map(|it| Problem::new(0, &conceal(&format!("{it:#}"))));
+    let leftovers = leftovers(plan, &file.unwrap_or_default().manifest);
+    parts.extend(leftovers.iter().map(|it| part_of(it, &plan.state)));
     Overview {
         agent: plan.topology.agent.clone(),
         state: Phase::Stopped,
         pid: None,
         uptime_seconds: None,
-        reload_error: None,
+        reload_error: problem,
         components: parts,
     }
 }
 
-/// Events that a reload has left without a channel.
 fn part_of(leftover: &Leftover, state: &State) -> Part {
     let mut part = Part::stopped(Kind::Leftover, &leftover.channel, leftovers::ALIAS, &[]);
     part.stuck = Some(leftovers::whereabouts([leftover]));
-    let config = state.leftover_config(&leftover.dirs);
+    let config = state.backlog_config(&leftover.log.paths());
     describe(&Stored::Log(config.into()), &Takeover::default(), &mut part);
     part
 }

@@ -113,6 +113,13 @@ impl Inspector {
         Ok(Layout::discover(disk, &absolute_and_distinct(disk, dirs)?)?.exists())
     }
 
+    /// Like [`Inspector::finds_channel`], with the channel's id unless damage has erased that.
+    #[cfg(feature = "agent")]
+    pub(crate) fn find_id(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<Option<Option<LogId>>> {
+        let layout = Layout::discover(disk, &absolute_and_distinct(disk, dirs)?)?;
+        Ok(layout.exists().then_some(layout.channel))
+    }
+
     /// The channel's id, unless every file that names it is damaged.
     pub fn channel_id(&self) -> Option<LogId> {
         self.layout.channel

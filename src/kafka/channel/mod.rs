@@ -11,8 +11,10 @@ mod puts;
 mod store;
 mod takes;
 
-use std::path::{Path, PathBuf};
+use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Waker;
 
 use parking_lot::Mutex;
 
@@ -23,10 +25,15 @@ use super::consumer::{self, Topics};
 use super::producer;
 use super::record::{Decoder, Encoder, PARTITION_KEYS, Topic, check_topic};
 use crate::channel::cursor_file::CursorFile;
-use crate::channel::{Channel, Limits, MemoryChannel};
+use crate::channel::events::Run;
+use crate::channel::{Channel, Events, Limits, Take, Ticket};
 use crate::codec::Collector;
 use crate::config::{Declaration, Name, Settings, key, keys};
+use crate::event::EventBatch;
 use crate::route::SideChannel;
+use crate::sink::commits::cost_of;
+use crate::wal::{Seq, Timestamp};
+use crate::wording::counted;
 use puts::Puts;
 
 keys! {
@@ -103,19 +110,18 @@ impl Config {
     }
 
     /// Waits for no broker: the channel connects when it is first put into or taken from.
-    /// The `lock` file keeps a second agent from the cursors.
     pub fn open(
         &self,
         cursor_file: PathBuf,
-        lock: &Path,
         dead_letters: &SideChannel,
     ) -> anyhow::Result<KafkaChannel> {
         self.producer.client.load()?;
         self.consumer.client.load()?;
-        let store = store::KafkaStore::open(self.clone(), cursor_file, lock, dead_letters.clone())?;
+        let store = store::KafkaStore::open(self.clone(), cursor_file, dead_letters.clone())?;
         Ok(KafkaChannel {
             file: Arc::clone(&store.file),
             puts: Arc::clone(&store.puts),
+            forwarded: Arc::default(),
             channel: Channel::new(store),
         })
     }
@@ -127,31 +133,62 @@ pub(crate) struct KafkaChannel {
     pub channel: Channel,
     file: Arc<CursorFile>,
     puts: Arc<Mutex<Puts>>,
+    /// Takes from another channel, each with its size and the put that must end before it commits.
+    forwarded: Arc<Mutex<VecDeque<(Take, u64, Ticket)>>>,
 }
 
 impl KafkaChannel {
-    pub fn move_cursor_file(&self, path: PathBuf) {
-        self.file.move_to(path);
+    /// One step of sending the events of `from` to the topic, where other agents can take them. It
+    /// does not wait for Kafka.
+    pub fn forward(&self, from: &Channel) -> crate::Result<()> {
+        self.commit_forwarded()?;
+        let mut forwarded = self.forwarded.lock();
+        while forwarded.iter().map(|it| it.1).sum::<u64>() < store::BYTES_IN_FLIGHT {
+            let (mut take, mut put) = (from.take()?, self.channel.put()?);
+            let events = take.take(CHUNK_EVENTS)?;
+            if events.is_empty() {
+                break;
+            }
+            put.ignore_capacity();
+            put.put_batch(events.iter().collect::<EventBatch>())?;
+            forwarded.push_back((take, cost_of(&events) as u64, put.submit()?));
+        }
+        Ok(())
     }
 
-    /// Refuses further puts. If Kafka has yet to acknowledge some events, `keep` gets them in a
-    /// memory channel, and their puts count as committed once it has made them durable. If it
-    /// fails, nothing has changed.
-    pub fn divert_puts(
+    fn commit_forwarded(&self) -> crate::Result<()> {
+        let mut forwarded = self.forwarded.lock();
+        let has_ended = |it: &mut (_, _, Ticket)| it.2.poll_done(Waker::noop()).is_ready();
+        while let Some((take, _, put)) = forwarded.pop_front_if(has_ended) {
+            put.wait()?;
+            drop(take.submit()?);
+        }
+        Ok(())
+    }
+
+    /// Refuses further puts. If Kafka has yet to acknowledge some events, `keep` gets them, and
+    /// their puts count as committed once it has made them durable. If it fails, nothing has changed.
+    pub fn set_aside(
         &self,
-        keep: impl FnOnce(&Channel) -> anyhow::Result<()>,
+        keep: impl FnOnce(&Events) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let mut puts = self.puts.lock();
-        let unsent = MemoryChannel::new(*self.channel.limits());
-        for batch in puts.batches() {
-            let mut put = unsent.put()?;
-            put.put_batch(Arc::clone(batch))?;
-            put.commit()?;
-        }
-        if unsent.stats().events > 0 {
+        let run = |batch| Run::new(Seq(0), Timestamp::now(), None, Arc::clone(batch));
+        let unsent = Events {
+            runs: puts.batches().map(run).collect(),
+        };
+        if !unsent.is_empty() {
             keep(&unsent)?;
+            let events = counted(unsent.len(), "events, which are");
+            tracing::warn!(
+                "Kafka has not acknowledged {events} kept for the next channel of their name"
+            );
         }
         puts.close_as_kept(&self.file);
+        drop(puts);
+        if let Err(error) = self.commit_forwarded() {
+            tracing::warn!("{error}; so some events will reach Kafka twice");
+        }
         Ok(())
     }
 }

@@ -1,12 +1,10 @@
 //! The channel contract, on a producer, a consumer and a cursor file.
 
-use std::fs::{File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
-use anyhow::bail;
 use parking_lot::Mutex;
 
 use super::Config;
@@ -17,7 +15,7 @@ use crate::channel::events::Run;
 use crate::channel::queue::{Queue, Room};
 use crate::channel::store::{Commit, Epoch, Store};
 use crate::channel::{Cursors, Error, Events, Limits, Result, Stats, Ticket};
-use crate::disk::{self, Access};
+use crate::disk;
 use crate::kafka::background::Reporter;
 use crate::kafka::consumer::{Chunk, Consumer};
 use crate::kafka::producer::{EVENTS_IN_FLIGHT, Producer};
@@ -27,7 +25,7 @@ use crate::sink::dead_letters::{self, DeadLetter};
 use crate::wal::{LogId, Seq, Timestamp};
 
 /// How much may await Kafka's acknowledgement.
-const BYTES_IN_FLIGHT: u64 = 8 << 20;
+pub(super) const BYTES_IN_FLIGHT: u64 = 8 << 20;
 /// How soon the sources' cursors are saved again. No put waits for that, but a crash repeats those since.
 const SAVE_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -40,7 +38,6 @@ pub(super) struct KafkaStore {
     consumer: Consumer,
     dead_letters: SideChannel,
     pub file: Arc<CursorFile>,
-    lock: Mutex<Option<File>>,
     pub puts: Arc<Mutex<Puts>>,
     taking: Mutex<Taking>,
     /// A chunk whose dead letters found no room. Locked while chunks move, to keep their order.
@@ -56,15 +53,9 @@ struct Taking {
 }
 
 impl KafkaStore {
-    pub fn open(
-        config: Config,
-        path: PathBuf,
-        lock: &Path,
-        dead_letters: SideChannel,
-    ) -> anyhow::Result<Self> {
+    pub fn open(config: Config, path: PathBuf, dead_letters: SideChannel) -> anyhow::Result<Self> {
         let origin = format!("channel {}", config.name);
         let counters = config.producer.counters.clone();
-        let lock = take_lock(lock)?;
         // Each client has its own view of the brokers.
         let [reporter, for_consumer] = [(); 2].map(|()| Reporter::new(&origin));
         Ok(Self {
@@ -79,7 +70,6 @@ impl KafkaStore {
             reporter,
             dead_letters,
             file: Arc::new(CursorFile::open(disk::os(), path, SAVE_INTERVAL)?),
-            lock: Mutex::new(lock),
             puts: Arc::default(),
             taking: Mutex::new(Taking {
                 takes: Takes::new(LogId(disk::os().random())),
@@ -272,7 +262,6 @@ impl Store for KafkaStore {
         let saved = self.file.close();
         self.producer.close();
         self.consumer.close();
-        *self.lock.lock() = None;
         saved
     }
 }
@@ -282,20 +271,5 @@ impl Drop for KafkaStore {
         if let Err(error) = self.close() {
             self.reporter.warn(&error.to_string());
         }
-    }
-}
-
-/// Keeps a second agent from the cursors, which would take the first one's open files for its own.
-/// Where no lock can be made no cursor can be saved, and that is reported when one is.
-fn take_lock(path: &Path) -> anyhow::Result<Option<File>> {
-    let created = disk::os().create_dirs(disk::parent_of(path), Access::Private);
-    let Ok(file) = created.and_then(|()| File::create(path)) else {
-        return Ok(None);
-    };
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => bail!(
-            "another agent is using {path:?}; give each agent on this machine its own --state-dir"
-        ),
-        _ => Ok(Some(file)),
     }
 }

@@ -11,14 +11,17 @@ use super::target::Target;
 use super::{BatchId, Outlet, Position, Resume, Stream, StreamId};
 use crate::channel::Ticket;
 
-/// How far a source that is being replaced may fill each of its channels past their capacity.
+/// How far a source that is stopping may fill each of its channels past their capacity.
 const OVERFILL_BYTES: u64 = 128 << 20;
 
 /// How far a source had come when it was replaced.
+#[derive(Default)]
 pub(crate) struct Handover {
     streams: BTreeMap<StreamId, Progress>,
     /// Once these have ended, everything that it committed is secured.
     unsecured: Vec<Ticket>,
+    /// Whether a stored stream that is not among them has been forgotten.
+    is_complete: bool,
 }
 
 struct Progress {
@@ -27,25 +30,23 @@ struct Progress {
 }
 
 impl Handover {
-    pub fn places(&self) -> impl Iterator<Item = &Position> {
+    pub fn positions(&self) -> impl Iterator<Item = &Position> {
         self.streams.values().map(|progress| &progress.committed)
     }
 
-    /// Whether it has the stream of the cursor called `cursor`, under whichever source's name.
-    pub fn continues(&self, cursor: &str) -> bool {
-        let stream = cursor.rsplit('/').next().and_then(StreamId::parse);
-        stream.is_some_and(|stream| self.streams.contains_key(&stream))
-    }
-
-    /// Whether a crash can lose nothing that the source committed.
-    pub fn is_secured(&self) -> bool {
-        (self.unsecured.iter()).all(|ticket| ticket.poll_done(Waker::noop()).is_ready())
+    /// Takes the streams that are `wanted` from a source that is gone.
+    pub fn take_from(&mut self, gone: &mut Self, wanted: impl Fn(&Position) -> bool) {
+        let taken = (gone.streams).extract_if(.., |_, progress| wanted(&progress.committed));
+        self.streams.extend(taken);
+        gone.unsecured
+            .retain(|it| it.poll_done(Waker::noop()).is_pending());
+        self.unsecured.extend(gone.unsecured.iter().cloned());
+        self.is_complete = false;
     }
 }
 
 impl Outlet {
-    /// Lets the last batches into channels that are full. They may not be read again, and a full
-    /// channel is a common reason for a reload.
+    /// Lets the last batches into channels that are full. They may not be read again.
     pub(crate) fn allow_overfill(&mut self) {
         for target in &mut self.targets {
             target.allow_overfill(OVERFILL_BYTES);
@@ -72,6 +73,7 @@ impl Outlet {
         Handover {
             streams,
             unsecured: unsecured.collect(),
+            is_complete: true,
         }
     }
 
@@ -109,8 +111,10 @@ impl Outlet {
             self.streams.insert(id, Stream { mark, is_saved });
             self.resumed.push(resume);
         }
-        // These were finished while the source wrote to other channels.
-        stored.into_keys().for_each(|id| self.forget(id));
+        match handover.is_complete {
+            true => stored.into_keys().for_each(|id| self.forget(id)),
+            false => self.resumed.extend(stored.into_values()),
+        }
         self.save_marks();
     }
 

@@ -59,7 +59,7 @@ pub struct Resume {
 }
 
 /// The value of the cursor `source/NAME/STREAM`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StreamCursor<P = Position> {
     /// The routing under which `held` is true.
     pub fingerprint: u64,
@@ -70,6 +70,11 @@ pub(crate) struct StreamCursor<P = Position> {
 }
 
 impl StreamCursor {
+    /// How far its channel has the stream.
+    pub fn furthest(&self) -> &Position {
+        self.held.as_ref().unwrap_or(&self.mark)
+    }
+
     /// The source's name and the value, if `name` is that of a stream's cursor.
     pub fn parse<'a>(name: &'a str, value: &[u8]) -> Option<(&'a str, Self)> {
         let (source, stream) = name.strip_prefix(cursor_names::SOURCES)?.rsplit_once('/')?;

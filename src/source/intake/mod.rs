@@ -153,7 +153,7 @@ impl Intake {
         if events > 0 {
             self.has_warned = true;
             tracing::warn!(
-                "a stopping source has up to {} for room in a channel; \
+                "a stopping source has up to {} for a channel or its disk; \
                  what waits is not acknowledged, and is lost if it does not stop in time",
                 counted(events, "events that wait")
             );

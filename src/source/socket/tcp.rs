@@ -26,9 +26,10 @@ const READ_BYTES: usize = 128 << 10;
 /// An unfinished message up to this size goes in front of the next read, which spares copying that.
 const CARRIED_BYTES: usize = 4 << 10;
 /// A stopping source reads what its sockets hold, since no sender would send that again. It ends
-/// a connection after this much quiet, or after this many reads.
+/// a connection after this much quiet, after waiting so often, or after more than both ends buffer.
 const LAST_QUIET: Duration = Duration::from_millis(20);
-const LAST_READS: usize = 128;
+const LAST_WAITS: usize = 128;
+const LAST_BYTES: usize = 16 << 20;
 
 keys! {
     pub STREAM_KEYS;
@@ -115,7 +116,8 @@ impl<D: Decoder> Running<D> {
             unfinished: Vec::new(),
             lease: self.unfinished.lease(),
             lane,
-            reads_left: None,
+            last_waits: LAST_WAITS,
+            last_bytes: None,
         };
         let mut acks = Acks::new(output, &self.acks);
         let ending = loop {
@@ -152,8 +154,9 @@ struct Reader<D> {
     unfinished: Vec<u8>,
     lease: Lease,
     lane: Lane,
-    /// Set once the source is stopping.
-    reads_left: Option<usize>,
+    /// What is left of these. The bytes are set once the source is stopping.
+    last_waits: usize,
+    last_bytes: Option<usize>,
 }
 
 impl<D: Decoder> Reader<D> {
@@ -164,21 +167,24 @@ impl<D: Decoder> Reader<D> {
             ));
         }
         self.lane.ready().await;
-        if self.reads_left.is_none() {
+        if self.last_bytes.is_none() {
             tokio::select! {
                 biased;
                 read = poll_fn(|context| self.poll_read(context)), if !scope.is_stopping() => return read,
                 () = scope.stopping() => {}
             }
         }
-        let left = self.reads_left.get_or_insert(LAST_READS);
-        if *left == 0 {
+        if *self.last_bytes.get_or_insert(LAST_BYTES) == 0 || self.last_waits == 0 {
             return Read::Stop;
         }
-        let read =
-            tokio::time::timeout(LAST_QUIET, poll_fn(|context| self.poll_read(context))).await;
-        self.reads_left = self.reads_left.map(|left| left - 1);
-        read.unwrap_or(Read::Stop)
+        let read = poll_fn(|context| {
+            let read = self.poll_read(context);
+            self.last_waits = self.last_waits.saturating_sub(read.is_pending().into());
+            read
+        });
+        // Yielding to other tasks would count as a wait.
+        let read = tokio::time::timeout(LAST_QUIET, tokio::task::unconstrained(read));
+        read.await.unwrap_or(Read::Stop)
     }
 
     fn poll_read(&mut self, context: &mut Context<'_>) -> Poll<Read> {
@@ -199,6 +205,8 @@ impl<D: Decoder> Reader<D> {
             Poll::Ready(match read {
                 Ok(()) if buffer.filled().len() == carried => Read::End,
                 Ok(()) => {
+                    let bytes = buffer.filled().len() - carried;
+                    self.last_bytes = self.last_bytes.map(|left| left.saturating_sub(bytes));
                     self.unfinished.drain(..carried);
                     Read::Batch(self.decode(buffer.filled(), Sequel::More))
                 }

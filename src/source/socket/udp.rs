@@ -16,8 +16,9 @@ use crate::wording::counted;
 const DATAGRAM_BYTES: usize = 64 << 10;
 const BATCH_DATAGRAMS: usize = 1024;
 const BATCH_BYTES: usize = 256 << 10;
-/// A stopping source reads what its socket holds, in at most this many batches.
-const LAST_BATCHES: usize = 64;
+/// A stopping source reads what its socket holds. A full batch took at least so much of its buffer,
+/// which Linux makes twice the size that was asked for.
+const LEAST_BATCH_COST: usize = 128 << 10;
 /// How often drops are counted while the source is not reading.
 const COUNT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -53,6 +54,7 @@ impl<D: Decoder> UdpService<D> {
                 socket,
                 lane: intake.lane(),
                 names: Names::default(),
+                last_batches: 8 + buffer_bytes / LEAST_BATCH_COST,
                 buffer: vec![0; DATAGRAM_BYTES],
                 dropped: counters.counter("datagrams dropped"),
                 counted: 0,
@@ -69,6 +71,7 @@ struct Receiver<D> {
     socket: Datagrams,
     lane: Lane,
     names: Names,
+    last_batches: usize,
     buffer: Vec<u8>,
     dropped: Counter,
     /// The kernel's count of drops when it was last read.
@@ -87,7 +90,7 @@ impl<D: Decoder> Receiver<D> {
             }
             self.count_drops();
         }
-        for _ in 0..LAST_BATCHES {
+        for _ in 0..self.last_batches {
             let _ = tokio::time::timeout(Duration::from_millis(5), self.socket.readable()).await;
             if !self.receive().await {
                 break;

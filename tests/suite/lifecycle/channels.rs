@@ -16,7 +16,7 @@ const REPLACED: &str = "a1.channels = c2\na1.channels.c2.type = memory\n\
     a1.sources.r1.channels = c2\na1.sinks.k1.channel = c2";
 
 #[test]
-fn a_reload_loses_no_queued_event_on_any_channel_nor_a_restart_on_a_durable_one() {
+fn neither_a_reload_nor_a_clean_restart_loses_a_queued_event_on_any_channel() {
     for channel in [MEMORY, SPILLABLE, ""] {
         let live = Live::start(&[NETCAT, SINK_DOWN, channel]);
         live.send(0..1000);
@@ -25,11 +25,7 @@ fn a_reload_loses_no_queued_event_on_any_channel_nor_a_restart_on_a_durable_one(
             &[NETCAT, SINK_DOWN, channel, change],
             "restarted channel c1",
         );
-        let live = if channel == MEMORY {
-            live
-        } else {
-            live.restart(Signal::TERM)
-        };
+        let live = live.restart(Signal::TERM);
         live.reload(&[NETCAT, channel, change], "reloaded: restarted sink k1");
         live.expect_output("out", &numbers(0..1000));
         live.stop().0.says("1000 out to k1, 0 left");
@@ -44,7 +40,7 @@ fn a_memory_channel_keeps_more_than_its_new_capacity() {
     live.reload(&[NETCAT, MEMORY, smaller], "restarted channel c1");
     live.send(1000..1100);
     live.expect_output("out", &numbers(0..1100));
-    assert!(live.list("state/leftovers").is_empty());
+    assert!(live.saved_files().is_empty());
 }
 
 #[test]
@@ -80,10 +76,10 @@ fn events_follow_a_channel_to_its_new_type_or_directories_in_order() {
             "reloaded: restarted channel c1",
         );
     }
-    assert!(live.list("state/leftovers").is_empty());
     let live = live.restart(Signal::KILL);
     live.reload(&[NETCAT, ELSEWHERE, small], "reloaded: restarted sink k1");
     live.expect_output("out", &numbers(0..750));
+    wait_for("the saved events to go", || live.saved_files().is_empty());
 }
 
 #[test]
@@ -105,15 +101,11 @@ fn a_backlog_on_disk_stays_there_until_it_is_delivered() {
     let live = Live::start(&[NETCAT, SINK_DOWN]);
     live.send(0..500);
     live.reload(&[NETCAT, SINK_DOWN, MEMORY], "restarted channel c1");
-    live.agent.wait_for_log("channel c1 stays on disk");
-    live.send(500..600);
     let live = live.restart(Signal::KILL);
+    live.send(500..600);
     live.reload(&[NETCAT, MEMORY], "reloaded: restarted sink k1");
     live.expect_output("out", &numbers(0..600));
-    wait_for("the change to memory", || {
-        live.hang_up("reloaded");
-        live.list("state/leftovers").is_empty()
-    });
+    live.agent.wait_for_log("channel c1 no longer needs");
     // Its directory is free.
     assert_eq!(
         FileChannel::open(live.path("data")).unwrap().stats().events,
@@ -144,7 +136,7 @@ fn a_removed_channels_events_are_kept_reported_and_delivered_when_it_returns() {
             .never_says("next channel of its name");
         live.expect_output("out", &numbers(0..300));
         let live = live.restart(Signal::TERM);
-        assert!(live.list("state/leftovers").is_empty(), "{channel}");
+        assert!(live.saved_files().is_empty(), "{channel}");
         live.stop().0.never_says("was removed");
     }
 }
@@ -193,38 +185,13 @@ fn a_renamed_channel_keeps_the_events_in_its_directories() {
 fn a_reload_is_refused_if_a_memory_channels_events_cannot_be_kept() {
     let live = Live::start(&[NETCAT, SINK_DOWN, MEMORY]);
     live.send(0..300);
-    live.write("state/leftovers", "not a directory");
+    live.write("state/agents/a1/backlog-0", "not a directory");
     live.reload(
         &[NETCAT, REPLACED],
         "the events of channel c1 cannot be kept",
     );
     live.reload(&[NETCAT, MEMORY], "reloaded: restarted sink k1");
     live.expect_output("out", &numbers(0..300));
-}
-
-#[test]
-fn a_move_that_is_killed_goes_on_at_the_next_start() {
-    const EVENTS: usize = 400_000;
-    let sandbox = Sandbox::new(&["in"]);
-    sandbox.write("lines", numbers(0..EVENTS));
-    let mut put = sandbox.command(crate::support::PENSTOCK, "put data");
-    let lines = std::fs::File::open(sandbox.path("lines")).unwrap();
-    assert!(put.stdin(lines).output().unwrap().status.success());
-    let live = Live::start_in(sandbox, &[SINK_DOWN]);
-    live.save("agent.conf", &pipeline(&[ELSEWHERE]));
-    live.agent.signal(Signal::HUP);
-    live.agent.wait_for_log("moving 400000 events");
-    // The first segment is full, so events are in both places.
-    wait_for("a part", || {
-        live.list("moved")
-            .iter()
-            .filter(|it| it.ends_with(".seg"))
-            .count()
-            > 1
-    });
-    let live = live.restart(Signal::KILL);
-    live.expect_output("out", &numbers(0..EVENTS));
-    assert!(live.list("state/leftovers").is_empty());
 }
 
 #[test]

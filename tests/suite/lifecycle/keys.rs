@@ -1,7 +1,5 @@
 //! No reload leaves events under a key that the configuration lacks.
 
-use penstock::channel::inspect::Inspector;
-use penstock::disk;
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::Signal;
 
@@ -25,27 +23,34 @@ fn start(more: &[&str]) -> Live {
 }
 
 #[test]
-fn a_reload_that_fails_after_events_were_encrypted_anew_brings_them_back() {
+fn a_reload_that_fails_after_it_closed_an_encrypted_channel_brings_that_back() {
     let cannot_open = "a1.channels.c2.checkpointDir = agent.conf/checkpoints";
-    let cannot_move = "a1.channels.c2.dataDirs = full\n\
-        a1.channels.c2.minimumRequiredSpace = 1000000000000000000";
     for before in [ONE, MEMORY] {
-        for (fault, moves) in [(cannot_open, false), (cannot_move, true)] {
-            let live = start(&[NETCAT, SINK_DOWN, SECOND, before]);
-            live.send(0..100);
-            live.reload(
-                &[NETCAT, SINK_DOWN, SECOND, MOVED, TWO, OLD, fault],
-                "runs on as it was: channel c2",
-            );
-            let moved = Inspector::open(disk::os(), &[live.path("moved")]).unwrap();
-            assert_eq!(moved.ledger().next_seq.0, if moves { 100 } else { 0 });
-            live.send(100..110);
-            // A start has only the keys that the old configuration names.
-            live.save("agent.conf", &pipeline(&[NETCAT, SECOND, before]));
-            let live = live.restart(Signal::KILL);
-            live.expect_output("out", &numbers(0..110));
-        }
+        let live = start(&[NETCAT, SINK_DOWN, SECOND, before]);
+        live.send(0..100);
+        let refused = [NETCAT, SINK_DOWN, SECOND, MOVED, TWO, OLD, cannot_open];
+        live.reload(&refused, "runs on as it was: channel c2");
+        live.send(100..110);
+        live.save("agent.conf", &pipeline(&[NETCAT, SECOND, before]));
+        let live = live.restart(Signal::TERM);
+        live.expect_output("out", &numbers(0..110));
     }
+}
+
+#[test]
+fn a_moved_channel_needs_its_old_key_until_its_backlog_is_delivered() {
+    let live = start(&[NETCAT, SINK_DOWN, ONE]);
+    live.send(0..100);
+    live.reload(&[NETCAT, SINK_DOWN, MOVED, TWO], "encryption.oldKeyFiles");
+    live.reload(
+        &[NETCAT, SINK_DOWN, MOVED, TWO, OLD],
+        "restarted channel c1",
+    );
+    live.send(100..110);
+    let live = live.restart(Signal::KILL);
+    live.reload(&[NETCAT, MOVED, TWO, OLD], "restarted sink k1");
+    live.expect_output("out", &numbers(0..110));
+    live.reload(&[NETCAT, MOVED, TWO], "restarted channel c1");
 }
 
 #[test]
@@ -64,7 +69,7 @@ fn a_missing_key_is_found_before_anything_stops() {
 
 #[test]
 fn an_encrypted_backlog_goes_to_a_memory_channel_only_while_another_channel_names_its_key() {
-    const REMEDY: &str = "keep it a file channel";
+    const REMEDY: &str = "encryption.oldKeyFiles";
     let lender = "a1.channels.c2.encryption.oldKeyFiles = one.key";
     let live = start(&[NETCAT, SINK_DOWN, SECOND, ONE]);
     live.send(0..100);
@@ -77,7 +82,7 @@ fn an_encrypted_backlog_goes_to_a_memory_channel_only_while_another_channel_name
     live.reload(&[NETCAT, SINK_DOWN, SECOND, MEMORY], REMEDY);
     let (_, sandbox) = live.stop();
     sandbox.run(START).exited(1).says(REMEDY);
-    Live::start_in(sandbox, &[NETCAT, ONE]).expect_output("out", &numbers(0..110));
+    Live::start_in(sandbox, &[NETCAT, SECOND, ONE]).expect_output("out", &numbers(0..110));
 }
 
 #[test]

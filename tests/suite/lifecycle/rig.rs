@@ -160,6 +160,13 @@ impl Live {
         );
     }
 
+    /// The files of the events that were saved from memory.
+    pub fn saved_files(&self) -> Vec<String> {
+        let dirs = self.list("state/agents/a1").into_iter();
+        let dirs = dirs.filter(|it| it.starts_with("backlog-"));
+        (dirs.flat_map(|it| self.list(&format!("state/agents/a1/{it}")))).collect()
+    }
+
     pub fn wait_for_file(&self, name: &str) {
         wait_for(name, || self.path(name).exists());
     }

@@ -158,8 +158,8 @@ fn a_source_that_is_renamed_after_a_kill_repeats_nothing() {
 }
 
 #[test]
-fn only_a_tail_with_the_same_position_file_is_taken_for_a_renamed_one() {
-    for (positions, first) in [("positions.json", 50), ("other.json", 0)] {
+fn a_tail_that_is_renamed_while_its_channel_moves_keeps_its_place() {
+    for positions in ["positions.json", "other.json"] {
         let live = Live::start(&[TAILDIR]);
         live.save("in/a.log", &numbers(0..50));
         live.expect_output("out", &numbers(0..50));
@@ -169,7 +169,7 @@ fn only_a_tail_with_the_same_position_file_is_taken_for_a_renamed_one() {
         sandbox.write("agent.conf", text.replace("positions.json", positions));
         let live = Live::run(sandbox, "-f agent.conf");
         live.append("in/a.log", "50\n");
-        live.expect_output("out", &(numbers(0..50) + &numbers(first..51)));
+        live.expect_output("out", &numbers(0..51));
     }
 }
 

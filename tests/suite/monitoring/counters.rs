@@ -193,7 +193,7 @@ fn refused_and_unreadable_requests_are_failures_and_are_not_accepted() {
     assert_eq!(wire.call(&numbered(0..80)).unwrap(), Answer::Ok);
     assert_eq!(wire.call(&numbered(0..30)).unwrap(), Answer::Failed);
     assert_eq!(wire.call(&numbered(0..5)).unwrap(), Answer::Ok);
-    let answer = Http::connect(http).send(&request("POST /", "", b"not JSON"));
+    let answer = Http::connect(http).send(&request("POST /", "", b"[{\"body\": "));
     assert_eq!(answer.unwrap().status(), 400);
     assert_counts(
         &agent.json("/metrics"),

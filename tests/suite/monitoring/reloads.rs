@@ -76,7 +76,7 @@ fn counts_go_on_through_reloads_and_a_refusal_shows_until_one_succeeds() {
 }
 
 #[test]
-fn leftovers_show_everywhere_and_fail_if_their_channel_cannot_open_them() {
+fn leftovers_show_everywhere_and_their_channel_does_not_return_without_them() {
     let sandbox = Sandbox::new(&[]);
     let text = |name: &str, dir: &str| {
         let source = format!("type = spooldir; spoolDir = in; channels = {name}");
@@ -106,11 +106,8 @@ fn leftovers_show_everywhere_and_fail_if_their_channel_cannot_open_them() {
     assert_eq!(agent.get("/health").status(), 200);
 
     std::fs::rename(sandbox.path("first"), sandbox.path("unmounted")).unwrap();
-    reload(text("c1", "third"), "added channel c1");
-    assert_eq!(agent.get("/health").status(), 503);
-    status()
-        .says("FAILING")
-        .says("first\", which cannot be read");
+    reload(text("c1", "third"), "not reloaded");
+    status().says("first\", but that cannot be read");
 
     std::fs::rename(sandbox.path("unmounted"), sandbox.path("first")).unwrap();
     let taken = sandbox.run("take first").exited(0);

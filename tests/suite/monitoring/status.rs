@@ -107,7 +107,7 @@ fn a_running_agent_shows_its_last_error_and_a_killed_one_its_backlog_and_cursors
 }
 
 #[test]
-fn agents_are_found_with_long_paths_unusable_state_directories_and_the_same_name() {
+fn agents_are_found_with_long_paths_and_the_same_name() {
     let sandbox = Sandbox::new(&[]);
     let run_dir = sandbox.path("d".repeat(200));
     let command = |args: &str| {
@@ -120,7 +120,7 @@ fn agents_are_found_with_long_paths_unusable_state_directories_and_the_same_name
             file,
             configuration(&[("channels.c1", "type = memory"), sink]),
         );
-        let agent = command(&format!("agent -f {file} --state-dir /dev/null/state"));
+        let agent = command(&format!("agent -f {file} --state-dir state-{file}"));
         agent.wait_for_log("a1 started");
         agent
     });
@@ -147,7 +147,7 @@ fn agents_are_found_with_long_paths_unusable_state_directories_and_the_same_name
 fn an_agent_is_found_by_its_file_whatever_its_home_and_state_directory() {
     let sandbox = Sandbox::new(&[]);
     tailing(&sandbox, "c2", &[("sinks.k1", "type = null; channel = c2")]);
-    let mut agent = sandbox.command(PENSTOCK, "agent -f agent.conf --state-dir /dev/null/state");
+    let mut agent = sandbox.command(PENSTOCK, "agent -f agent.conf --state-dir elsewhere");
     let agent = Process::start(agent.env("HOME", "/dev/null/home"));
     agent.wait_for_log("a1 started");
     sandbox

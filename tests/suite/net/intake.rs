@@ -122,8 +122,6 @@ fn waiting_batches_push_back_and_are_answered_before_the_source_stops() {
     let mut receipts = ["a", &large].map(|word| submit(&lane, word, WhenFull::Wait));
     settle(&mut runner);
     assert!(!lane.is_ready());
-    assert!(matches!(runner.stop().unwrap(), Activity::Waiting(_)));
-    drain(&channel);
     wait_for("the stop", || {
         runner.stop().unwrap() == Activity::Idle(None)
     });

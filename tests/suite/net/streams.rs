@@ -188,7 +188,7 @@ fn every_datagram_is_stored_or_counted_as_dropped() {
 }
 
 #[test]
-fn stopping_with_a_full_channel_says_what_is_at_risk() {
+fn stopping_with_a_full_channel_stores_and_answers_what_was_received() {
     let sandbox = Sandbox::new(&["out"]);
     let config = agent_config("netcat", "").replace("a1.sinks = k1", "a1.channels.c1.capacity = 1");
     sandbox.write("agent.conf", config);
@@ -197,8 +197,6 @@ fn stopping_with_a_full_channel_says_what_is_at_risk() {
     client.write_all(b"a\n").unwrap();
     client.read_exact(&mut [0; 3]).unwrap();
     client.write_all(b"b\nc\n").unwrap();
-    agent
-        .stop(Signal::TERM)
-        .says("up to 2 events that wait for room");
-    assert!(!matches!(client.read(&mut [0]), Ok(1..)));
+    agent.stop(Signal::TERM).says("3 left");
+    client.read_exact(&mut [0; 6]).unwrap();
 }

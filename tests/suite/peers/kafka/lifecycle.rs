@@ -111,7 +111,7 @@ fn what_a_hung_broker_has_not_acknowledged_survives_a_stop_and_a_reload() {
     wait_for("the other lines", || is_read(&live));
     live.save("agent.conf", &config(&broker.address()));
     live.hang_up("restarted channel c1");
-    wait_for("no leftovers", || live.list("state/leftovers").is_empty());
+    wait_for("the saved events to go", || live.saved_files().is_empty());
     assert_eq!(values(&broker, "unsent"), lines(0..200));
 }
 

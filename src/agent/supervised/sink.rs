@@ -19,7 +19,7 @@ type Make = Box<dyn Fn() -> Box<dyn Sink> + Send>;
 const RECOVERY_PAUSE: Duration = Duration::from_secs(5);
 
 /// One sink, alone or in a group.
-pub struct TendedSink {
+pub struct SupervisedSink {
     make: Make,
     sink: Option<Box<dyn Sink>>,
     status: Status,
@@ -32,7 +32,7 @@ pub struct TendedSink {
     failed_to_recover: Option<Instant>,
 }
 
-impl TendedSink {
+impl SupervisedSink {
     pub(in crate::agent) fn new(make: Make, status: Status) -> Self {
         Self {
             make,
@@ -100,7 +100,7 @@ impl TendedSink {
     }
 }
 
-impl Sink for TendedSink {
+impl Sink for SupervisedSink {
     fn recover(&mut self) -> anyhow::Result<()> {
         let recovered = self.step(|sink| sink.recover());
         // It may have read events to compare them with a file, which is no attempt to deliver.

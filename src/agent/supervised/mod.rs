@@ -4,12 +4,10 @@
 //! have left it in any state. It is dropped, which rolls its transactions back, and a new one goes
 //! on from the channels' cursors.
 
-mod renaming;
 mod sink;
 mod source;
 #[cfg(test)]
 mod tests;
 
-pub(super) use renaming::Forerunners;
-pub(super) use sink::{Recovery, SinkTask, TendedSink};
-pub(super) use source::{Legacy, StartedSource, TendedSource, Wiring};
+pub(super) use sink::{Recovery, SinkTask, SupervisedSink};
+pub(super) use source::{HandoverSlot, StartedSource, SupervisedSource, Wiring};

@@ -110,7 +110,7 @@ impl Sinks {
                 bodies: bodies.clone(),
             })
         };
-        Box::new(TendedSink::new(Box::new(make), status.clone()))
+        Box::new(SupervisedSink::new(Box::new(make), status.clone()))
     }
 
     fn wait_for_delivery(&self) {
@@ -247,7 +247,7 @@ fn run_source(
     };
     let (signal, first) = (Signal::new(), start().unwrap());
     let wiring = Wiring {
-        state_dir: "/state".into(),
+        state: crate::agent::State::new("a1", Some("/state".as_ref()), &[]),
         name: "r1".into(),
         start: Box::new(start),
         destinations: Destinations {
@@ -257,11 +257,17 @@ fn run_source(
         },
         counters: Counters::default(),
         status: status.clone(),
-        legacy: Legacy::default(),
-        forerunners: super::Forerunners::default(),
+        handover: HandoverSlot::default(),
+        gather: Box::new(|_| Ok(())),
+        awaited: Vec::new(),
         waker: signal.waker(),
     };
-    run(TendedSource::new(wiring, Some(first)), signal, status, &[])
+    run(
+        SupervisedSource::new(wiring, Some(first)),
+        signal,
+        status,
+        &[],
+    )
 }
 
 #[test]

@@ -1,20 +1,23 @@
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 
 use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 
-use super::Forerunners;
+use crate::agent::State;
+use crate::agent::control::GLANCE;
 use crate::agent::status::Status;
 use crate::agent::worker::{Ending, Task};
-use crate::disk::{self, unless_panicking};
+use crate::channel::Channel;
+use crate::disk::unless_panicking;
 use crate::metrics::Counters;
 use crate::route::{Activity, Destinations, Handover, Outlet, Routing};
 use crate::source::{Broken, Source, SourceRunner};
 
 /// Where a source leaves its place for the next of its name.
-pub(in crate::agent) type Legacy = Arc<Mutex<Option<Handover>>>;
+pub(in crate::agent) type HandoverSlot = Arc<Mutex<Option<Handover>>>;
+
+type Gather = dyn Fn(&dyn Source) -> anyhow::Result<()> + Send;
 
 /// A source that has bound its port or run its command, and has no outlet yet.
 pub struct StartedSource {
@@ -25,17 +28,20 @@ pub struct StartedSource {
 /// What stays the same when a source restarts.
 pub(in crate::agent) struct Wiring {
     pub name: String,
-    pub state_dir: PathBuf,
+    pub state: State,
     pub start: Box<dyn Fn() -> anyhow::Result<StartedSource> + Send>,
     pub destinations: Destinations,
     pub counters: Counters,
     pub status: Status,
-    pub legacy: Legacy,
-    pub forerunners: Forerunners,
+    pub handover: HandoverSlot,
+    /// Brings its cursors into its channels.
+    pub gather: Box<Gather>,
+    /// The logs whose events must reach its channels before its own do.
+    pub awaited: Vec<Channel>,
     pub waker: Waker,
 }
 
-pub struct TendedSource {
+pub struct SupervisedSource {
     wiring: Wiring,
     started: Option<StartedSource>,
     runner: Option<SourceRunner>,
@@ -44,7 +50,7 @@ pub struct TendedSource {
     shows_own_failure: bool,
 }
 
-impl TendedSource {
+impl SupervisedSource {
     /// Without `started`, its first step starts it.
     pub(in crate::agent) fn new(wiring: Wiring, started: Option<StartedSource>) -> Self {
         Self {
@@ -58,30 +64,22 @@ impl TendedSource {
 
     /// Gives a started source its outlet.
     pub fn connect(&mut self) -> anyhow::Result<()> {
-        let Some(StartedSource {
-            mut source,
-            routing,
-        }) = self.started.take()
-        else {
+        let Some(StartedSource { source, routing }) = self.started.take() else {
             return Ok(());
         };
         let wiring = &self.wiring;
-        if wiring.legacy.lock().is_none() {
-            let channels = &wiring.destinations.channels;
-            let handover = (wiring.forerunners).succeed(&wiring.name, &mut *source, channels);
-            *wiring.legacy.lock() = handover.context("cannot read its cursors")?;
-        }
+        (wiring.gather)(&*source).context("cannot read its cursors")?;
         let mut outlet = Outlet::open(
             &wiring.name,
             routing,
             wiring.destinations.clone(),
             &wiring.counters,
-            disk::os(),
+            wiring.state.disk.clone(),
             wiring.waker.clone(),
         )
         .context("cannot read its cursors")?;
-        outlet.set_agent(&wiring.state_dir);
-        if let Some(handover) = wiring.legacy.lock().take() {
+        outlet.set_agent(wiring.state.dir());
+        if let Some(handover) = wiring.handover.lock().take() {
             outlet.take_over(handover);
         }
         self.runner = Some(SourceRunner::new(source, outlet));
@@ -94,6 +92,10 @@ impl TendedSource {
             self.wiring.status.restarted();
         }
         self.connect()?;
+        self.wiring.awaited.retain(|log| log.stats().events > 0);
+        if !self.wiring.awaited.is_empty() {
+            return Ok(Activity::Waiting(Some(10 * GLANCE)));
+        }
         let Some(runner) = &mut self.runner else {
             return Ok(Activity::Busy);
         };
@@ -130,12 +132,12 @@ impl TendedSource {
     fn retire(&mut self) {
         self.is_broken = false;
         if let Some(runner) = self.runner.take() {
-            *self.wiring.legacy.lock() = Some(runner.handover());
+            *self.wiring.handover.lock() = Some(runner.handover());
         }
     }
 }
 
-impl Task for TendedSource {
+impl Task for SupervisedSource {
     fn poll(&mut self) -> anyhow::Result<Activity> {
         let step = self.guarded(Self::work);
         let (status, runner) = (&self.wiring.status, self.runner.as_ref());
@@ -150,9 +152,9 @@ impl Task for TendedSource {
     }
 
     fn stop(&mut self, ending: Ending) -> anyhow::Result<Activity> {
-        self.guarded(|tended| {
-            tended.connect()?;
-            match (&mut tended.runner, ending) {
+        self.guarded(|supervised| {
+            supervised.connect()?;
+            match (&mut supervised.runner, ending) {
                 (None, _) => Ok(Activity::Idle(None)),
                 (Some(runner), Ending::Shutdown) => runner.stop(),
                 (Some(runner), Ending::Reload) => runner.give_way(),
@@ -165,7 +167,7 @@ impl Task for TendedSource {
     }
 }
 
-impl Drop for TendedSource {
+impl Drop for SupervisedSource {
     fn drop(&mut self) {
         self.retire();
     }

@@ -1,0 +1,261 @@
+//! Reading and writing the manifest, and looking at the files that it names.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use tracing::warn;
+
+use super::State;
+use super::directories::resolved;
+use super::manifest::{Backlog, ChannelKind, Contents, Files, Manifest, Survey};
+use super::open_channels::Wanted;
+use super::packing::LEND_KEY;
+use crate::channel::inspect::Inspector;
+use crate::channel::record::{self, Unusable};
+use crate::channel::{FileChannel, Seq};
+use crate::disk::{self, Access, Context as _, Disk};
+
+const NAME: &str = "manifest";
+const VERSION: u32 = 1;
+const MAX_BYTES: usize = 256 << 20;
+
+#[derive(Clone, Default)]
+pub(super) struct ManifestFile {
+    pub manifest: Manifest,
+    /// The notes of release 0.1.0 that it includes, which go once it is written.
+    notes: Vec<(PathBuf, Backlog)>,
+    /// The directory that this one is a copy of, until it is first written.
+    original: Option<PathBuf>,
+    /// A write has failed, and may still have replaced the file.
+    is_in_doubt: bool,
+}
+
+impl ManifestFile {
+    /// Changes nothing on disk.
+    pub fn read(state: &State) -> anyhow::Result<Self> {
+        let (disk, home, mut file) = (&*state.disk, resolved(&state.own_dir()), Self::default());
+        let path = home.join(NAME);
+        if let Some(bytes) = disk::if_present(disk.read(&path, MAX_BYTES)).doing("read", &path)? {
+            file.manifest = match record::unseal::<(u32, Vec<u8>)>(&bytes) {
+                Ok((VERSION, body)) => record::deserialize(&body),
+                Err(Unusable::Invalid) => None,
+                _ => bail!("{path:?} is of a newer release: run that one"),
+            }
+            .with_context(|| {
+                format!(
+                    "{path:?} is damaged. Restore it, or delete it: then events that are not in \
+                     the configured dataDirs are no longer looked for, and sources may repeat some"
+                )
+            })?;
+            file.follow_move(disk, &home);
+        }
+        file.manifest.home = home.into();
+        file.include_notes(state)?;
+        Ok(file)
+    }
+
+    /// Files inside a state directory that was moved or copied have gone with it.
+    fn follow_move(&mut self, disk: &dyn Disk, home: &Path) {
+        let (manifest, old) = (&mut self.manifest, |it: &Manifest| PathBuf::from(&it.home));
+        let old = old(manifest);
+        let id = |dir: &Path| disk.metadata(&dir.join(NAME)).ok().map(|it| it.id);
+        self.original = (id(&old).is_some() && id(&old) != id(home)).then(|| old.clone());
+        let current = manifest.channels.values_mut().map(|it| &mut it.files);
+        let all = current.chain(manifest.backlogs.iter_mut().map(|it| &mut it.log));
+        for path in all.flat_map(|it| &mut it.paths) {
+            let mut moves = old.ancestors().zip(home.ancestors()).take(3);
+            let moved = moves
+                .find_map(|(old, new)| Some(new.join(Path::new(path).strip_prefix(old).ok()?)));
+            *path = moved.map_or(path.clone(), OsString::from);
+        }
+    }
+
+    /// A later note has older events. Those of a namesake are left alone.
+    fn include_notes(&mut self, state: &State) -> anyhow::Result<()> {
+        let (disk, dir) = (&*state.disk, state.dir().join("leftovers"));
+        let names = disk::if_present(disk.list(&dir)).doing("list", &dir)?;
+        let mut paths: Vec<_> = names.iter().flatten().map(|it| dir.join(it)).collect();
+        paths.retain(|path| path.extension().is_some_and(|it| it == "note"));
+        paths.sort();
+        for path in paths.into_iter().rev() {
+            let note = record::deserialize(&disk.read(&path, MAX_BYTES).doing("read", &path)?);
+            let (owner, channel, dirs): (u32, String, Vec<OsString>) = note.with_context(|| {
+                format!(
+                    "{path:?} is damaged, and said where undelivered events are. Name that place \
+                     in a channel's dataDirs or give them up, and then delete the file"
+                )
+            })?;
+            if owner != state.owner() {
+                warn!("{path:?} is damaged or is another agent's, so its events are left alone");
+                continue;
+            }
+            let dirs: Vec<_> = dirs.into_iter().map(PathBuf::from).collect();
+            let backlog = Backlog::new(&channel, find_log(disk, &dirs).0);
+            let is_known = self.manifest.files().any(|it| it.overlap(&backlog.log));
+            // A crash may have come between a note and the events for the directory beside it.
+            if !is_known && (backlog.log.id.is_some() || dirs != [path.with_extension("")]) {
+                let cursors = look_at(state, &backlog.log).unwrap_or_default().cursors;
+                self.manifest.save_cursors(&channel, &cursors);
+                self.manifest.backlogs.push(backlog.clone());
+            }
+            self.notes.push((path, backlog));
+        }
+        Ok(())
+    }
+
+    /// If release 0.1.0 was cut short in moving a note's events, commits the takes of those that
+    /// it had put.
+    pub fn finish_moves(&self, state: &State) -> anyhow::Result<()> {
+        let targets = self.notes.iter().map(|(_, it)| look_at(state, &it.log));
+        let targets: Vec<_> = targets.flatten().collect();
+        for (path, backlog) in &self.notes {
+            let id = path.file_stem().unwrap_or_default().to_string_lossy();
+            let name = format!("moved/{}", id.trim_start_matches('0'));
+            let ends = targets.iter().filter_map(|it| it.cursors.get(&name));
+            let end = ends.filter_map(record::deserialize::<Seq>).max();
+            if let Some(end) = end.filter(|_| look_at(state, &backlog.log).is_ok()) {
+                let log = FileChannel::open_with(state.backlog_config(&backlog.log.paths()))?;
+                while let left @ 1.. = end.0.saturating_sub(log.stats().delivered_before.0) {
+                    let mut take = log.take()?;
+                    let events = take.take(left as usize)?;
+                    ensure!(!events.is_empty(), "{path:?} names the wrong directories");
+                    take.give_back_after(events.numbered().filter(|it| it.0 < end).count())?;
+                    take.commit()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes `next` the manifest, durably, and deletes the agent's own files that it no longer names.
+    pub fn write(&mut self, state: &State, next: Manifest) -> anyhow::Result<()> {
+        let (disk, home) = (&*state.disk, PathBuf::from(&next.home));
+        if next != self.manifest
+            || self.is_in_doubt
+            || self.original.is_some()
+            || !self.notes.is_empty()
+        {
+            let (path, bytes) = (home.join(NAME), record::serialize(&next));
+            let bytes = record::seal(&(VERSION, bytes));
+            let written = disk.replace(&path, &bytes, Access::Private);
+            self.is_in_doubt |=
+                written.is_err() && !disk.read(&path, MAX_BYTES).is_ok_and(|it| it != bytes);
+            written.doing("write", &path)?;
+        }
+        (self.original, self.is_in_doubt) = (None, false);
+        let old = std::mem::replace(&mut self.manifest, next);
+        for (note, _) in self.notes.drain(..) {
+            disk.remove_if_present(&note).doing("remove", &note)?;
+        }
+        let own = [home.clone(), resolved(&state.dir().join("leftovers"))];
+        for files in old.files() {
+            if self.manifest.files().all(|it| it != files) {
+                // Neither does harm if it stays.
+                let _ = disk.remove(&home.join(files.marker()));
+                let is_used = self.manifest.files().any(|it| it.overlap(files));
+                let is_own = |path: &PathBuf| own.iter().any(|it| path.starts_with(it));
+                for path in files.paths().iter().filter(|it| !is_used && is_own(it)) {
+                    let _ = disk.remove(path).or_else(|_| clear(disk, path));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks at whatever [`Manifest::compare`] needs. The channels that `stay` open are not looked for.
+    pub fn survey(
+        &self,
+        state: &State,
+        wanted: &[Wanted],
+        stay: &[&String],
+    ) -> anyhow::Result<Survey> {
+        let (disk, manifest) = (&*state.disk, &self.manifest);
+        let mut survey = Survey {
+            running: stay.iter().map(|&it| it.clone()).collect(),
+            home: manifest.home.clone().into(),
+            is_copy: self.original.is_some(),
+            ..Survey::default()
+        };
+        for one in wanted {
+            let entry = match manifest.channels.get(&one.name) {
+                Some(known) if stay.contains(&&one.name) => Ok(known.clone()),
+                _ => one.entry(state, manifest),
+            };
+            let entry = entry.with_context(|| format!("channel {} cannot be opened", one.name))?;
+            survey.wanted.insert(one.name.clone(), entry);
+        }
+        let mut logs: Vec<_> = manifest.backlogs.iter().map(|it| &it.log).collect();
+        for (own, other) in [
+            (&manifest.channels, &survey.wanted),
+            (&survey.wanted, &manifest.channels),
+        ] {
+            for (name, entry) in own {
+                if other.get(name).is_some_and(|it| it.files == entry.files) {
+                    continue;
+                } else if entry.kind == ChannelKind::File {
+                    logs.push(&entry.files);
+                } else if let Some(cursors) =
+                    record::read_file(disk, entry.files.paths[0].as_ref())?
+                {
+                    let contents = Contents {
+                        cursors,
+                        ..Contents::default()
+                    };
+                    survey.contents.insert(entry.files.clone(), Ok(contents));
+                }
+            }
+        }
+        for log in logs {
+            let is_named = survey.wanted.values().any(|it| it.files.overlap(log));
+            let is_inside = log
+                .paths()
+                .iter()
+                .all(|it| it.starts_with(resolved(state.dir())));
+            let contents = match self.original.as_ref().filter(|_| !is_named && !is_inside) {
+                Some(original) => Err(format!(
+                    "this state directory is a copy, and they belong to the agent of {original:?} \
+                     for as long as that has its `{NAME}`"
+                )),
+                None => look_at(state, log),
+            };
+            survey.contents.insert(log.clone(), contents);
+            if disk.metadata(&survey.home.join(log.marker())).is_ok() {
+                survey.given_up.insert(log.clone());
+            }
+        }
+        Ok(survey)
+    }
+}
+
+/// The log in `dirs`, and whether there is one. Damage may have erased its id.
+pub(super) fn find_log(disk: &dyn Disk, dirs: &[PathBuf]) -> (Files, crate::Result<bool>) {
+    let found = Inspector::find_id(disk, dirs);
+    let files = Files {
+        id: found.clone().ok().flatten().flatten(),
+        paths: dirs.iter().map(|dir| resolved(dir).into()).collect(),
+    };
+    (files, found.map(|it| it.is_some()))
+}
+
+/// It is not opened, so this needs no lock and no key.
+pub(super) fn look_at(state: &State, log: &Files) -> Result<Contents, String> {
+    let found = Inspector::open(state.disk.clone(), &log.paths());
+    let found = found.map_err(|error| format!("that cannot be read: {error}"))?;
+    if found.channel_id().zip(log.id).is_some_and(|(a, b)| a != b) {
+        return Err("another channel is there now".into());
+    }
+    let found = found.with_keys(state.backlog_config(&[]).keys);
+    Ok(Contents {
+        events: found.ledger().queued().len(),
+        next_seq: found.ledger().next_seq,
+        cursors: found.ledger().cursors.clone(),
+        missing_key: (found.check_keys().err()).map(|error| format!("{error}; {LEND_KEY}")),
+    })
+}
+
+/// Deletes the files in `dir`, if it exists.
+pub(super) fn clear(disk: &dyn Disk, dir: &Path) -> std::io::Result<()> {
+    let names = disk::if_present(disk.list(dir))?.unwrap_or_default();
+    names.iter().try_for_each(|it| disk.remove(&dir.join(it)))
+}

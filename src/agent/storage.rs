@@ -1,0 +1,82 @@
+//! What a channel keeps its events in, as far as the agent must tell the kinds apart.
+
+use crate::channel::cursors::CursorChanges;
+use crate::channel::{Channel, Cursors, Events, MemoryChannel};
+use crate::route::cursor_names;
+
+#[derive(Clone)]
+pub(super) enum Storage {
+    Memory(MemoryChannel),
+    Disk(Channel),
+    #[cfg(feature = "kafka")]
+    Kafka(crate::kafka::channel::KafkaChannel),
+}
+
+impl Storage {
+    pub fn channel(&self) -> &Channel {
+        match self {
+            Self::Memory(memory) => memory,
+            Self::Disk(channel) => channel,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => &kafka.channel,
+        }
+    }
+
+    /// The sources' cursors, without those of events that a crash would lose.
+    pub fn secured_cursors(&self) -> crate::Result<Cursors> {
+        match self {
+            Self::Memory(memory) => Ok(memory.secured_cursors()),
+            _ => self.channel().chain()?.cursors(cursor_names::SOURCES),
+        }
+    }
+
+    /// Returns once the changes are durable. As a take, it waits neither for room nor for events.
+    pub fn change_cursors(&self, changes: CursorChanges) -> crate::Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut take = self.channel().take()?;
+        changes
+            .into_iter()
+            .try_for_each(|(name, value)| match value {
+                Some(value) => take.set_cursor(name, value),
+                None => take.remove_cursor(name),
+            })?;
+        take.commit()?;
+        match self {
+            Self::Memory(memory) => memory.save_cursors(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sets those of `cursors` whose names are `wanted`.
+    pub fn copy_cursors(&self, cursors: &Cursors, wanted: fn(&str) -> bool) -> crate::Result<()> {
+        let wanted = cursors.iter().filter(|(name, _)| wanted(name));
+        self.change_cursors(
+            wanted
+                .map(|(name, it)| (name.into(), Some(it.into())))
+                .collect(),
+        )
+    }
+
+    /// Has its sinks go on in `next`.
+    pub fn move_sink_cursors(&self, next: &Self) -> crate::Result<()> {
+        let cursors = self.channel().chain()?.cursors(cursor_names::SINKS)?;
+        next.copy_cursors(&cursors, |_| true)?;
+        self.change_cursors(cursors.iter().map(|it| (it.0.into(), None)).collect())
+    }
+
+    /// Gives `keep` the events that closing would lose, if there are any. Once it has made them
+    /// durable their puts are secured, and the channel takes no more.
+    pub fn set_aside(
+        &self,
+        keep: impl FnOnce(&Events) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Memory(memory) => memory.set_aside(keep),
+            Self::Disk(_) => Ok(()),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(kafka) => kafka.set_aside(keep),
+        }
+    }
+}
