@@ -72,7 +72,7 @@ type Found<'a> = (i64, Option<&'a [u8]>);
 fn time_first<'a>(mut text: &'a [u8], clock: &mut Clock) -> Option<Found<'a>> {
     let millis = time(&mut text, clock)?;
     match text {
-        [] | [b':', ..] => Some((millis, None)),
+        [] | [b':' | b'\t', ..] => Some((millis, None)),
         [b' ', ..] => Some((millis, text.trim_ascii().split(|byte| *byte == b' ').next())),
         _ => None,
     }
@@ -92,6 +92,10 @@ fn cisco<'a>(text: &'a [u8], clock: &mut Clock) -> Option<Found<'a>> {
     starts.take(PREFIX_WORDS).find_map(|at| {
         let (prefix, mut rest) = text.split_at(at);
         let millis = time(&mut rest, clock)?;
+        // A zone can be given any name.
+        after_blank(&mut rest, |rest| {
+            Some(take_while(rest, u8::is_ascii_alphabetic))
+        });
         let mut words = prefix.split(is_separator);
         let host = words.find(|word| !is_number(word) && !word.contains(&b'/'));
         (rest.trim_ascii_start().starts_with(b":") && !prefix.contains(&b'%'))

@@ -210,6 +210,8 @@ fn a_devices_own_layout_gives_its_time_and_host_and_stays_whole() {
         ),
         (": %Y %b %e %T EDT: %%PORT-5-UP: up", -4, 0, None),
         ("sw1: %Y %b %e %T CST: %%PORT-5-UP: up", 8, 0, Some("sw1")),
+        ("7: %b %e %T MYT: %%PORT-5-UP: up", 8, 0, None),
+        ("%F %T\treason=up", 8, 0, None),
         ("%b %e %T PST: %%PORT-5-UP: up", 8, 0, None),
         ("%b %e %T.250 UTC: %%PORT-5-UP: up", 0, 250, None),
         ("%b %d %Y %T fw1 : %%ASA-6-302013: built", 8, 0, Some("fw1")),
