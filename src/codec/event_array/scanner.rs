@@ -55,12 +55,30 @@ impl<'a> Scanner<'a> {
     /// Takes a value that needs no leniency.
     pub fn standard_value(&mut self) -> Result<&'a [u8], Error> {
         let mut values = serde_json::Deserializer::from_slice(self.rest).into_iter::<IgnoredAny>();
-        let Some(Ok(_)) = values.next() else {
-            return Err(self.expected("an event, or a record in standard JSON, to start"));
-        };
+        match values.next() {
+            Some(Ok(_)) => {}
+            Some(Err(error)) => return Err(self.not_standard(&error)),
+            None => return Err(self.expected("a value")),
+        }
         let value;
         (value, self.rest) = self.rest.split_at(values.byte_offset());
         Ok(value)
+    }
+
+    #[cold]
+    fn not_standard(mut self, error: &serde_json::Error) -> Error {
+        let lines = self.rest.split_inclusive(|byte| *byte == b'\n');
+        let before: usize = lines
+            .take(error.line().saturating_sub(1))
+            .map(<[u8]>::len)
+            .sum();
+        let at = (before + error.column()).saturating_sub(1);
+        self.rest = self.rest.get(at..).unwrap_or_default();
+        self.expected(match self.word() {
+            _ if error.is_eof() => "more of the record after the end",
+            b"NaN" | b"Infinity" => "standard JSON, which has no NaN or Infinity,",
+            _ => "standard JSON",
+        })
     }
 
     #[cold]

@@ -150,7 +150,11 @@ fn by_start(
         _ if event_array::starts_array(text) => json_array(charset, text),
         [b'[', ..] if is_json => json_array(charset, text),
         _ if is_json => json_values(text),
-        _ if is_text => return lines(text),
+        _ if is_text && memchr::memchr(0, text).is_none() => return lines(text),
+        _ if is_text => Err(Rejection::bad_request(
+            "the body has zero bytes; if it is gzip or UTF-16, say so in Content-Encoding or in \
+             the charset of Content-Type",
+        )),
         _ => Err(Rejection::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
             "the body is not JSON, and its type is not text/plain; handler = blob takes any body",
@@ -232,12 +236,6 @@ fn json_values(text: &[u8]) -> Result<EventBatch, Rejection> {
 }
 
 fn lines(mut text: &[u8]) -> Result<EventBatch, Rejection> {
-    if memchr::memchr(0, text).is_some() {
-        return Err(Rejection::bad_request(
-            "the body has zero bytes, so it is not text; if it is gzip or UTF-16, say so in \
-             Content-Encoding or the charset of Content-Type",
-        ));
-    }
     let mut events = EventBatch::with_capacity(0, text.len());
     while !text.is_empty() {
         if events.len() == MAX_ITEMS {

@@ -126,8 +126,8 @@ fn records_and_lines_are_kept_whole_under_the_types_that_clients_give() {
         assert_eq!(bodies(&drain(&source.channel)), *expected);
     }
     let source = Served::new("http", "handler = lines");
-    assert_eq!(source.ask("POST /", "", "{body: a}\n[{").status(), 200);
-    assert_eq!(bodies(&drain(&source.channel)), ["{body: a}", "[{"]);
+    assert_eq!(source.ask("POST /", "", "{body: a}\n[{\0").status(), 200);
+    assert_eq!(bodies(&drain(&source.channel)), ["{body: a}", "[{\0"]);
 }
 
 #[test]

@@ -98,7 +98,11 @@ fn bad_json_is_explained() {
     assert!(problem(b"[{headers: {a: '\xff'}}]").contains("UTF-8"));
     assert_eq!(
         problem(b"[{}, {log: a}]"),
-        "expected an event, or a record in standard JSON, to start at byte 5"
+        "expected standard JSON at byte 6"
+    );
+    assert_eq!(
+        problem(b"[{\"a\":1,\n\"b\": -Infinity}]"),
+        "expected standard JSON, which has no NaN or Infinity, at byte 15"
     );
     for missing in ["", "null", "[null]"] {
         assert_eq!(read(missing.as_bytes()).unwrap_err(), Error::Missing);
