@@ -30,7 +30,7 @@ pub(crate) const BLOB: Component<Format> = Component {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Blob {
-    max_bytes: usize,
+    pub(super) max_bytes: usize,
 }
 
 impl Deserializer for Blob {

@@ -10,7 +10,8 @@ use crate::config::{Component, key, keys};
 
 keys! {
     KEYS;
-    /// The longest event, in UTF-16 units. The rest of a longer line goes into further events.
+    /// The longest event, in UTF-16 units. The rest of a longer line goes into further events. If
+    /// the source has a `json` or `lua` interceptor, the default is 8388608.
     MAX_LINE_LENGTH: usize = key("maxLineLength").default("2048").at_least(1);
     /// The charset of event bodies.
     OUTPUT_CHARSET: Charset = key("outputCharset").default("UTF-8");
@@ -25,6 +26,7 @@ pub(crate) const LINE: Component<Format> = Component {
         Some(Format::lines(Lines {
             output: settings.get(OUTPUT_CHARSET),
             multiline: Multiline::configure(settings),
+            refuses_binary: true,
             ..Lines::new(settings.get(MAX_LINE_LENGTH))
         }))
     },
@@ -51,6 +53,8 @@ pub(crate) struct Lines {
     pub conversion: Conversion,
     pub output: Charset,
     pub multiline: Option<Multiline>,
+    /// Whether a file of a known binary kind is a fault.
+    pub refuses_binary: bool,
 }
 
 impl Lines {
@@ -62,6 +66,7 @@ impl Lines {
             conversion: Conversion::IfNeeded,
             output: Charset::Utf8,
             multiline: None,
+            refuses_binary: false,
         }
     }
 
@@ -212,16 +217,23 @@ impl Splitter {
             text.extend_from_slice(line);
             return Ok(0);
         };
-        self.charset
-            .decode(line, policy, text)
-            .map_err(|index| BadInput {
+        self.charset.decode(line, policy, text).map_err(|index| {
+            let name = self.charset.name();
+            let (cause, remedy) = match self.mark_bytes {
+                0 => ("", "correct inputCharset"),
+                _ => (
+                    ", which the byte order mark at the start of the file declares, whatever inputCharset says",
+                    "remove the mark if it is wrong",
+                ),
+            };
+            BadInput {
                 offset: offset + index as u64,
                 problem: format!(
-                    "the text is not valid {}; correct inputCharset, or set decodeErrorPolicy \
-                     to REPLACE or IGNORE",
-                    self.charset.name()
+                    "the text is not valid {name}{cause}; {remedy}, or set decodeErrorPolicy to \
+                     REPLACE or IGNORE"
                 ),
-            })
+            }
+        })
     }
 
     /// Adds the event whose text was appended from `start`.

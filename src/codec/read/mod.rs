@@ -4,6 +4,7 @@
 //! the same events with the same ends, which is what lets a source resume exactly.
 
 mod avro;
+mod binary;
 mod blob;
 mod charset;
 mod events;
@@ -64,9 +65,21 @@ impl Format {
         batches.flatten()
     }
 
-    /// Whether a gzip file stands for its content. A blob is carried as it is.
+    /// Whether a compressed file stands for its content. A blob is carried as it is.
     pub(crate) fn unpacks_gzip(&self) -> bool {
         !matches!(self.0, Layout::Blob(_))
+    }
+
+    /// The key of `spooldir` past which an event is cut, and its value.
+    pub(crate) fn size_limit(&self) -> (&'static str, usize) {
+        match &self.0 {
+            Layout::Lines(lines) => match &lines.multiline {
+                Some(multiline) => ("deserializer.multiline.maxBytes", multiline.max_bytes),
+                None => ("deserializer.maxLineLength", lines.max_length),
+            },
+            Layout::Blob(blob) => ("deserializer.maxBlobLength", blob.max_bytes),
+            Layout::Avro(_) => Default::default(),
+        }
     }
 
     /// The byte and the position to go on from, in a file that Flume's tracker has `offset` for.
@@ -84,7 +97,12 @@ impl Format {
         is_all: bool,
     ) -> Result<Option<Box<dyn Deserializer>>, BadInput> {
         Ok(match &self.0 {
-            Layout::Lines(lines) => lines.open(head, is_all).map(|lines| Box::new(lines) as _),
+            Layout::Lines(lines) => {
+                if lines.refuses_binary {
+                    binary::refuse(head)?;
+                }
+                lines.open(head, is_all).map(|lines| Box::new(lines) as _)
+            }
             Layout::Avro(header) => avro::open(head, is_all, *header)?,
             Layout::Blob(blob) => Some(Box::new(*blob)),
         })

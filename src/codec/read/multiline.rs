@@ -26,7 +26,7 @@ keys! {
 pub(crate) struct Multiline {
     pattern: Pattern,
     role: Role,
-    max_bytes: usize,
+    pub(super) max_bytes: usize,
 }
 
 impl Multiline {

@@ -10,6 +10,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use super::unknown::{Known, report_unknown};
+use super::value::is_separator;
 use super::{
     Declaration, Diagnostic, Diagnostics, Environment, KeyName, Origin, Property, Severity,
     parse_properties,
@@ -285,6 +286,13 @@ impl Settings {
     pub(crate) fn value(&self, key: impl KeyName) -> Option<&str> {
         let property = self.find(key.key_name()).filter(|it| !it.is_unresolved)?;
         Some(property.value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// The names in a key that some other part reads, and reports on.
+    pub(crate) fn words<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+        let text = self.value(key).unwrap_or_default();
+        let words = before_comment(text).unwrap_or(text).split(is_separator);
+        words.filter(|word| !word.is_empty())
     }
 
     /// The value as written, for showing it.

@@ -11,7 +11,7 @@ mod search_replace;
 mod stamps;
 mod zone;
 
-use crate::config::Table;
+use crate::config::{Settings, Table};
 use crate::event::EventBatch;
 
 /// Every type of interceptor.
@@ -31,6 +31,15 @@ pub const ALL: Table<Box<dyn Interceptor>> = Table {
         lua::LUA,
     ],
 };
+
+/// Whether a source has an interceptor to which a part of a record is useless. Flume's own are not
+/// counted, since configurations made for them expect Flume's limit on lines.
+pub(crate) fn any_parses_records(source: &Settings) -> bool {
+    let mut types = source
+        .words("interceptors")
+        .flat_map(|name| source.words(&format!("interceptors.{name}.type")));
+    types.any(|name| name.eq_ignore_ascii_case("json") || name.eq_ignore_ascii_case("lua"))
+}
 
 /// Changes or drops events, a batch at a time.
 pub trait Interceptor: Send {

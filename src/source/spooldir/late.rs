@@ -207,7 +207,7 @@ impl Spool {
 
     fn continue_late(&mut self, mut turn: Box<Turn>, outlet: &mut Outlet) {
         let (content, reading) = (&mut turn.content, &mut turn.reading);
-        let result = match self.reader.send(content, reading, turn.ending, outlet) {
+        let result = match self.send(content, reading, turn.ending, outlet) {
             Ok(Progress::Sent(batch)) => {
                 turn.file.place = turn.reading.place.clone();
                 turn.file.last_batch = Some(batch);

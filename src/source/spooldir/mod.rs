@@ -3,6 +3,7 @@
 //! A file is read, then waits until its events are secured, is retired, and is forgotten once that
 //! is synced. The stages overlap, so later files are read meanwhile.
 
+mod claims;
 mod late;
 mod listing;
 mod opening;
@@ -24,6 +25,7 @@ use crate::codec::read::Ending;
 use crate::disk::{Disk, if_present};
 use crate::metrics::{Counter, Counters};
 use crate::route::{Activity, BatchId, Outlet};
+use claims::Claims;
 use late::{Late, WATCH_TIME};
 use listing::Listing;
 use retire::Retirer;
@@ -45,8 +47,10 @@ struct Spool {
     listing: Listing,
     reader: Reader,
     retirer: Retirer,
+    claims: Claims,
     reports: Reports,
     completed: Counter,
+    cuts: Counter,
     /// When the directory was last listed, and whether to do so again without waiting.
     listed_at: Option<Instant>,
     is_listing_stale: bool,
@@ -142,17 +146,20 @@ impl Spool {
         listing: Listing,
         reader: Reader,
         retirer: Retirer,
+        claims: Claims,
         counters: &Counters,
     ) -> Self {
         Self {
             reports: Reports::new(&options.name, counters),
             completed: counters.counter("files completed"),
+            cuts: counters.counter("lines cut"),
             inherited: retirer.flume_position(),
             disk,
             options,
             listing,
             reader,
             retirer,
+            claims,
             listed_at: None,
             is_listing_stale: true,
             barren: None,
@@ -176,7 +183,9 @@ impl Spool {
             if self.reader.batches >= most_batches {
                 break;
             }
-            if !outlet.is_ready() || self.finished.len() >= FINISHED_FILES {
+            let is_full = self.finished.len() >= FINISHED_FILES
+                || (self.claims.is_full() && !self.finished.is_empty());
+            if !outlet.is_ready() || is_full {
                 return Ok(Activity::Waiting(None));
             }
             if let Some(current) = self.current.take() {
@@ -211,7 +220,7 @@ impl Spool {
             ending,
             ..
         } = &mut current;
-        match self.reader.send(content, reading, *ending, outlet) {
+        match self.send(content, reading, *ending, outlet) {
             Ok(Progress::Sent(batch)) => {
                 self.last_batch = Some(batch);
                 self.current = Some(current);
@@ -223,6 +232,27 @@ impl Spool {
             }
         }
         None
+    }
+
+    /// Sends one batch, and warns once a file of what it has to cut.
+    fn send(
+        &mut self,
+        content: &mut Content,
+        reading: &mut Reading,
+        ending: Ending,
+        outlet: &mut Outlet,
+    ) -> Result<Progress, Fault> {
+        let cuts = self.cuts.get();
+        let progress = self.reader.send(content, reading, ending, outlet);
+        if self.cuts.get() > cuts {
+            let (key, limit) = self.options.size_limit;
+            let problem = format_args!(
+                "has more than {key} = {limit} allows in one event, so that is cut into several; \
+                 raise the key to keep it whole"
+            );
+            self.reports.warn(&reading.place.mark.path, problem);
+        }
+        progress
     }
 
     /// Decides whether the end of the file is its real end.
@@ -363,6 +393,7 @@ impl Spool {
                     self.passed_over.insert(path.into(), file.stamp);
                 }
                 self.retirer.forget_later(path, file.place.stream);
+                self.claims.release(path);
                 self.growing.remove(path.as_os_str());
                 self.reports.clear(path);
                 self.completed.add(1);

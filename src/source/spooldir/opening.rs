@@ -31,6 +31,7 @@ impl Spool {
     }
 
     pub(super) fn list(&mut self) -> anyhow::Result<()> {
+        self.claims.hold_directory()?;
         let (began, directory) = (Instant::now(), self.disk.metadata(&self.listing.dir));
         let directory = directory.ok().map(|metadata| Stamp::of(&metadata));
         if self
@@ -68,6 +69,9 @@ impl Spool {
             }
             !is_gone
         });
+        for path in self.claims.files().collect::<Vec<_>>() {
+            self.release_unless_begun(&path);
+        }
         if !self.passed_over.is_empty() || !self.growing.is_empty() {
             let names: HashSet<_> = files.iter().map(|(path, _)| path.as_os_str()).collect();
             self.passed_over.retain(|name, _| names.contains(&**name));
@@ -111,11 +115,27 @@ impl Spool {
         }
     }
 
-    /// Makes the file current, unless it is gone, finished or unreadable.
+    /// Makes the file current, unless it is gone, finished, unreadable or another source's.
     pub(super) fn open(&mut self, path: &Path, listed: Stamp) {
-        match self.try_open(path, listed) {
-            Ok(current) => self.current = current,
-            Err(fault) => self.refuse(path, listed, &fault),
+        if !self.claims.take(path) {
+            let problem = "is left to another spooldir source, which is reading it; make sure that \
+                           no file matches the patterns of both";
+            self.reports.warn(path, problem);
+        } else {
+            match self.try_open(path, listed) {
+                Ok(current) => self.current = current,
+                Err(fault) => self.refuse(path, listed, &fault),
+            }
+        }
+        if self.current.is_none() {
+            self.release_unless_begun(path);
+        }
+    }
+
+    fn release_unless_begun(&mut self, path: &Path) {
+        let name = path.as_os_str();
+        if !self.finished_paths.contains(name) && !self.unfinished.contains_key(name) {
+            self.claims.release(path);
         }
     }
 

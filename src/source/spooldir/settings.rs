@@ -1,15 +1,18 @@
 //! The keys of `spooldir`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Spool;
+use super::claims::Claims;
 use super::listing::{Listing, Order};
 use super::retire::{Policy, Retirer};
 use crate::codec::java_regex::Pattern;
-use crate::codec::read::{Charset, DESERIALIZERS, DecodePolicy, Layout};
+use crate::codec::read::{Charset, DESERIALIZERS, DecodePolicy, Format, Layout};
 use crate::config::{Component, Name, Settings, choices, key, keys};
+use crate::disk::{self, Access, Disk, Purpose};
+use crate::route::interceptor;
 use crate::source::SourcePlan;
 use crate::source::file::{self, FILE_KEYS, Reader};
 
@@ -22,6 +25,9 @@ choices! {
     /// How a finished file is marked.
     enum Tracking { Rename = "rename", TrackerDir = "tracker_dir" }
 }
+
+/// The limit on lines where an interceptor needs them whole: that of `TAILDIR` and `exec`.
+const WHOLE_LINE_LENGTH: usize = 8 << 20;
 
 keys! {
     KEYS;
@@ -81,6 +87,8 @@ pub(super) struct Options {
     pub basename_header: Option<String>,
     pub poll_delay: Duration,
     pub settle_time: Duration,
+    /// The key that limits the size of an event, and its value.
+    pub size_limit: (&'static str, usize),
 }
 
 fn configure(settings: &Settings) -> Option<SourcePlan> {
@@ -100,27 +108,43 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
     let ignore = settings.parse(IGNORE, Pattern::whole);
     let (is_recursive, order) = (settings.get(RECURSIVE), settings.get(ORDER));
     let basename_header = settings.get(BASENAME_HEADER_KEY);
-    let options = Options {
-        name: settings.name().into(),
-        path_header: file::path_header(settings),
-        basename_header: settings.get(BASENAME_HEADER).then_some(basename_header),
-        poll_delay: settings.get(POLL_DELAY).max(Duration::from_millis(1)),
-        settle_time: settings.get(SETTLE_TIME),
-    };
     let (charset, on_error) = (settings.get(INPUT_CHARSET), settings.get(DECODE_POLICY));
     let max_length = settings.get(MAX_LINE_LENGTH);
     let mut format = settings.nested(DESERIALIZER, &DESERIALIZERS);
     if let Some(Layout::Lines(lines)) = format.as_mut().map(|format| &mut format.0) {
         let lines = Arc::make_mut(lines);
         lines.decode(charset, on_error, DecodePolicy::Fail);
+        let is_chosen = settings.is_set("deserializer.maxLineLength");
+        if !is_chosen && interceptor::any_parses_records(settings) {
+            lines.max_length = WHOLE_LINE_LENGTH;
+        }
         lines.max_length = max_length.unwrap_or(lines.max_length);
     }
+    let size_limit = match format.as_ref().map(Format::size_limit).unwrap_or_default() {
+        ("deserializer.maxLineLength", limit) if max_length.is_some() => {
+            (MAX_LINE_LENGTH.declaration.name, limit)
+        }
+        other => other,
+    };
+    let options = Options {
+        name: settings.name().into(),
+        path_header: file::path_header(settings),
+        basename_header: settings.get(BASENAME_HEADER).then_some(basename_header),
+        poll_delay: settings.get(POLL_DELAY).max(Duration::from_millis(1)),
+        settle_time: settings.get(SETTLE_TIME),
+        size_limit,
+    };
     let reader = Reader::new(settings, format)?;
     let counters = settings.counters().clone();
     Some(SourcePlan::new(move |disk| {
+        let disk = disk::checking_links(&disk, Purpose::Input);
         let dir = file::absolute(&dir)?;
         file::require_directory(&*disk, "spoolDir", &dir)?;
         let tracker_dir = dir.join(tracker_dir);
+        let notes = (policy == Policy::Note).then(|| identity(&*disk, &tracker_dir) + &suffix);
+        let patterns =
+            (include.is_some() || ignore.is_some()).then(|| format!("{include:?} {ignore:?}"));
+        let claims = Claims::new(&dir, notes, patterns)?;
         let retirer = Retirer::new(disk.clone(), policy, &suffix, &dir, &tracker_dir);
         let listing = Listing {
             dir,
@@ -131,7 +155,17 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             is_recursive,
             order,
         };
-        let spool = Spool::new(disk, options, listing, reader, retirer, &counters);
+        let spool = Spool::new(disk, options, listing, reader, retirer, claims, &counters);
         Ok(Box::new(spool))
     }))
+}
+
+/// What a tracker directory is for every process, whatever path leads to it there.
+fn identity(disk: &dyn Disk, dir: &Path) -> String {
+    // Writing the first note reports a failure.
+    let _ = disk.create_dirs(dir, Access::Umask);
+    match disk.metadata(dir) {
+        Ok(found) => format!("{}:{}", found.id.device, found.id.inode),
+        Err(_) => dir.to_string_lossy().into(),
+    }
 }

@@ -21,7 +21,7 @@ fn read_with_kills(keys: &str, content: impl AsRef<[u8]>) -> Rig {
     rig
 }
 
-fn read(keys: &str, content: impl AsRef<[u8]>) -> Vec<String> {
+pub fn read(keys: &str, content: impl AsRef<[u8]>) -> Vec<String> {
     read_with_kills(keys, content).bodies()
 }
 
@@ -122,6 +122,19 @@ fn bytes_pass_unchanged_unless_a_charset_is_set() {
 }
 
 #[test]
+fn a_byte_order_mark_outranks_the_charset_and_is_named_if_the_text_belies_it() {
+    let sandbox = crate::support::Sandbox::new(&["in", "out"]);
+    sandbox.write("in/right", "\u{feff}café\n");
+    sandbox.write("in/wrong", b"\xef\xbb\xbfcaf\xe9\n");
+    let source = "type = spooldir\nspoolDir = in\ninputCharset = ISO-8859-1";
+    sandbox.write("agent.conf", crate::source_rig::pipeline(source));
+    let outcome = sandbox.run("agent -f agent.conf --until-idle");
+    outcome.says("not valid UTF-8, which the byte order mark");
+    assert_eq!(sandbox.output("out"), "café\n");
+    assert_eq!(sandbox.list("in"), ["right.COMPLETED", "wrong"]);
+}
+
+#[test]
 fn lines_are_joined_by_their_first_their_continuation_or_their_last() {
     let events: Vec<_> = (0..1000)
         .map(|n| format!("E{n}\n\tat a\n\tat b;"))
@@ -200,6 +213,27 @@ fn avro_records_arrive_once_even_when_a_restart_falls_inside_a_block() {
         rig.events[0].headers.get("flume.avro.schema.literal"),
         Some(r#""string""#)
     );
+}
+
+#[test]
+fn a_schema_that_only_java_would_accept_passes_from_a_spooled_file_to_an_output_file() {
+    let schema =
+        br#"{"type":"error","name":"a$.E","fields":[{"name":"1","type":"int","default":""}]}"#;
+    let (header, marker) = (b"Obj\x01\x02\x16avro.schema\xa0\x01", [7; 16]);
+    let block = b"\x04\x04\x02\x04";
+    let sandbox = crate::support::Sandbox::new(&["in", "out"]);
+    sandbox.write(
+        "in/a",
+        [&header[..], schema, &[0], &marker, block, &marker].concat(),
+    );
+    let source =
+        "type = spooldir\nspoolDir = in\ndeserializer = AVRO\ndeserializer.schemaType = LITERAL";
+    sandbox.run_until_idle(
+        crate::source_rig::pipeline(source) + "a.sinks.k.sink.serializer = avro_datum",
+    );
+    let output = sandbox.output_bytes("out");
+    assert!(memchr::memmem::find(&output, schema).is_some());
+    assert!(output[..output.len() - marker.len()].ends_with(block));
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! The `spooldir` source.
 
+mod archives;
 mod formats;
+mod long_lines;
+mod sharing;
 mod writers;
 
 use std::fs;
