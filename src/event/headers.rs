@@ -53,7 +53,7 @@ impl<'a> Headers<'a> {
     }
 
     #[inline]
-    pub(super) fn encoded(&self) -> &'a [u8] {
+    pub(crate) fn encoded(&self) -> &'a [u8] {
         self.encoded
     }
 

@@ -21,7 +21,6 @@ use super::interceptor::Rejection;
 use super::routing::{Router, Share, Split};
 use super::{Activity, Routing, SideChannel, cursor_names};
 use crate::channel::{Channel, Error, Result};
-use crate::codec::rpc::Claim;
 use crate::disk::Disk;
 use crate::event::EventBatch;
 use crate::metrics::{Counter, Counters, Flow};
@@ -100,7 +99,7 @@ enum Content {
     /// Events, and where they end if they are from a stream.
     Events(Option<(StreamId, Position)>),
     /// Events from another agent.
-    Hop(Claim),
+    Hop(hops::Received),
     /// The streams' cursors are to be brought up to date, or removed if they are forgotten.
     Cursors(Vec<StreamId>),
 }
@@ -186,7 +185,7 @@ impl Outlet {
         let mut resumed = BTreeMap::new();
         for (index, target) in self.targets.iter_mut().enumerate() {
             let cursors = target.stored_cursors(&self.sender)?;
-            self.hops.load(index, &cursors);
+            self.hops.load(index, target)?;
             for (stream, cursor) in self.sender.streams_in(&cursors) {
                 let held = cursor.held.unwrap_or_else(|| cursor.mark.clone());
                 let resume = resumed.entry(stream).or_insert_with(|| Resume {

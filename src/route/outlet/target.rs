@@ -93,12 +93,14 @@ impl Target {
 
     /// The cursors that earlier runs left here.
     pub fn stored_cursors(&self, sender: &Sender) -> Result<Cursors> {
+        self.cursors(&format!("{}/", sender.progress_cursor))
+    }
+
+    pub fn cursors(&self, prefix: &str) -> Result<Cursors> {
         let Some(channel) = self.channel.existing()? else {
             return Ok(Cursors::default());
         };
-        channel
-            .chain()?
-            .cursors(&format!("{}/", sender.progress_cursor))
+        channel.chain()?.cursors(prefix)
     }
 
     pub fn keep_alive(&self) -> Duration {

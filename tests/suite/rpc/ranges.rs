@@ -1,13 +1,15 @@
 //! What a receiving outlet remembers of a hop, through power cuts and changes of routing.
 
 use std::ops::Range;
+use std::path::Path;
+use std::task::Waker;
 use std::time::Instant;
 
 use penstock::channel::Signal;
 use penstock::codec::rpc::{Claim, Span};
 use penstock::config::Settings;
-use penstock::disk::{Fault, SimDisk};
-use penstock::route::{BatchId, Hop, Outlet};
+use penstock::disk::{self, Fault, SimDisk};
+use penstock::route::{BatchId, Destinations, Hop, Outlet, Routing};
 use penstock::wal::LogId;
 use penstock::{
     Channel, Event, EventBatch, FileChannel, FileChannelConfig, Limits, MemoryChannel, Seq,
@@ -40,7 +42,20 @@ fn send_from(
     seqs: Range<u64>,
     low_water: u64,
 ) -> BatchId {
-    let event = |n: u64| Event::new(n.to_string()).with_header("third", &(n % 3).to_string());
+    send_as("", Instant::now(), outlet, stream, seqs, low_water)
+}
+
+/// Each body is a number, then `suffix`.
+fn send_as(
+    suffix: &str,
+    connected: Instant,
+    outlet: &mut Outlet,
+    stream: Option<u64>,
+    seqs: Range<u64>,
+    low_water: u64,
+) -> BatchId {
+    let event =
+        |n: u64| Event::new(format!("{n}{suffix}")).with_header("third", &(n % 3).to_string());
     let events: Vec<_> = seqs.clone().map(event).collect();
     let span = Span {
         stream: stream.map(LogId),
@@ -50,10 +65,7 @@ fn send_from(
         low_water: Seq(low_water),
         spans: vec![span],
     };
-    let hop = Hop {
-        claim,
-        connected: Instant::now(),
-    };
+    let hop = Hop { claim, connected };
     outlet
         .send_hop(EventBatch::from_iter(&events), hop)
         .unwrap()
@@ -220,8 +232,11 @@ fn events_of_no_stream_or_of_a_withdrawn_batch_are_never_skipped() {
 fn what_is_remembered_is_pruned_and_capped() {
     let channel = roomy();
     let stored = || {
-        let cursors = channel.chain().unwrap().cursors("source/r1/hop/").unwrap();
-        Vec::from_iter(cursors.iter().map(|(_, value)| value.len()))
+        let cursors = channel.chain().unwrap().cursors("hop/").unwrap();
+        let ranges = cursors
+            .iter()
+            .filter(|(name, _)| name.ends_with("/source/r1"));
+        Vec::from_iter(ranges.map(|(_, value)| value.len()))
     };
     let mut outlet = receiver("", std::slice::from_ref(&channel));
     let mut send_every_other = |calls: Range<u64>| {
@@ -234,8 +249,109 @@ fn what_is_remembered_is_pruned_and_capped() {
     assert_eq!(send_every_other(2024..2100), at_the_cap);
     send_from(&mut outlet, Some(1), 5000..5001, 5000);
     assert!(stored()[0] < 40);
+    // The digests of what lies below the low-water mark go with the next put.
+    send_from(&mut outlet, Some(1), 5001..5002, 5000);
+    let cursors = channel.chain().unwrap().cursors("hop/").unwrap();
+    assert_eq!(cursors.iter().count(), 3);
     for stream in 2..10_020 {
         send_from(&mut outlet, Some(stream), 0..1, 0);
     }
     assert_eq!(stored().len(), 10_001);
+}
+
+/// Copies of one running sender, whose event `n` is the number `100n` plus the copy's. Each sends
+/// calls of any length, and starts again from its low-water mark when its connection breaks.
+fn from_copies(seed: u64, may_be_behind: bool) -> Vec<u64> {
+    let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
+    let mut channels = open(&disk, 1);
+    let mut outlet = receiver("", &channels);
+    let mut copies = ["01", "02", "03"].map(|suffix| (suffix, Instant::now(), 0, 0));
+    while let Some(at) = rng.choice(Vec::from_iter((0..3).filter(|&at| copies[at].3 < 100))) {
+        let (suffix, connected, low_water, next) = &mut copies[at];
+        let end = 100.min(*next + rng.u64(1..15));
+        send_as(
+            suffix,
+            *connected,
+            &mut outlet,
+            Some(1),
+            *next..end,
+            *low_water,
+        );
+        channels[0].flush().unwrap();
+        *next = end;
+        match rng.u8(..20) {
+            0..8 if may_be_behind => *low_water = end,
+            8 if rng.bool() => (*connected, *next) = (Instant::now(), *low_water),
+            9 if rng.u8(..4) == 0 => {
+                disk.cut_power();
+                drop((outlet, channels));
+                disk.restart();
+                channels = open(&disk, 1);
+                outlet = receiver("", &channels);
+                copies = copies.map(|it| (it.0, Instant::now(), it.2, it.2));
+            }
+            _ => {}
+        }
+    }
+    numbers(&channels[0])
+}
+
+#[test]
+fn copies_of_a_running_sender_lose_nothing_and_their_retries_are_skipped() {
+    let expected = Vec::from_iter((0..100).flat_map(|n| [1, 2, 3].map(|copy| 100 * n + copy)));
+    for seed in 0..15 {
+        assert!(from_copies(seed, false) == expected, "seed {seed}");
+        // One that comes back behind another may pass for a restored sender.
+        let mut all = from_copies(seed, true);
+        all.dedup();
+        assert!(all == expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn copies_share_their_backlog_but_not_later_events_that_happen_to_be_equal() {
+    let channel = roomy();
+    let mut outlet = receiver("", std::slice::from_ref(&channel));
+    for suffix in ["1", "2"] {
+        let connected = Instant::now();
+        for (suffix, seqs) in [("", 1..2), (suffix, 2..3), ("", 3..4)] {
+            send_as(suffix, connected, &mut outlet, Some(1), seqs, 0);
+        }
+    }
+    assert_eq!(numbers(&channel), [1, 3, 3, 21, 22]);
+}
+
+#[test]
+fn a_call_that_lingered_on_a_dead_connection_is_skipped() {
+    let channel = roomy();
+    let (mut outlet, dead) = (receiver("", std::slice::from_ref(&channel)), Instant::now());
+    for first in [0, 10, 20] {
+        send_from(&mut outlet, Some(1), first..first + 10, first);
+    }
+    send_as("", dead, &mut outlet, Some(1), 0..15, 0);
+    assert_eq!(numbers(&channel), Vec::from_iter(0..30));
+}
+
+#[test]
+fn a_sender_is_known_under_any_source_name_and_from_an_earlier_release() {
+    // A source called `old` stored events 0 to 9 of stream 1 there.
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/hop-receiver");
+    let dir = crate::channel::copy_of(&stored);
+    for (name, end) in [("r1", 15), ("r2", 20), ("r1", 25)] {
+        let channel = crate::channel::open(dir.path());
+        let (settings, names) = (Settings::from_text(""), ["c1".to_owned()]);
+        let destinations = Destinations {
+            channels: vec![("c1".into(), channel.clone().into())],
+            dead_letters: roomy().into(),
+            unrouted: roomy().into(),
+        };
+        let routing = Routing::configure(&settings, &names).unwrap();
+        let (counters, waker) = (settings.counters(), Waker::noop().clone());
+        let outlet = Outlet::open(name, routing, destinations, counters, disk::os(), waker);
+        send(&mut outlet.unwrap(), 0..end);
+    }
+    assert_eq!(
+        numbers(&crate::channel::open(dir.path())),
+        Vec::from_iter(0..25)
+    );
 }

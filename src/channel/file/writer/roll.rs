@@ -149,6 +149,8 @@ impl Writer {
             Purpose::Puts(bytes) => {
                 let last_bytes = self.file.as_ref().map_or(0, |file| file.allocated.0);
                 let grown = (last_bytes * GROWTH).clamp(smallest, config.max_segment_bytes());
+                // Otherwise large cursors would be written again for every few puts.
+                let grown = grown.max(whole_blocks(opening_bytes * GROWTH));
                 let needed = opening_bytes + bytes;
                 (
                     needed + slack_for_takes(2 * needed.max(grown)),
