@@ -240,6 +240,11 @@ impl Agent {
         let mut context = sink::Context::new(&sink.name, channel, disk::os(), dead_letters);
         context.ledger = Some(self.side_channels.open_files.clone());
         context.pace = pace.clone();
+        let stuck = self.stuck.iter().flat_map(|it| &it.members);
+        let titles = self.plan.left_out.iter().chain(stuck.map(|it| &it.0));
+        let idle = titles.filter_map(|title| title.strip_prefix("sink "));
+        let planned = self.plan.sinks.iter().map(|it| &*it.name);
+        context.agent_sinks = Some(planned.chain(idle).map(String::from).collect());
         let (context, plan) = (
             context.one_of(self.plan.sinks.len()),
             sink.plan.sink.clone(),

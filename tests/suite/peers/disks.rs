@@ -97,3 +97,23 @@ fn a_channel_with_no_free_block_drains_and_takes_puts_again_without_another_rest
         assert!(sandbox.output("out") == expected, "{file_system}");
     }
 }
+
+#[test]
+#[cfg(feature = "hdfs")]
+#[ignore = "needs root"]
+fn another_users_link_in_an_output_directory_leads_only_where_that_user_can_write() {
+    use std::os::unix::fs::{MetadataExt, chown};
+    const OTHER_USER: u32 = 65534;
+    for is_hdfs in [false, true] {
+        let sandbox = Sandbox::new(&["out", "target"]);
+        let agent = crate::sinks::links::through_link(&sandbox, Some(OTHER_USER), is_hdfs);
+        agent.wait_for_log("the link \"link\" belongs to user 65534");
+        assert!(sandbox.list("target").is_empty());
+
+        chown(sandbox.path("target"), Some(OTHER_USER), None).unwrap();
+        agent.wait().exited(0);
+        assert_eq!(sandbox.output("target/sub"), "text\n");
+        let made = sandbox.path("target/sub").metadata().unwrap();
+        assert_eq!(made.uid(), OTHER_USER);
+    }
+}

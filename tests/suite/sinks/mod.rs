@@ -1,6 +1,8 @@
 //! What sinks write, and how they meet a changing world.
 
 mod avro;
+mod copies;
+pub mod links;
 mod recovery;
 pub mod rig;
 
