@@ -88,7 +88,7 @@ enum Command {
     Verify(verify::Args),
     /// Mend a stopped channel, or move an event out of it
     Repair(repair::Args),
-    /// Move dead letters, or any other events, from one stopped channel into another
+    /// Send dead letters on from where they left off, or move events between stopped channels
     Replay(replay::Args),
     /// Write the manual pages into a directory
     Man(manual::ManArgs),

@@ -1,17 +1,22 @@
-//! `penstock replay`: moves dead letters, or any other events, into a channel, exactly once.
+//! `penstock replay`: moves dead letters back where they left off, or any events into a channel,
+//! exactly once.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
+use penstock::agent::Agent;
 use penstock::channel::SeqSet;
 use penstock::channel::inspect::{Found, Repair};
-use penstock::route::{ORIGIN_HEADER, REASON_HEADER, TIME_HEADER};
+use penstock::config::printable;
+use penstock::route::Replay;
 use penstock::wording::counted;
-use penstock::{Channel, EventBatch, FileChannel};
+use penstock::{EventBatch, EventRef, FileChannel, Seq};
 
+use crate::configuration::Options;
 use crate::data_dirs::DataDirs;
+use crate::flume_ng;
 use crate::selection::Selection;
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -20,12 +25,22 @@ const BATCH_EVENTS: usize = 10_000;
 const MAX_RANGES: usize = 20_000;
 
 #[derive(clap::Args)]
+#[command(
+    // `-n` counts events here.
+    mut_arg("name", |name| name.short(None)),
+    mut_arg("conf_file", |file| file.required_unless_present("into").conflicts_with("into")
+        .help("The agent's configuration, to send each event on from where it was set aside")),
+    mut_arg("no_reload_conf", |flag| flag.hide(true))
+)]
 pub struct Args {
     #[command(flatten)]
     dirs: DataDirs,
 
-    /// The data directory of the channel to move them to; commas separate several
-    #[arg(long, value_name = "DIR", value_delimiter = ',', required = true)]
+    #[command(flatten)]
+    options: Options,
+
+    /// Or the data directory of one channel to move them to; commas separate several
+    #[arg(long, value_name = "DIR", value_delimiter = ',')]
     into: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -33,77 +48,147 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    let from = args.dirs.inspect()?;
-    from.check_keys()?;
-    let into = FileChannel::open_with(args.dirs.config_of(args.into.clone())?)?;
-    // Moving events out would write damaged ones off, which a repair can still salvage.
-    let damage = crate::verify::find_damage(&from)?;
-    if let Some(damage) = damage.iter().find(|damage| damage.lost_events > 0) {
-        anyhow::bail!("{damage}. Run `penstock repair` first; nothing was moved");
+    if let Some(script) = args.options.script() {
+        flume_ng::restart_after(&script)?;
     }
-    let mut total = 0;
-    while let moved @ 1.. = replay_some(&mut args, &into)? {
-        total += moved;
+    if let Some(zone) = args
+        .options
+        .environment()
+        .system_properties
+        .get("user.timezone")
+    {
+        flume_ng::use_time_zone(zone)?;
     }
-    into.close()?;
-    crate::print(format_args!("moved {}\n", counted(total, "events")))?;
-    Ok(ExitCode::SUCCESS)
+    args.dirs.inspect()?.check_keys()?;
+    let id = {
+        let from = Repair::open(args.dirs.config()?)?;
+        // Moving events out would write damaged ones off, which a repair can still salvage.
+        let damage = crate::verify::find_damage(from.inspector())?;
+        if let Some(damage) = damage.iter().find(|damage| damage.lost_events > 0) {
+            bail!("{damage}. Run `penstock repair` first; nothing was moved");
+        }
+        let id = from.inspector().channel_id();
+        id.context("the channel is damaged: run `penstock repair` first")?
+    };
+    let (mut moved, mut left, mut first_left) = (0, 0, None);
+    loop {
+        let round = args.with_targets(|mut replay| {
+            let begun = replay.begin(id)?;
+            Round::send(&args, &mut replay, &begun)
+        })?;
+        if !round.moved.is_empty() {
+            Repair::open(args.dirs.config()?)?.mend(&[], &round.moved, round.moved_bytes)?;
+        }
+        args.with_targets(|mut replay| replay.begin(id).and_then(|_| replay.end()))?;
+        (moved, left) = (moved + round.moved.len(), left + round.left);
+        first_left = first_left.or(round.first_left);
+        if !round.is_cut_short {
+            break;
+        }
+        args.selection.go_on_after(round.last_chosen, round.chosen);
+    }
+    crate::print(format_args!("moved {}\n", counted(moved, "events")))?;
+    match first_left {
+        None => Ok(ExitCode::SUCCESS),
+        Some((seq, reason)) => bail!(
+            "left {} in place; the first, number {}: {}",
+            counted(left, "events"),
+            seq.0,
+            printable(&reason)
+        ),
+    }
 }
 
-/// Each put records what has moved in a cursor. The events then leave their old channel, and only
-/// after that does the cursor go, so a run that is cut short is finished by the next.
-fn replay_some(args: &mut Args, into: &Channel) -> anyhow::Result<u64> {
-    let from = Repair::open(args.dirs.config()?)?;
-    let inspector = from.inspector();
-    let id = inspector
-        .channel_id()
-        .context("the channel is damaged: run `penstock repair` first")?;
-    let cursor = format!("replay/{id}");
-    // Stored with bincode's defaults, unlike the library's records.
-    let earlier: SeqSet = match into.cursor(&cursor)? {
-        Some(stored) => bincode::deserialize(&stored)?,
-        None => SeqSet::default(),
-    };
-    let (mut moved, mut batch, mut batch_bytes) = (earlier.clone(), EventBatch::new(), 0);
-    let commit = |mut batch: EventBatch, moved: &SeqSet| -> anyhow::Result<()> {
-        let explanations = [REASON_HEADER, ORIGIN_HEADER, TIME_HEADER];
-        batch.edit_headers(|headers| headers.retain(|name| !explanations.contains(&name)));
-        let mut put = into.put()?;
-        put.put_batch(batch)?;
-        put.set_cursor(&cursor, bincode::serialize(moved)?)?;
-        Ok(put.commit()?)
-    };
-    let (mut moved_bytes, mut last_seen) = (0, None);
-    for found in inspector.events(earlier.clone()) {
-        if let Found::Events(events) = found? {
-            moved_bytes += events.size() as u64;
+impl Args {
+    /// Opens the channels that the events go to, for as long as `work` runs.
+    fn with_targets<T: Send>(
+        &self,
+        work: impl FnOnce(Replay) -> anyhow::Result<T> + Send,
+    ) -> anyhow::Result<T> {
+        if !self.into.is_empty() {
+            let _not_the_same = Repair::open(self.dirs.config()?)?;
+            let into = FileChannel::open_with(self.dirs.config_of(self.into.clone())?)?;
+            let result = work(Replay::into_channel(into.clone().into()))?;
+            into.close()?;
+            return Ok(result);
         }
+        let (mut plans, diagnostics) = self.options.plans_at_rest(self.options.environment())?;
+        let tally = diagnostics.tally();
+        ensure!(
+            diagnostics.errors() == 0,
+            "the configuration has {tally}; `penstock check` lists them"
+        );
+        let plan = plans.pop().filter(|_| plans.is_empty());
+        let plan = plan.context("the configuration has several agents; name one with --name")?;
+        if let Some(running) = self.options.wanted()?.find().first() {
+            bail!(
+                "the agent is running, as process {}; stop it first",
+                running.pid()
+            );
+        }
+        Agent::open(plan)?.replay(work)
     }
-    args.selection.for_each(inspector, |seq, event| {
-        last_seen = Some(seq);
-        if !earlier.contains(seq) {
-            batch.push(event);
-            batch_bytes += event.size();
-            moved_bytes += event.size() as u64;
-            moved.insert(seq..seq + 1);
-        }
-        if batch_bytes >= BATCH_BYTES || batch.len() >= BATCH_EVENTS {
-            commit(std::mem::take(&mut batch), &moved)?;
-            batch_bytes = 0;
-            if moved.iter().count() + BATCH_EVENTS > MAX_RANGES {
-                return Ok(ControlFlow::Break(()));
+}
+
+/// As many events as the cursors can record.
+#[derive(Default)]
+struct Round {
+    batch: EventBatch,
+    seqs: Vec<Seq>,
+    /// Those that may leave their old channel, and their size.
+    moved: SeqSet,
+    moved_bytes: u64,
+    left: u64,
+    first_left: Option<(Seq, String)>,
+    chosen: u64,
+    last_chosen: Option<Seq>,
+    is_cut_short: bool,
+}
+
+impl Round {
+    /// Finishes with the events that are `begun`, whatever is chosen now, and goes on to the others.
+    fn send(args: &Args, replay: &mut Replay, begun: &SeqSet) -> anyhow::Result<Self> {
+        let (from, mut round) = (args.dirs.inspect()?, Self::default());
+        for found in from.events(begun.clone()) {
+            if let Found::Events(events) = found? {
+                (events.numbered()).try_for_each(|(seq, event)| round.add(replay, seq, event))?;
             }
         }
-        Ok(ControlFlow::Continue(()))
-    })?;
-    if moved.is_empty() {
-        return Ok(0);
+        args.selection.for_each(&from, |seq, event| {
+            if round.seqs.is_empty() && replay.ranges() + BATCH_EVENTS > MAX_RANGES {
+                round.is_cut_short = true;
+                return Ok(ControlFlow::Break(()));
+            }
+            (round.chosen, round.last_chosen) = (round.chosen + 1, Some(seq));
+            if !begun.contains(seq) {
+                round.add(replay, seq, event)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        round.flush(replay).map(|()| round)
     }
-    commit(batch, &moved)?;
-    from.mend(&[], &moved, moved_bytes)?;
-    let mut put = into.put()?;
-    put.remove_cursor(cursor)?;
-    put.commit()?;
-    args.selection.go_on_after(last_seen, moved.len());
-    Ok(moved.len())
+
+    fn add(&mut self, replay: &mut Replay, seq: Seq, event: EventRef<'_>) -> anyhow::Result<()> {
+        self.batch.push(event);
+        self.seqs.push(seq);
+        if self.batch.size() >= BATCH_BYTES || self.batch.len() >= BATCH_EVENTS {
+            self.flush(replay)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, replay: &mut Replay) -> anyhow::Result<()> {
+        let batch = std::mem::take(&mut self.batch);
+        let mut left = replay.send(&batch, &self.seqs)?;
+        for (seq, event) in self.seqs.drain(..).zip(batch.iter()) {
+            if let Some(reason) = left.remove(&seq) {
+                self.left += 1;
+                self.first_left.get_or_insert((seq, reason));
+            } else {
+                self.moved.insert(seq..seq + 1);
+                self.moved_bytes += event.size() as u64;
+            }
+        }
+        Ok(())
+    }
 }

@@ -45,6 +45,7 @@ mod packing;
 mod plan;
 mod reference;
 mod reload;
+mod replay;
 mod report;
 mod run;
 mod side_channels;

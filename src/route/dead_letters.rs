@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Routing;
 use crate::channel::{Channel, Result};
 use crate::config::clip;
-use crate::event::HeaderMap;
+use crate::event::{EventRef, HeaderMap, Headers};
 
 /// The header that says why an event was set aside.
 pub const REASON_HEADER: &str = "penstock.reason";
@@ -14,6 +15,24 @@ pub const REASON_HEADER: &str = "penstock.reason";
 pub const ORIGIN_HEADER: &str = "penstock.origin";
 /// The header that says when, in RFC 3339 form, to the millisecond.
 pub const TIME_HEADER: &str = "penstock.time";
+/// For a source's event, the names of the interceptors that it has passed.
+const PASSED_HEADER: &str = "penstock.passed";
+/// The names of those that it has not passed and that may mask or remove data, if there are any.
+const PENDING_HEADER: &str = "penstock.pending";
+
+/// The headers that a replay removes.
+pub(super) const EXPLANATIONS: [&str; 5] = [
+    REASON_HEADER,
+    ORIGIN_HEADER,
+    TIME_HEADER,
+    PASSED_HEADER,
+    PENDING_HEADER,
+];
+
+// In what earlier releases set aside, only these reasons tell how far an event got.
+pub(super) const BY_INTERCEPTOR: &str = "interceptor ";
+pub(super) const UNROUTED: &str = "the selector has no mapping for it and no default";
+const OVERSIZED: [&str; 2] = ["it has ", " bytes, and the channel's limit is "];
 
 /// A reason may quote the event, so it is cut to this.
 const REASON_BYTES: usize = 1024;
@@ -28,6 +47,93 @@ pub fn annotate(headers: &mut HeaderMap, reason: &str, origin: &str, time: &str)
     headers.insert(REASON_HEADER, clip(reason, REASON_BYTES));
     headers.insert(ORIGIN_HEADER, origin);
     headers.insert(TIME_HEADER, time);
+}
+
+/// The reason for setting an event aside, if it is over `limit`.
+pub(super) fn oversized(event: EventRef<'_>, limit: usize) -> Option<String> {
+    let ([has, over], size) = (OVERSIZED, event.size());
+    (size > limit).then(|| format!("{has}{size}{over}{limit}"))
+}
+
+/// The headers for a source's events that are set aside at one place among its interceptors.
+pub(super) struct Stage {
+    passed: String,
+    pending: String,
+}
+
+impl Stage {
+    /// After the first `count` interceptors of `routing`.
+    pub fn after(count: usize, routing: &Routing) -> Self {
+        let (passed, ahead) = routing.interceptors.split_at(count);
+        let pending = ahead.iter().filter(|(_, it)| it.may_conceal());
+        Self {
+            passed: Vec::from_iter(passed.iter().map(|(name, _)| &**name)).join(" "),
+            pending: Vec::from_iter(pending.map(|(name, _)| &**name)).join(" "),
+        }
+    }
+
+    pub fn annotate(&self, headers: &mut HeaderMap) {
+        headers.insert(PASSED_HEADER, &self.passed);
+        match &*self.pending {
+            "" => headers.retain(|name| name != PENDING_HEADER),
+            pending => headers.insert(PENDING_HEADER, pending),
+        }
+    }
+}
+
+/// Which of its source's interceptors an event has passed, as its headers tell.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passed<'a> {
+    Named {
+        names: &'a str,
+        has_pending: bool,
+    },
+    /// Those before this one.
+    Before(&'a str),
+    All,
+    Unknown,
+}
+
+impl<'a> Passed<'a> {
+    pub fn of(headers: Headers<'a>) -> Self {
+        if let Some(names) = headers.get(PASSED_HEADER) {
+            let has_pending = headers.get(PENDING_HEADER).is_some();
+            return Self::Named { names, has_pending };
+        }
+        let reason = headers.get(REASON_HEADER).unwrap_or_default();
+        let size = reason
+            .strip_prefix(OVERSIZED[0])
+            .and_then(|it| it.split_once(OVERSIZED[1]));
+        if reason == UNROUTED || size.is_some_and(|(size, _)| size.parse::<u64>().is_ok()) {
+            return Self::All;
+        }
+        let by = reason
+            .strip_prefix(BY_INTERCEPTOR)
+            .and_then(|it| it.split_once(": "));
+        by.map_or(Self::Unknown, |(name, _)| Self::Before(name))
+    }
+
+    /// Whether it has surely passed `name`, which is one of `all`.
+    pub fn includes(self, name: &str, all: &[String]) -> bool {
+        let place = |name| all.iter().position(|it| it == name);
+        match self {
+            Self::Named { names, .. } => names.split(' ').any(|it| it == name),
+            Self::Before(last) => place(name) < place(last),
+            Self::All => true,
+            Self::Unknown => false,
+        }
+    }
+
+    pub fn has_no_mask_ahead(self) -> bool {
+        matches!(
+            self,
+            Self::All
+                | Self::Named {
+                    has_pending: false,
+                    ..
+                }
+        )
+    }
 }
 
 type Opener = dyn Fn(bool) -> Result<Option<Channel>> + Send + Sync;

@@ -6,6 +6,7 @@ pub(crate) mod cursor_names;
 mod dead_letters;
 pub mod interceptor;
 mod outlet;
+mod replay;
 mod routing;
 pub mod selector;
 
@@ -15,4 +16,5 @@ pub use dead_letters::{
 };
 pub use outlet::{BatchId, Destinations, Hop, Outlet, Position, Resume, StreamId, Stretch};
 pub(crate) use outlet::{CursorHome, Handover, SavedCursors, StreamCursor};
+pub use replay::Replay;
 pub use routing::Routing;

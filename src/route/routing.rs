@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::dead_letters::{self, BY_INTERCEPTOR, Stage, UNROUTED};
 use super::interceptor::{Interceptor, Rejection, Repeatability};
 use super::selector::{Basis, Selector, Unrouted};
 use super::{Destinations, annotate, time_header};
@@ -52,6 +53,8 @@ pub(super) struct Split {
 pub(super) struct Router {
     routing: Routing,
     origin: String,
+    /// Before each interceptor, and after the last.
+    stages: Vec<Stage>,
     channels: usize,
     max_event_bytes: usize,
     // Kept between batches only for their allocations.
@@ -66,7 +69,9 @@ impl Router {
             .iter()
             .map(|(_, channel)| channel.limits());
         let channels = destinations.channels.len();
+        let stages = (0..=routing.interceptors.len()).map(|count| Stage::after(count, &routing));
         Self {
+            stages: stages.collect(),
             routing,
             origin: format!("source {source}"),
             channels,
@@ -96,37 +101,33 @@ impl Router {
         let mut split = Split::default();
         let received = batch.len() as u64;
         let mut dead = SetAside::new(&self.origin);
-        let mut reject = |batch: &mut EventBatch, mut rejections: Vec<Rejection>, by: &str| {
-            rejections.sort_by_key(|rejection| rejection.index);
-            let mut rejections = rejections.into_iter().peekable();
-            let origins: Vec<_> = (0..batch.len()).map(|index| batch.origin(index)).collect();
-            let mut places = origins.into_iter().enumerate();
-            batch.retain(|event| {
-                let (index, origin) = places.next().unwrap_or_default();
-                let here = std::iter::from_fn(|| rejections.next_if(|next| next.index == index));
-                let Some(rejection) = here.last() else {
-                    return true;
-                };
+        let mut reject = |batch: &mut EventBatch, rejections, by: &str, stage: &Stage| {
+            remove_rejected(batch, rejections, |origin, event, reason| {
                 split.dead_letters += 1;
                 if wants(dead_target, origin) {
-                    dead.add(event, &format!("{by}{}", rejection.reason));
+                    dead.add(event, &format!("{by}{reason}"), stage);
                 }
-                false
             });
         };
+        let last_stage = &self.stages[self.routing.interceptors.len()];
         if !unusable.is_empty() {
-            reject(&mut batch, unusable, "");
+            reject(&mut batch, unusable, "", &self.stages[0]);
         }
-        for (name, interceptor) in &mut self.routing.interceptors {
+        for ((name, interceptor), stage) in self.routing.interceptors.iter_mut().zip(&self.stages) {
             let mut rejections = Vec::new();
             interceptor.intercept(&mut batch, &mut rejections);
             if !rejections.is_empty() {
-                reject(&mut batch, rejections, &format!("interceptor {name}: "));
+                reject(
+                    &mut batch,
+                    rejections,
+                    &format!("{BY_INTERCEPTOR}{name}: "),
+                    stage,
+                );
             }
         }
         if batch.size() > self.max_event_bytes {
             let oversized = oversized(&batch, self.max_event_bytes);
-            reject(&mut batch, oversized, "");
+            reject(&mut batch, oversized, "", last_stage);
         }
         split.filtered = received.saturating_sub(batch.len() as u64 + split.dead_letters);
 
@@ -160,7 +161,7 @@ impl Router {
                 split.unrouted += indexes.len() as u64;
                 let kept = wanted_by(unrouted_target).filter(|_| route.unrouted == Unrouted::Keep);
                 for event in kept.filter_map(|index| batch.get(index)) {
-                    unrouted.add(event, "the selector has no mapping for it and no default");
+                    unrouted.add(event, UNROUTED, last_stage);
                 }
             }
         }
@@ -174,15 +175,33 @@ impl Router {
     }
 }
 
+/// Takes the rejected events out of `batch`, and gives each to `set_aside` with its origin there
+/// and the reason.
+pub(super) fn remove_rejected(
+    batch: &mut EventBatch,
+    mut rejections: Vec<Rejection>,
+    mut set_aside: impl FnMut(usize, EventRef<'_>, &str),
+) {
+    rejections.sort_by_key(|rejection| rejection.index);
+    let mut rejections = rejections.into_iter().peekable();
+    let origins: Vec<_> = (0..batch.len()).map(|index| batch.origin(index)).collect();
+    let mut places = origins.into_iter().enumerate();
+    batch.retain(|event| {
+        let (index, origin) = places.next().unwrap_or_default();
+        let here = std::iter::from_fn(|| rejections.next_if(|next| next.index == index));
+        let rejection = here.last();
+        rejection
+            .inspect(|it| set_aside(origin, event, &it.reason))
+            .is_none()
+    });
+}
+
 fn oversized(batch: &EventBatch, limit: usize) -> Vec<Rejection> {
-    let sizes = batch.iter().map(|event| event.size()).enumerate();
-    sizes
-        .filter(|(_, size)| *size > limit)
-        .map(|(index, size)| Rejection {
-            index,
-            reason: format!("it has {size} bytes, and the channel's limit is {limit}"),
-        })
-        .collect()
+    let reject = |(index, event)| {
+        let reason = dead_letters::oversized(event, limit)?;
+        Some(Rejection { index, reason })
+    };
+    batch.iter().enumerate().filter_map(reject).collect()
 }
 
 /// Copies as little as it can: targets that get the same events share one batch.
@@ -230,10 +249,11 @@ impl<'a> SetAside<'a> {
         }
     }
 
-    fn add(&mut self, event: EventRef<'_>, reason: &str) {
+    fn add(&mut self, event: EventRef<'_>, reason: &str, stage: &Stage) {
         let time = self.time.get_or_insert_with(time_header);
         self.headers.assign(event.headers);
         annotate(&mut self.headers, reason, self.origin, time);
+        stage.annotate(&mut self.headers);
         self.events.use_headers(self.headers.view());
         self.events.push_body(event.body);
     }

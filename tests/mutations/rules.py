@@ -198,6 +198,6 @@ rule(PIPELINE, "A sink recovers after an error", swap(ROLLING, "if «activity.is
 rule(PIPELINE, "An uncommitted tail is cut", swap(LOCAL, "file.set_len(keep)", OK))
 rule(PIPELINE, "The cut is synced before the cursor goes", swap(LOCAL, "} «file.sync()».doing", OK))
 rule(PIPELINE, "An output's removal is synced before its cursor goes",
-     skip(RECOVERY, "site.sync_names(settled.clone(), false)?;"))
+     skip(RECOVERY, "site.sync_names(own.map(|case| &case.cursor), false)?;"))
 rule(PIPELINE, "A sink's dead letters are durable before their take commits",
      swap("sink/dead_letters.rs", "put.commit()", "put.submit().map(drop)"))

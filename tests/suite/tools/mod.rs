@@ -1,5 +1,7 @@
 //! `dump`, `verify`, `repair` and `replay`, through the real binary.
 
+mod replay;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
