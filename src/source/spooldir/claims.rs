@@ -77,8 +77,8 @@ impl Claims {
         if !own.claim(self.patterns.unwrap_or(self.region)) {
             bail!(
                 "another spooldir source, here or in another agent, takes the files of {:?}; stop \
-                 it, or give each source a directory of its own, or an includePattern that leaves \
-                 out the other's files",
+                 it, or give each source a directory of its own, an includePattern that leaves \
+                 out the other's files or, with tracker_dir, a trackerDir of its own",
                 self.dir
             );
         }

@@ -147,7 +147,7 @@ fn bodies(events: &[String]) -> Vec<&str> {
 
 #[test]
 fn a_zero_byte_ends_a_message_at_once_and_is_no_part_of_it() {
-    let text = b"<8>- h a\0<8>- h b\n\09 <8>- h c\010 <8>- h d\0e<8>- h f\0";
+    let text = b"<8>- h a\0<8>- h b\n\x009 <8>- h c\x0010 <8>- h d\0e<8>- h f\0";
     let (mut decoder, mut events) = (syslog(|_| ()), EventBatch::new());
     let decoded = decoder.stream(text, Sequel::More, &mut events);
     assert_eq!(decoded.bytes, text.len());
