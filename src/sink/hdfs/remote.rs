@@ -2,7 +2,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -42,6 +43,9 @@ impl Calls {
 pub(super) struct Remote<Options, Client: ?Sized> {
     pub options: Options,
     pub calls: Calls,
+    pub started: Instant,
+    /// Whether the writer of the files that the sink found unfinished is known to be dead.
+    pub is_predecessor_dead: AtomicBool,
     client: Mutex<Option<Arc<Client>>>,
 }
 
@@ -51,6 +55,8 @@ impl<Options, Client: ?Sized> Remote<Options, Client> {
         Self {
             options,
             calls,
+            started: Instant::now(),
+            is_predecessor_dead: AtomicBool::default(),
             client,
         }
     }

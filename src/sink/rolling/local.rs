@@ -84,7 +84,7 @@ impl Store for Local {
     }
 
     /// If the file cannot be opened, whatever is tried next reports that.
-    fn state(&self, cursor: &FileCursor) -> Result<FileState, Error> {
+    fn state(&self, cursor: &FileCursor, _: bool) -> Result<FileState, Error> {
         let file = self.open(cursor, Open::Read);
         Ok(file.map_or_else(
             |_| FileState::default(),

@@ -41,7 +41,7 @@ pub(super) use self::local::Local;
 pub(super) use self::numbers::next_number;
 use self::pipeline::Pipeline;
 use self::site::Site;
-pub(super) use self::store::{OpenFile, Store};
+pub(super) use self::store::{FileState, OpenFile, Store};
 use super::{Context, Sink};
 use crate::metrics::Counters;
 use crate::route::Activity;

@@ -78,7 +78,7 @@ pub(super) fn owner(site: &Site, cursor: &FileCursor) -> anyhow::Result<Owner> {
             "the channel has moved, and the sink writes elsewhere",
         ));
     }
-    let state = site.setup.store.state(cursor)?;
+    let state = site.setup.store.state(cursor, !is_unmoved)?;
     let has_name_in_use = cursor.more.final_name.is_some();
     // On the same host, the original has been found to be gone.
     let is_abandoned = (has_name_in_use || state.is_finished == Some(false))

@@ -10,7 +10,7 @@ use crate::disk::Error;
 #[derive(Default)]
 pub(in crate::sink) struct FileState {
     pub len: Option<u64>,
-    /// Whether it has been [marked](Store::mark_finished).
+    /// Whether a file that keeps its name has been closed or [marked](Store::mark_finished).
     pub is_finished: Option<bool>,
     pub has_writer: Option<bool>,
 }
@@ -46,7 +46,8 @@ pub(in crate::sink) trait Store: Send + Sync {
         Ok(())
     }
 
-    fn state(&self, _cursor: &FileCursor) -> Result<FileState, Error> {
+    /// Only with `may_wait` may it take long to find out.
+    fn state(&self, _cursor: &FileCursor, _may_wait: bool) -> Result<FileState, Error> {
         Ok(FileState::default())
     }
 

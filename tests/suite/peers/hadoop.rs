@@ -5,6 +5,7 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::hadoop_cluster::Hadoop;
+use crate::channel::copy_of;
 use crate::hdfs::agent::{Feed, GZIP, agent, lines, tally};
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
@@ -160,6 +161,42 @@ fn a_pair_of_name_nodes_gets_each_event_once_whatever_is_killed() {
     a_close_that_times_out_is_followed_by_lease_recovery(&mut hadoop);
     a_write_that_outlasts_a_stop_is_cut_off(&mut hadoop);
     a_failover_and_a_killed_data_node_lose_nothing(&mut hadoop);
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn a_copied_channel_leaves_a_live_file_and_a_moved_one_finishes_its_own() {
+    let sandbox = Sandbox::new(&[]);
+    let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "plain");
+    let sink = format!("{ONE_FILE} \n hdfs.fileType = DataStream");
+    let copy_channel = |from: &Run, to: &Run| {
+        let copy = copy_of(&from.sandbox.path("data")).keep();
+        std::fs::rename(from.sandbox.path("data"), from.sandbox.path("old")).unwrap();
+        std::fs::rename(copy, to.sandbox.path("data")).unwrap();
+    };
+    let [mut live, twin, mut moved] = ["/live", "/live", "/moved"]
+        .map(|it| Run::new(it, "file\na1.channels.c1.dataDirs = data", &sink));
+    let (_original, killed) = (live.start(&hadoop), moved.start(&hadoop));
+    for run in [&mut live, &mut moved] {
+        run.load(&mut hadoop, &[], 10_000);
+    }
+    drop(killed);
+    copy_channel(&moved, &moved);
+    // Its original is out of sight, as on another machine.
+    copy_channel(&live, &twin);
+    let open = hadoop.list("/live");
+    let (copy, successor) = (twin.start(&hadoop), moved.start(&hadoop));
+    copy.wait_for_log("waiting up to a minute");
+    std::thread::sleep(std::time::Duration::from_secs(60));
+    copy.wait_for_log("another process is writing it");
+    for name in open {
+        assert_eq!(hadoop.ask(&format!("is-closed /live/{name}")), "false");
+    }
+    wait_for("the recovery", || {
+        hadoop.list("/moved").iter().any(|it| !it.ends_with(".tmp"))
+    });
+    successor.stop(Signal::TERM).never_says("is left as it is");
+    assert_eq!(moved.finish(&mut hadoop, "channel moved"), 0);
 }
 
 fn flumes_defaults_make_small_sequence_files(hadoop: &mut Hadoop) {

@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -18,7 +19,7 @@ use hdfs_native::{Client, HdfsError, WriteOptions};
 pub(super) use self::options::Options;
 use super::remote::{CALL_BYTES, Calls, Remote};
 use crate::disk::{self, Context as _, Error};
-use crate::sink::rolling::{FileCursor, Head, OpenFile, Store};
+use crate::sink::rolling::{FileCursor, FileState, Head, OpenFile, Store};
 
 /// No cluster's blocks are smaller.
 const LEAST_BLOCK_BYTES: u64 = 64 << 10;
@@ -28,6 +29,9 @@ const LEASE_TIME: Duration = Duration::from_secs(60);
 /// than their usual heartbeat, which brings them the order.
 const LEASE_PAUSE: Duration = Duration::from_secs(4);
 
+/// A lease that is not renewed can be taken after a minute.
+const LEASE_EXPIRY: Duration = Duration::from_secs(65);
+
 pub(super) type Cluster = Remote<Options, Client>;
 
 /// A connection, and one path on it.
@@ -35,6 +39,14 @@ struct Target {
     client: Arc<Client>,
     calls: Calls,
     path: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lease {
+    Held,
+    Expired,
+    /// Or the file is gone.
+    Closed,
 }
 
 impl Cluster {
@@ -108,6 +120,30 @@ impl Target {
         Ok(())
     }
 
+    /// Asks who has the file by trying to create it, which takes only a lease that has expired.
+    fn lease(&self) -> io::Result<Lease> {
+        if self.len()?.is_none() {
+            return Ok(Lease::Closed);
+        }
+        match self.call(self.client.create(&self.path, WriteOptions::default())) {
+            // It was renamed just now.
+            Ok(_) => self.remove().map(|()| Lease::Closed),
+            // The client gives both of the NameNode's refusals one kind.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                let is_closed = error.to_string().ends_with("already exists");
+                Ok(if is_closed {
+                    Lease::Closed
+                } else {
+                    Lease::Held
+                })
+            }
+            Err(error) if error.to_string().contains("recovery is in progress") => {
+                Ok(Lease::Expired)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     fn create(self) -> io::Result<Writer> {
         let file = self.call(self.client.create(&self.path, WriteOptions::default()))?;
         Ok(Writer::new(self, file, 0))
@@ -147,6 +183,37 @@ impl Store for Cluster {
     fn create(&self, cursor: &FileCursor, _: &[u8]) -> Result<Option<Box<dyn OpenFile>>, Error> {
         self.at("create", cursor.path(), |target| {
             Ok(unless_taken(target.create())?.map(|writer| Box::new(writer) as _))
+        })
+    }
+
+    /// A writer that died before this sink started can be told from a live one after a minute.
+    fn state(&self, cursor: &FileCursor, may_wait: bool) -> Result<FileState, Error> {
+        if !may_wait {
+            return Ok(FileState::default());
+        }
+        self.at("examine", cursor.path(), |target| {
+            // A writer has one lease for all its files, and recovering one of them renews it.
+            let ask = || {
+                let lease = target.lease()?;
+                let is_dead = (self.is_predecessor_dead).fetch_or(lease == Lease::Expired, Ordering::Relaxed);
+                io::Result::Ok(if is_dead && lease == Lease::Held { Lease::Expired } else { lease })
+            };
+            let mut lease = ask()?;
+            if lease == Lease::Held && self.started.elapsed() < LEASE_EXPIRY {
+                let path = cursor.path();
+                tracing::info!("{path:?} may be another agent's; waiting up to a minute for its lease to expire");
+            }
+            while lease == Lease::Held && self.started.elapsed() < LEASE_EXPIRY {
+                std::thread::sleep(LEASE_PAUSE);
+                lease = ask()?;
+            }
+            let len = target.len()?;
+            let keeps_name = len.is_some() && cursor.more.final_name.is_none();
+            Ok(FileState {
+                len,
+                is_finished: keeps_name.then_some(lease == Lease::Closed),
+                has_writer: Some(lease == Lease::Held),
+            })
         })
     }
 
