@@ -112,7 +112,7 @@ impl Put {
     }
 
     /// Lets the transaction into a channel that is full, for events that have nowhere else to wait.
-    /// A full disk still refuses it.
+    /// It may use half of the minimum required space. A fuller disk still refuses it.
     pub fn ignore_capacity(&mut self) {
         self.ignores_capacity = true;
     }

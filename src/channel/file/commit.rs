@@ -27,17 +27,19 @@ impl Engine {
         state: &mut Guard<'_>,
         epoch: Epoch,
         room: Room,
+        is_urgent: bool,
     ) -> Result<()> {
         state.session(epoch)?.reserved += room;
-        let made = self.make_room(state, epoch);
+        let made = self.make_room(state, epoch, is_urgent);
         made.inspect_err(|_| Self::release(state, epoch, room))
     }
 
-    /// Waits until the log has space for the reserved puts, and memory to gather them in.
-    pub(super) fn make_room(&self, state: &mut Guard<'_>, epoch: Epoch) -> Result<()> {
+    /// Waits until the log has space for the reserved puts, and memory to gather them in. A put
+    /// that ignores the capacity `is_urgent`.
+    fn make_room(&self, state: &mut Guard<'_>, epoch: Epoch, is_urgent: bool) -> Result<()> {
         loop {
             let session = state.session(epoch)?;
-            let fits = session.has_room_for_puts();
+            let fits = session.has_room_for_puts(is_urgent);
             if fits && session.group_bytes() < self.config.group_bytes() as u64 {
                 return Ok(());
             }
@@ -50,8 +52,9 @@ impl Engine {
             } else if fits {
                 self.with_writer(state, |state, writer| self.write_group(state, writer))?;
             } else {
-                return self
-                    .with_writer(state, |state, writer| self.roll_for_puts(state, writer))?;
+                return self.with_writer(state, |state, writer| {
+                    self.roll_for_puts(state, writer, is_urgent)
+                })?;
             }
         }
     }
@@ -60,13 +63,15 @@ impl Engine {
         &self,
         state: &mut Guard<'_>,
         writer: &mut Writer,
+        is_urgent: bool,
     ) -> Result<Result<()>, disk::Error> {
         if state.session.group_bytes() > 0 {
             state.session.is_rolling = true;
             self.write_group(state, writer)?;
         }
-        let purpose = Purpose::Puts(state.session.reserved_log_bytes());
-        self.roll(state, writer, purpose)
+        let bytes = state.session.reserved_log_bytes();
+        let kept_free = self.config.minimum_required_space / if is_urgent { 2 } else { 1 };
+        self.roll(state, writer, Purpose::Puts { bytes, kept_free })
     }
 
     /// Enlarges the state file before the cursors outgrow it, since the disk may be full by the time
@@ -127,7 +132,7 @@ impl Engine {
                 self.with_writer(state, |state, writer| self.write_group(state, writer))?;
             } else {
                 session.reserved.bytes += overhead;
-                let made = self.make_room(state, epoch);
+                let made = self.make_room(state, epoch, commit.ignores_capacity);
                 state.session(epoch)?.reserved.bytes -= overhead;
                 made?;
             }

@@ -164,14 +164,14 @@ impl Store for FileStore {
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
         session.queue.reserve(room, self.limits(), waker)?;
-        self.engine.reserve_log(&mut state, epoch, room)
+        self.engine.reserve_log(&mut state, epoch, room, false)
     }
 
     fn overfill(&self, epoch: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
         let mut state = self.engine.state.lock();
         self.engine.admit_put(&mut state)?;
         state.session(epoch)?.queue.overfill(room);
-        self.engine.reserve_log(&mut state, epoch, room)
+        self.engine.reserve_log(&mut state, epoch, room, true)
     }
 
     fn release(&self, epoch: Epoch, room: Room) {

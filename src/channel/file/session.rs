@@ -183,11 +183,11 @@ impl Session {
         log_bytes(self.reserved) + BLOCK_BYTES as u64 / 4
     }
 
-    pub fn has_room_for_puts(&self) -> bool {
+    pub fn has_room_for_puts(&self, is_urgent: bool) -> bool {
         self.open.as_ref().is_some_and(|open| {
             let needed = self.reserved_log_bytes() + slack_for_takes(open.allocated.0);
             open.appender.end() + needed <= open.allocated
-                && open.takes_puts
+                && (open.takes_puts || is_urgent)
                 && self.leaves_state_room_for_takes(self.ledger.stored_bytes())
         })
     }

@@ -261,3 +261,26 @@ fn events_name_the_opening_that_wrote_them_unless_its_header_is_damaged() {
     drain(&channel);
     assert_eq!(channel.stats().delivered_before.0, 5);
 }
+
+#[test]
+fn a_put_that_ignores_the_capacity_may_use_half_of_the_minimum_required_space() {
+    let disk = penstock::disk::SimDisk::new(1);
+    disk.set_free_bytes(Some(3 << 20));
+    let mut config = FileChannelConfig::new("/data");
+    (config.disk, config.minimum_required_space) = (disk.shared(), 4 << 20);
+    (config.limits.keep_alive, config.background_thread) = (Default::default(), false);
+    let channel = FileChannel::open_with(config).unwrap();
+    let try_put = |is_urgent, bytes| {
+        let mut put = channel.put().unwrap();
+        if is_urgent {
+            put.ignore_capacity();
+        }
+        put.put(&vec![0; bytes]).and_then(|()| put.commit())
+    };
+    try_put(true, 300_000).unwrap();
+    assert!(matches!(try_put(false, 1), Err(Error::DiskFull { .. })));
+    assert!(matches!(
+        try_put(true, 1 << 20),
+        Err(Error::DiskFull { .. })
+    ));
+}

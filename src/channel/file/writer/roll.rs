@@ -19,8 +19,8 @@ const GROWTH: u64 = 4;
 /// Why a new segment is wanted.
 #[derive(Clone, Copy, Debug)]
 pub(in crate::channel::file) enum Purpose {
-    /// For this many bytes of puts. The minimum required space is left free.
-    Puts(u64),
+    /// For this many bytes of puts. So much of the disk is left free.
+    Puts { bytes: u64, kept_free: u64 },
     /// For at least this many bytes of takes and cursors, which may use the last free block.
     Takes(u64),
 }
@@ -48,7 +48,7 @@ impl Writer {
         let config = Arc::clone(&self.config);
         let (disk, dirs) = (&*config.disk, &config.data_dirs);
         let prepared = self.prepare_state_file(ledger, ledger.stored_bytes());
-        if let (Err(error), Purpose::Puts(_)) = (prepared, purpose) {
+        if let (Err(error), Purpose::Puts { .. }) = (prepared, purpose) {
             return Err(RollError::Refused(error));
         }
         let header = SegmentHeader {
@@ -146,7 +146,7 @@ impl Writer {
         let smallest = config.first_segment_bytes();
         let (needed, wanted, kept_free) = match purpose {
             Purpose::Takes(bytes) => (opening_bytes + bytes.max(smallest / 2), smallest, 0),
-            Purpose::Puts(bytes) => {
+            Purpose::Puts { bytes, kept_free } => {
                 let last_bytes = self.file.as_ref().map_or(0, |file| file.allocated.0);
                 let grown = (last_bytes * GROWTH).clamp(smallest, config.max_segment_bytes());
                 // Otherwise large cursors would be written again for every few puts.
@@ -155,7 +155,7 @@ impl Writer {
                 (
                     needed + slack_for_takes(2 * needed.max(grown)),
                     grown,
-                    config.minimum_required_space,
+                    kept_free,
                 )
             }
         };
@@ -174,14 +174,14 @@ impl Writer {
         }
         if let Some(path) = self.spares.take(dir) {
             let len = config.max_segment_bytes();
-            if matches!(purpose, Purpose::Puts(_)) && len >= wanted && free >= kept_free {
+            if matches!(purpose, Purpose::Puts { .. }) && len >= wanted && free >= kept_free {
                 return Ok((
                     Staged {
                         path,
                         len,
                         is_reused: true,
                     },
-                    true,
+                    free >= config.minimum_required_space,
                 ));
             }
             self.spares.delete(&path);
