@@ -10,6 +10,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::{ObjectStore, ObjectStoreExt};
 use rustix::process::Signal;
 
+use crate::channel::copy_of;
 use crate::hdfs::agent::{Feed, GZIP, agent, gunzip, tally};
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
@@ -138,6 +139,7 @@ fn an_object_store_gets_each_event_once() {
     hadoops_keys_are_read_and_objects_fill_up(&server);
     a_small_channel_rolls_early_rather_than_stall(&server);
     a_killed_agent_repeats_nothing(&server);
+    a_copied_channel_removes_no_object(&server);
     agents_with_one_prefix_replace_nothing(&server);
     a_wrong_secret_is_reported_but_not_shown(&server);
     a_hung_store_holds_up_neither_a_reload_nor_a_stop(&server);
@@ -240,6 +242,30 @@ fn a_killed_agent_repeats_nothing(server: &Server) {
         );
     }
     assert_eq!(server.get("killed/other.1.gz.tmp"), b"another agent's");
+}
+
+fn a_copied_channel_removes_no_object(server: &Server) {
+    let keys = "hdfs.rollCount = 500 \n hdfs.emptyInUseSuffix = true";
+    let channel = "file\na1.channels.c1.dataDirs = data";
+    let (sandbox, mut feed) = site("s3a://logs/copied", channel, keys);
+    // Until a copy has caught the original between an upload and its commit.
+    wait_for("a copy that knows of an object", || {
+        let before = server.keys("copied").len();
+        feed.add(&sandbox, 8000);
+        let original = Process::start(&mut server.agent(&sandbox, "--until-idle"));
+        wait_for("a new object", || server.keys("copied").len() > before);
+        original.signal(Signal::STOP);
+        let (drill, _) = site("s3a://logs/drill", channel, keys);
+        std::fs::rename(copy_of(&sandbox.path("data")).keep(), drill.path("data")).unwrap();
+        original.signal(Signal::CONT);
+        original.wait().exited(0);
+        let copy = Process::start(&mut server.agent(&drill, "--until-idle"));
+        copy.wait().exited(0).stderr.contains("is left as it is")
+    });
+    assert_eq!(
+        tally("channel copied", feed.events, server.texts("copied")),
+        0
+    );
 }
 
 fn agents_with_one_prefix_replace_nothing(server: &Server) {

@@ -196,7 +196,9 @@ fn faulty_relay(to: SocketAddr) -> (SocketAddr, Arc<AtomicUsize>) {
                 let _ = io::copy(&mut &*ends.0, &mut &*ends.1);
                 ends.1.shutdown(Shutdown::Write)
             });
-            let allowed = rng.u64(70..400);
+            // Each cut has a whole window sent again, so a long backlog would take minutes.
+            let is_cut = counted.load(Ordering::Relaxed) < 3 * crashes(10);
+            let allowed = if is_cut { rng.u64(70..400) } else { u64::MAX };
             let relayed = io::copy(&mut (&*far).take(allowed), &mut &*near);
             counted.fetch_add(
                 relayed.is_ok_and(|bytes| bytes == allowed).into(),
