@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::launch::SinkUnit;
-use super::manifest::Backlog;
+use super::manifest::Files;
 use super::{Agent, Plan};
 
 /// The components that a reload restarted, added and removed.
@@ -36,8 +36,17 @@ impl Changes {
             changes.insert(title.clone(), Change::Removed);
         }
         for open in &agent.channels.open {
-            let is_given_up = |it: &Backlog| new.state.own_dir().join(it.log.marker()).exists();
-            if open.predecessors.iter().any(|it| is_given_up(&it.0)) {
+            // It must let go of a log that is given up, or that another channel gets.
+            let is_lost = |log: &Files| {
+                let is_taken = |it: &_| {
+                    new.directories
+                        .owners
+                        .get(it)
+                        .is_some_and(|it| *it != open.wanted.name)
+                };
+                log.paths().iter().any(is_taken) || new.state.is_given_up(log)
+            };
+            if open.predecessors.iter().any(|it| is_lost(&it.0.log)) {
                 let title = format!("channel {}", open.wanted.name);
                 changes.entry(title).or_insert(Change::Restarted);
             }

@@ -20,7 +20,7 @@ use crate::wording::counted;
 #[derive(Default)]
 pub(super) struct Directories {
     /// Each with its channel's name.
-    owners: HashMap<PathBuf, String>,
+    pub owners: HashMap<PathBuf, String>,
     takeovers: Vec<Takeover>,
 }
 
@@ -63,10 +63,6 @@ impl Directories {
                 );
             }
         }
-    }
-
-    pub(super) fn all(&self) -> impl Iterator<Item = &PathBuf> {
-        self.owners.keys()
     }
 
     /// What opens the channel called `name`.

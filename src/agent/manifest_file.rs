@@ -220,7 +220,7 @@ impl ManifestFile {
                 None => look_at(state, log),
             };
             survey.contents.insert(log.clone(), contents);
-            if disk.metadata(&survey.home.join(log.marker())).is_ok() {
+            if state.is_given_up(log) {
                 survey.given_up.insert(log.clone());
             }
         }

@@ -49,6 +49,9 @@ mod replay;
 mod report;
 mod run;
 mod side_channels;
+#[cfg(test)]
+#[path = "../../tests/internal/agent_state.rs"]
+mod simulation;
 mod source_cursors;
 mod state;
 mod status;

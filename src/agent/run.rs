@@ -194,6 +194,9 @@ impl Agent {
     /// Closes the channels, and says what went where.
     pub(super) fn close(&self, totals: Vec<Stats>, until: Until) -> Report {
         let mut report = Report::default();
+        if let Err(error) = self.channels.records.lock().save_handovers() {
+            warn!("{error:#}; so a source may repeat events");
+        }
         for source in &self.plan.sources {
             report.add_counters(&format!("source {}", source.name), &source.counters);
         }

@@ -108,6 +108,17 @@ impl Records {
         next.sources.insert(name.into(), settled);
         self.file.write(&self.state, next)
     }
+
+    /// Records how far the sources came that ended while their last events were only in memory.
+    pub(super) fn save_handovers(&mut self) -> anyhow::Result<()> {
+        let mut next = self.file.manifest.clone();
+        for (name, entry) in &mut next.sources {
+            if let Some(handover) = self.handovers.get(name).and_then(|it| it.lock().take()) {
+                entry.saved.merge(handover.secured_since());
+            }
+        }
+        self.file.write(&self.state, next)
+    }
 }
 
 fn parked(saved: SavedCursors) -> SourceEntry {

@@ -12,6 +12,7 @@ use std::sync::{Arc, Once};
 use anyhow::{Context as _, bail};
 
 use super::directories::Directories;
+use super::manifest::Files;
 use super::packing::{LEND_KEY, SideKeys};
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
 use crate::disk::{self, Access, Context, Disk, LOCK_FILE, Open};
@@ -96,7 +97,10 @@ impl State {
         };
         let own = self.own_dir();
         let state = own.ancestors().take(levels).find(|it| it.exists());
-        let locks = channels.all().filter(|it| it.join("penstock.id").exists());
+        let locks = channels
+            .owners
+            .keys()
+            .filter(|it| it.join("penstock.id").exists());
         let paths = locks
             .map(|it| it.join(LOCK_FILE))
             .chain(state.map(PathBuf::from));
@@ -117,6 +121,10 @@ impl State {
             true => format!("{}-{:08x}", self.agent, self.owner()),
             false => self.agent.clone(),
         })
+    }
+
+    pub(super) fn is_given_up(&self, log: &Files) -> bool {
+        (self.disk.metadata(&self.own_dir().join(log.marker()))).is_ok()
     }
 
     pub(super) fn cursor_file(&self, channel: &str) -> PathBuf {

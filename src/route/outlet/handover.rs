@@ -5,10 +5,10 @@
 //! channels or another routing. So it is told directly how far the old one came.
 
 use std::collections::BTreeMap;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use super::target::Target;
-use super::{BatchId, Outlet, Position, Resume, Stream, StreamId};
+use super::{BatchId, Outlet, Position, Resume, SavedCursors, Stream, StreamId};
 use crate::channel::Ticket;
 
 /// How far a source that is stopping may fill each of its channels past their capacity.
@@ -32,6 +32,15 @@ struct Progress {
 impl Handover {
     pub fn positions(&self) -> impl Iterator<Item = &Position> {
         self.streams.values().map(|progress| &progress.committed)
+    }
+
+    /// The positions that have been secured since the source ended, and that no cursor has.
+    pub fn secured_since(&self) -> SavedCursors {
+        let is_secured = |it: &Ticket| matches!(it.poll_done(Waker::noop()), Poll::Ready(Ok(())));
+        let are_secured = self.unsecured.iter().all(is_secured);
+        let ahead =
+            (self.streams.iter()).filter(|(_, it)| are_secured && it.committed != it.secured);
+        SavedCursors::at(ahead.map(|(id, it)| (*id, it.committed.clone())))
     }
 
     /// Takes the streams that are `wanted` from a source that is gone.

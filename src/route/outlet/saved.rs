@@ -29,6 +29,20 @@ impl SavedCursors {
         all
     }
 
+    /// Marks that are from no channel.
+    pub(super) fn at(marks: impl Iterator<Item = (StreamId, Position)>) -> Self {
+        let cursor = |mark| StreamCursor {
+            fingerprint: 0,
+            mark,
+            held: None,
+        };
+        Self(
+            marks
+                .map(|(id, mark)| (id.0, [(String::new(), cursor(mark))].into()))
+                .collect(),
+        )
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
