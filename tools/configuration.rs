@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(short = 'D', value_name = "NAME=VALUE")]
     define: Vec<String>,
 
-    /// Where dead letters, unrouted events and channels without dataDirs go [default: ~/.penstock/NAME]
+    /// Where the manifest, dead letters and channels without dataDirs go [default: ~/.penstock/NAME]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::manifest::ChannelKind;
 use super::{flume_keys, packing};
 use crate::channel::{FileChannelConfig, Limits};
 use crate::config::{Component, Key, Settings, Table, key, keys};
@@ -20,6 +21,15 @@ pub(super) enum ChannelConfig {
 }
 
 impl ChannelConfig {
+    pub(super) fn kind(&self) -> ChannelKind {
+        match self {
+            Self::File(_) => ChannelKind::File,
+            Self::Memory(_) => ChannelKind::Memory,
+            #[cfg(feature = "kafka")]
+            Self::Kafka(_) => ChannelKind::Kafka,
+        }
+    }
+
     /// Whether only this agent can take its events.
     pub(super) fn is_local(&self) -> bool {
         matches!(self, Self::File(_) | Self::Memory(_))

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
+use super::directories::resolved;
+use super::packing::LEND_KEY;
 use crate::channel::view::Origin;
 use crate::channel::{Cursors, Seq, record};
 use crate::route::SavedCursors;
 use crate::wal::LogId;
 use crate::wording::counted;
+
+pub(super) const MARKER: &str = "give-up-";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -91,6 +94,11 @@ pub(super) struct Survey {
 }
 
 impl Files {
+    pub fn at(paths: &[PathBuf]) -> Self {
+        let paths = paths.iter().map(|it| resolved(it).into()).collect();
+        Self { id: None, paths }
+    }
+
     pub fn paths(&self) -> Vec<PathBuf> {
         self.paths.iter().map(PathBuf::from).collect()
     }
@@ -106,7 +114,7 @@ impl Files {
 
     /// The name of the file with which an operator gives their events up.
     pub fn marker(&self) -> String {
-        format!("give-up-{:08x}", crc32fast::hash(&record::serialize(self)))
+        format!("{MARKER}{:08x}", crc32fast::hash(&record::serialize(self)))
     }
 }
 
@@ -219,7 +227,7 @@ impl Survey {
             Err(_) if !is_new && !is_wanted && !is_covered && !self.is_copy => Ok(true),
             Err(error) => Err(self.refusal(backlog, error, "mount or restore it")),
             Ok(found) if is_wanted => match &found.missing_key {
-                Some(error) => bail!("channel {channel} has events in {}: {error}", log.place()),
+                Some(error) => Err(self.refusal(backlog, error, LEND_KEY)),
                 None => Ok(true),
             },
             Ok(found) if found.events > 0 && is_new && !self.may_wait.contains(channel) => {

@@ -1,5 +1,6 @@
-//! Reading and writing the manifest, and looking at the files that it names.
+//! Reading and writing the manifest.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -8,9 +9,7 @@ use tracing::warn;
 
 use super::State;
 use super::directories::resolved;
-use super::manifest::{Backlog, ChannelKind, Contents, Files, Manifest, Survey};
-use super::open_channels::Wanted;
-use super::packing::LEND_KEY;
+use super::manifest::{Backlog, Contents, Files, MARKER, Manifest};
 use crate::channel::inspect::Inspector;
 use crate::channel::record::{self, Unusable};
 use crate::channel::{FileChannel, Seq};
@@ -23,10 +22,10 @@ const MAX_BYTES: usize = 256 << 20;
 #[derive(Clone, Default)]
 pub(super) struct ManifestFile {
     pub manifest: Manifest,
-    /// The notes of release 0.1.0 that it includes, which go once it is written.
+    /// The notes of an earlier release that it includes, which go once it is written.
     notes: Vec<(PathBuf, Backlog)>,
     /// The directory that this one is a copy of, until it is first written.
-    original: Option<PathBuf>,
+    pub original: Option<PathBuf>,
     /// A write has failed, and may still have replaced the file.
     is_in_doubt: bool,
 }
@@ -57,8 +56,7 @@ impl ManifestFile {
 
     /// Files inside a state directory that was moved or copied have gone with it.
     fn follow_move(&mut self, disk: &dyn Disk, home: &Path) {
-        let (manifest, old) = (&mut self.manifest, |it: &Manifest| PathBuf::from(&it.home));
-        let old = old(manifest);
+        let (old, manifest) = (PathBuf::from(&self.manifest.home), &mut self.manifest);
         let id = |dir: &Path| disk.metadata(&dir.join(NAME)).ok().map(|it| it.id);
         self.original = (id(&old).is_some() && id(&old) != id(home)).then(|| old.clone());
         let current = manifest.channels.values_mut().map(|it| &mut it.files);
@@ -104,7 +102,7 @@ impl ManifestFile {
         Ok(())
     }
 
-    /// If release 0.1.0 was cut short in moving a note's events, commits the takes of those that
+    /// If an earlier release was cut short in moving a note's events, commits the takes of those that
     /// it had put.
     pub fn finish_moves(&self, state: &State) -> anyhow::Result<()> {
         let targets = self.notes.iter().map(|(_, it)| look_at(state, &it.log));
@@ -149,92 +147,37 @@ impl ManifestFile {
             disk.remove_if_present(&note).doing("remove", &note)?;
         }
         let own = [home.clone(), resolved(&state.dir().join("leftovers"))];
-        for files in old.files() {
-            if self.manifest.files().all(|it| it != files) {
-                // Neither does harm if it stays.
-                let _ = disk.remove(&home.join(files.marker()));
-                let is_used = self.manifest.files().any(|it| it.overlap(files));
-                let is_own = |path: &PathBuf| own.iter().any(|it| path.starts_with(it));
-                for path in files.paths().iter().filter(|it| !is_used && is_own(it)) {
-                    let _ = disk.remove(path).or_else(|_| clear(disk, path));
-                }
+        let is_unused = |old: &&Files| self.manifest.files().all(|it| !it.overlap(old));
+        for path in old.files().filter(is_unused).flat_map(Files::paths) {
+            if own.iter().any(|it| path.starts_with(it)) {
+                // It does no harm if it stays.
+                let _ = disk.remove(&path).or_else(|_| clear(disk, &path));
             }
         }
         Ok(())
     }
 
-    /// Looks at whatever [`Manifest::compare`] needs. The channels that `stay` open are not looked for.
-    pub fn survey(
-        &self,
-        state: &State,
-        wanted: &[Wanted],
-        stay: &[&String],
-    ) -> anyhow::Result<Survey> {
-        let (disk, manifest) = (&*state.disk, &self.manifest);
-        let mut survey = Survey {
-            running: stay.iter().map(|&it| it.clone()).collect(),
-            home: manifest.home.clone().into(),
-            is_copy: self.original.is_some(),
-            ..Survey::default()
-        };
-        for one in wanted {
-            let entry = match manifest.channels.get(&one.name) {
-                Some(known) if stay.contains(&&one.name) => Ok(known.clone()),
-                _ => one.entry(state, manifest),
-            };
-            let entry = entry.with_context(|| format!("channel {} cannot be opened", one.name))?;
-            survey.wanted.insert(one.name.clone(), entry);
+    /// A marker that stayed could give a log up long after it was meant.
+    pub fn remove_markers(&self, state: &State, given_up: &HashSet<Files>) {
+        for log in given_up
+            .iter()
+            .filter(|&log| self.manifest.files().all(|it| it != log))
+        {
+            warn!("the events in {} are given up", log.place());
         }
-        let mut logs: Vec<_> = manifest.backlogs.iter().map(|it| &it.log).collect();
-        for (own, other) in [
-            (&manifest.channels, &survey.wanted),
-            (&survey.wanted, &manifest.channels),
-        ] {
-            for (name, entry) in own {
-                if other.get(name).is_some_and(|it| it.files == entry.files) {
-                    continue;
-                } else if entry.kind == ChannelKind::File {
-                    logs.push(&entry.files);
-                } else if let Some(cursors) =
-                    record::read_file(disk, entry.files.paths[0].as_ref())?
-                {
-                    let contents = Contents {
-                        cursors,
-                        ..Contents::default()
-                    };
-                    survey.contents.insert(entry.files.clone(), Ok(contents));
-                }
-            }
+        let (disk, home) = (&*state.disk, state.own_dir());
+        let names = disk.list(&home).unwrap_or_default().into_iter();
+        for name in names.filter(|it| it.to_string_lossy().starts_with(MARKER)) {
+            let _ = disk.remove(&home.join(name));
         }
-        for log in logs {
-            let is_named = survey.wanted.values().any(|it| it.files.overlap(log));
-            let is_inside = log
-                .paths()
-                .iter()
-                .all(|it| it.starts_with(resolved(state.dir())));
-            let contents = match self.original.as_ref().filter(|_| !is_named && !is_inside) {
-                Some(original) => Err(format!(
-                    "this state directory is a copy, and they belong to the agent of {original:?} \
-                     for as long as that has its `{NAME}`"
-                )),
-                None => look_at(state, log),
-            };
-            survey.contents.insert(log.clone(), contents);
-            if state.is_given_up(log) {
-                survey.given_up.insert(log.clone());
-            }
-        }
-        Ok(survey)
     }
 }
 
 /// The log in `dirs`, and whether there is one. Damage may have erased its id.
 pub(super) fn find_log(disk: &dyn Disk, dirs: &[PathBuf]) -> (Files, crate::Result<bool>) {
     let found = Inspector::find_id(disk, dirs);
-    let files = Files {
-        id: found.clone().ok().flatten().flatten(),
-        paths: dirs.iter().map(|dir| resolved(dir).into()).collect(),
-    };
+    let mut files = Files::at(dirs);
+    files.id = found.clone().ok().flatten().flatten();
     (files, found.map(|it| it.is_some()))
 }
 
@@ -250,7 +193,7 @@ pub(super) fn look_at(state: &State, log: &Files) -> Result<Contents, String> {
         events: found.ledger().queued().len(),
         next_seq: found.ledger().next_seq,
         cursors: found.ledger().cursors.clone(),
-        missing_key: (found.check_keys().err()).map(|error| format!("{error}; {LEND_KEY}")),
+        missing_key: (found.check_keys().err()).map(|error| error.to_string()),
     })
 }
 

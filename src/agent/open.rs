@@ -6,8 +6,9 @@ use tracing::warn;
 
 use super::control::Supervisor;
 use super::monitor::Leftover;
-use super::open_channels::{OpenChannels, Target};
+use super::open_channels::OpenChannels;
 use super::side_channels::SideChannels;
+use super::target::Target;
 use super::worker::Worker;
 use super::{Notice, Observer, Plan, Reloader, Stopper};
 use crate::sink::Pace;

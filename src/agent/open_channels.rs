@@ -3,146 +3,24 @@
 //! A start and a reload take the same steps: close what changes, compare the plan with the manifest,
 //! open what is missing, and write the manifest. Until that write nothing has changed for good.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::State;
 use super::channels::ChannelConfig;
-use super::directories::resolved;
-use super::import::Takeover;
-use super::manifest::{Backlog, ChannelKind, Entry, Files, Manifest, Survey};
-use super::manifest_file::{ManifestFile, clear, find_log};
+use super::manifest::{Backlog, ChannelKind, Manifest};
+use super::manifest_file::{ManifestFile, find_log};
+use super::records::Records;
 use super::side_channels::SideChannels;
-use super::status::Status;
 use super::storage::Storage;
-use super::supervised::HandoverSlot;
-use super::{Plan, State};
-use crate::channel::view::Origin;
-use crate::channel::{Channel, Cursors, Events, FileChannel, FileChannelConfig, MemoryChannel};
-use crate::event::EventBatch;
+use super::target::{Target, Wanted};
+use crate::channel::{Channel, Cursors, FileChannel, MemoryChannel};
 use crate::route::cursor_names;
 use crate::wording::counted;
-
-/// The buffers of all file channels together, unless that leaves each too little.
-const CHANNELS_MEMORY_BYTES: usize = 32 << 20;
-const LEAST_CHANNEL_MEMORY_BYTES: usize = 1 << 20;
-
-/// How a plan wants one channel.
-#[derive(Clone)]
-pub(super) struct Wanted {
-    pub name: String,
-    pub config: ChannelConfig,
-    pub takeover: Takeover,
-    old_cursor_file: PathBuf,
-    pub status: Status,
-}
-
-impl Wanted {
-    pub fn all(plan: &Plan) -> Vec<Self> {
-        let is_file = |config: &ChannelConfig| matches!(config, ChannelConfig::File(_));
-        let on_disk = plan.channels.iter().filter(|it| is_file(&it.plan)).count();
-        let memory_bytes = (CHANNELS_MEMORY_BYTES / on_disk.max(1)).max(LEAST_CHANNEL_MEMORY_BYTES);
-        let mut all = Vec::new();
-        for channel in &plan.channels {
-            let (name, mut config) = (&channel.name, channel.plan.clone());
-            if let ChannelConfig::File(config) = &mut config {
-                config.memory_bytes = config.memory_bytes.min(memory_bytes);
-                plan.state.put_on_disk(config);
-            }
-            all.push(Self {
-                name: name.clone(),
-                config,
-                takeover: plan.directories.takeover(name),
-                old_cursor_file: plan.old_cursor_file(name),
-                status: channel.status.clone(),
-            });
-        }
-        all
-    }
-
-    /// Its entry in the manifest that follows `manifest`.
-    pub fn entry(&self, state: &State, manifest: &Manifest) -> anyhow::Result<Entry> {
-        let ChannelConfig::File(config) = &self.config else {
-            let old = &self.old_cursor_file;
-            let path = match manifest.channels.get(&self.name) {
-                Some(known) if known.kind != ChannelKind::File => known.files.paths[0].clone(),
-                None if state.disk.metadata(old).is_ok() => resolved(old).into(),
-                _ => resolved(&state.cursor_file(&self.name)).into(),
-            };
-            let is_local = self.config.is_local();
-            return Ok(Entry {
-                kind: if is_local {
-                    ChannelKind::Memory
-                } else {
-                    ChannelKind::Kafka
-                },
-                files: Files {
-                    id: None,
-                    paths: vec![path],
-                },
-                checkpoint_dir: None,
-            });
-        };
-        let (mut files, exists) = find_log(&*state.disk, &config.data_dirs);
-        if exists? && files.id.is_none() {
-            files.id = manifest
-                .files()
-                .find(|it| it.overlap(&files))
-                .and_then(|it| it.id);
-        }
-        Ok(Entry {
-            kind: ChannelKind::File,
-            files,
-            checkpoint_dir: config.checkpoint_dir.as_ref().map(|it| resolved(it).into()),
-        })
-    }
-
-    /// If its checkpoint is of a log that it is leaving, an empty directory is no missing disk.
-    fn open_log(&self, config: &FileChannelConfig, old: &Manifest) -> anyhow::Result<FileChannel> {
-        let (mut plain, (files, _)) = (config.clone(), find_log(&*config.disk, &config.data_dirs));
-        let dir = plain.checkpoint_dir.take().map(|it| resolved(&it).into());
-        let is_left = |it: &Entry| it.checkpoint_dir == dir && it.files.id != files.id;
-        if dir.is_some() && old.channels.values().any(is_left) {
-            FileChannel::open_with(plain)?.close()?;
-        }
-        self.takeover.open(config.clone())
-    }
-}
-
-/// What the channels' side of a plan is, for another thread.
-pub(super) struct Target {
-    pub wanted: Vec<Wanted>,
-    pub state: State,
-    /// The channels that may be removed although they have events.
-    pub may_wait: HashSet<String>,
-}
-
-impl Target {
-    pub fn new(plan: &Plan, removable: &[String]) -> Self {
-        let left_out = plan
-            .left_out
-            .iter()
-            .filter_map(|it| it.strip_prefix("channel "));
-        Self {
-            wanted: Wanted::all(plan),
-            state: plan.state.clone(),
-            may_wait: left_out
-                .map(String::from)
-                .chain(removable.to_vec())
-                .collect(),
-        }
-    }
-
-    pub fn survey(&self, file: &ManifestFile, staying: &[&String]) -> anyhow::Result<Survey> {
-        let mut survey = file.survey(&self.state, &self.wanted, staying)?;
-        survey.may_wait.clone_from(&self.may_wait);
-        Ok(survey)
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct OpenChannel {
@@ -161,15 +39,15 @@ pub(super) struct OpenChannel {
 }
 
 impl OpenChannel {
-    /// The predecessors' logs, once each and without the one that it puts into.
-    fn other_logs(&self) -> Vec<Channel> {
+    /// What it puts into, and then its other logs once each.
+    pub fn logs(&self) -> Vec<Channel> {
         let mut logs = vec![self.channel.clone()];
         for (_, log) in &self.predecessors {
             if !logs.iter().any(|it| it.is_same(log)) {
                 logs.push(log.clone());
             }
         }
-        logs.split_off(1)
+        logs
     }
 
     /// A Kafka channel sends its predecessors' events to its topic instead.
@@ -178,14 +56,14 @@ impl OpenChannel {
     }
 
     /// What keeps the cursors of its sinks.
-    fn sinks_storage(&self) -> Storage {
+    pub fn sinks_storage(&self) -> Storage {
         match self.has_sinks_on_predecessor() {
             true => Storage::Disk(self.predecessors[0].1.clone()),
             false => self.storage.clone(),
         }
     }
 
-    fn find_head(&mut self) {
+    pub fn find_head(&mut self) {
         let view =
             |(it, log): &(Backlog, _)| self.channel.preceded_by(log, it.end, it.origin.clone());
         self.head = self.predecessors.first().map_or(self.channel.clone(), view);
@@ -197,20 +75,8 @@ impl OpenChannel {
 
     /// Closes its predecessors.
     pub fn close_others(&self) {
-        (self.other_logs().iter()).for_each(|it| close_or_warn(&self.wanted.name, it));
+        (self.logs()[1..].iter()).for_each(|it| close_or_warn(&self.wanted.name, it));
     }
-}
-
-/// The manifest, and what the sources' threads need to use it.
-pub(super) struct Records {
-    pub file: ManifestFile,
-    pub state: State,
-    pub storages: BTreeMap<String, Storage>,
-    pub side_channels: SideChannels,
-    /// By the source's name. Those of removed sources stay, since they may return.
-    pub handovers: HashMap<String, HandoverSlot>,
-    /// The sources that run, or may yet.
-    pub present_sources: HashSet<String>,
 }
 
 /// Clones are independent lists of the same channels.
@@ -230,7 +96,7 @@ impl OpenChannels {
         let records = Records {
             file,
             state: state.clone(),
-            storages: BTreeMap::new(),
+            storages: Default::default(),
             side_channels,
             handovers: HashMap::new(),
             present_sources: HashSet::new(),
@@ -246,6 +112,10 @@ impl OpenChannels {
         self.open.iter().find(|open| open.wanted.name == name)
     }
 
+    fn names(&self) -> HashSet<String> {
+        self.open.iter().map(|it| it.wanted.name.clone()).collect()
+    }
+
     /// Goes over to `new`, closing the channels called `changed`, which nothing may be using. If
     /// that fails, with the inner error, it goes back to `old`. The outer one says that this failed too.
     pub fn change(
@@ -254,15 +124,9 @@ impl OpenChannels {
         new: &Target,
         changed: &[String],
     ) -> anyhow::Result<anyhow::Result<()>> {
-        let names = |it: &Self| {
-            it.open
-                .iter()
-                .map(|it| it.wanted.name.clone())
-                .collect::<Vec<_>>()
-        };
-        let (before, result) = (names(self), self.converge(new, changed));
+        let (before, result) = (self.names(), self.converge(new, changed));
         if let Err(error) = &result {
-            let mut opened = names(self);
+            let mut opened = Vec::from_iter(self.names());
             opened.retain(|it| self.closed.contains_key(it) || !before.contains(it));
             (self.converge(old, &opened))
                 .with_context(|| format!("a reload failed ({error:#}), and cannot be undone"))?;
@@ -277,34 +141,27 @@ impl OpenChannels {
         let has_new_keys = state.side_keys != records.state.side_keys;
         // What leaves memory is saved under the old keys, so that going back can read it.
         for name in changed {
-            self.close(name, &target.wanted, records)
+            self.close(name, target, records)
                 .with_context(|| format!("the events of channel {name} cannot be kept"))?;
         }
         records.state = state.clone();
-        let staying: Vec<_> = self.open.iter().map(|it| &it.wanted.name).collect();
-        let survey = target.survey(&records.file, &staying)?;
+        let survey = target.survey(&records.file, self.names())?;
         let (mut next, left) = records.file.manifest.compare(&survey)?;
 
-        let missing = target
-            .wanted
-            .iter()
-            .filter(|it| self.get(&it.name).is_none());
-        let opened = side_by_side(
-            missing.map(|one| (&*one.name, one)),
-            state.has_threads,
-            |one| self.open_one(one, records, &next, left.get(&one.name)),
-        );
+        let mut missing: Vec<_> = target.wanted.iter().collect();
+        missing.retain(|it| !survey.running.contains(&it.name));
+        let opened = side_by_side(&missing, state.has_threads, |one| {
+            let opened = self.open_one(one, records, &next, left.get(&one.name));
+            opened.with_context(|| format!("channel {} cannot be opened", one.name))
+        });
         let mut result = Ok(());
         for channel in opened {
             result = result.and(channel.map(|channel| self.open.push(channel)));
         }
         result?;
-        for (name, entry) in next
-            .channels
-            .iter_mut()
-            .filter(|it| it.1.kind == ChannelKind::File)
-        {
-            if !survey.running.contains(name) {
+        for (name, entry) in &mut next.channels {
+            // A new log has got its id only now.
+            if entry.kind == ChannelKind::File && !survey.running.contains(name) {
                 let (files, found) = find_log(&*state.disk, &entry.files.paths());
                 found?;
                 for it in next.backlogs.iter_mut().filter(|it| it.log == entry.files) {
@@ -317,18 +174,10 @@ impl OpenChannels {
             records.side_channels.change_keys(state)?;
         }
         records.file.write(state, next)?;
-        for log in &survey.given_up {
-            if records.file.manifest.files().all(|it| it != log) {
-                warn!("the events in {} are given up", log.place());
-            }
-        }
+        records.file.remove_markers(state, &survey.given_up);
 
-        let position = |open: &OpenChannel| {
-            target
-                .wanted
-                .iter()
-                .position(|it| it.name == open.wanted.name)
-        };
+        let names: Vec<_> = target.wanted.iter().map(|it| &it.name).collect();
+        let position = |open: &OpenChannel| names.iter().position(|it| **it == open.wanted.name);
         self.open.sort_by_cached_key(position);
         records.storages.clear();
         for (open, wanted) in self.open.iter_mut().zip(&target.wanted) {
@@ -342,18 +191,12 @@ impl OpenChannels {
     }
 
     /// After an error the channel is as it was.
-    fn close(
-        &mut self,
-        name: &str,
-        wanted: &[Wanted],
-        records: &mut Records,
-    ) -> anyhow::Result<()> {
+    fn close(&mut self, name: &str, target: &Target, records: &mut Records) -> anyhow::Result<()> {
         let Some(index) = self.open.iter().position(|it| it.wanted.name == name) else {
             return Ok(());
         };
-        let is_memory =
-            |it: &Wanted| it.name == name && matches!(it.config, ChannelConfig::Memory(_));
-        let goes_on = is_memory(&self.open[index].wanted) && wanted.iter().any(is_memory);
+        let is_memory = |it: &Wanted| it.name == name && it.config.kind() == ChannelKind::Memory;
+        let goes_on = is_memory(&self.open[index].wanted) && target.wanted.iter().any(is_memory);
         if !goes_on {
             records.set_aside(&self.open[index])?;
             close_or_warn(name, &self.open[index].channel);
@@ -374,29 +217,24 @@ impl OpenChannels {
     ) -> anyhow::Result<OpenChannel> {
         let (name, state, closed) = (&one.name, &records.state, self.closed.get(&one.name));
         let files = &next.channels[name].files;
+        let (disk, path) = (state.disk.clone(), files.paths().swap_remove(0));
         let storage = match (
             &one.config,
-            closed.map(|(was, goes_on)| (&was.storage, goes_on)),
+            closed.filter(|it| it.1).map(|it| &it.0.storage),
         ) {
             (ChannelConfig::File(config), _) => {
                 Storage::Disk(one.open_log(config, &records.file.manifest)?.into())
             }
-            (ChannelConfig::Memory(limits), Some((Storage::Memory(it), true))) => {
-                Storage::Memory(it.with_limits(*limits))
+            (ChannelConfig::Memory(limits), Some(Storage::Memory(earlier))) => {
+                Storage::Memory(earlier.with_limits(*limits))
             }
             (ChannelConfig::Memory(limits), _) => {
-                let path = files.paths[0].clone().into();
-                Storage::Memory(MemoryChannel::with_cursor_file(
-                    *limits,
-                    state.disk.clone(),
-                    path,
-                )?)
+                Storage::Memory(MemoryChannel::with_cursor_file(*limits, disk, path)?)
             }
             #[cfg(feature = "kafka")]
-            (ChannelConfig::Kafka(config), _) => Storage::Kafka(config.open(
-                files.paths[0].clone().into(),
-                &records.side_channels.dead_letters,
-            )?),
+            (ChannelConfig::Kafka(config), _) => {
+                Storage::Kafka(config.open(path, &records.side_channels.dead_letters)?)
+            }
         };
         let earlier = closed.map(|(was, _)| &was.whole);
         let channel = storage.channel().clone();
@@ -427,136 +265,45 @@ impl OpenChannels {
             if records.file.manifest.channels[name].kind != ChannelKind::File {
                 sinks_storage.copy_cursors(cursors, |it| it.starts_with(cursor_names::SINKS))?;
             }
-        } else if matches!(
-            (&open.storage, &sinks_storage),
-            (Storage::Memory(_), Storage::Disk(_))
-        ) {
+        } else if one.config.kind() == ChannelKind::Memory {
             open.storage.move_sink_cursors(&sinks_storage)?;
         }
         open.find_head();
-        let whole = open.channel.including(open.other_logs());
+        let whole = open.channel.including(open.logs().split_off(1));
         open.whole = earlier.map_or(whole.clone(), |it| whole.succeeding(it));
         one.status.opened(&open.whole);
         let stats = open.whole.stats();
         open.failures_seen = stats.failures;
-        if matches!(open.storage, Storage::Disk(_)) || stats.events > 0 {
-            info!(
-                "channel {name} is open, with {} waiting",
-                counted(stats.events, "events")
-            );
+        if one.config.kind() == ChannelKind::File || stats.events > 0 {
+            let events = counted(stats.events, "events");
+            info!("channel {name} is open, with {events} waiting");
         }
         Ok(open)
     }
 }
 
-impl Records {
-    /// Drops the predecessors that are empty, as far as they come first. No sink may be using them.
-    pub fn advance(&mut self, open: &mut OpenChannel) {
-        let name = open.wanted.name.clone();
-        while open.is_head_empty() {
-            let (from, (backlog, log)) = (open.sinks_storage(), open.predecessors.remove(0));
-            let (to, mut next) = (open.sinks_storage(), self.file.manifest.clone());
-            let moved = match from.channel().is_same(to.channel()) {
-                true => Ok(()),
-                false => from.move_sink_cursors(&to),
-            };
-            open.find_head();
-            if !log.is_same(&open.channel) && open.predecessors.iter().all(|it| !it.1.is_same(&log))
-            {
-                close_or_warn(&name, &log);
-                info!("channel {name} no longer needs {}", backlog.log.place());
-            }
-            next.backlogs.retain(|it| *it != backlog);
-            // A full disk must not keep the rest from draining. The next start finds it empty.
-            if let Err(error) = moved
-                .map_err(Into::into)
-                .and_then(|()| self.file.write(&self.state, next))
-            {
-                warn!("channel {name}: {error:#}");
-            }
-        }
-        if let Some((backlog, _)) = open.predecessors.first() {
-            info!(
-                "channel {name} first delivers its events in {}",
-                backlog.log.place()
-            );
-        }
-    }
-
-    /// Saves the events that closing the channel would lose, as a backlog for its name.
-    pub fn set_aside(&mut self, open: &OpenChannel) -> anyhow::Result<()> {
-        let (name, state) = (&open.wanted.name, &self.state);
-        open.storage.set_aside(|events| {
-            let mut next = self.file.manifest.clone();
-            let dirs =
-                (0..).map(|number| PathBuf::from(&next.home).join(format!("backlog-{number}")));
-            let is_free = |dir: &PathBuf| next.files().all(|it| !it.paths().contains(dir));
-            let dirs = Vec::from_iter(dirs.filter(is_free).take(1));
-            save(events, state.backlog_config(&dirs))
-                .inspect_err(|_| drop(clear(&*state.disk, &dirs[0])))?;
-            let (log, found) = find_log(&*state.disk, &dirs);
-            let (origin, place) = (Origin::of(events), found.map(|_| log.place())?);
-            // What was on its way to Kafka is older than what has yet to be sent there.
-            let index = if open.wanted.config.is_local() {
-                next.backlogs.len()
-            } else {
-                0
-            };
-            (next.backlogs).insert(
-                index,
-                Backlog {
-                    origin,
-                    ..Backlog::new(name, log)
-                },
-            );
-            self.file.write(state, next)?;
-            let events = counted(events.len(), "undelivered events are");
-            info!("channel {name}: {events} kept in {place}");
-            Ok(())
-        })
-    }
-}
-
-/// Makes a new log of `events`.
-fn save(events: &Events, mut config: FileChannelConfig) -> anyhow::Result<()> {
-    const PUT_BYTES: usize = 1 << 20;
-    clear(&*config.disk, &config.data_dirs[0])?;
-    // They have nowhere else to go.
-    config.minimum_required_space = 0;
-    let log = FileChannel::open_with(config)?;
-    let (chain, mut rest) = (log.chain()?, events.iter().peekable());
-    while rest.peek().is_some() {
-        let (mut put, mut batch) = (chain.put(), EventBatch::new());
-        while let Some(event) = rest.next_if(|_| batch.size() < PUT_BYTES) {
-            batch.push(event);
-        }
-        put.put_batch(batch)?;
-        put.commit()?;
-    }
-    Ok(log.close()?)
-}
-
-/// Opens the named channels on a thread each, since each waits for its own syncs.
-fn side_by_side<'a, T: Send, U: Send>(
-    channels: impl Iterator<Item = (&'a str, T)>,
+/// Opens channels on a thread each, since each waits for its own syncs.
+fn side_by_side(
+    channels: &[&Wanted],
     has_threads: bool,
-    open: impl Fn(T) -> anyhow::Result<U> + Sync,
-) -> Vec<anyhow::Result<U>> {
-    let open = |(name, one)| open(one).with_context(|| format!("channel {name} cannot be opened"));
+    open: impl Fn(&Wanted) -> anyhow::Result<OpenChannel> + Sync,
+) -> Vec<anyhow::Result<OpenChannel>> {
     if !has_threads {
-        return channels.map(open).collect();
+        return channels.iter().map(|it| open(it)).collect();
     }
     std::thread::scope(|scope| {
+        let open = &open;
         let start = |one| std::thread::Builder::new().spawn_scoped(scope, move || open(one));
-        let threads: Vec<_> = channels.map(start).collect();
-        let join = |thread: std::io::Result<std::thread::ScopedJoinHandle<_>>| {
-            (thread?.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        threads.into_iter().map(join).collect()
+        let threads: Vec<_> = channels.iter().copied().map(start).collect();
+        let resume = |panic| std::panic::resume_unwind(panic);
+        (threads
+            .into_iter()
+            .map(|it| it?.join().unwrap_or_else(resume)))
+        .collect()
     })
 }
 
-fn close_or_warn(name: &str, channel: &Channel) {
+pub(super) fn close_or_warn(name: &str, channel: &Channel) {
     if let Err(error) = channel.close() {
         warn!("channel {name}: {error}");
     }

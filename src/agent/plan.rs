@@ -219,7 +219,7 @@ impl Plan {
             .filter(move |sink| sink.plan.channel == channel)
     }
 
-    /// Where release 0.1.0 kept the cursors of `channel` if it had no log.
+    /// Where an earlier release kept the cursors of `channel` if it had no log.
     pub(super) fn old_cursor_file(&self, channel: &String) -> PathBuf {
         let sources = self.sources.iter().map(|source| &source.plan);
         let sources = sources.filter(|source| source.channels.contains(channel));

@@ -12,8 +12,9 @@ use tracing::warn;
 use super::channels::ChannelConfig;
 use super::control::Supervisor;
 use super::launch::{StartedSources, Starter};
+use super::manifest::ChannelKind;
 use super::monitor::Leftover;
-use super::open_channels::Target;
+use super::target::Target;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Changes, Plan};
 
@@ -142,7 +143,7 @@ impl Agent {
 
     /// Lets working sinks empty the channels that are removed, or that leave memory.
     fn drain_leaving(&self, new: &Plan) {
-        let is_memory = |it: &ChannelConfig| matches!(it, ChannelConfig::Memory(_));
+        let is_memory = |it: &ChannelConfig| it.kind() == ChannelKind::Memory;
         let mut leaving: Vec<_> = self.channels.open.iter().collect();
         leaving.retain(|open| {
             let (name, config) = (&open.wanted.name, &open.wanted.config);

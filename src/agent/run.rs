@@ -194,7 +194,9 @@ impl Agent {
     /// Closes the channels, and says what went where.
     pub(super) fn close(&self, totals: Vec<Stats>, until: Until) -> Report {
         let mut report = Report::default();
-        if let Err(error) = self.channels.records.lock().save_handovers() {
+        // A reload or a source that hangs may have the lock.
+        let records = self.channels.records.try_lock_for(GLANCE);
+        if let Some(Err(error)) = records.map(|mut it| it.save_handovers()) {
             warn!("{error:#}; so a source may repeat events");
         }
         for source in &self.plan.sources {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::manifest::SourceEntry;
-use super::open_channels::Records;
+use super::records::Records;
 use super::storage::Storage;
 use crate::route::{Position, SavedCursors, cursor_names};
 use crate::source::{Mark, Source};

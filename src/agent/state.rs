@@ -15,7 +15,7 @@ use super::directories::Directories;
 use super::manifest::Files;
 use super::packing::{LEND_KEY, SideKeys};
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
-use crate::disk::{self, Access, Context, Disk, LOCK_FILE, Open};
+use crate::disk::{self, Access, Context, Disk, Open};
 use crate::route::SideChannel;
 
 /// What dead letters and unrouted events may each hold.
@@ -97,13 +97,8 @@ impl State {
         };
         let own = self.own_dir();
         let state = own.ancestors().take(levels).find(|it| it.exists());
-        let locks = channels
-            .owners
-            .keys()
-            .filter(|it| it.join("penstock.id").exists());
-        let paths = locks
-            .map(|it| it.join(LOCK_FILE))
-            .chain(state.map(PathBuf::from));
+        let stamps = channels.owners.keys().map(|it| it.join("penstock.id"));
+        let paths = stamps.chain(state.map(PathBuf::from));
         for path in paths.filter(|_| rustix::process::geteuid().is_root()) {
             if let Some(user @ 1..) = owner(&path) {
                 bail!(
@@ -160,7 +155,7 @@ impl State {
         self.dir.join("channels")
     }
 
-    /// Release 0.1.0 named a cursor file after what the channel's sources read.
+    /// An earlier release named a cursor file after what the channel's sources read.
     pub(super) fn old_cursor_file(&self, channel: &str, inputs: &[u64]) -> PathBuf {
         let mut hash = crc32fast::Hasher::new();
         if self.is_default {

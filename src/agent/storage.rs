@@ -60,10 +60,13 @@ impl Storage {
     }
 
     /// Has its sinks go on in `next`.
-    pub fn move_sink_cursors(&self, next: &Self) -> crate::Result<()> {
+    pub fn move_sink_cursors(&self, next: &Self) -> anyhow::Result<()> {
+        if self.channel().is_same(next.channel()) {
+            return Ok(());
+        }
         let cursors = self.channel().chain()?.cursors(cursor_names::SINKS)?;
         next.copy_cursors(&cursors, |_| true)?;
-        self.change_cursors(cursors.iter().map(|it| (it.0.into(), None)).collect())
+        Ok(self.change_cursors(cursors.iter().map(|it| (it.0.into(), None)).collect())?)
     }
 
     /// Gives `keep` the events that closing would lose, if there are any. Once it has made them

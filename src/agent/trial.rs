@@ -7,8 +7,8 @@ use anyhow::Context;
 use super::channels::ChannelConfig;
 use super::directories::resolved;
 use super::launch::{StartedSources, Starter};
-use super::open_channels::Target;
 use super::packing::expect_readable;
+use super::target::Target;
 use super::{Agent, Changes, Plan};
 use crate::channel::{Channel, Limits, MemoryChannel};
 use crate::{disk, sink};
@@ -80,8 +80,8 @@ impl Agent {
         let side_channels = self.side_channels.clone();
         Box::new(move |_| {
             let file = records.lock().file.clone();
-            let mut staying: Vec<_> = target.wanted.iter().map(|it| &it.name).collect();
-            staying.retain(|it| !changed.contains(it));
+            let names = target.wanted.iter().map(|it| it.name.clone());
+            let staying = names.filter(|it| !changed.contains(it)).collect();
             let mut logs = Vec::new();
             for one in target.wanted.iter().filter(|it| changed.contains(&it.name)) {
                 let context = format!("channel {} cannot be opened", one.name);
@@ -90,7 +90,7 @@ impl Agent {
                     logs.push((one, config.clone(), context));
                 }
             }
-            file.manifest.compare(&target.survey(&file, &staying)?)?;
+            file.manifest.compare(&target.survey(&file, staying)?)?;
             if has_new_keys {
                 side_channels.expect_keys(&target.state)?;
             }

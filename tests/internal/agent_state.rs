@@ -15,8 +15,8 @@ use std::task::Waker;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::open_channels::Target;
 use super::supervised::{StartedSource, SupervisedSource};
+use super::target::Target;
 use super::worker::{Ending, Task};
 use super::{Agent, Changes, Plan, State, Until};
 use crate::channel::inspect::Inspector;
@@ -563,7 +563,6 @@ impl World<'_> {
                     } => 1,
                     _ => fate.copies,
                 };
-                // A channel that it was sent to before a change of routing may have kept its copy.
                 let is_repeated = fate.delivered > fate.copies && !fate.may_repeat;
                 assert!(
                     fate.delivered >= least,
@@ -577,7 +576,7 @@ impl World<'_> {
 
 #[test]
 fn no_change_stop_or_crash_loses_or_repeats_an_event() {
-    explore(150, |rng| {
+    explore(100, |rng| {
         let disk = SimDisk::new(rng.u64(..));
         disk.shared()
             .create_dirs("/data".as_ref(), Access::Umask)

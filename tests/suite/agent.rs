@@ -385,7 +385,7 @@ fn a_memory_channel_loses_no_line_of_a_file_to_kill_9() {
     let agent = sandbox.start("agent -f agent.conf");
     let has_cursors = || {
         let agents = sandbox.list("home/.penstock/a1/agents");
-        let path = |it| sandbox.path(&format!("home/.penstock/a1/agents/{it}/cursors-c1"));
+        let path = |it| sandbox.path(format!("home/.penstock/a1/agents/{it}/cursors-c1"));
         agents.iter().any(|it| path(it).exists())
     };
     wait_for("the first part", || {

@@ -10,7 +10,7 @@ use crate::agent::channels::ChannelConfig;
 use crate::agent::import::Takeover;
 use crate::agent::manifest::{ChannelKind, Entry, Manifest};
 use crate::agent::manifest_file::{ManifestFile, find_log};
-use crate::agent::open_channels::Wanted;
+use crate::agent::target::Wanted;
 use crate::agent::{Plan, State, import};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, Error, FileChannelConfig, record};

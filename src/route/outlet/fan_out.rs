@@ -1,5 +1,6 @@
 //! Submitting a batch to all its required channels or none, with the right cursor for each.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::stream::StreamCursor;
@@ -163,7 +164,11 @@ impl Outlet {
                         .push(self.cursor(share.target, *stream, mark));
                 }
                 Content::Cursors(streams) => {
-                    let cursor = |stream: &StreamId| self.cursor(share.target, *stream, None);
+                    // It must not put a mark back that a batch under way has carried.
+                    let is_alone = self.is_alone_in(share.target);
+                    let ends = self.ends.iter().filter(|_| is_alone);
+                    let ends: HashMap<_, _> = ends.map(|(_, id, end)| (*id, end.clone())).collect();
+                    let cursor = |id: &StreamId| self.cursor(share.target, *id, ends.get(id));
                     parcel.cursors.extend(streams.iter().map(cursor));
                 }
             }
@@ -178,12 +183,15 @@ impl Outlet {
     /// Whether this batch and all that are unsecured go to one channel. Its commit then secures
     /// them all, and can carry its own end as the mark.
     fn is_alone(&self, shares: &[Share]) -> bool {
-        let [only] = shares else { return false };
+        matches!(shares, [only] if self.is_alone_in(only.target))
+    }
+
+    fn is_alone_in(&self, only: usize) -> bool {
         if self.is_inheriting() {
             return false;
         }
         let mut targets = self.targets.iter().enumerate();
-        targets.all(|(index, target)| index == only.target || target.first_unsecured().is_none())
+        targets.all(|(index, target)| index == only || target.first_unsecured().is_none())
     }
 
     fn is_inheriting(&self) -> bool {

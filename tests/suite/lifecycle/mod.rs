@@ -7,5 +7,6 @@ mod races;
 mod reload;
 pub mod rig;
 mod sources;
+mod state;
 mod stopping;
 mod systemd;

@@ -17,6 +17,7 @@ pub mod kafka_broker;
 mod logrotate;
 #[cfg(feature = "net")]
 mod monitoring;
+mod root;
 #[cfg(feature = "net")]
 mod rpc_flume;
 #[cfg(feature = "net")]
