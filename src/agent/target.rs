@@ -66,7 +66,7 @@ impl Wanted {
             }
             (_, Some(known)) if known.kind != ChannelKind::File => known.files.clone(),
             (_, None) if self.old_cursor_file.exists() => {
-                Files::at(&[self.old_cursor_file.clone()])
+                Files::at(std::slice::from_ref(&self.old_cursor_file))
             }
             _ => Files::at(&[state.cursor_file(&self.name)]),
         };

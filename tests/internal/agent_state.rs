@@ -426,9 +426,10 @@ impl World<'_> {
         }
         let [first, second] = takes;
         second.commit()?;
-        Ok(if commits {
-            first.commit()?
-        })
+        if commits {
+            first.commit()?;
+        }
+        Ok(())
     }
 
     fn crash(&mut self) {

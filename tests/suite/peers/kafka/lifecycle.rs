@@ -117,6 +117,22 @@ fn what_a_hung_broker_has_not_acknowledged_survives_a_stop_and_a_reload() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_backlog_on_disk_reaches_the_topic_first_when_its_channel_becomes_a_kafka_channel() {
+    const BACKLOG: usize = 100_000;
+    let (broker, sandbox) = (broker(), Sandbox::new(&[]));
+    broker.create_topic("retyped", 1, &[]);
+    let source = "type = spooldir \n spoolDir = in";
+    sandbox.write("in/a.log", lines(0..BACKLOG));
+    sandbox.run_until_idle(agent(source, "type = file", ""));
+    sandbox.write("in/b.log", lines(BACKLOG..BACKLOG + 100));
+    let keys = "topic = retyped \n parseAsFlumeEvent = false";
+    let channel = kafka(CHANNEL, &broker.address(), keys);
+    (sandbox.run_until_idle(agent(source, &channel, ""))).says("no longer needs");
+    assert!(values(&broker, "retyped") == lines(0..BACKLOG + 100));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_reloaded_source_commits_nothing_that_is_only_in_memory() {
     let broker = broker();
     broker.create_topic("volatile", 1, &[]);
