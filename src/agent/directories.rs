@@ -91,13 +91,18 @@ impl Directories {
 
     /// A message for each backlog in a default directory that no channel has claimed.
     pub(super) fn stranded(&self, state: &State, manifest: &Manifest) -> Vec<String> {
-        let entries = std::fs::read_dir(state.channels_dir())
-            .into_iter()
-            .flatten()
-            .flatten();
+        let list = |dir: PathBuf| {
+            dir.read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|it| it.path())
+        };
+        // An agent that was renamed has left what it had saved from memory.
+        let saved = list(state.dir().join("agents")).flat_map(list);
         // These are in use, or are reported with their channel's name.
         let known: Vec<_> = manifest.files().flat_map(|it| it.paths()).collect();
-        let unclaimed = entries.map(|entry| entry.path());
+        let unclaimed = list(state.channels_dir()).chain(saved);
         let unclaimed = unclaimed.filter(|dir| !known.contains(&resolved(dir)));
         let mut messages: Vec<_> = unclaimed
             .filter_map(|dir| {

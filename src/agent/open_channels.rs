@@ -223,7 +223,11 @@ impl OpenChannels {
             closed.filter(|it| it.1).map(|it| &it.0.storage),
         ) {
             (ChannelConfig::File(config), _) => {
-                Storage::Disk(one.open_log(config, &records.file.manifest)?.into())
+                let log = one.open_log(config, &records.file.manifest)?;
+                if config.data_dirs == [state.channel_dir(name)] {
+                    state.claim_channel_dir(name, log.stats().events)?;
+                }
+                Storage::Disk(log.into())
             }
             (ChannelConfig::Memory(limits), Some(Storage::Memory(earlier))) => {
                 Storage::Memory(earlier.with_limits(*limits))

@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once};
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 
 use super::directories::Directories;
 use super::manifest::Files;
@@ -149,6 +149,33 @@ impl State {
     /// The default data directory of a file channel.
     pub(super) fn channel_dir(&self, channel: &str) -> PathBuf {
         self.channels_dir().join(file_name(channel))
+    }
+
+    /// Agents that share this directory can take turns in a default data directory, which is open
+    /// with `events`. Fails if those are another's, unless its configuration file has been moved.
+    pub(super) fn claim_channel_dir(&self, channel: &str, events: u64) -> anyhow::Result<()> {
+        let (path, own) = (self.channel_dir(channel).join("owner"), self.own_dir());
+        let mut owner = [own.file_name().unwrap_or_default().as_bytes(), b"\n"].concat();
+        owner.extend(self.identity.iter().filter(|_| self.is_default));
+        let last = std::fs::read(&path).ok();
+        if last.as_ref() == Some(&owner) {
+            return Ok(());
+        }
+        let exists = |file: &[u8]| file.is_empty() || Path::new(OsStr::from_bytes(file)).exists();
+        let is_present = last.is_some_and(|it| it.split(|&it| it == b'\n').skip(1).all(exists));
+        ensure!(
+            events == 0 || !is_present,
+            "it holds events of the agent that {path:?} names. Give this one `dataDirs` or a \
+             --state-dir of its own; or, to have it deliver them, delete that file"
+        );
+        match self
+            .disk
+            .replace(&path, &owner, Access::Private)
+            .doing("write", &path)
+        {
+            Err(error) if !error.is_full() => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn channels_dir(&self) -> PathBuf {

@@ -158,6 +158,35 @@ fn a_second_agent_is_kept_from_the_state_of_the_first() {
 }
 
 #[test]
+fn a_namesake_gets_a_backlog_in_a_default_directory_only_if_the_file_was_moved() {
+    let sandbox = Sandbox::new(&[]);
+    let config = |more| pipeline(&[more]).replace("a1.channels.c1.dataDirs = data", "");
+    sandbox.write("in/a.log", numbers(0..50));
+    sandbox.run_until_idle(config("a1.sinks ="));
+    sandbox.write("other.conf", config(""));
+    let other = || sandbox.run("agent -f other.conf --until-idle");
+    other().exited(1).says("holds events of the agent that");
+    fs::remove_file(sandbox.path("agent.conf")).unwrap();
+    other().exited(0);
+    assert_eq!(sandbox.output("out"), numbers(0..50));
+}
+
+#[test]
+fn a_renamed_agent_is_told_of_the_events_that_it_saved_from_memory() {
+    let live = Live::start(&[NETCAT, MEMORY, "a1.sinks ="]);
+    live.send(0..50);
+    let (_, sandbox) = live.stop();
+    sandbox.write("agent.conf", pipeline(&[MEMORY]).replace("a1.", "a2."));
+    let renamed = || sandbox.run("agent -f agent.conf --until-idle --state-dir state");
+    renamed().exited(0).says("backlog-0\" holds 50 undelivered");
+    let agents = sandbox.path("state/agents");
+    fs::remove_dir_all(agents.join("a2")).unwrap();
+    fs::rename(agents.join("a1"), agents.join("a2")).unwrap();
+    renamed().exited(0);
+    assert_eq!(sandbox.output("out"), numbers(0..50));
+}
+
+#[test]
 fn a_damaged_manifest_is_named_and_deleting_it_keeps_the_configured_backlog() {
     const MANIFEST: &str = "state/agents/a1/manifest";
     let sandbox = with_backlog("");
