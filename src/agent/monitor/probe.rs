@@ -200,8 +200,8 @@ mod tests {
         disk.fail_next(Op::Sync, Fault::Io);
         put(&hung).unwrap_err();
         let ((hangs, has_hung), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
-        disk.inject(move |_, _| {
-            let _ = (hangs.send(()), released.recv());
+        disk.inject(move |op, _| {
+            let _ = (op == Op::List).then(|| (hangs.send(()), released.recv()));
             None
         });
         std::thread::scope(|scope| {
