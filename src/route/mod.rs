@@ -15,6 +15,6 @@ pub use dead_letters::{
     ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate, time_header,
 };
 pub use outlet::{BatchId, Destinations, Hop, Outlet, Position, Resume, StreamId, Stretch};
-pub(crate) use outlet::{CursorHome, Handover, SavedCursors, StreamCursor};
+pub(crate) use outlet::{Handover, SavedCursors, StreamCursor};
 pub use replay::Replay;
 pub use routing::Routing;

@@ -3,6 +3,7 @@
 mod batch_size;
 mod exec;
 mod file;
+mod follow;
 mod generate;
 #[cfg(feature = "net")]
 pub(crate) mod http;
@@ -24,6 +25,7 @@ mod taildir;
 use std::sync::Arc;
 
 pub(crate) use file::Mark;
+pub(crate) use follow::Cursor as FileCursor;
 pub use runner::SourceRunner;
 
 use crate::config::{Table, key, keys};
@@ -113,34 +115,10 @@ pub trait Source: Send {
         false
     }
 
-    /// Which of the `departed` it is under a new name. It then goes on from that one's cursors.
-    /// This is asked before the first poll.
-    fn former_name(&mut self, _departed: &Departed) -> Option<String> {
-        None
-    }
-
     /// Called in place of `poll` once the agent is stopping, until it returns [`Activity::Idle`]
     /// or the deadline passes. The source takes no new input, sends what it could not read again,
     /// and acts on the batches that become secured.
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity>;
-}
-
-/// The sources that an agent had, and has no more.
-#[derive(Clone, Default)]
-pub struct Departed {
-    /// The names of the sources that it still has.
-    pub(crate) remaining: Vec<String>,
-    /// Where they were, by name, as far as is known.
-    pub(crate) places: Vec<(String, Position)>,
-    /// Whether only those count that have a place.
-    pub(crate) are_all_placed: bool,
-}
-
-impl Departed {
-    pub(crate) fn include(&self, name: &str) -> bool {
-        let is_placed = || self.places.iter().any(|(owner, _)| owner == name);
-        self.remaining.iter().all(|it| it != name) && (!self.are_all_placed || is_placed())
-    }
 }
 
 /// The error of a source that cannot go on, and must be stopped and started anew.

@@ -240,7 +240,8 @@ impl Rig {
 
     pub fn count(&self, name: &str) -> u64 {
         let counters = self.counters.list();
-        counters.iter().find(|(known, _)| *known == name).unwrap().1
+        let found = counters.iter().find(|(known, _)| *known == name);
+        found.map_or(0, |(_, count)| *count)
     }
 
     /// How many streams the channel has a cursor for.

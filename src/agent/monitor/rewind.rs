@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use rustix::process::geteuid;
@@ -14,7 +14,7 @@ use crate::channel::{Channel, Error, FileChannel, MemoryChannel, record};
 use crate::config::closest;
 use crate::disk::{self, LOCK_FILE};
 use crate::route::{StreamCursor, cursor_names};
-use crate::source::Mark;
+use crate::source::FileCursor;
 
 /// The files that will be read again, each with how far it had been read.
 pub type Rewound = BTreeMap<PathBuf, u64>;
@@ -29,7 +29,6 @@ pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rew
             None => bail!("there is no source `{source}`"),
         }
     };
-    let is_same = |a: &Path, b: &Path| resolved(a) == resolved(b);
 
     // Nothing changes until every channel has opened and every file is found.
     let (mut puts, mut rewound) = (Vec::new(), Rewound::new());
@@ -46,19 +45,32 @@ pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rew
             else {
                 continue;
             };
-            let mark = Mark::from_position(stream.held.as_ref().unwrap_or(&stream.mark));
-            let is_wanted =
-                |mark: &Mark| only.is_empty() || only.iter().any(|path| is_same(path, &mark.path));
-            if let Some(mark) = mark.filter(is_wanted) {
+            let Some(cursor) = FileCursor::parse(stream.held.as_ref().unwrap_or(&stream.mark))
+            else {
+                continue;
+            };
+            // Names shift at a rotation, so a file that is there goes by its inode.
+            let is_it = |path: &&PathBuf| match path.metadata() {
+                Ok(file) => cursor.has_file() && file.ino() == cursor.mark.identity.inode,
+                Err(_) => cursor.is_read() && resolved(path) == resolved(&cursor.mark.path),
+            };
+            let path = match only {
+                [] => Some(&cursor.mark.path).filter(|_| cursor.is_followed()),
+                _ => only.iter().find(is_it),
+            };
+            if let Some(path) = path {
+                let furthest = rewound.entry(std::path::absolute(path)?).or_default();
+                *furthest = cursor.mark.offset.max(*furthest);
                 // Without a cursor, the position file or `skipToEnd` would decide instead.
-                let start = StreamCursor {
-                    mark: mark.rewound().to_position(),
-                    held: None,
-                    ..stream
-                };
-                put.set_cursor(name, record::serialize(&start))?;
-                let furthest = rewound.entry(mark.path).or_default();
-                *furthest = mark.offset.max(*furthest);
+                let (mark, held) = (cursor.rewound(), None);
+                put.set_cursor(
+                    name,
+                    record::serialize(&StreamCursor {
+                        mark,
+                        held,
+                        ..stream
+                    }),
+                )?;
             }
         }
         puts.push((channel, put));
@@ -69,7 +81,9 @@ pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rew
         _ => "`penstock status` lists the cursors",
     };
     for path in only {
-        let is_found = rewound.keys().any(|found| is_same(found, path));
+        let is_found = rewound
+            .keys()
+            .any(|found| resolved(found) == resolved(path));
         ensure!(
             is_found,
             "source {source} has no cursor in {path:?}; {advice}"

@@ -18,7 +18,7 @@ use crate::config::{Secrecy, redact};
 use crate::disk::{self, LOCK_FILE};
 use crate::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
 use crate::route::StreamCursor;
-use crate::source::Mark;
+use crate::source::FileCursor;
 use crate::{Limits, sink};
 
 const SIDE_CHANNELS: [(&str, Kind); 2] = [
@@ -197,7 +197,11 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
                 format!("source {source}"),
                 stream.held.unwrap_or(stream.mark),
             );
-            let path = Mark::from_position(&end).map(|mark| mark.path);
+            let file = FileCursor::parse(&end);
+            if file.as_ref().is_some_and(|file| !file.is_followed()) {
+                return None;
+            }
+            let path = file.map(|file| file.mark.path);
             let text = match &path {
                 Some(path) => format!("has read {path:?} up to {}", end.offset),
                 None => format!("has read a stream up to {}", end.offset),

@@ -78,7 +78,6 @@ impl SupervisedSource {
             wiring.waker.clone(),
         )
         .context("cannot read its cursors")?;
-        outlet.set_agent(wiring.state.dir());
         if let Some(handover) = wiring.handover.lock().take() {
             outlet.take_over(handover);
         }

@@ -88,7 +88,6 @@ impl Outlet {
 
     /// Goes on from `handover`. Call it before the source's first step.
     pub(crate) fn take_over(&mut self, handover: Handover) {
-        self.has_taken_over = true;
         let resumed = std::mem::take(&mut self.resumed).into_iter();
         let mut stored: BTreeMap<_, _> = resumed.map(|it| (it.stream, it)).collect();
         // What is unsecured counts as this outlet's first batch, so nothing is secured before it.
@@ -125,11 +124,6 @@ impl Outlet {
             false => self.resumed.extend(stored.into_values()),
         }
         self.save_marks();
-    }
-
-    /// Whether it goes on from a source that ran until now, which nothing stored is ahead of.
-    pub(crate) fn has_taken_over(&self) -> bool {
-        self.has_taken_over
     }
 
     /// The batch that stands for whatever the replaced source left unsecured. A source must not

@@ -10,7 +10,6 @@ mod tally;
 mod target;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -29,7 +28,7 @@ pub(crate) use handover::Handover;
 pub use hops::Hop;
 use hops::Hops;
 pub(crate) use saved::SavedCursors;
-pub(crate) use stream::{CursorHome, StreamCursor};
+pub(crate) use stream::StreamCursor;
 pub use stream::{Position, Resume, StreamId, Stretch};
 use tally::Tally;
 use target::{Sender, Target};
@@ -64,7 +63,6 @@ pub struct Outlet {
     keep_alive: Duration,
     /// The channels, then dead letters, then unrouted events.
     targets: Vec<Target>,
-    home: CursorHome,
     next_batch: BatchId,
     /// Batches that have not found room yet.
     waiting: VecDeque<Delivery>,
@@ -74,7 +72,6 @@ pub struct Outlet {
     resumed: Vec<Resume>,
     /// The batch that stands for what a replaced source left in memory channels.
     inherited: Option<BatchId>,
-    has_taken_over: bool,
     hops: Hops,
     counts: Counts,
     tally: Tally,
@@ -135,7 +132,6 @@ impl Outlet {
             run
         };
         let router = Router::new(name, routing, &destinations);
-        let home = CursorHome::of(&destinations.channels);
         let targets = (destinations.channels.into_iter())
             .map(|(name, channel)| Target::new(format!("channel {name}"), channel.into()))
             .chain([
@@ -166,14 +162,12 @@ impl Outlet {
             batch_limits,
             keep_alive: keep_alive.unwrap_or_default(),
             targets: targets.collect(),
-            home,
             next_batch: BatchId::default(),
             waiting: VecDeque::new(),
             ends: VecDeque::new(),
             streams: BTreeMap::new(),
             resumed: Vec::new(),
             inherited: None,
-            has_taken_over: false,
             counts,
             tally: Tally::new(counters),
         };
@@ -217,15 +211,6 @@ impl Outlet {
     /// The streams that earlier runs left. The source reads on in each, or forgets it.
     pub fn take_resumed(&mut self) -> Vec<Resume> {
         std::mem::take(&mut self.resumed)
-    }
-
-    pub(crate) fn home(&self) -> &CursorHome {
-        &self.home
-    }
-
-    /// Says whose it is, by the agent's state directory.
-    pub(crate) fn set_agent(&mut self, state_dir: &Path) {
-        self.home.agent = state_dir.as_os_str().as_encoded_bytes().into();
     }
 
     /// The waker of the source's thread, for whatever else the source waits on.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{Channel, record};
+use crate::channel::record;
 use crate::route::cursor_names;
 
 /// Names one reading of a replayable input, such as a file from its first byte to its last.
@@ -80,31 +80,6 @@ impl StreamCursor {
         let (source, stream) = name.strip_prefix(cursor_names::SOURCES)?.rsplit_once('/')?;
         StreamId::parse(stream).filter(|_| !source.ends_with("/hop"))?;
         Some((source, record::deserialize(value)?))
-    }
-}
-
-/// Where a source keeps its cursors. Sources store it.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct CursorHome {
-    /// Empty outside an agent.
-    pub(super) agent: Vec<u8>,
-    /// Each channel's name, and whether the cursors are in its log or in a file beside it.
-    channels: Vec<(String, bool)>,
-}
-
-impl CursorHome {
-    pub(super) fn of(channels: &[(String, Channel)]) -> Self {
-        let place = |(name, channel): &(String, Channel)| (name.clone(), channel.commits_cursors());
-        Self {
-            agent: Vec::new(),
-            channels: channels.iter().map(place).collect(),
-        }
-    }
-
-    /// Whether it has a channel that the same agent did without in `earlier`.
-    pub fn has_gained_on(&self, earlier: &Self) -> bool {
-        let is_new = |channel| !earlier.channels.contains(channel);
-        !self.agent.is_empty() && self.agent == earlier.agent && self.channels.iter().any(is_new)
     }
 }
 

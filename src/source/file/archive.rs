@@ -11,7 +11,7 @@ use rawzip::{CompressionMethod, ZipLocator};
 use crate::disk::File;
 
 /// So many bytes tell every format from text.
-pub(super) const MAGIC_BYTES: usize = 10;
+pub(crate) const MAGIC_BYTES: usize = 10;
 
 /// Four times what `xz -9` needs.
 const XZ_MEMORY_BYTES: u64 = 256 << 20;

@@ -32,6 +32,12 @@ impl Content {
         }
     }
 
+    /// The same open file, to be read independently.
+    pub fn share(&self) -> Self {
+        let (file, encoding) = (self.file.clone(), Encoding::Unknown);
+        Self { file, encoding }
+    }
+
     pub fn metadata(&self) -> io::Result<Metadata> {
         self.file.0.lock().metadata()
     }

@@ -12,12 +12,16 @@ use crate::disk::Metadata;
 use crate::route::{Outlet, Position, StreamId};
 
 /// How many of a file's first bytes, and of those before a position, are checksummed.
-pub(super) const SAMPLE_BYTES: usize = 1024;
+pub(crate) const SAMPLE_BYTES: usize = 1024;
 
-const VERSION: u8 = 1;
+/// The first byte of a stored mark.
+const ALONE: u8 = 1;
+const WITH_DETAILS: u8 = 2;
 
 /// Tells a file from others, whatever its name. It has no device number, which a reboot can change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct Identity {
     pub inode: u64,
     /// Nanoseconds since 1970, where known. It tells a reused inode from its earlier file.
@@ -32,9 +36,9 @@ impl Identity {
         }
     }
 
-    /// False if that is not known.
-    pub fn is_born_before(&self, nanos_since_1970: i128) -> bool {
-        (self.born).is_some_and(|born| i128::from(born) < nanos_since_1970)
+    /// True if that is not known.
+    pub fn may_be_born_before(&self, nanos_since_1970: i128) -> bool {
+        (self.born).is_none_or(|born| i128::from(born) < nanos_since_1970)
     }
 
     /// Whether no later file can have it.
@@ -60,6 +64,11 @@ impl Stamp {
         }
     }
 
+    /// Whether the same file has changed since `earlier`, but not in length.
+    pub fn is_rewrite_of(&self, earlier: Self) -> bool {
+        (self.identity, self.len) == (earlier.identity, earlier.len) && *self != earlier
+    }
+
     /// How long ago the file was changed, if the clocks agree.
     pub fn age(&self) -> Duration {
         let nanos = nanos_since_1970(SystemTime::now()) - self.modified_nanos;
@@ -83,17 +92,27 @@ pub(crate) struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// For content that is no longer than a sample.
+    pub fn of_head(bytes: &[u8]) -> Self {
+        let (byte, head) = (bytes.len() as u64, crc32fast::hash(bytes));
+        Self {
+            byte,
+            head,
+            tail: head,
+        }
+    }
+
     pub fn sample_len(&self) -> usize {
         self.byte.min(SAMPLE_BYTES as u64) as usize
     }
 }
 
 /// A place in a file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mark {
     pub path: PathBuf,
     pub identity: Identity,
-    /// Since 1970: a time before which no copy was made of what is read from it.
+    /// Since 1970: a time at which the file was last changed.
     pub began_nanos: i64,
     /// As its deserializer counts: for lines, in bytes.
     pub offset: u64,
@@ -112,16 +131,6 @@ impl Mark {
         }
     }
 
-    /// The earliest time of last change that a copy of what is read from the file can have.
-    pub fn earliest_copy(&self) -> i128 {
-        i128::from(self.began_nanos) + 1
-    }
-
-    /// Notes that no copy made until now has anything unread of the file.
-    pub fn begin_now(&mut self) {
-        self.began_nanos = nanos_since_1970(SystemTime::now()) as i64;
-    }
-
     /// The start of the same file.
     pub fn rewound(&self) -> Self {
         Self {
@@ -132,8 +141,17 @@ impl Mark {
     }
 
     pub fn to_position(&self) -> Position {
-        let mut state =
-            record::serialize(&(VERSION, self.identity, self.began_nanos, self.fingerprint));
+        self.position(&(ALONE, self.identity, self.began_nanos, self.fingerprint))
+    }
+
+    /// With more that its source has to store.
+    pub fn to_position_with(&self, details: &[u8]) -> Position {
+        let (identity, began, print) = (self.identity, self.began_nanos, self.fingerprint);
+        self.position(&(WITH_DETAILS, identity, began, print, details))
+    }
+
+    fn position(&self, fields: &impl Serialize) -> Position {
+        let mut state = record::serialize(fields);
         state.push(0);
         state.extend_from_slice(self.path.as_os_str().as_bytes());
         Position {
@@ -142,22 +160,29 @@ impl Mark {
         }
     }
 
-    /// `None` for a position that no file source of this version wrote.
+    /// `None` for a position that no file source wrote.
     pub fn from_position(position: &Position) -> Option<Self> {
+        Self::with_details(position).map(|(mark, _)| mark)
+    }
+
+    pub fn with_details(position: &Position) -> Option<(Self, Option<Vec<u8>>)> {
         // A path has no zero byte, so the last one is the separator.
         let separator = memchr::memrchr(0, &position.state)?;
-        let (VERSION, identity, began_nanos, fingerprint) =
-            record::deserialize(&position.state[..separator])?
-        else {
-            return None;
+        let ((identity, began_nanos, fingerprint), details) = match &position.state[..separator] {
+            [ALONE, fields @ ..] => (record::deserialize(fields)?, None),
+            [WITH_DETAILS, fields @ ..] => {
+                record::deserialize(fields).map(|(fields, details)| (fields, Some(details)))?
+            }
+            _ => return None,
         };
-        Some(Self {
+        let mark = Self {
             path: OsStr::from_bytes(&position.state[separator + 1..]).into(),
             identity,
             began_nanos,
             offset: position.offset,
             fingerprint,
-        })
+        };
+        Some((mark, details))
     }
 }
 
@@ -207,11 +232,6 @@ impl Place {
         *self
             .stream
             .get_or_insert_with(|| outlet.open_stream(self.mark.to_position()))
-    }
-
-    /// Whether so much was sent that another file with those bytes cannot just have the same banner.
-    pub fn is_distinctive(&self) -> bool {
-        self.proof().byte > SAMPLE_BYTES as u64
     }
 
     /// The last bytes that the file is known by.

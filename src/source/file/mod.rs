@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
 
+pub(super) use archive::MAGIC_BYTES;
 pub(super) use content::Content;
 pub(crate) use mark::Mark;
-pub(super) use mark::{Fingerprint, Identity, Place, Stamp};
+pub(super) use mark::{Fingerprint, Identity, Place, SAMPLE_BYTES, Stamp};
 pub(super) use reader::{Fault, Progress, Reader, Reading};
 pub(super) use reports::Reports;
 

@@ -8,55 +8,30 @@ use super::{Content, Fingerprint, Mark, Place, Reader};
 use crate::codec::read::Ending;
 
 impl Reader {
-    /// Moves `start` past the zeros that a file begins with when it was truncated under a writer
-    /// that kept its offset.
-    pub fn pass_hole(&mut self, content: &mut Content, start: &mut Mark) -> io::Result<()> {
-        /// No text starts with this many, whatever its charset.
-        const ZEROS: u64 = 4;
-        let (mut byte, mut room) = (0, SAMPLE_BYTES);
+    /// Where the zeros end that `content` has from `byte`, unless they go to its end.
+    pub fn end_of_zeros(
+        &mut self,
+        content: &mut Content,
+        mut byte: u64,
+    ) -> io::Result<Option<u64>> {
+        self.window.reset(0);
+        self.read(content, SAMPLE_BYTES)?;
+        let mut room = SAMPLE_BYTES;
         loop {
             self.window.reset(byte);
             let is_at_end = self.read(content, room)?;
             let bytes = self.window.input(Ending::Open).bytes;
             byte += bytes.iter().take_while(|byte| **byte == 0).count() as u64;
-            if is_at_end || byte < self.window.end() {
-                break;
+            if byte < self.window.end() || is_at_end {
+                return Ok(Some(byte).filter(|byte| *byte < self.window.end()));
             }
             room = self.window.next_read_bytes();
         }
-        if byte >= ZEROS
-            && let Some(mark) = self.mark_at(content, start, byte)?
-        {
-            *start = mark;
-        }
-        Ok(())
     }
 
-    /// The first bytes of `content`.
-    pub fn head(&mut self, content: &mut Content) -> io::Result<&[u8]> {
-        self.window.reset(0);
-        self.read(content, SAMPLE_BYTES)?;
-        Ok(self.window.input(Ending::Open).bytes)
-    }
-
-    /// The length of `content`, which for an archive takes decompressing it.
-    pub fn len(&mut self, content: &mut Content) -> io::Result<u64> {
-        self.head(content)?;
-        if !content.is_compressed() {
-            return Ok(content.metadata()?.len);
-        }
-        while !self.read(content, self.window.next_read_bytes())? {
-            self.window.reset(self.window.end());
-        }
-        Ok(self.window.end())
-    }
-
-    /// Where the unfinished last line of `content` starts, or else its end.
+    /// Where the unfinished last line of a plain file starts, or else its end.
     pub fn last_line_start(&mut self, content: &mut Content) -> io::Result<u64> {
-        let len = self.len(content)?;
-        if content.is_compressed() {
-            return Ok(len);
-        }
+        let len = content.metadata()?.len;
         let room = self.window.next_read_bytes();
         let start = len.saturating_sub(room as u64);
         self.window.reset(start);

@@ -4,12 +4,15 @@ use std::io;
 
 use super::mark::SAMPLE_BYTES;
 use super::{BATCH_SIZE, Content, Place};
-use crate::codec::read::{BadInput, Deserializer, Ending, Events, Format, Window};
+use crate::codec::read::{BadInput, Charset, Deserializer, Ending, Events, Format, Layout, Window};
 use crate::config::Settings;
-use crate::event::HeaderMap;
+use crate::event::{EventBatch, HeaderMap};
 use crate::metrics::Counter;
 use crate::route::{BatchId, Outlet, Stretch};
 use crate::source::batch_size::BatchSize;
+
+/// No text has so many zeros in a row, whatever its charset.
+const ZEROS: [u8; 8] = [0; 8];
 
 /// Why a file cannot be read on.
 #[derive(Debug, thiserror::Error)]
@@ -50,8 +53,13 @@ pub(crate) struct Reading {
     /// An earlier run ended an event at this byte, so this one must.
     boundary: u64,
     pub headers: HeaderMap,
-    /// The bytes that the fingerprint's `head` is of.
-    pub head: Vec<u8>,
+    /// The content counts as ending here.
+    pub limit: Option<u64>,
+    /// Where a run of zeros begins, which then is the limit.
+    pub zeros: Option<u64>,
+    searched_to: u64,
+    /// Whether its characters come in pairs of bytes.
+    pub is_wide: bool,
     /// `None` while the file is too short to tell.
     deserializer: Option<Box<dyn Deserializer>>,
     is_at_end: bool,
@@ -62,6 +70,8 @@ pub(crate) struct Reader {
     pub format: Format,
     /// The header that gets the offset at which each event starts.
     pub offset_header: Option<&'static str>,
+    /// Whether reading stops at a run of zeros.
+    pub stops_at_zeros: bool,
     pub batch_size: BatchSize,
     /// How many batches it has sent. One larger than `batchSize` counts as several.
     pub batches: usize,
@@ -78,6 +88,7 @@ impl Reader {
             batches: 0,
             format: format?,
             offset_header: None,
+            stops_at_zeros: false,
             window: Window::default(),
             events: Events::default(),
             cuts: settings.counters().counter("lines cut"),
@@ -104,7 +115,10 @@ impl Reader {
             boundary: place.furthest.byte,
             place,
             headers: HeaderMap::new(),
-            head: Vec::new(),
+            limit: None,
+            zeros: None,
+            searched_to: print.byte,
+            is_wide: false,
             deserializer: None,
             is_at_end: false,
         };
@@ -123,9 +137,9 @@ impl Reader {
                 return Err(Fault::Changed);
             }
             let head = self.window.input(Ending::Open).bytes;
+            reading.is_wide = self.is_wide(head);
             reading.deserializer = self.format.open(head, reading.is_at_end)?;
         }
-        reading.head = self.window.before(len as u64, len).into();
         if self.window.end() < print.byte {
             // One read brings both the proof and the new bytes, so no rewrite can come between.
             self.window.reset(print.byte - len as u64);
@@ -137,18 +151,22 @@ impl Reader {
         Ok(reading)
     }
 
-    /// Reads the bytes that the first batch will be made of, and gives their start.
+    /// Reads the bytes that the first batch will be made of, and gives them.
     pub fn preload(
         &mut self,
         content: &mut Content,
         reading: &mut Reading,
     ) -> Result<&[u8], Fault> {
-        reading.is_at_end = self.refill(content, reading.place.mark.fingerprint.byte)?;
-        let bytes = self
-            .window
-            .input(Ending::Open)
-            .after(reading.place.mark.fingerprint.byte);
-        Ok(&bytes[..bytes.len().min(SAMPLE_BYTES)])
+        let start = reading.place.mark.fingerprint.byte;
+        if !reading.is_at_end && self.window.end() < start + SAMPLE_BYTES as u64 {
+            reading.is_at_end = self.refill(content, start)?;
+        }
+        Ok(self.unsent(start))
+    }
+
+    /// What has been read from `start` on.
+    pub fn unsent(&self, start: u64) -> &[u8] {
+        self.window.input(Ending::Open).after(start)
     }
 
     /// Sends the next batch. `ending` says what the present end of the file means.
@@ -159,6 +177,35 @@ impl Reader {
         ending: Ending,
         outlet: &mut Outlet,
     ) -> Result<Progress, Fault> {
+        // The stream starts before its first batch.
+        let start = reading
+            .place
+            .stream
+            .is_none()
+            .then(|| reading.place.mark.to_position());
+        let Some(batch) = self.next_batch(content, reading, ending, outlet)? else {
+            let has_rest = !self.rest(reading).is_empty();
+            return Ok(Progress::Dry { has_rest });
+        };
+        let place = &mut reading.place;
+        let stream =
+            *(place.stream).get_or_insert_with(|| outlet.open_stream(start.unwrap_or_default()));
+        let stretch = Stretch {
+            stream,
+            event_ends: &self.events.ends,
+            end: place.mark.to_position(),
+        };
+        Ok(Progress::Sent(outlet.send(batch, Some(stretch))?))
+    }
+
+    /// The next events, if there are any. The reading's mark moves past them.
+    pub fn next_batch(
+        &mut self,
+        content: &mut Content,
+        reading: &mut Reading,
+        ending: Ending,
+        outlet: &Outlet,
+    ) -> Result<Option<EventBatch>, Fault> {
         self.events
             .reset(reading.place.mark.offset, self.batch_size.most(outlet));
         let enough = self.batch_size.enough(outlet);
@@ -168,16 +215,10 @@ impl Reader {
             .as_ref()
             .filter(|_| !self.events.is_empty())
         else {
-            gathered?;
-            let has_rest = self.window.end() > self.next_byte(reading);
-            return Ok(Progress::Dry { has_rest });
+            return gathered.map(|()| None);
         };
         // The events before a fault are sound. The next call meets it again.
         deserializer.add_headers(&mut reading.headers);
-        let batch = self
-            .events
-            .to_batch(&self.window, &mut reading.headers, self.offset_header);
-        let stream = reading.place.open_stream(outlet);
         let byte = self.next_byte(reading);
         let mark = &mut reading.place.mark;
         if mark.fingerprint.byte < SAMPLE_BYTES as u64 {
@@ -185,20 +226,70 @@ impl Reader {
                 .window
                 .before(byte.min(SAMPLE_BYTES as u64), SAMPLE_BYTES);
             mark.fingerprint.head = crc32fast::hash(head);
-            reading.head = head.into();
         }
         mark.fingerprint.tail = crc32fast::hash(self.window.before(byte, SAMPLE_BYTES));
         mark.fingerprint.byte = byte;
         mark.offset = self.events.position;
         self.batches += self.events.ends.len().div_ceil(enough);
+        Ok(Some(self.finish_batch(&mut reading.headers)))
+    }
+
+    fn finish_batch(&mut self, headers: &mut HeaderMap) -> EventBatch {
         self.cuts.add(self.events.cuts);
         self.repairs.add(self.events.repairs);
-        let stretch = Stretch {
-            stream,
-            event_ends: &self.events.ends,
-            end: mark.to_position(),
+        (self.events).to_batch(&self.window, headers, self.offset_header)
+    }
+
+    /// The bytes from the start of the last batch of lines, and where each of its events ends.
+    pub fn last_batch(&self) -> (&[u8], &[u64]) {
+        (self.unsent(self.events.start), &self.events.ends)
+    }
+
+    /// The start of an event that is all that a dry reading has left.
+    pub fn rest(&self, reading: &Reading) -> &[u8] {
+        let start = self.next_byte(reading);
+        let end = reading.limit.unwrap_or(u64::MAX).min(self.window.end());
+        self.window.before(end, end.saturating_sub(start) as usize)
+    }
+
+    /// The first event of `bytes`, as if they were at `offset`, and how many of them it takes.
+    pub fn first_event(
+        &mut self,
+        (bytes, offset): (&[u8], u64),
+        ending: Ending,
+        headers: &mut HeaderMap,
+    ) -> Result<Option<(EventBatch, usize)>, Fault> {
+        self.window.reset(0);
+        (self.window).append(bytes.len(), |mut room| io::Write::write(&mut room, bytes))?;
+        self.events.reset(0, 1);
+        if let Some(mut deserializer) = self.format.open(bytes, true)? {
+            deserializer.split(self.window.input(ending), &mut self.events)?;
+        }
+        self.events.start = offset;
+        let len = self.events.ends.first().map(|end| *end as usize);
+        Ok(len.map(|len| (self.finish_batch(headers), len)))
+    }
+
+    fn is_wide(&self, head: &[u8]) -> bool {
+        let Layout::Lines(lines) = &self.format.0 else {
+            return false;
         };
-        Ok(Progress::Sent(outlet.send(batch, Some(stretch))?))
+        let charset = Charset::from_mark(head).map_or(lines.charset, |(marked, _)| marked);
+        charset.line_ends().1.len() > 1
+    }
+
+    fn search_for_zeros(&self, reading: &mut Reading) {
+        let start =
+            (reading.searched_to.saturating_sub(ZEROS.len() as u64)).max(reading.place.mark.offset);
+        let bytes = self.window.input(Ending::Open).after(start);
+        reading.searched_to = self.window.end();
+        if let Some(at) = memchr::memchr(0, bytes).and_then(|_| memchr::memmem::find(bytes, &ZEROS))
+        {
+            let at = (start + at as u64).next_multiple_of(1 + u64::from(reading.is_wide));
+            if reading.limit.is_none_or(|limit| at < limit) {
+                (reading.zeros, reading.limit) = (Some(at), Some(at));
+            }
+        }
     }
 
     fn next_byte(&self, reading: &Reading) -> u64 {
@@ -214,16 +305,24 @@ impl Reader {
         enough_events: usize,
     ) -> Result<(), Fault> {
         loop {
+            if reading.deserializer.is_none() {
+                reading.is_wide = self.is_wide(self.window.input(ending).bytes);
+            }
+            if self.stops_at_zeros && reading.searched_to < self.window.end() {
+                self.search_for_zeros(reading);
+            }
+            reading.is_at_end |= reading.limit.is_some();
             let mut input = self.window.input(match reading.is_at_end {
                 true => ending,
                 false => Ending::Open,
             });
+            let end = reading.limit.unwrap_or(u64::MAX).min(self.window.end());
+            input.bytes = &input.bytes[..(end - input.start) as usize];
             if reading.deserializer.is_none() {
                 let is_all = input.ending == Ending::Closed;
                 reading.deserializer = self.format.open(input.bytes, is_all)?;
             }
-            let is_bounded =
-                (self.next_byte(reading) + 1..=self.window.end()).contains(&reading.boundary);
+            let is_bounded = (self.next_byte(reading) + 1..=end).contains(&reading.boundary);
             if is_bounded {
                 input.bytes = &input.bytes[..(reading.boundary - input.start) as usize];
                 input.ending = Ending::Closed;

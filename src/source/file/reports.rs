@@ -16,6 +16,7 @@ pub(crate) struct Reports {
     said: HashMap<OsString, Vec<u32>>,
     count: Counter,
     read_failures: Counter,
+    counters: Counters,
 }
 
 impl Reports {
@@ -23,6 +24,7 @@ impl Reports {
         Self {
             source: source.into(),
             said: HashMap::new(),
+            counters: counters.clone(),
             count: counters.counter("file warnings"),
             read_failures: counters.flow().peer_failures.clone(),
         }
@@ -47,6 +49,13 @@ impl Reports {
     /// The same for a problem that keeps the file from being read. Each attempt is counted.
     pub fn warn_unreadable(&mut self, path: &Path, problem: impl Display) {
         self.read_failures.add(1);
+        self.warn(path, problem);
+    }
+
+    /// The same for a file that is gone unread, with its unread bytes if they are known.
+    pub fn lose(&mut self, path: &Path, bytes: Option<u64>, problem: impl Display) {
+        self.counters.report_loss(&path.to_string_lossy(), bytes);
+        self.clear(path);
         self.warn(path, problem);
     }
 

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 pub(super) use settings::SPOOLDIR;
 
 use super::file::{Content, Fault, Mark, Place, Progress, Reader, Reading, Reports, Stamp};
-use super::{BATCHES_PER_POLL, Departed, Source};
+use super::{BATCHES_PER_POLL, Source};
 use crate::codec::read::Ending;
 use crate::disk::{Disk, if_present};
 use crate::metrics::{Counter, Counters};
@@ -119,16 +119,6 @@ impl Source for Spool {
             true => mark.path.starts_with(&self.listing.dir),
             false => mark.path.parent() == Some(&self.listing.dir),
         })
-    }
-
-    fn former_name(&mut self, departed: &Departed) -> Option<String> {
-        let is_here = |mark: Mark| match self.listing.is_recursive {
-            true => mark.path.starts_with(&self.listing.dir),
-            false => mark.path.parent() == Some(&self.listing.dir),
-        };
-        let mut places = departed.places.iter();
-        let found = places.find(|(_, place)| Mark::from_position(place).is_some_and(is_here));
-        found.map(|(name, _)| name.clone())
     }
 
     fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {

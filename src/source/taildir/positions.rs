@@ -1,24 +1,25 @@
-//! Flume's position file, and beside it a record that tells our writing from an operator's.
+//! Flume's position file, and beside it a record of which entries Penstock wrote.
+//!
+//! Positions are exported for the way back to Flume, and never read back. Only those that Flume or
+//! an operator wrote are imported. Several sources and agents can share one file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
-use parking_lot::Mutex;
+use bincode::Options as _;
 use serde::{Deserialize, Serialize};
 
-use crate::channel::record;
-use crate::disk::{self, Access, Context, Disk, if_present, parent_of};
-use crate::route::{CursorHome, Position};
+use crate::disk::{self, Access, Context, Disk, Open, if_present, parent_of};
+use crate::route::Position;
 use crate::source::file::{Mark, Stamp};
+use crate::source::follow::{Groups, Offset};
 
 const MAX_BYTES: usize = 256 << 20;
 
-/// Sources that are left with the default file share it.
-static WRITING: Mutex<()> = Mutex::new(());
-
-#[derive(Serialize, Deserialize, PartialEq, Eq, Hash)]
+#[derive(Serialize, Deserialize)]
 struct Entry {
     inode: u64,
     pos: u64,
@@ -26,119 +27,164 @@ struct Entry {
 }
 
 impl Entry {
-    fn of(mark: &Mark) -> Self {
-        Self {
-            inode: mark.identity.inode,
-            pos: mark.offset,
-            file: mark.path.to_string_lossy().into(),
-        }
+    fn new(inode: u64, pos: u64, path: &Path) -> Self {
+        let file = path.to_string_lossy().into();
+        Self { inode, pos, file }
+    }
+
+    fn checksum(&self) -> u32 {
+        crc32fast::hash(&crate::channel::record::serialize(self))
     }
 }
 
-/// What is about to be written to the position file. It is stored first.
+/// The checksums of the exported entries. It is stored before the position file is.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
-    source: String,
-    /// The position file until then. It is still so after a crash between the two writes.
-    replaces: Option<Stamp>,
-    marks: Vec<Position>,
-    home: Option<CursorHome>,
+    exported: Vec<u32>,
+    /// The position file until then, which it still is after a crash between the two writes.
+    replaces: Option<(Stamp, Vec<u32>)>,
 }
 
 impl Record {
-    /// The default if it is damaged.
-    fn decode(bytes: &[u8]) -> Self {
-        // A record may end before its home, and a zero is `None`.
-        let homeless = || record::deserialize(&[bytes, &[0]].concat());
-        (record::deserialize(bytes).or_else(homeless)).unwrap_or_default()
+    /// Those that apply to the position file as `stamp` describes it. `None` stands for all.
+    fn exported(bytes: &[u8], stamp: Stamp) -> Option<HashSet<u32>> {
+        if let Ok(Self { exported, replaces }) = serde_json::from_slice(bytes) {
+            let earlier = replaces.filter(|(replaced, _)| *replaced == stamp);
+            return Some(earlier.map_or(exported, |it| it.1).into_iter().collect());
+        }
+        // In format 2 it had a source's name, the stamp, and marks.
+        let options = bincode::options().allow_trailing_bytes();
+        let (_, replaces, marks): (String, Option<Stamp>, Vec<Position>) =
+            options.deserialize(bytes).unwrap_or_default();
+        let marks = marks.iter().filter_map(Mark::from_position);
+        let checksums =
+            marks.map(|it| Entry::new(it.identity.inode, it.offset, &it.path).checksum());
+        (replaces != Some(stamp)).then(|| checksums.collect())
     }
 }
 
+/// What the position file has: its stamp, and each entry with whether it was exported.
+type Stored = (Option<Stamp>, Vec<(Entry, bool)>);
+
 pub(super) struct PositionFile {
     disk: Arc<dyn Disk>,
-    path: PathBuf,
-    source: String,
-    /// The positions that someone else wrote, by inode and path.
-    pub overrides: HashMap<(u64, PathBuf), u64>,
-    /// What was last exported. It serves that source if its channels have no cursors.
-    pub exported: Vec<Mark>,
-    pub exporter: String,
-    pub exporters_home: Option<CursorHome>,
+    pub path: PathBuf,
     /// A checksum of the last export, which need not be repeated.
     written: Option<u32>,
 }
 
 impl PositionFile {
-    pub fn open(disk: Arc<dyn Disk>, path: &Path, source: &str) -> anyhow::Result<Self> {
-        let _lock = WRITING.lock();
-        let read = |path: &Path| if_present(disk.read(path, MAX_BYTES)).doing("read", path);
-        let json = read(path).context("cannot use the positionFile")?;
-        let record = read(&record_path(path))?.filter(|_| json.is_some());
-        let record = Record::decode(&record.unwrap_or_default());
-        let marks: Vec<_> = record
-            .marks
-            .iter()
-            .filter_map(Mark::from_position)
-            .collect();
-        let mut overrides = HashMap::new();
-        if let Some(json) = json
-            && stamp(&*disk, path)? != record.replaces
-        {
-            let own: HashSet<_> = marks.iter().map(Entry::of).collect();
-            let (entries, fault) = parse(&json);
-            if let Some(fault) = fault {
-                tracing::warn!(
-                    "source {source}: the positionFile {path:?} cannot be read beyond entry {}: {fault}",
-                    entries.len()
-                );
-            }
-            let changed = entries.into_iter().filter(|entry| !own.contains(entry));
-            overrides.extend(changed.map(|entry| ((entry.inode, entry.file.into()), entry.pos)));
-        }
-        Ok(Self {
-            exported: marks,
-            exporter: record.source,
-            exporters_home: record.home,
+    /// Also gives the positions that someone else wrote.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        path: PathBuf,
+        source: &str,
+    ) -> anyhow::Result<(Self, Vec<Offset>)> {
+        let file = Self {
             disk,
-            path: path.into(),
-            source: source.into(),
-            overrides,
+            path,
             written: None,
-        })
+        };
+        let ((_, entries), fault) = file.read().context("cannot use the positionFile")?;
+        if let Some(fault) = fault {
+            let (path, count) = (&file.path, entries.len());
+            tracing::warn!(
+                "source {source}: the positionFile {path:?} cannot be read beyond entry {count}: {fault}"
+            );
+        }
+        let imports = entries.into_iter().filter(|(_, is_exported)| !is_exported);
+        let offset = |(Entry { inode, pos, file }, _)| Offset {
+            inode,
+            byte: pos,
+            path: file.into(),
+        };
+        Ok((file, imports.map(offset).collect()))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// All the files that it is made of, at one time or another.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let files = [self.path.clone(), self.record_path()].into_iter();
+        files
+            .flat_map(|path| [path.with_added_extension("new"), path])
+            .collect()
     }
 
-    /// Puts the last export in this source's name, since it may be renamed again before its first.
-    pub fn claim(&self) -> anyhow::Result<()> {
-        let (_lock, path) = (WRITING.lock(), record_path(&self.path));
-        let stored = self.disk.read(&path, MAX_BYTES).doing("read", &path)?;
-        let record = record::serialize(&Record {
-            source: self.source.clone(),
-            ..Record::decode(&stored)
-        });
-        let replaced = self.disk.replace(&path, &record, Access::Umask);
-        Ok(replaced.doing("write", &path)?)
+    fn record_path(&self) -> PathBuf {
+        self.path.with_added_extension("penstock")
     }
 
-    pub fn write(&mut self, marks: &[Mark], home: &CursorHome) -> anyhow::Result<()> {
-        let json = serde_json::to_vec(&marks.iter().map(Entry::of).collect::<Vec<_>>())?;
-        let checksum = Some(crc32fast::hash(&json));
+    fn read(&self) -> Result<(Stored, Option<serde_json::Error>), disk::Error> {
+        let (disk, path) = (&*self.disk, &self.path);
+        let stamp = || {
+            let file = if_present(disk.open(path, Open::Read).and_then(|file| file.metadata()));
+            file.map(|it| it.as_ref().map(Stamp::of))
+                .doing("examine", path)
+        };
+        let read = |path: &Path| if_present(disk.read(path, MAX_BYTES)).doing("read", path);
+        let mut before = stamp()?;
+        loop {
+            let Some(current) = before else {
+                return Ok(((None, Vec::new()), None));
+            };
+            let (json, record) = (read(path)?, read(&self.record_path())?);
+            // Another agent may have exported in between.
+            before = stamp()?;
+            if before == Some(current) {
+                let exported = Record::exported(&record.unwrap_or_default(), current);
+                let is_exported = |entry: &Entry| {
+                    exported
+                        .as_ref()
+                        .is_none_or(|it| it.contains(&entry.checksum()))
+                };
+                let (entries, fault) = parse(&json.unwrap_or_default());
+                let entries = entries
+                    .into_iter()
+                    .map(|entry| (is_exported(&entry), entry));
+                return Ok((
+                    (before, entries.map(|(flag, entry)| (entry, flag)).collect()),
+                    fault,
+                ));
+            }
+        }
+    }
+
+    /// Replaces the entries of `groups`, and keeps those of other sources' files.
+    pub fn write(&mut self, mut offsets: Vec<Offset>, groups: &Groups) -> anyhow::Result<()> {
+        offsets.sort_unstable_by(|a, b| a.path.as_os_str().cmp(b.path.as_os_str()));
+        let own: Vec<_> = offsets
+            .iter()
+            .map(|it| Entry::new(it.inode, it.byte, &it.path))
+            .collect();
+        let checksum = Some(crc32fast::hash(&crate::channel::record::serialize(&own)));
         if checksum == self.written {
             return Ok(());
         }
-        let _lock = WRITING.lock();
         let (disk, dir) = (&*self.disk, parent_of(&self.path));
         disk.create_dirs(dir, Access::Umask).doing("create", dir)?;
-        let record = record::serialize(&Record {
-            source: self.source.clone(),
-            replaces: stamp(disk, &self.path)?,
-            marks: marks.iter().map(Mark::to_position).collect(),
-            home: Some(home.clone()),
+        let _lock = lock(dir)?;
+        let ((stamp, mut entries), _) = self.read()?;
+        let exported = |entries: &[(Entry, bool)]| {
+            entries
+                .iter()
+                .filter(|it| it.1)
+                .map(|it| it.0.checksum())
+                .collect()
+        };
+        let replaces = stamp.map(|stamp| (stamp, exported(&entries)));
+        let names: HashSet<_> = own.iter().map(|entry| &entry.file).collect();
+        entries.retain(|(Entry { file, .. }, _)| {
+            let path = Path::new(file);
+            !names.contains(file)
+                && groups.containing(path).is_none()
+                && disk.metadata(path).is_ok()
         });
-        for (path, bytes) in [(&record_path(&self.path), &record), (&self.path, &json)] {
+        entries.extend(own.into_iter().map(|entry| (entry, true)));
+        let record = serde_json::to_vec(&Record {
+            exported: exported(&entries),
+            replaces,
+        })?;
+        let json = serde_json::to_vec(&entries.iter().map(|it| &it.0).collect::<Vec<_>>())?;
+        for (path, bytes) in [(&self.record_path(), &record), (&self.path, &json)] {
             disk.replace(path, bytes, Access::Umask)
                 .doing("write", path)?;
         }
@@ -147,13 +193,18 @@ impl PositionFile {
     }
 }
 
-fn record_path(path: &Path) -> PathBuf {
-    path.with_added_extension("penstock")
-}
-
-fn stamp(disk: &dyn Disk, path: &Path) -> Result<Option<Stamp>, disk::Error> {
-    let metadata = if_present(disk.metadata(path)).doing("examine", path)?;
-    Ok(metadata.as_ref().map(Stamp::of))
+/// Keeps other exports out of `dir`, where its file system has locks.
+fn lock(dir: &Path) -> anyhow::Result<Option<std::fs::File>> {
+    let Ok(file) = std::fs::File::open(dir) else {
+        return Ok(None);
+    };
+    for _ in 0..100 {
+        match file.try_lock() {
+            Err(std::fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            _ => return Ok(Some(file)),
+        }
+    }
+    anyhow::bail!("another process has locked {dir:?}")
 }
 
 /// The entries before the first fault. Flume can leave its file cut off or empty.
@@ -180,18 +231,4 @@ fn parse(json: &[u8]) -> (Vec<Entry>, Option<serde_json::Error>) {
     let mut parser = serde_json::Deserializer::from_str(&text);
     let result = serde::Deserializer::deserialize_seq(&mut parser, Collect(&mut entries));
     (entries, result.err().filter(|_| !text.trim().is_empty()))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_record_without_a_home_keeps_its_marks() {
-        let record = Record::decode(b"\x02r1\x00\x01\x07\x01s");
-        let (offset, state) = (7, b"s".into());
-        assert_eq!(record.source, "r1");
-        assert_eq!(record.marks, [Position { offset, state }]);
-        assert!(record.home.is_none());
-    }
 }

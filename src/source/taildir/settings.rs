@@ -1,22 +1,28 @@
 //! The keys of `TAILDIR`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Tailer;
-use super::groups::{Group, Groups};
 use super::positions::PositionFile;
+use super::{Phase, Tailer};
 use crate::codec::read::{Charset, DecodePolicy, Format, Lines, MULTILINE_KEYS, Multiline};
 use crate::config::{Component, Family, Settings, key, keys};
 use crate::source::SourcePlan;
 use crate::source::file::{self, FILE_KEYS, Reader};
+use crate::source::follow::{Follower, Group, Groups, Options};
 
 keys! {
     KEYS;
-    /// The names of the groups of files.
-    GROUPS: Vec<String> = key("filegroups");
-    /// A group's path. Its last part is a Java pattern for whole names; directories may have wildcards.
+    /// The files to follow, as globs with commas between them: `/var/log/app/*.log`.
+    GLOBS: Option<Vec<PathBuf>> = key("paths");
+    /// The same for a group with a name, by which it can have headers.
+    NAMED_GLOBS: Family<Vec<PathBuf>> = key("paths.<GROUP>");
+    /// The names of the groups of files that are given in Flume's way.
+    GROUPS: Option<Vec<String>> = key("filegroups");
+    /// Such a group's path. Its last part is a Java pattern for whole names; directories may have wildcards.
     PATHS: Family<PathBuf> = key("filegroups.<GROUP>");
+    /// Further directories that logs are rotated into. A log's own and those in it are always searched.
+    ROTATED_DIRS: Option<Vec<PathBuf>> = key("rotatedDirs");
     /// A header for every event of a group.
     HEADERS: Family<String> = key("headers.<GROUP>.<NAME>");
     /// Where positions are exported in Flume's format. One changed there applies at the next start.
@@ -29,8 +35,10 @@ keys! {
     OFFSET_HEADER: bool = key("byteOffsetHeader").default("false");
     /// The most batches from one file before the next has its turn. More than 32 count as 32.
     TURN_BATCHES: usize = key("maxBatchCount").default("32").at_least(1).lenient();
-    /// How long a file that was rotated out of its group is followed after its last change.
+    /// Where writers cannot be seen, how long a rotated file must stay unchanged to count as ended.
     IDLE_TIMEOUT: Duration = key("idleTimeout").millis().default("120000");
+    /// Whether inotify announces changes. Without it, they are found every `pollDelay`.
+    WATCH: bool = key("inotify").default("true");
     /// The pause between checks for changes that the file system has not announced.
     POLL_DELAY: Duration = key("pollDelay").millis().default("1000").at_least(1);
     /// The longest event, in UTF-16 units. The rest of a longer line goes into further events.
@@ -55,47 +63,21 @@ pub(crate) const TAILDIR: Component<SourcePlan> = Component {
     configure,
 };
 
-pub(super) struct Options {
-    pub name: String,
-    pub path_header: Option<String>,
-    pub skips_to_end: bool,
-    pub turn_batches: usize,
-    pub idle_timeout: Duration,
-    pub poll_delay: Duration,
-    pub write_interval: Duration,
-    pub partial_timeout: Option<Duration>,
-    /// `None` unless lines are joined.
-    pub multiline_timeout: Option<Duration>,
-}
-
 fn configure(settings: &Settings) -> Option<SourcePlan> {
-    let names = settings.get(GROUPS);
-    let headers = settings.members(HEADERS);
-    let groups: Vec<_> = names
-        .iter()
-        .filter_map(|name| configure_group(settings, name, &headers))
-        .collect();
-    for (name, _) in settings.members(PATHS) {
-        if !names.contains(&name) {
-            let remedy = "add its name to `filegroups`";
-            settings.warn(PATHS.at(&name), "this group is not read", remedy);
-        }
-    }
-    if groups.is_empty() && !settings.has_errors() {
-        settings.error(GROUPS, "no group has a path", "set `filegroups.NAME`");
-    }
+    let groups = configure_groups(settings);
     let mut lines = Lines::new(settings.get(MAX_LINE_LENGTH));
     lines.multiline = Multiline::configure(settings);
     let (charset, policy) = (settings.get(INPUT_CHARSET), settings.get(DECODE_POLICY));
     lines.decode(charset, policy, DecodePolicy::Replace);
-    let options = Options {
+    let mut options = Options {
         name: settings.name().into(),
         path_header: file::path_header(settings),
         skips_to_end: settings.get(SKIP_TO_END),
         turn_batches: settings.get(TURN_BATCHES).min(32),
         idle_timeout: settings.get(IDLE_TIMEOUT),
         poll_delay: settings.get(POLL_DELAY),
-        write_interval: settings.get(WRITE_INTERVAL),
+        watches: settings.get(WATCH),
+        rotated_dirs: settings.get(ROTATED_DIRS).unwrap_or_default(),
         partial_timeout: settings.get(PARTIAL_TIMEOUT),
         multiline_timeout: Some(settings.get(MULTILINE_TIMEOUT))
             .filter(|_| lines.multiline.is_some()),
@@ -111,36 +93,83 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
         }
         _ => settings.get(POSITION_FILE),
     };
-    let counters = settings.counters().clone();
+    let (counters, write_interval) = (settings.counters().clone(), settings.get(WRITE_INTERVAL));
     Some(SourcePlan::new(move |disk| {
         let path = file::absolute(&position_file)?;
-        let positions = PositionFile::open(disk.clone(), &path, &options.name)?;
-        let groups = Groups::new(groups, path);
-        let tailer = Tailer::new(disk, options, groups, reader, positions, &counters);
-        Ok(Box::new(tailer))
+        let (positions, imports) = PositionFile::open(disk.clone(), path, &options.name)?;
+        for dir in &mut options.rotated_dirs {
+            *dir = file::absolute(dir)?;
+        }
+        let groups = Groups {
+            all: groups,
+            excluded: positions.files(),
+        };
+        Ok(Box::new(Tailer {
+            follower: Follower::new(disk.clone(), options, groups, reader, &counters),
+            positions,
+            phase: Phase::New(imports),
+            write_interval,
+            next_export: disk.now(),
+            disk,
+        }))
     }))
 }
 
-fn configure_group(settings: &Settings, name: &str, headers: &[(String, String)]) -> Option<Group> {
-    let key = PATHS.at(name);
-    let Some(path) = settings.member(PATHS, name) else {
-        settings.warn(
-            GROUPS,
-            format!("the group {name} has no path"),
-            format!("set `{key}`"),
-        );
-        return None;
+fn configure_groups(settings: &Settings) -> Vec<Group> {
+    let (names, headers) = (
+        settings.get(GROUPS).unwrap_or_default(),
+        settings.members(HEADERS),
+    );
+    let mut groups = Vec::new();
+    let mut add = |key: String, name: Option<&str>, path: &Path, is_glob: bool| {
+        let own = (headers.iter()).filter_map(|(member, value)| {
+            Some((member.strip_prefix(name?)?.strip_prefix('.')?, value))
+        });
+        let remedy = match is_glob {
+            true => "end the path with a name or a glob, such as `*.log`",
+            false => {
+                "end the path with a Java pattern for file names, such as `.*[.]log`, or give a glob such as `*.log` in `paths`"
+            }
+        };
+        match Group::new(path, is_glob, own.collect()) {
+            Ok(group) => {
+                if let Some(dir) = group.fixed_dir() {
+                    settings.expect_directory(key, &dir);
+                }
+                groups.push(group);
+            }
+            Err(problem) => settings.error(key, problem, remedy),
+        }
     };
-    let headers = headers
-        .iter()
-        .filter_map(|(member, value)| Some((member.strip_prefix(name)?.strip_prefix('.')?, value)));
-    let remedy =
-        "end the path with a Java pattern for file names, such as `.*[.]log` rather than `*.log`";
-    let group = Group::new(&path, headers.collect())
-        .map_err(|problem| settings.error(key.clone(), problem, remedy))
-        .ok()?;
-    if let Some(dir) = group.fixed_dir() {
-        settings.expect_directory(key, &dir);
+    let named_globs = settings.members(NAMED_GLOBS);
+    for name in &names {
+        match settings.member(PATHS, name) {
+            Some(path) => add(PATHS.at(name), Some(name), &path, false),
+            None if named_globs.iter().any(|(other, _)| other == name) => {}
+            None => settings.warn(
+                GROUPS,
+                format!("the group {name} has no path"),
+                format!("set `{}`", PATHS.at(name)),
+            ),
+        }
     }
-    Some(group)
+    for (name, globs) in &named_globs {
+        globs
+            .iter()
+            .for_each(|glob| add(NAMED_GLOBS.at(name), Some(name), glob, true));
+    }
+    for glob in settings.get(GLOBS).unwrap_or_default() {
+        add("paths".into(), None, &glob, true);
+    }
+    for (name, _) in settings.members(PATHS) {
+        if !names.contains(&name) {
+            let remedy = "add its name to `filegroups`";
+            settings.warn(PATHS.at(&name), "this group is not read", remedy);
+        }
+    }
+    if groups.is_empty() && !settings.has_errors() {
+        let remedy = "set `paths = /var/log/app/*.log`, or `filegroups` and `filegroups.NAME`";
+        settings.error(GROUPS, "no group has a path", remedy);
+    }
+    groups
 }

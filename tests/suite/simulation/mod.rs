@@ -3,4 +3,5 @@
 pub mod engine;
 mod explore;
 mod faults;
+mod follow;
 mod pipeline;

@@ -265,19 +265,20 @@ fn only_positions_that_an_operator_changed_override_the_cursors() {
     fs::remove_file(rig.path(POSITION_FILE)).unwrap();
     rig.settle();
     assert_eq!(rig.bodies(), ["a1", "b1", "a2", "b1"]);
-    assert_eq!(rig.cursors(), 2);
+    // One is the group's.
+    assert_eq!(rig.cursors(), 3);
 }
 
 #[test]
-fn a_new_channel_goes_on_from_the_position_file() {
+fn a_source_without_cursors_does_not_go_on_from_the_exports_of_another() {
     let mut rig = tail("a", "");
     rig.write("a", "one\n");
     rig.expect(1);
     rig.stop();
     rig.channel = penstock::MemoryChannel::new(Default::default()).into();
     rig.append("a", "two\n");
-    rig.expect(2);
-    assert_eq!(rig.bodies(), ["one", "two"]);
+    rig.expect(3);
+    assert_eq!(rig.bodies(), ["one", "one", "two"]);
 }
 
 #[test]

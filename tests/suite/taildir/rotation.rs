@@ -118,7 +118,7 @@ fn a_log_that_was_empty_at_the_stop_is_followed_through_rotation() {
 }
 
 #[test]
-fn a_forgotten_log_is_not_taken_for_a_copy_of_its_empty_successor() {
+fn a_finished_log_is_not_taken_for_a_copy_of_its_empty_successor() {
     let mut rig = tail("app.log", "idleTimeout = 0\npollDelay = 5");
     rig.write("app.log", "one\n");
     rig.expect(1);
@@ -126,7 +126,7 @@ fn a_forgotten_log_is_not_taken_for_a_copy_of_its_empty_successor() {
     rig.write("app.log", "");
     backdate(&rig, "app.log");
     rig.append("app.log.1", "two\n");
-    rig.run_until(|rig, _| rig.events.len() == 2 && rig.cursors() == 1);
+    rig.expect(2);
     rig.stop();
     rig.append("app.log", "three\n");
     rig.expect(3);
@@ -248,7 +248,7 @@ fn a_deleted_log_is_followed_for_as_long_as_its_writer_has_it() {
 }
 
 #[test]
-fn rotating_and_deleting_a_thousand_times_keeps_no_descriptor_or_cursor() {
+fn rotating_and_deleting_keeps_no_descriptor_and_a_bounded_number_of_cursors() {
     let mut rig = tail("app.log", "idleTimeout = 0");
     let dir = rig.path("");
     let descriptors = || {
@@ -256,7 +256,7 @@ fn rotating_and_deleting_a_thousand_times_keeps_no_descriptor_or_cursor() {
         let targets = all.filter_map(|entry| fs::read_link(entry.path()).ok());
         targets.filter(|target| target.starts_with(&dir)).count()
     };
-    for round in 0..1000 {
+    for round in 0..1100 {
         rig.write("app.log", lines(round..round + 1));
         rig.run_until(|rig, _| rig.events.len() > round);
         rig.rename("app.log", "app.log.1");
@@ -268,8 +268,8 @@ fn rotating_and_deleting_a_thousand_times_keeps_no_descriptor_or_cursor() {
     rig.config += "\npollDelay = 5";
     rig.run_until(|_, _| descriptors() == 0);
     rig.stop();
-    rig.run_until(|rig, _| rig.cursors() == 0);
-    assert_eq!(text(&rig.bodies()), lines(0..1000));
+    rig.run_until(|rig, _| rig.cursors() == 1024 + 1);
+    assert_eq!(text(&rig.bodies()), lines(0..1100));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Which files are tailed.
+//! Which files are followed.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -12,27 +12,39 @@ use crate::disk::{Disk, Kind, Metadata, parent_of};
 use crate::event::HeaderMap;
 use crate::source::file::absolute;
 
-/// One part of a group's directory.
+/// One part of a group's path.
 enum Step {
     Fixed(OsString),
     /// A directory that really has the name as written matches too.
     Matching(OsString, Pattern),
+    /// As in a shell, a wildcard does not match a leading dot.
+    Visible(Box<Step>),
     /// `**`: any number of directories.
     Any,
 }
 
-pub(super) struct Group {
+pub(crate) struct Group {
+    /// As it was written, made absolute.
+    pub(super) path: PathBuf,
     steps: Vec<Step>,
-    name: Pattern,
-    pub headers: HeaderMap,
+    name: Step,
+    /// What a Java pattern would match if it were meant as a glob.
+    as_glob: Option<Step>,
+    pub(super) headers: HeaderMap,
 }
 
 impl Group {
-    pub fn new(path: &Path, headers: HeaderMap) -> anyhow::Result<Self> {
+    /// The last part of `path` is a Java pattern, unless it `is_glob`.
+    pub fn new(path: &Path, is_glob: bool, headers: HeaderMap) -> anyhow::Result<Self> {
         let is_dir = path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let name = path.file_name().filter(|_| !is_dir);
-        let name = name.context("the path names a directory, not files")?;
-        let name = Pattern::whole(&name.to_string_lossy())?;
+        let last = path.file_name().filter(|_| !is_dir);
+        let last = last.context("the path names a directory, not files")?;
+        let text = last.to_string_lossy();
+        let name = match is_glob {
+            true => glob(last, true)?,
+            false => Step::Matching(OsString::new(), Pattern::whole(&text)?),
+        };
+        let may_be_glob = !is_glob && text.contains(['*', '?']) && !text.contains(['\\', '(', '[']);
         // Only what was written can be a wildcard, not the name of the working directory.
         let base = match path.is_absolute() {
             true => PathBuf::new(),
@@ -40,11 +52,15 @@ impl Group {
         };
         let fixed = base.iter().map(|part| Ok(Step::Fixed(part.into())));
         let written = parent_of(path).iter().filter(|part| *part != ".");
+        let any = (is_glob && text == "**").then_some(Ok(Step::Any));
+        let steps = fixed
+            .chain(written.map(|part| step(part, is_glob)))
+            .chain(any);
         Ok(Self {
-            steps: fixed
-                .chain(written.map(step))
-                .collect::<anyhow::Result<_>>()?,
+            steps: steps.collect::<anyhow::Result<_>>()?,
+            path: base.join(path),
             name,
+            as_glob: may_be_glob.then(|| glob(last, true)).and_then(Result::ok),
             headers,
         })
     }
@@ -75,8 +91,7 @@ impl Group {
                 (_, []) => false,
             }
         }
-        path.file_name()
-            .is_some_and(|name| self.name.matches_name(name))
+        path.file_name().is_some_and(|name| self.name.accepts(name))
             && leads(&self.steps, &parent_of(path).iter().collect::<Vec<_>>())
     }
 }
@@ -86,20 +101,26 @@ impl Step {
         match self {
             Self::Fixed(fixed) => fixed == name,
             Self::Matching(written, pattern) => written == name || pattern.matches_name(name),
+            Self::Visible(step) => !name.as_encoded_bytes().starts_with(b".") && step.accepts(name),
             Self::Any => true,
         }
     }
 }
 
-fn step(part: &OsStr) -> anyhow::Result<Step> {
+fn step(part: &OsStr, is_glob: bool) -> anyhow::Result<Step> {
     let text = part.to_string_lossy();
     if text == "**" {
         return Ok(Step::Any);
     }
     // The file name is a Java pattern, so people write those for directories as well.
-    if text.contains(".*") || text.contains(".+") {
+    if !is_glob && (text.contains(".*") || text.contains(".+")) {
         return Ok(Step::Matching(part.into(), Pattern::whole(&text)?));
     }
+    glob(part, is_glob)
+}
+
+fn glob(part: &OsStr, hides_dots: bool) -> anyhow::Result<Step> {
+    let text = part.to_string_lossy();
     if !text.contains(['*', '?', '[']) {
         return Ok(Step::Fixed(part.into()));
     }
@@ -122,35 +143,29 @@ fn step(part: &OsStr) -> anyhow::Result<Step> {
             _ => pattern.push(c),
         }
     }
-    Ok(Step::Matching(part.into(), Pattern::whole(&pattern)?))
-}
-
-/// A file that a listing found.
-#[derive(Clone)]
-pub(super) struct Found {
-    pub path: PathBuf,
-    pub group: usize,
-    pub metadata: Metadata,
+    let step = Step::Matching(part.into(), Pattern::whole(&pattern)?);
+    Ok(match hides_dots && !text.starts_with('.') {
+        true => Step::Visible(Box::new(step)),
+        false => step,
+    })
 }
 
 #[derive(Default)]
 pub(super) struct Listing {
-    pub files: Vec<Found>,
+    pub files: Vec<(PathBuf, Metadata)>,
+    /// For some groups, a file that only a glob would have matched.
+    pub near_misses: Vec<(usize, PathBuf)>,
     /// What could not be examined. Nothing is known of the files there.
     pub failures: Vec<(PathBuf, io::Error)>,
 }
 
-pub(super) struct Groups {
+pub(crate) struct Groups {
     pub all: Vec<Group>,
-    /// It and the files beside it that start with its name are never tailed.
-    position_file: PathBuf,
+    /// The source's own files, which are never followed.
+    pub excluded: Vec<PathBuf>,
 }
 
 impl Groups {
-    pub fn new(all: Vec<Group>, position_file: PathBuf) -> Self {
-        Self { all, position_file }
-    }
-
     /// The first group that has `path`.
     pub fn containing(&self, path: &Path) -> Option<usize> {
         let group = self.all.iter().position(|group| group.contains(path));
@@ -163,13 +178,11 @@ impl Groups {
     }
 
     fn is_own(&self, path: &Path) -> bool {
-        let own = self.position_file.as_os_str().as_encoded_bytes();
-        let rest = path.as_os_str().as_encoded_bytes().strip_prefix(own);
-        matches!(rest, Some(b"" | b".new" | b".penstock" | b".penstock.new"))
+        (self.excluded.iter()).any(|own| own.as_os_str() == path.as_os_str())
     }
 
     /// `watch` is told of each directory before it is listed, so that no change is missed.
-    pub fn list(&self, disk: &dyn Disk, mut watch: impl FnMut(&Path)) -> Listing {
+    pub(super) fn list(&self, disk: &dyn Disk, mut watch: impl FnMut(&Path)) -> Listing {
         let mut listing = Listing::default();
         for (index, group) in self.all.iter().enumerate() {
             let (base, steps) = group.base();
@@ -188,10 +201,15 @@ impl Groups {
                         continue;
                     }
                 };
-                names.retain(|name| match steps.first() {
-                    Some(step) => step.accepts(name),
-                    None => group.name.matches_name(name),
-                });
+                if let Some(glob) = group.as_glob.as_ref().filter(|_| steps.is_empty()) {
+                    let missed = names
+                        .iter()
+                        .filter(|name| glob.accepts(name) && !group.name.accepts(name));
+                    listing
+                        .near_misses
+                        .extend(missed.min().map(|name| (index, dir.join(name))));
+                }
+                names.retain(|name| steps.first().unwrap_or(&group.name).accepts(name));
                 names.sort_unstable();
                 if let [Step::Any, rest @ ..] = steps {
                     pending.push((dir.clone(), rest));
@@ -201,12 +219,7 @@ impl Groups {
                         (Ok(metadata), [])
                             if metadata.kind == Kind::File && !self.is_own(&path) =>
                         {
-                            let group = index;
-                            listing.files.push(Found {
-                                path,
-                                group,
-                                metadata,
-                            });
+                            listing.files.push((path, metadata));
                         }
                         (Ok(metadata), [step, rest @ ..]) if metadata.kind == Kind::Directory => {
                             match step {
@@ -247,7 +260,7 @@ mod tests {
             ("/log/[prod]/a", "/log/[prod]/a", true),
             ("/log/c++ (x86)/a", "/log/c++ (x86)/a", true),
         ] {
-            let group = Group::new(Path::new(pattern), HeaderMap::new()).unwrap();
+            let group = Group::new(Path::new(pattern), false, HeaderMap::new()).unwrap();
             assert_eq!(
                 group.contains(Path::new(path)),
                 expected,

@@ -20,6 +20,8 @@ pub(super) enum Change {
     Written(PathBuf),
     /// A file's name has come or gone.
     Named(PathBuf),
+    /// A file has been renamed to this.
+    MovedIn(PathBuf),
     /// A directory has come or gone inside a watched one.
     Directory,
     /// Anything may have happened.
@@ -42,7 +44,7 @@ impl Watch {
         })
     }
 
-    /// Watches a directory, or the file that a link leads to, for as long as it exists.
+    /// Watches a directory for as long as it exists.
     pub fn add(&mut self, path: &Path) -> io::Result<()> {
         let flags = WatchFlags::MODIFY
             | WatchFlags::CREATE
@@ -85,6 +87,7 @@ impl Watch {
                 note(match flags {
                     _ if flags.contains(ReadFlags::ISDIR) => Change::Directory,
                     _ if flags.contains(ReadFlags::MODIFY) => Change::Written(path),
+                    _ if flags.contains(ReadFlags::MOVED_TO) => Change::MovedIn(path),
                     _ => Change::Named(path),
                 });
             }

@@ -1,0 +1,95 @@
+//! Putting the generations of a log in order. Names decide where they can, since clocks step and
+//! compressing a file may give it a new time.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::{Name, Relation, is_archive};
+use super::reconcile::File;
+
+/// Whether a log's later generations get higher numbers, as with Log4j 2, or lower ones, as with
+/// logrotate. It is learned apart for names without and with a date.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Numbering([Option<bool>; 2]);
+
+impl Numbering {
+    /// Goes by the majority of `pairs`, each an earlier generation and a later one.
+    pub fn learn<'a>(&mut self, pairs: impl Iterator<Item = (&'a Name, &'a Name)>) {
+        let mut votes = [0, 0];
+        for (earlier, later) in pairs {
+            if let Some(rises) = last_number_rises(earlier, later) {
+                votes[usize::from(earlier.is_dated)] += if rises { 1 } else { -1 };
+            }
+        }
+        for (counts_up, votes) in self.0.iter_mut().zip(votes) {
+            *counts_up = (votes != 0).then_some(votes > 0).or(*counts_up);
+        }
+    }
+
+    pub fn knows(self, name: &Name) -> bool {
+        self.0[usize::from(name.is_dated)].is_some()
+    }
+
+    /// Whether the names alone show that `file` is a later generation than `other`.
+    pub fn is_later(self, file: &Name, other: &Name) -> bool {
+        let counts_up = self.0[usize::from(file.is_dated)];
+        counts_up.is_some() && last_number_rises(other, file) == counts_up
+    }
+
+    /// The indices of `files`, oldest first.
+    pub fn sort(self, files: &[File]) -> Vec<usize> {
+        let rank = |name: &Name| match name.relation {
+            Relation::Current => 3,
+            Relation::Unrelated => 2,
+            _ => u8::from(name.is_temporary),
+        };
+        let mut order: Vec<_> = (0..files.len()).collect();
+        order.sort_by_key(|&at| (rank(&files[at].name), files[at].stamp.modified_nanos));
+        // The files of a series then share out their places by number.
+        let mut series: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (place, name) in order.iter().map(|&at| &files[at].name).enumerate() {
+            if let [first @ .., _] = &name.numbers[..] {
+                // `01-02-2027` may be in January or in February.
+                let day = first.first().is_some_and(|n| *n < 1970).then_some(first);
+                series.entry((name.series, day)).or_default().push(place);
+            }
+        }
+        for places in series.values() {
+            let mut members: Vec<_> = places.iter().map(|&place| order[place]).collect();
+            let counts_up = self.counts_up(files, &members);
+            members.sort_by_key(|&at| {
+                let (last, first) = files[at].name.numbers.split_last()?;
+                Some((first, if counts_up { *last } else { !*last }))
+            });
+            for (&place, member) in places.iter().zip(members) {
+                order[place] = member;
+            }
+        }
+        order
+    }
+
+    /// `members` are of one series, by their times. Those only count while nothing was learned.
+    fn counts_up(mut self, files: &[File], members: &[usize]) -> bool {
+        let is_dated = files[members[0]].name.is_dated;
+        if self.0[usize::from(is_dated)].is_none() && !is_dated {
+            let mut members = members.to_vec();
+            members.retain(|&at| files[at].stamp.len > 0);
+            let pairs = members
+                .windows(2)
+                .map(|pair| (&files[pair[0]], &files[pair[1]]));
+            let is_telling = |(earlier, later): &(&File, &File)| {
+                earlier.stamp.modified_nanos < later.stamp.modified_nanos
+                    && is_archive(&earlier.path) == is_archive(&later.path)
+            };
+            self.learn(pairs.filter(is_telling).map(|(a, b)| (&a.name, &b.name)));
+        }
+        self.0[usize::from(is_dated)].unwrap_or(is_dated)
+    }
+}
+
+/// `None` unless the names differ in their last number alone.
+fn last_number_rises(from: &Name, to: &Name) -> Option<bool> {
+    let ((a, rest_a), (b, rest_b)) = (from.numbers.split_last()?, to.numbers.split_last()?);
+    (from.series == to.series && rest_a == rest_b && a != b).then_some(a < b)
+}

@@ -1,0 +1,583 @@
+//! Reading the streams that have news, in turns.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use super::Follower;
+use super::names;
+use super::proof::{BANNER_BYTES, Proof, STORED_EVENTS};
+use super::streams::{Key, Location, Precedence};
+use crate::EventBatch;
+use crate::codec::read::Ending;
+use crate::disk::parent_of;
+use crate::route::{Activity, Outlet, Stretch};
+use crate::source::BATCHES_PER_POLL;
+use crate::source::file::{Fault, Reading, Stamp};
+
+/// Where its writers cannot be seen, a deleted file is held for this long after its last change.
+const DELETED_PATIENCE: Duration = Duration::from_secs(5);
+
+/// How long zeros, or the end of an archive that is cut short, get to be filled in.
+const FILL_PATIENCE: Duration = Duration::from_secs(2);
+
+/// How often a file is checked for what nothing announces: a writer gone, or zeros filled in.
+const CHECKS: Duration = Duration::from_millis(250);
+
+/// Events this close to the end of their file get a checkpoint each. A backlog cannot afford that.
+const RECENT_BYTES: u64 = 256 << 10;
+
+pub(super) struct Turn {
+    pub key: Key,
+    pub reading: Reading,
+    /// The file when the turn began.
+    stamp: Stamp,
+    pub ending: Ending,
+    batches: usize,
+}
+
+type Step = Result<Option<Turn>, Fault>;
+
+impl Follower {
+    pub(super) fn read(&mut self, outlet: &mut Outlet) -> Activity {
+        let mut batches = 0;
+        while batches < BATCHES_PER_POLL {
+            if self.turn.is_none() && !self.streams.has_queue() {
+                return Activity::Idle(None);
+            } else if !outlet.is_ready() {
+                return Activity::Waiting(None);
+            }
+            self.reader.batches = 0;
+            if let Some(key) =
+                (self.turn.as_ref().map(|turn| turn.key)).or_else(|| self.streams.next())
+            {
+                self.step(key, outlet);
+            }
+            batches += self.reader.batches.max(1);
+        }
+        Activity::Busy
+    }
+
+    /// Makes the stream's turn, if it has one, start over from its place.
+    pub(super) fn interrupt(&mut self, key: Key) {
+        self.turn.take_if(|turn| turn.key == key);
+        self.paused.take_if(|(turn, _)| turn.key == key);
+    }
+
+    pub(super) fn step(&mut self, key: Key, outlet: &mut Outlet) {
+        if self.turn.is_none()
+            && let Some((turn, reader)) = self.paused.take_if(|it| it.0.key == key)
+        {
+            (self.turn, self.reader) = (Some(turn), reader);
+        }
+        let result = match self.turn.take() {
+            Some(turn) => self.continue_turn(turn, outlet),
+            None => self.begin_turn(key, outlet),
+        };
+        let now = self.disk.now();
+        let fault = match result {
+            Ok(turn) => return self.turn = turn,
+            Err(fault) => fault,
+        };
+        let Some((stream, log)) = self.streams.get(key) else {
+            return;
+        };
+        let quiet = (now - stream.changed_at).max(stream.seen.age());
+        match &fault {
+            Fault::Changed => {
+                (stream.is_suspect, log.is_waiting, self.is_scan_wanted) = (true, true, true);
+                return;
+            }
+            Fault::Io(error) if error.kind() == ErrorKind::InvalidData && quiet < FILL_PATIENCE => {
+                return self.revisit(key, FILL_PATIENCE - quiet, true);
+            }
+            _ => {}
+        }
+        stream.has_failed = !fault.is_in_content();
+        (self.reports).warn_unreadable(stream.path(), format_args!("cannot be read on: {fault}"));
+        if stream.location == Location::Deleted {
+            self.streams.close(key);
+            self.is_scan_wanted = true;
+        } else if let Fault::Io(error) = &fault {
+            self.streams.relieve(error);
+        }
+        self.let_successors_go(key);
+    }
+
+    pub(super) fn revisit(&mut self, key: Key, wait: Duration, is_owed: bool) {
+        self.streams
+            .set_timer(key, Some((is_owed, self.disk.now() + wait)));
+    }
+
+    fn begin_turn(&mut self, key: Key, outlet: &mut Outlet) -> Step {
+        self.streams.set_timer(key, None);
+        let Some((stream, log)) = self.streams.get(key) else {
+            return Ok(None);
+        };
+        if !self.is_stopping && (log.is_waiting || stream.location == Location::Unknown) {
+            return Ok(None);
+        } else if self.paused.is_some() && names::is_archive(stream.path()) && !self.is_stopping {
+            self.streams.enqueue(key);
+            return Ok(None);
+        }
+        // A replay could not know where that event ended, unless it is the last one sent.
+        if stream.flush.is_some_and(|batch| !outlet.is_secured(batch)) && !self.is_stopping {
+            self.revisit(key, Duration::from_millis(5), true);
+            return Ok(None);
+        } else if stream.precedence == Precedence::Waiting && self.must_wait(key) {
+            return Ok(None);
+        } else if !self.streams.open(&*self.disk, key)? {
+            self.is_scan_wanted = true;
+            return Ok(None);
+        }
+        let now = self.disk.now();
+        let Some((stream, log)) = self.streams.get(key) else {
+            return Ok(None);
+        };
+        let Some(mut content) = stream.content().map(|content| content.share()) else {
+            return Ok(None);
+        };
+        (stream.flush, stream.has_failed) = (None, false);
+        let was_finished = stream.state.is_finished;
+        if !stream.observe(&content.metadata()?, now) && was_finished {
+            self.streams.close(key);
+            return Ok(None);
+        }
+        if stream.state.is_guess && stream.seen.len > stream.state.len {
+            self.adopt_name(key);
+            return self.requeue(key);
+        }
+        // It may have been copied, truncated and filled with the same again.
+        if stream.seen.is_rewrite_of(stream.verified) && stream.location == Location::Named {
+            return Err(Fault::Changed);
+        }
+        if stream.joined_to > stream.place.mark.offset {
+            let mark = self
+                .reader
+                .mark_at(&mut content, &stream.place.mark, stream.joined_to)?;
+            stream.place.mark = mark.ok_or(Fault::Changed)?;
+            stream.proof = Proof::of_samples(stream.place.mark.fingerprint);
+        }
+        let (place, is_unproven) = (
+            stream.place.clone(),
+            stream.proof.len() < BANNER_BYTES || stream.place.mark.offset < stream.proof.end(),
+        );
+        let start = place.mark.offset;
+        let Some(content) = stream.content() else {
+            return Ok(None);
+        };
+        let mut reading = self.reader.begin(content, place)?;
+        let bytes = self.reader.preload(content, &mut reading)?;
+        let has_bytes = !bytes.is_empty();
+        let is_doubtful = has_bytes && is_unproven && stream.state.is_current && !self.is_stopping;
+        let (name, group) = match (stream.state.is_in_group && !stream.state.is_current)
+            .then(|| self.groups.containing(stream.path()))
+            .flatten()
+        {
+            Some(group) => (stream.path(), group),
+            None => (&*stream.log, log.group),
+        };
+        reading.headers = self.groups.all[group].headers.clone();
+        if let Some(header) = &self.options.path_header {
+            reading.headers.insert(header, &name.to_string_lossy());
+        }
+        if is_doubtful && self.is_stale(key) {
+            let Some(len) = self.streams.witness(key, self.reader.unsent(start)) else {
+                self.is_scan_wanted = true;
+                return Ok(None);
+            };
+            reading.limit = (len < self.reader.unsent(start).len()).then_some(start + len as u64);
+        }
+        let Some(stream) = self.streams.all.get_mut(&key) else {
+            return Ok(None);
+        };
+        stream.verify();
+        stream.owed_to = stream.owed_to.map(|byte| {
+            if byte == u64::MAX && !names::is_archive(stream.path()) {
+                stream.seen.len
+            } else {
+                byte
+            }
+        });
+        let stamp = stream.seen;
+        if has_bytes && stream.precedence != Precedence::Cleared && self.must_wait(key) {
+            return Ok(None);
+        }
+        let (ending, batches) = (
+            if self.is_stopping {
+                Ending::Closed
+            } else {
+                Ending::Open
+            },
+            0,
+        );
+        self.continue_turn(
+            Turn {
+                key,
+                reading,
+                stamp,
+                ending,
+                batches,
+            },
+            outlet,
+        )
+    }
+
+    /// Whether a file may have appeared that the stream's log was copied to. While little of it has
+    /// been read, no checksum would show that it was then truncated.
+    pub(super) fn is_stale(&mut self, key: Key) -> bool {
+        self.hear();
+        let log = &self.streams.logs[self.streams.all[&key].log.as_os_str()];
+        let home = log
+            .state
+            .target
+            .as_deref()
+            .map_or(&*self.streams.all[&key].log, std::path::Path::new);
+        let files = log
+            .streams
+            .iter()
+            .rev()
+            .take(3)
+            .map(|key| self.streams.all[key].path());
+        let has_changed = |path| self.neighbours.has_changed(&*self.disk, parent_of(path));
+        log.is_stale || (self.watch.is_none() && files.chain([home]).any(has_changed))
+    }
+
+    /// Whether an earlier generation has yet to send what it had when this one first had anything.
+    fn must_wait(&mut self, key: Key) -> bool {
+        let is_first_check = self.streams.all[&key].precedence == Precedence::Unchecked;
+        let mut must_wait = false;
+        for earlier in self
+            .streams
+            .generations(key)
+            .into_iter()
+            .take_while(|it| *it != key)
+        {
+            if let Some(stream) = self
+                .streams
+                .all
+                .get_mut(&earlier)
+                .filter(|_| !self.is_stopping)
+            {
+                stream.owed_to = stream.owed_to.or(is_first_check.then_some(u64::MAX));
+                must_wait |= stream.owed_to.is_some();
+                if is_first_check {
+                    self.streams.enqueue(earlier);
+                }
+            }
+        }
+        if let Some(stream) = self.streams.all.get_mut(&key) {
+            stream.precedence = if must_wait {
+                Precedence::Waiting
+            } else {
+                Precedence::Cleared
+            };
+        }
+        must_wait
+    }
+
+    pub(super) fn let_successors_go(&mut self, key: Key) {
+        if self
+            .streams
+            .all
+            .get_mut(&key)
+            .and_then(|it| it.owed_to.take())
+            .is_some()
+        {
+            let is_waiting = |key: &Key| self.streams.all[key].precedence == Precedence::Waiting;
+            let mut waiting = self.streams.generations(key);
+            waiting.retain(is_waiting);
+            // Only the first can go, and those up to the next that is owed.
+            for key in waiting {
+                self.streams.enqueue(key);
+                if self.streams.all[&key].owed_to.is_some() {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn continue_turn(&mut self, mut turn: Turn, outlet: &mut Outlet) -> Step {
+        let (key, others_wait, dense) = (turn.key, self.streams.has_queue(), self.dense_events());
+        let Some(stream) = self.streams.all.get_mut(&key) else {
+            return Ok(None);
+        };
+        let Some(content) = stream.content() else {
+            self.streams.enqueue(key);
+            return Ok(None);
+        };
+        let (start, before) = (turn.reading.place.mark.offset, self.reader.batches);
+        let batch = self
+            .reader
+            .next_batch(content, &mut turn.reading, turn.ending, outlet)?;
+        let is_compressed = content.is_compressed();
+        let Some(batch) = batch else {
+            return match (turn.reading.zeros, turn.reading.limit) {
+                (Some(zeros), _) => self.reach_zeros(turn, zeros, outlet),
+                (None, None) => self.reach_end(turn, outlet),
+                (None, Some(_)) => self.requeue(key),
+            };
+        };
+        let (mark, (bytes, ends)) = (&turn.reading.place.mark, self.reader.last_batch());
+        (stream.place.mark.offset, stream.place.mark.fingerprint) = (mark.offset, mark.fingerprint);
+        if mark.offset >= stream.proof.end() {
+            let is_recent = !is_compressed && mark.offset + RECENT_BYTES > turn.stamp.len;
+            // The first event tells a new generation at once, and the last ones a shortened log.
+            stream
+                .proof
+                .extend(bytes, start, &ends[..usize::from(stream.proof.len() == 0)]);
+            stream.proof.extend(
+                bytes,
+                start,
+                &ends[ends.len().saturating_sub(if is_recent { dense } else { 1 })..],
+            );
+            stream.proof.samples = mark.fingerprint;
+            if stream.proof.checkpoints.len() > 2 * dense + 32 {
+                stream.proof = stream.proof.thinned(dense);
+            }
+        }
+        // A writer that never lets go of a rotated file holds nobody up.
+        let has_paid = stream.owed_to.is_some_and(|byte| mark.offset > byte);
+        self.send(key, batch, None, turn.ending, outlet)?;
+        if has_paid && !is_compressed {
+            self.let_successors_go(key);
+        }
+        turn.batches += self.reader.batches - before;
+        if turn.batches < self.options.turn_batches
+            || !others_wait
+            || (is_compressed && self.paused.is_some())
+        {
+            return Ok(Some(turn));
+        } else if is_compressed {
+            // Finding the place in an archive again would mean decompressing it again.
+            turn.batches = 0;
+            let fresh = self.reader.twin();
+            self.paused = Some((turn, std::mem::replace(&mut self.reader, fresh)));
+        }
+        self.requeue(key)
+    }
+
+    /// Sends events that end at the stream's place: those of the reader, or one that ends at `end`.
+    pub(super) fn send(
+        &mut self,
+        key: Key,
+        batch: EventBatch,
+        end: Option<u64>,
+        ending: Ending,
+        outlet: &mut Outlet,
+    ) -> Result<(), Fault> {
+        let Some((stream, log)) = self.streams.get(key) else {
+            return Ok(());
+        };
+        let Some(id) = stream.place.stream else {
+            return Err(Fault::Changed);
+        };
+        let stretch = Stretch {
+            stream: id,
+            event_ends: if end.is_some() {
+                end.as_slice()
+            } else {
+                self.reader.last_batch().1
+            },
+            end: stream.position(key, &log.state, STORED_EVENTS),
+        };
+        let batch = outlet.send(batch, Some(stretch))?;
+        stream.flush = (ending != Ending::Open).then_some(batch);
+        (self.last_batch, self.is_exported, self.is_counted) = (Some(batch), false, false);
+        Ok(())
+    }
+
+    fn requeue(&mut self, key: Key) -> Step {
+        self.streams.enqueue(key);
+        Ok(None)
+    }
+
+    /// Zeros are data that is not there yet, or that never came.
+    fn reach_zeros(&mut self, mut turn: Turn, start: u64, outlet: &mut Outlet) -> Step {
+        let (key, now) = (turn.key, self.disk.now());
+        let Some(stream) = self.streams.all.get_mut(&key) else {
+            return Ok(None);
+        };
+        let Some((is_compressed, mut content)) =
+            stream.content().map(|it| (it.is_compressed(), it.share()))
+        else {
+            return Ok(None);
+        };
+        let seen = stream.zeros_seen.filter(|(end, _)| start < *end);
+        let since = stream
+            .zeros_seen
+            .insert(seen.unwrap_or((stream.seen.len, now)))
+            .1;
+        // The file's age counts only past any likely difference between clocks.
+        let age = stream.seen.age().saturating_sub(Duration::from_secs(60));
+        let wait = FILL_PATIENCE.saturating_sub((now - since).max(age));
+        // A log that is written through a mapping always ends in zeros, and in many.
+        if !(stream.ends_in_zeros && stream.state.is_current && now - since < FILL_PATIENCE) {
+            let end = self.prober.reader.end_of_zeros(&mut content, start)?;
+            let was_trailing = std::mem::replace(&mut stream.ends_in_zeros, end.is_none());
+            if end.is_none() || was_trailing {
+                stream.zeros_seen = Some((stream.seen.len, now));
+            }
+            if let Some(end) = end.map(|end| end - end % (1 + u64::from(turn.reading.is_wide))) {
+                if (was_trailing || !wait.is_zero()) && !is_compressed && !self.is_stopping {
+                    self.revisit(key, wait.min(CHECKS / 5), true);
+                    return Ok(None);
+                } else if !self.reader.rest(&turn.reading).is_empty()
+                    && turn.ending != Ending::Closed
+                {
+                    turn.ending = Ending::Closed;
+                    return Ok(Some(turn));
+                }
+                let mark = self
+                    .prober
+                    .reader
+                    .mark_at(&mut content, &stream.place.mark, end)?;
+                let from =
+                    std::mem::replace(&mut stream.place.mark, mark.ok_or(Fault::Changed)?).offset;
+                let samples = stream.place.mark.fingerprint;
+                if start > 0 {
+                    self.reports
+                        .warn(stream.path(), "has a run of zero bytes, which is left out");
+                }
+                if stream.proof.end() <= end {
+                    stream.proof = match stream.proof.len() > 0 && from == start {
+                        true => stream.proof.with_zeros(samples),
+                        false => Proof {
+                            samples,
+                            from: end,
+                            checkpoints: Vec::new(),
+                        },
+                    };
+                }
+                self.zeros.add(end - start);
+                self.unsaved.insert(key);
+                return self.requeue(key);
+            }
+        }
+        self.revisit(key, CHECKS, false);
+        self.reach_end(turn, outlet)
+    }
+
+    /// Decides whether more can follow, and if not, lets the turn send the rest.
+    fn reach_end(&mut self, mut turn: Turn, outlet: &mut Outlet) -> Step {
+        let (key, now, is_crowded) = (
+            turn.key,
+            self.disk.now(),
+            self.streams.spare_descriptors() < 0,
+        );
+        let has_rest = !self.reader.rest(&turn.reading).is_empty();
+        let Some(stream) = self.streams.all.get_mut(&key) else {
+            return Ok(None);
+        };
+        stream.ends_in_zeros &= turn.reading.zeros.is_some();
+        let is_deleted = stream.location == Location::Deleted;
+        let is_live = (stream.state.is_current || stream.state.is_guess) && !is_deleted;
+        let Some(content) = stream
+            .content()
+            .filter(|it| has_rest || !is_live || it.is_compressed())
+        else {
+            self.let_successors_go(key);
+            return Ok(None);
+        };
+        // In this order: a writer that has gone cannot add to the length that is seen after.
+        let has_writer = (!is_live).then(|| content.has_writer()).flatten();
+        let (metadata, is_compressed) = (content.metadata()?, content.is_compressed());
+        stream.observe(&metadata, now);
+        if stream.seen != turn.stamp && !self.is_stopping {
+            return self.requeue(key);
+        }
+        let quiet = now - stream.changed_at;
+        let patience = match is_deleted {
+            true if is_crowded => Duration::ZERO,
+            true => self.options.idle_timeout.min(DELETED_PATIENCE),
+            false => self.options.idle_timeout,
+        };
+        let patience_left = patience.saturating_sub(quiet.max(stream.seen.age()));
+        let is_over = is_compressed
+            || self.is_stopping
+            || (!is_live && has_writer.map_or(patience_left.is_zero(), |is_open| !is_open));
+        let left = |timeout: Option<Duration>| {
+            timeout
+                .filter(|_| has_rest)
+                .map(|timeout| timeout.saturating_sub(quiet))
+        };
+        let partial = left(self.options.partial_timeout);
+        let multiline =
+            left(self.options.multiline_timeout).filter(|_| turn.ending == Ending::Open);
+        if has_rest && turn.ending != Ending::Closed {
+            // The next generation may go on with the last event.
+            let may_go_on =
+                !is_live && multiline.is_some() && self.reader.rest(&turn.reading).ends_with(b"\n");
+            let is_complete = match may_go_on {
+                true => self.join(&mut turn, multiline.unwrap_or_default(), outlet)?,
+                false => is_over || partial == Some(Duration::ZERO),
+            };
+            if is_complete || (!may_go_on && multiline == Some(Duration::ZERO)) {
+                turn.ending = if is_complete {
+                    Ending::Closed
+                } else {
+                    Ending::Pause
+                };
+                return Ok(Some(turn));
+            } else if may_go_on {
+                return Ok(None);
+            }
+        }
+        self.let_successors_go(key);
+        if is_over {
+            self.finish(key);
+        } else if let Some(wait) = partial.into_iter().chain(multiline).min() {
+            self.revisit(key, if is_live { wait } else { wait.min(CHECKS) }, true);
+        } else if !is_live {
+            self.revisit(
+                key,
+                has_writer.map_or(patience_left, |_| CHECKS.max(quiet / 8)),
+                false,
+            );
+        }
+        let path = self.streams.all[&key].path();
+        if !is_live
+            && !is_deleted
+            && names::origins(path.file_name().unwrap_or_default()).is_empty()
+        {
+            self.adopt_name(key);
+        }
+        Ok(None)
+    }
+
+    fn finish(&mut self, key: Key) {
+        self.streams.set_timer(key, None);
+        self.streams.close(key);
+        if let Some(stream) = self.streams.all.get_mut(&key) {
+            stream.is_drained = stream.location == Location::Deleted;
+            stream.state.is_finished = !stream.is_drained;
+            // Its copy may have been waiting for this.
+            self.is_scan_wanted |= stream.is_drained;
+            if stream.is_drained {
+                self.streams.locate(key, Location::Unknown, None);
+            }
+            self.unsaved.insert(key);
+            self.is_counted = false;
+        }
+    }
+
+    /// Makes a file in a group a log of its own: one that was renamed to an unrelated name, or was
+    /// wrongly taken for a rotated file.
+    pub(super) fn adopt_name(&mut self, key: Key) {
+        let stream = &self.streams.all[&key];
+        let (path, former) = (stream.path().to_owned(), stream.log.clone());
+        if let Some(log) = self.add_log(&path) {
+            log.streams.insert(key);
+            self.streams
+                .logs
+                .entry(former.into())
+                .or_default()
+                .streams
+                .remove(&key);
+            if let Some(stream) = self.streams.all.get_mut(&key) {
+                (stream.log, stream.state.is_current) = (path, true);
+                (stream.state.is_finished, stream.state.is_guess) = (false, false);
+            }
+            self.unsaved.insert(key);
+        }
+    }
+}
