@@ -1,143 +1,119 @@
-//! `TAILDIR` under the real logrotate, with a busy writer and an agent that is killed now and then.
+//! `TAILDIR` under the real logrotate, in each of its modes.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::io::Write;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use rustix::process::Signal;
+use parking_lot::Mutex;
 
-use crate::source_rig::pipeline;
+use super::rotation::{LINES, PATTERNS, Trial, numbers};
 use crate::support::{Process, Sandbox, wait_for};
 
-const AGENT: &str = "agent -f agent.conf";
+/// A daemon's log, which it opens again when it is told to.
+struct Log<'a>(&'a Sandbox, Mutex<File>);
 
-/// The numbers that the sink wrote, and those in the log and its rotated files.
-fn rotate_under_load(pattern: &str, directives: &str) -> (Vec<usize>, BTreeSet<usize>) {
-    let sandbox = Sandbox::new(&["in", "out"]);
-    let log = sandbox.path("in/app.log");
-    let keys = format!("type = taildir\nfilegroups = g\nfilegroups.g = in/{pattern}");
-    sandbox.write("agent.conf", pipeline(&keys));
-    sandbox.write(
-        "rotate.conf",
-        format!("{log:?} {{\nrotate 100\n{directives}\n}}\n"),
-    );
-    let open = || {
-        fs::File::options()
+impl Log<'_> {
+    fn open(sandbox: &Sandbox) -> File {
+        let path = sandbox.path("in/app.log");
+        File::options()
             .create(true)
             .append(true)
-            .open(&log)
+            .open(path)
             .unwrap()
-    };
-    let (written, must_reopen, is_over) = (
-        AtomicUsize::new(0),
-        AtomicBool::new(false),
-        AtomicBool::new(false),
-    );
-    let write_more = || {
-        let goal = written.load(SeqCst) + 500;
-        wait_for("the writer", || written.load(SeqCst) >= goal);
-    };
-    let mut agent = Some(sandbox.start(AGENT));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let mut file = open();
-            // The limit ends the thread if the test fails.
-            while !is_over.load(SeqCst) && written.load(SeqCst) < 2_000_000 {
-                if must_reopen.load(SeqCst) {
-                    file = open();
-                    must_reopen.store(false, SeqCst);
+    }
+
+    fn rotate(&self) {
+        let mut command = self
+            .0
+            .command("logrotate", "--force --state state rotate.conf");
+        let path = std::env::var("PATH").unwrap_or_default();
+        let logrotate = Process::start(command.env("PATH", path + ":/usr/sbin"));
+        wait_for("postrotate", || self.0.path("reopen").exists());
+        *self.1.lock() = Self::open(self.0);
+        fs::remove_file(self.0.path("reopen")).unwrap();
+        logrotate.wait().exited(0);
+    }
+}
+
+impl Write for &Log<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// `directives` have commas between them, and `@` stands for the directory of the test.
+fn rotate_under_load(directives: &str) {
+    for pattern in PATTERNS {
+        let trial = Trial::new(pattern, directives);
+        let sandbox = &trial.sandbox;
+        let conf = format!(
+            "@in/app.log {{, rotate 100, {directives}, postrotate, \
+             touch @reopen; while [ -e @reopen ]; do sleep 0.01; done, endscript, }}\n"
+        );
+        let root = sandbox.path("");
+        let conf = conf.replace(", ", "\n");
+        sandbox.write("rotate.conf", conf.replace('@', root.to_str().unwrap()));
+        let log = Log(sandbox, Mutex::new(Log::open(sandbox)));
+        let written = || trial.written.load(SeqCst);
+        let said = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while written() + 1000 < LINES {
+                    let goal = written() + 500;
+                    wait_for("the writer", || written() >= goal);
+                    log.rotate();
+                    if directives.contains("dateext") {
+                        // No finer time can be in a name.
+                        std::thread::sleep(Duration::from_millis(800));
+                    }
                 }
-                let number = written.fetch_add(1, SeqCst);
-                // Lines that never span a page are copied whole or not at all.
-                file.write_all(format!("{number:031}\n").as_bytes())
-                    .unwrap();
-                std::thread::sleep(Duration::from_micros(20));
-            }
+            });
+            trial.disturb_while_writing(&log)
         });
-        for round in 0..9 {
-            if round % 3 == 2 {
-                agent = None;
-            } else {
-                let before = written.load(SeqCst);
-                let last = || {
-                    sandbox
-                        .output("out")
-                        .lines()
-                        .next_back()?
-                        .parse::<usize>()
-                        .ok()
-                };
-                wait_for("the agent to catch up", || {
-                    last().is_some_and(|last| last > before)
-                });
-            }
-            write_more();
-            let mut command = sandbox.command("logrotate", "--force --state state rotate.conf");
-            let path = std::env::var("PATH").unwrap_or_default();
-            Process::start(command.env("PATH", path + ":/usr/sbin"))
-                .wait()
-                .exited(0);
-            must_reopen.store(true, SeqCst);
-            write_more();
-            agent.get_or_insert_with(|| sandbox.start(AGENT));
-        }
-        is_over.store(true, SeqCst);
-    });
-    let last = format!("{:031}\n", written.load(SeqCst) - 1);
-    wait_for("the last line", || sandbox.output("out").contains(&last));
-    agent.unwrap().stop(Signal::TERM).exited(0);
-    sandbox.run("agent -f agent.conf --until-idle").exited(0);
-
-    let numbers = |text: &str| {
-        text.lines()
-            .map(|line| line.parse().unwrap())
-            .collect::<Vec<_>>()
-    };
-    let mut on_disk = BTreeSet::new();
-    for name in sandbox.list("in") {
-        let mut bytes = fs::read(sandbox.path("in").join(&name)).unwrap();
-        if name.ends_with(".gz") {
-            bytes = std::io::read_to_string(flate2::read::GzDecoder::new(&*bytes))
-                .unwrap()
-                .into();
-        }
-        on_disk.extend(numbers(str::from_utf8(&bytes).unwrap()));
-    }
-    (numbers(&sandbox.output("out")), on_disk)
-}
-
-#[test]
-#[ignore = "needs logrotate"]
-fn with_create_every_line_arrives_once() {
-    for pattern in ["app.log", "app.log.*"] {
-        for directives in ["create", "create\ncompress\ndelaycompress"] {
-            let (mut sent, on_disk) = rotate_under_load(pattern, directives);
-            sent.sort();
-            assert!(
-                sent.iter().eq(&on_disk),
-                "{pattern} {directives}: {} of {}",
-                sent.len(),
-                on_disk.len()
-            );
+        if directives.contains("copytruncate") {
+            // Lines written between the copying and the truncation are in no file.
+            let mut zcat = sandbox.command("gzip", "--decompress --force --stdout");
+            let kept = Process::start(zcat.args(trial.files())).wait().exited(0);
+            trial.check(&said, numbers(&kept.stdout));
+        } else {
+            trial.check(&said, 0..LINES);
         }
     }
 }
 
-/// Lines written between the copying and the truncation are in no file, and may or may not be read.
 #[test]
 #[ignore = "needs logrotate"]
-fn with_copytruncate_every_line_that_logrotate_kept_arrives_once() {
-    for pattern in ["app.log", "app.log.*"] {
-        for directives in ["copytruncate", "copytruncate\ncompress"] {
-            let (sent, on_disk) = rotate_under_load(pattern, directives);
-            let distinct: BTreeSet<_> = sent.iter().copied().collect();
-            let (repeated, lost) = (
-                sent.len() - distinct.len(),
-                on_disk.difference(&distinct).count(),
-            );
-            assert_eq!((repeated, lost), (0, 0), "{pattern} {directives}");
-        }
+fn a_log_that_is_renamed_arrives_once_and_in_order() {
+    rotate_under_load("create");
+    rotate_under_load("nocreate, compress, delaycompress, olddir @elsewhere, createolddir");
+    rotate_under_load("create, compress, dateext, dateformat -%Y%m%d-%s");
+}
+
+#[test]
+#[ignore = "needs logrotate, zstd, xz and bzip2"]
+fn a_log_that_is_compressed_at_once_arrives_once_and_in_order() {
+    rotate_under_load("create, compress, olddir old, createolddir");
+    for (program, ending) in [("zstd", "zst"), ("xz", "xz"), ("bzip2", "bz2")] {
+        rotate_under_load(&format!(
+            "create, compress, compresscmd {program}, compressext .{ending}"
+        ));
     }
+}
+
+#[test]
+#[ignore = "needs logrotate"]
+fn a_log_that_is_copied_arrives_once_and_in_order() {
+    rotate_under_load("copy");
+    rotate_under_load("renamecopy, olddir old, createolddir");
+}
+
+#[test]
+#[ignore = "needs logrotate"]
+fn what_copytruncate_keeps_arrives_once_and_in_order() {
+    rotate_under_load("copytruncate");
+    rotate_under_load("copytruncate, compress");
 }

@@ -17,7 +17,10 @@ pub mod kafka_broker;
 mod logrotate;
 #[cfg(feature = "net")]
 mod monitoring;
+mod mounts;
 mod root;
+mod rotation;
+mod rotators;
 #[cfg(feature = "net")]
 mod rpc_flume;
 #[cfg(feature = "net")]

@@ -53,7 +53,7 @@ impl Volume {
         volume
     }
 
-    fn mount(&self) {
+    pub fn mount(&self) {
         run(Command::new("mount")
             .args(["-o", "loop"])
             .args([&self.image, &self.dir]));
@@ -78,7 +78,7 @@ impl Volume {
         self.mount();
     }
 
-    fn unmount(&self) -> bool {
+    pub fn unmount(&self) -> bool {
         Command::new("umount")
             .arg(&self.dir)
             .output()
