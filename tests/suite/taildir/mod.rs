@@ -1,6 +1,14 @@
 //! The `TAILDIR` source: lines, groups, fairness and the position file.
 
+mod archives;
+mod copies;
+#[cfg(feature = "net")]
+mod losses;
+mod multiline;
+mod places;
 mod rotation;
+mod state;
+mod zeros;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +25,15 @@ pub fn tail(pattern: &str, keys: &str) -> Rig {
         "type = TAILDIR\npositionFile = @/state/position.json\nfilegroups = g\n\
          filegroups.g = @/in/{pattern}\npollDelay = 600000\n{keys}"
     ))
+}
+
+/// Expects the source to send `expected` in all, and no more after a restart.
+#[track_caller]
+fn sends_only(rig: &mut Rig, expected: &str) {
+    rig.expect(expected.lines().count());
+    rig.stop();
+    rig.settle();
+    assert_eq!(text(&rig.bodies()), expected);
 }
 
 const POSITION_FILE: &str = "../state/position.json";

@@ -9,7 +9,7 @@ use crate::taildir::tail;
 /// Has `rotate` happen to a log of which 100 lines are sent and 100 more are not: while the source
 /// runs and while it is stopped, with and without rotated names in the pattern. In the end the
 /// lines up to `total` must each have come once, in order.
-fn survives(total: usize, rotate: impl Fn(&Rig)) {
+pub fn survives(total: usize, rotate: impl Fn(&Rig)) {
     for pattern in ["app.log", "app.*"] {
         for is_stopped in [false, true] {
             let mut rig = tail(pattern, "");
@@ -33,20 +33,20 @@ fn survives(total: usize, rotate: impl Fn(&Rig)) {
     }
 }
 
-fn lines(numbers: std::ops::Range<usize>) -> String {
+pub fn lines(numbers: std::ops::Range<usize>) -> String {
     text(&numbered("this is line", numbers))
 }
 
-fn copy(rig: &Rig, to: &str) {
+pub fn copy(rig: &Rig, to: &str) {
     fs::copy(rig.path("app.log"), rig.path(to)).unwrap();
 }
 
-fn backdate(rig: &Rig, name: &str) {
+pub fn backdate(rig: &Rig, name: &str) {
     let file = fs::File::open(rig.path(name)).unwrap();
     file.set_modified(std::time::UNIX_EPOCH).unwrap();
 }
 
-fn compress(rig: &Rig, name: &str) {
+pub fn compress(rig: &Rig, name: &str) {
     let archive = format!("{name}.gz");
     rig.write(&archive, gzip(fs::read(rig.path(name)).unwrap()));
     let time = fs::metadata(rig.path(name)).unwrap().modified().unwrap();
