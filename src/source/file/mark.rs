@@ -66,7 +66,8 @@ impl Stamp {
 
     /// Whether the same file has changed since `earlier`, but not in length.
     pub fn is_rewrite_of(&self, earlier: Self) -> bool {
-        (self.identity, self.len) == (earlier.identity, earlier.len) && *self != earlier
+        (self.identity, self.len) == (earlier.identity, earlier.len)
+            && ![0, self.modified_nanos].contains(&earlier.modified_nanos)
     }
 
     /// How long ago the file was changed, if the clocks agree.

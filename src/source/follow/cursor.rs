@@ -37,6 +37,8 @@ pub(super) struct State {
     pub is_finished: bool,
     /// Whether no file has it.
     pub is_gone: bool,
+    /// Whether it may be in a file that cannot be read.
+    pub is_awaited: bool,
     /// The greatest length that its file was seen to have.
     pub len: u64,
     /// Set if its first event began in the generation before: that one, and where it ended.

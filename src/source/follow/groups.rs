@@ -153,6 +153,7 @@ fn glob(part: &OsStr, hides_dots: bool) -> anyhow::Result<Step> {
 #[derive(Default)]
 pub(super) struct Listing {
     pub files: Vec<(PathBuf, Metadata)>,
+    pub dirs: Vec<PathBuf>,
     /// For some groups, a file that only a glob would have matched.
     pub near_misses: Vec<(usize, PathBuf)>,
     /// What could not be examined. Nothing is known of the files there.
@@ -201,6 +202,7 @@ impl Groups {
                         continue;
                     }
                 };
+                listing.dirs.extend(steps.is_empty().then(|| dir.clone()));
                 if let Some(glob) = group.as_glob.as_ref().filter(|_| steps.is_empty()) {
                     let missed = names
                         .iter()

@@ -76,6 +76,8 @@ pub(super) struct Follower {
     reader: Reader,
     prober: Prober,
     neighbours: Neighbours,
+    /// For each directory with a log, those that the last scan searched for its rotated files.
+    trees: HashMap<OsString, Arc<[neighbours::Place]>>,
     watch: Option<Watch>,
     streams: Streams,
     /// The logs that are links, by their targets.
@@ -92,6 +94,8 @@ pub(super) struct Follower {
     last_batch: Option<BatchId>,
     unsaved: BTreeSet<Key>,
     has_new_cursors: bool,
+    /// Cursors to remove: at once, and when all that was sent so far is secured.
+    replaced: Vec<StreamId>,
     forgotten: Vec<StreamId>,
     /// Once each batch is secured, marks are stored and these cursors removed.
     releases: VecDeque<(Option<BatchId>, Vec<StreamId>)>,
@@ -143,6 +147,7 @@ impl Follower {
             groups: Arc::new(groups),
             reader,
             neighbours: Neighbours::default(),
+            trees: HashMap::new(),
             watch: None,
             streams: Streams::new(),
             links: HashMap::new(),
@@ -153,6 +158,7 @@ impl Follower {
             last_batch: None,
             unsaved: BTreeSet::new(),
             has_new_cursors: false,
+            replaced: Vec::new(),
             forgotten: Vec::new(),
             releases: VecDeque::new(),
             is_exported: false,
@@ -278,7 +284,10 @@ impl Follower {
                 .filter(|(_, it)| has_more_to_say(it));
             for key in streams.map(|(key, _)| *key).collect::<Vec<_>>() {
                 if let Some(stream) = self.streams.all.get_mut(&key) {
-                    stream.state.len = stream.state.len.max(stream.seen.len);
+                    if stream.seen.len > stream.state.len {
+                        // Its content was not checked at that length, so no time goes with it.
+                        (stream.state.len, stream.place.mark.began_nanos) = (stream.seen.len, 0);
+                    }
                     self.unsaved.insert(key);
                 }
             }

@@ -29,6 +29,8 @@ struct Directory {
     is_top: bool,
     scan: u64,
     names: Vec<OsString>,
+    /// Those that the listing before did not have.
+    news: Vec<OsString>,
     subdirectories: Vec<OsString>,
     /// For each name, the files that could have been rotated from it.
     by_origin: HashMap<Vec<u8>, Vec<(usize, Name)>>,
@@ -137,14 +139,13 @@ impl Neighbours {
         }
     }
 
-    /// The names in `dir` that some file could have been rotated from.
-    pub fn origins(&self, dir: &Path) -> impl Iterator<Item = &OsStr> {
-        let origins = self
+    /// The files that have appeared in `dir` since the last call.
+    pub fn take_news(&mut self, dir: &Path) -> Vec<PathBuf> {
+        let news = self
             .directories
-            .get(dir)
-            .into_iter()
-            .flat_map(|it| it.by_origin.keys());
-        origins.map(|origin| OsStr::from_bytes(origin))
+            .get_mut(dir)
+            .map(|it| std::mem::take(&mut it.news));
+        news.iter().flatten().map(|name| dir.join(name)).collect()
     }
 }
 
@@ -173,6 +174,8 @@ impl Directory {
                 && (disk.metadata(&dir.join(name))).is_ok_and(|it| it.kind == Kind::Directory)
         };
         self.subdirectories = names.iter().filter(is_directory).cloned().collect();
+        let is_new = |name: &&OsString| self.names.binary_search(name).is_err();
+        self.news = names.iter().filter(is_new).cloned().collect();
         self.by_origin = index(&names);
         self.names = names;
     }

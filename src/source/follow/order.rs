@@ -33,8 +33,15 @@ impl Numbering {
 
     /// Whether the names alone show that `file` is a later generation than `other`.
     pub fn is_later(self, file: &Name, other: &Name) -> bool {
-        let counts_up = self.0[usize::from(file.is_dated)];
-        counts_up.is_some() && last_number_rises(other, file) == counts_up
+        let counts_up = self.0[usize::from(file.is_dated)].or(file.is_dated.then_some(true));
+        match last_number_rises(other, file) {
+            Some(rises) => Some(rises) == counts_up,
+            None => {
+                file.series == other.series
+                    && file.numbers.first() >= Some(&1970)
+                    && file.numbers > other.numbers
+            }
+        }
     }
 
     /// The indices of `files`, oldest first.
@@ -75,14 +82,20 @@ impl Numbering {
         if self.0[usize::from(is_dated)].is_none() && !is_dated {
             let mut members = members.to_vec();
             members.retain(|&at| files[at].stamp.len > 0);
-            let pairs = members
-                .windows(2)
-                .map(|pair| (&files[pair[0]], &files[pair[1]]));
-            let is_telling = |(earlier, later): &(&File, &File)| {
-                earlier.stamp.modified_nanos < later.stamp.modified_nanos
-                    && is_archive(&earlier.path) == is_archive(&later.path)
-            };
-            self.learn(pairs.filter(is_telling).map(|(a, b)| (&a.name, &b.name)));
+            // A rotator compresses the older files, and may give them new times.
+            let pairs = members.windows(2).filter_map(|pair| {
+                let (first, second) = (&files[pair[0]], &files[pair[1]]);
+                match (is_archive(&first.path), is_archive(&second.path)) {
+                    (false, true) => Some((&second.name, &first.name)),
+                    (a, b)
+                        if a == b && first.stamp.modified_nanos == second.stamp.modified_nanos =>
+                    {
+                        None
+                    }
+                    _ => Some((&first.name, &second.name)),
+                }
+            });
+            self.learn(pairs);
         }
         self.0[usize::from(is_dated)].unwrap_or(is_dated)
     }

@@ -3,7 +3,7 @@
 //! A stream is known by its content, and has one file. Every other file is a new generation,
 //! unless it is evidently a copy or another program's. In doubt, lines are repeated.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ impl Stream<'_> {
     fn is_open(&self) -> bool {
         self.state.role == Role::Read
             && !self.state.is_finished
-            && (!self.state.is_gone || self.state.is_current)
+            && (!self.state.is_gone || self.state.is_current || self.state.is_awaited)
     }
 }
 
@@ -144,6 +144,7 @@ pub(super) fn reconcile(log: &Log, contents: &mut impl Contents) -> Answer<Plan>
         contents,
         verdicts: vec![None; log.files.len()],
         homes: vec![None; log.streams.len()],
+        reserved: vec![None; log.streams.len()],
         current: log.streams.iter().rposition(is_live),
         own: (log.files.iter()).position(|file| file.name.relation == Relation::Current),
         rotated_to: None,
@@ -177,6 +178,8 @@ struct Reconciler<'a, C> {
     verdicts: Vec<Option<Verdict>>,
     /// For each stream, its file.
     homes: Vec<Option<usize>>,
+    /// For each stream whose file is deleted, its copy.
+    reserved: Vec<Option<usize>>,
     /// The stream that last had the log's name, and the file that has it now.
     current: Option<usize>,
     own: Option<usize>,
@@ -211,18 +214,22 @@ impl<C: Contents> Reconciler<'_, C> {
         for (index, stream) in self.log.streams.iter().enumerate() {
             let Some(at) = stream.file else { continue };
             let file = &self.log.files[at];
-            let is_unchanged = file.stamp == stream.stamp && !stream.is_suspect;
+            let may_be_copied = self.own == Some(at) && (self.log.files.len() > 1 || file.path != stream.path);
+            let is_unchanged = file.stamp == stream.stamp && !stream.is_suspect && !may_be_copied;
             // A new generation may have been copied over a file that is not being read.
             let is_void = match stream.state.role {
-                // With nothing read, a reused inode would put another generation in its place.
+                // A reused inode would put another generation, or a copy, in its place.
                 Role::Read => {
-                    stream.proof.len() == 0
+                    let is_in_doubt =
+                        stream.proof.len() == 0 || file.name.relation == Relation::Backup;
+                    is_in_doubt
                         && !file.stamp.identity.is_unique()
                         && (self.own, self.current) != (Some(at), Some(index))
                         && !file.is_deleted
                 }
                 Role::Copy => true,
-                _ => file.name.relation == Relation::Rotated && stream.proof.len() < BANNER_BYTES,
+                _ if !file.stamp.identity.is_unique() && file.path != stream.path => true,
+                _ => self.own == Some(at) || (file.name.relation == Relation::Rotated && stream.proof.len() < BANNER_BYTES),
             };
             if is_unchanged
                 || file.is_unreadable
@@ -241,29 +248,25 @@ impl<C: Contents> Reconciler<'_, C> {
     /// Files with streams are in the order of those, and `then` come the files without.
     fn learn_order(&mut self, then: bool) {
         let files = self.log.files;
-        let known = self.homes.iter().flatten().map(|&at| &files[at].name);
-        let known: Vec<_> = known.filter(|name| !name.numbers.is_empty()).collect();
-        self.numbering
-            .learn(known.windows(2).map(|pair| (pair[0], pair[1])));
+        let (known, mut numbering): (Vec<_>, _) =
+            (self.placed().map(|it| it.1).collect(), self.numbering);
+        numbering.learn(known.windows(2).map(|pair| (pair[0], pair[1])));
         let anchor = self
             .rotated_to
             .map(|at| &files[at].name)
             .filter(|name| !name.numbers.is_empty());
         // A file that is found late may be older than the last one known.
-        let anchor = anchor.or(known
-            .last()
-            .copied()
-            .filter(|name| !self.numbering.knows(name)));
+        let anchor = anchor.or(known.last().copied().filter(|name| !numbering.knows(name)));
         if let Some(anchor) = anchor.filter(|_| then && !self.log.is_first_scan) {
             let new = (self.verdicts.iter().zip(files)).filter(|(verdict, _)| verdict.is_none());
-            self.numbering
-                .learn(new.map(|(_, file)| (anchor, &file.name)));
+            numbering.learn(new.map(|(_, file)| (anchor, &file.name)));
         }
-        self.order = self.numbering.sort(files);
+        self.order = numbering.sort(files);
         if then && self.log.is_first_scan {
             let names = |pair: &[usize]| (&files[pair[0]].name, &files[pair[1]].name);
-            self.numbering.learn(self.order.windows(2).map(names));
+            numbering.learn(self.order.windows(2).map(names));
         }
+        self.numbering = numbering;
     }
 
     fn find_streams(&mut self) -> Answer<()> {
@@ -296,7 +299,7 @@ impl<C: Contents> Reconciler<'_, C> {
 
     /// The files without a verdict that `stream` could have gone to, the likeliest first.
     fn candidates(&self, stream: usize) -> Vec<usize> {
-        let (files, stream) = (self.log.files, &self.log.streams[stream]);
+        let (files, index, stream) = (self.log.files, stream, &self.log.streams[stream]);
         let is_distinctive = stream.proof.len() > DISTINCTIVE_BYTES;
         let is_possible = |&at: &usize| {
             let file = &files[at];
@@ -315,9 +318,7 @@ impl<C: Contents> Reconciler<'_, C> {
                 _ => {
                     is_distinctive
                         || !file.is_in_group
-                        || !stream.state.is_current
-                        || stream.file.is_some()
-                        || names::is_archive(&file.path)
+                        || !file.name.may_be_sibling || !stream.state.is_current || self.own.is_some() || names::is_archive(&file.path)
                 }
             };
             is_plausible && self.verdicts[at].is_none() && !file.is_unreadable && !file.is_deleted
@@ -325,11 +326,12 @@ impl<C: Contents> Reconciler<'_, C> {
         let mut candidates: Vec<_> = self.order.iter().copied().filter(is_possible).collect();
         let has_other_time =
             |at: usize| files[at].stamp.modified_nanos != stream.stamp.modified_nanos;
-        candidates.sort_by_key(|&at| {
+        candidates.sort_by_cached_key(|&at| {
             let file = &files[at];
             let has_its_date = file.name.is_dated && names::is_archive_of(&file.path, stream.path);
             (
                 file.name.relation == Relation::Backup,
+                self.is_out_of_order(at, index),
                 !has_its_date,
                 has_other_time(at),
             )
@@ -360,11 +362,13 @@ impl<C: Contents> Reconciler<'_, C> {
                 .contents
                 .compare(&self.log.files[copy], stream.proof, true)?)
             .is_whole();
-            if !is_whole || !self.is_generation(copy, true)? {
+            if !is_whole || self.is_out_of_order(copy, index) || !self.is_generation(copy, true)? {
                 continue;
             }
             let oldest = *oldest.get_or_insert(copy);
-            if (is_rewritten && self.is_prefix(at, copy)?)
+            if (is_rewritten
+                && self.log.files[copy].name.relation != Relation::Backup
+                && self.is_prefix(at, copy)?)
                 || !(self.is_prefix(copy, at)? || self.is_prefix(at, copy)?)
                 || !self.contents.compare(own, stream.proof, true)?.is_whole()
             {
@@ -381,6 +385,7 @@ impl<C: Contents> Reconciler<'_, C> {
         for (later, home) in self.log.streams.iter().zip(&self.homes).skip(stream + 1) {
             if let Some(file) = home.map(|at| &self.log.files[at])
                 && later.state.role == Role::Copy
+                && later.proof.len() > 0
                 && file.name.relation != Relation::Backup
                 && (!is_whole
                     || (self
@@ -403,7 +408,18 @@ impl<C: Contents> Reconciler<'_, C> {
             .into_iter()
             .filter(|_| stream.proof.len() > 0)
         {
-            if !(stream.is_open() && is_long) && self.follows_later_stream(at, index) {
+            let has_its_time = self.log.files[at].stamp.modified_nanos == stream.stamp.modified_nanos;
+            if !stream.is_open() && !has_its_time && self.is_out_of_order(at, index) {
+                continue;
+            }
+            // A banner would fit the copy that is being made of a later generation, too.
+            if let Some(own) = self
+                .own
+                .filter(|own| *own != at && !stream.state.is_current && !is_long)
+                && self.log.files[at].stamp.len != stream.stamp.len
+                && !self.contents.is_compressed(&self.log.files[at])?
+                && self.is_prefix(at, own)?
+            {
                 continue;
             }
             match self
@@ -443,7 +459,7 @@ impl<C: Contents> Reconciler<'_, C> {
                 _ => None,
             });
         let is_credible = |&(at, known, len): &(usize, u64, u64)| {
-            len - known <= known - stream.proof.from && !self.follows_later_stream(at, index)
+            len - known <= known - stream.proof.from && !self.is_out_of_order(at, index)
         };
         if let Some((at, known, len)) = shorter.filter(is_credible).min_by_key(|it| Reverse(it.1)) {
             // Nobody appends to a copy, so a long one needs no checkpoint at its very end.
@@ -462,11 +478,27 @@ impl<C: Contents> Reconciler<'_, C> {
         Ok(())
     }
 
-    /// Whether `file` is a later generation than that of some stream after `stream`.
-    fn follows_later_stream(&self, file: usize, stream: usize) -> bool {
-        let name = |at: usize| &self.log.files[at].name;
-        let mut later = self.homes[stream + 1..].iter().flatten();
-        later.any(|&at| self.numbering.is_later(name(file), name(at)))
+    /// Whether the names show that `file` is not between the generations before and after `stream`.
+    fn is_out_of_order(&self, file: usize, stream: usize) -> bool {
+        let name = &self.log.files[file].name;
+        self.placed().any(|(other, home)| match other.cmp(&stream) {
+            Ordering::Less => self.numbering.is_later(home, name),
+            Ordering::Equal => false,
+            Ordering::Greater => self.numbering.is_later(name, home),
+        })
+    }
+
+    /// The generations whose files have numbers, oldest first.
+    fn placed(&self) -> impl Iterator<Item = (usize, &Name)> {
+        self.log
+            .streams
+            .iter()
+            .enumerate()
+            .filter_map(|(index, stream)| {
+                let name = &self.log.files[self.reserved[index].or(self.homes[index])?].name;
+                let is_generation = stream.state.role == Role::Read || stream.proof.len() > 0;
+                (is_generation && !name.numbers.is_empty()).then_some((index, name))
+            })
     }
 
     /// The log was changed, and no copy of it was made.
@@ -527,6 +559,7 @@ impl<C: Contents> Reconciler<'_, C> {
             } else {
                 self.verdicts[at] = Some(Verdict::Pending(None));
                 self.note_rotation(stream, at);
+                self.reserved[stream] = Some(at);
                 self.copied.extend(is_whole.then_some(stream));
             }
             return Ok(true);
@@ -555,14 +588,17 @@ impl<C: Contents> Reconciler<'_, C> {
             let may_be_old = self.log.is_first_scan && !file.is_in_group;
             let lacks_magic = file.stamp.len < MAGIC_BYTES as u64
                 && (names::is_archive(&file.path) || file.name.is_temporary);
-            if self.verdicts[at].is_none()
-                && is_relative
-                && !file.is_unreadable
-                && (lacks_magic
-                    || (!may_be_old && self.contents.proof(file, Some(1))?.len() == 0)
-                    || self.is_being_copied(at)?)
-            {
-                self.verdicts[at] = Some(Verdict::Pending(None));
+            if self.verdicts[at].is_some() || !is_relative || file.is_unreadable {
+                continue;
+            }
+            let is_empty =
+                lacks_magic || (!may_be_old && self.contents.proof(file, Some(1))?.len() == 0);
+            if is_empty || self.is_being_copied(at)? {
+                // It is looked at again when it changes.
+                self.verdicts[at] = Some(match is_empty && file.waited.1 >= COPY_PATIENCE {
+                    true => Verdict::Remember(Role::Copy, Proof::default()),
+                    false => Verdict::Pending(None),
+                });
             }
         }
         Ok(())
@@ -601,8 +637,7 @@ impl<C: Contents> Reconciler<'_, C> {
         let file = &self.log.files[at];
         let is_old = self.log.is_first_scan
             && !file.is_in_group
-            && !is_past_known
-            && !self.came_after_current(file);
+            && !self.came_after_current(file, is_past_known);
         match file.name.relation {
             Relation::Unrelated => return Ok(Verdict::Separate),
             _ if file.is_unreadable && is_old => {
@@ -634,13 +669,19 @@ impl<C: Contents> Reconciler<'_, C> {
         (self.log.streams.iter()).any(|it| it.state.role == Role::Read)
     }
 
-    /// At a first scan, only times can place a file after a stream that content does not place.
-    fn came_after_current(&self, file: &File) -> bool {
+    /// Without a record of the rotated files, only its time can show that one is unread.
+    fn came_after_current(&self, file: &File, is_past_known: bool) -> bool {
+        let modified = file.stamp.modified_nanos;
+        if let Some(known) = self
+            .rotated_to
+            .map(|at| self.log.files[at].stamp.modified_nanos)
+        {
+            return modified > known || (modified == known && is_past_known);
+        }
         self.current.is_some_and(|index| {
             let stream = &self.log.streams[index];
-            let is_placed = self.rotated_to.is_some()
-                || (self.homes[index].is_some() && stream.proof.len() > 0);
-            !is_placed && file.stamp.modified_nanos > stream.stamp.modified_nanos
+            (self.homes[index].is_none() || stream.proof.len() == 0)
+                && modified > stream.stamp.modified_nanos
         })
     }
 
@@ -694,15 +735,18 @@ impl<C: Contents> Reconciler<'_, C> {
             }
             false => self.log.was_stopped,
         };
+        let awaits_writer = self.is_known() && self.own.is_none_or(|own| files[own].stamp.len == 0);
         let is_finished = file.name.is_temporary
             || file.name.is_dated
             || self.contents.is_compressed(file)?
-            || (is_plausible && self.contents.has_writer(file)? != Some(true));
+            || (is_plausible && (awaits_writer || self.contents.has_writer(file)? != Some(true)));
         // An unread log can have been truncated without a trace.
         let may_have_moved = |index: usize| match self.homes[index] {
             Some(home) if self.own == Some(home) => {
                 let stream = &self.log.streams[index];
-                stream.proof.len() == 0 && stream.stamp != files[home].stamp
+                stream.proof.len() == 0
+                    && stream.stamp != files[home].stamp
+                    && (!file.name.may_be_sibling || names::is_archive(&file.path) || !stream.stamp.identity.is_unique())
             }
             _ => true,
         };
@@ -732,13 +776,15 @@ impl<C: Contents> Reconciler<'_, C> {
             let stream = self.homes.iter().position(|home| *home == Some(other));
             // The files of one series are generations, however alike they are.
             let could_be_original = is_own
+                || ((is_backup || names::is_archive_of(&files[other].path, &file.path))
+                    && stream.is_some())
                 || (name.relation != Relation::Unrelated
                     && (is_backup || (len >= BANNER_BYTES && name.series != file.name.series)));
             let is_read = stream.is_some()
                 || is_own
                 || !(name.relation == Relation::Backup
                     || matches!(self.verdicts[other], Some(Verdict::Pending(_))));
-            if !could_be_original || !is_read || files[other].is_deleted {
+            if !could_be_original || !is_read {
                 continue;
             }
             if !self.is_prefix(at, other)? {

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use super::Follower;
 use super::cursor::Role;
 use super::names::{self, Name, Relation};
-use super::neighbours::Place;
 use super::reconcile::DISTINCTIVE_BYTES;
 use super::streams::{Key, Location, Log};
 use crate::disk::{Disk, FileId, Kind, Metadata, if_present, parent_of};
@@ -31,11 +30,14 @@ pub(super) struct Scan {
     related: HashSet<FileId>,
     /// Where nothing can be known now.
     unreachable: Vec<PathBuf>,
-    trees: HashMap<OsString, Vec<Place>>,
     /// The archives in the groups that no stream has.
     archives: Vec<Member>,
     /// For each directory that was searched through, its archives that belong to no log.
     searched: HashMap<PathBuf, Vec<Member>>,
+    /// The logs of which a listed file was gone when it was examined.
+    shifting: HashSet<PathBuf>,
+    /// The directories that the groups lead to.
+    dirs: Vec<PathBuf>,
     /// The streams that have something new to read.
     pub news: Vec<Key>,
 }
@@ -79,6 +81,7 @@ impl Follower {
         let (began, mut scan) = (self.disk.now(), Scan::default());
         (self.is_scan_wanted, self.is_busy) = (false, false);
         self.neighbours.begin_scan();
+        self.trees.clear();
         let listed = self.list(&mut scan);
         self.find_in_place(&mut scan);
         for (path, metadata) in &listed {
@@ -106,6 +109,11 @@ impl Follower {
             };
             if !scan.unreachable.iter().any(is_unreachable) {
                 self.update(log, members, &mut scan, outlet);
+            }
+        }
+        for name in &scan.shifting {
+            if let Some(log) = self.streams.logs.get_mut(name.as_os_str()) {
+                log.is_stale = true;
             }
         }
         scan.news
@@ -168,6 +176,7 @@ impl Follower {
                 self.reports.warn(&path, problem);
             }
         }
+        scan.dirs = listing.dirs;
         let files = listing.files.iter();
         (scan.files).extend(files.map(|(path, metadata)| (path.into(), Some((*metadata, true)))));
         listing.files
@@ -225,14 +234,7 @@ impl Follower {
 
     /// Any file in a group that no stream has may be a new log.
     fn add_logs(&mut self, listed: Vec<(PathBuf, Metadata)>, scan: &mut Scan) {
-        let mut dirs = HashSet::new();
-        if !self.unscanned.is_empty() {
-            dirs.extend(self.groups.all.iter().filter_map(super::Group::fixed_dir));
-        }
         for (path, metadata) in listed {
-            if !self.unscanned.is_empty() {
-                dirs.insert(parent_of(&path).to_owned());
-            }
             if !scan.claimed.contains(&metadata.id) {
                 // A listing can miss a rotated file that another has just shown.
                 let is_log = |origin: &Path| {
@@ -251,12 +253,27 @@ impl Follower {
                 }
             }
         }
-        // A log that is absent at the first scan may have rotated files all the same.
-        for dir in dirs {
+        // A log may have come and been rotated away, or be absent at the first scan.
+        for dir in std::mem::take(&mut scan.dirs) {
             self.tree(&dir, scan);
-            let absent = self.neighbours.origins(&dir).map(|name| dir.join(name));
-            for log in absent.collect::<Vec<_>>() {
-                self.add_log(&log);
+            for path in self.neighbours.take_news(&dir) {
+                let origins = names::origins(path.file_name().unwrap_or_default()).into_iter();
+                let origins = origins.filter(|(_, name)| {
+                    name.relation == Relation::Rotated || !self.unscanned.is_empty()
+                });
+                let logs = origins.map(|(origin, _)| dir.join(OsStr::from_bytes(&origin)));
+                let logs: Vec<_> = logs
+                    .filter(|log| self.groups.containing(log).is_some())
+                    .collect();
+                let is_known = logs
+                    .iter()
+                    .any(|log| self.streams.logs.contains_key(log.as_os_str()));
+                if let Some(log) = logs.iter().max_by_key(|log| log.as_os_str().len())
+                    && !is_known
+                    && self.groups.containing(&path).is_none()
+                {
+                    self.add_log(log);
+                }
             }
         }
     }
@@ -276,7 +293,7 @@ impl Follower {
 
     /// The directories in which the rotated files of a log in `dir` may be.
     fn tree(&mut self, dir: &Path, scan: &mut Scan) {
-        if !scan.trees.contains_key(dir.as_os_str()) {
+        if !self.trees.contains_key(dir.as_os_str()) {
             let is_file = |path: &Path| {
                 scan.files
                     .get(path.as_os_str())
@@ -287,7 +304,7 @@ impl Follower {
                 .chain(self.options.rotated_dirs.iter().map(|it| &**it));
             let tree = tops.flat_map(|top| self.neighbours.tree(&*self.disk, top, &is_file));
             let tree = tree.collect();
-            scan.trees.insert(dir.into(), tree);
+            self.trees.insert(dir.into(), tree);
         }
     }
 
@@ -324,7 +341,7 @@ impl Follower {
         let mut named = vec![(name.to_owned(), Name::of(Relation::Current))];
         for home in &homes {
             self.tree(parent_of(home), scan);
-            for place in &scan.trees[parent_of(home).as_os_str()] {
+            for place in &*self.trees[parent_of(home).as_os_str()].clone() {
                 let before = named.len();
                 self.neighbours
                     .relatives(place, home.file_name().unwrap_or_default(), &mut named);
@@ -333,10 +350,14 @@ impl Follower {
                 }
             }
         }
+        let listed = named.len() - usize::from(scan.examine(&*self.disk, name).is_none());
         let members = named
             .into_iter()
             .filter_map(|(path, name)| scan.member(&*self.disk, path, name));
         let members: Vec<_> = members.collect();
+        if members.len() < listed {
+            scan.shifting.insert(name.into());
+        }
         for member in &members {
             self.offer(&member.path, &member.metadata, scan);
             if member.name.relation != Relation::Current {
@@ -373,7 +394,7 @@ impl Follower {
             .flatten()
         {
             self.tree(parent_of(&path), scan);
-            for (dir, _) in scan.trees[parent_of(&path).as_os_str()].clone() {
+            for (dir, _) in self.trees[parent_of(&path).as_os_str()].to_vec() {
                 if !scan.searched.contains_key(&dir) {
                     let files = self
                         .neighbours
@@ -395,16 +416,16 @@ impl Follower {
     }
 
     /// Has the directories of a log listed anew by the next scan.
-    pub(super) fn distrust(&mut self, name: &Path, scan: &Scan) {
+    pub(super) fn distrust(&mut self, name: &Path) {
         let target = self
             .streams
             .logs
             .get(name.as_os_str())
             .and_then(|log| log.state.target.as_ref());
         for home in [name].into_iter().chain(target.map(Path::new)) {
-            let tree = scan.trees.get(parent_of(home).as_os_str());
+            let tree = self.trees.get(parent_of(home).as_os_str());
             tree.into_iter()
-                .flatten()
+                .flat_map(|tree| &**tree)
                 .for_each(|(dir, _)| self.neighbours.distrust(dir));
         }
     }

@@ -79,7 +79,7 @@ impl Follower {
                     .extend((!is_there(&*self.disk)).then_some(id));
                 continue;
             };
-            // A crash came between a stream's going back and the removal of its former cursor.
+            // A crash came between storing a stream's new cursor and removing its former one.
             if log.streams.contains(&generation) && generation > 0 {
                 self.forgotten.push(id);
                 continue;
@@ -254,28 +254,33 @@ impl Follower {
             }
             let end = stream.position(key, &log.state, dense);
             match stream.place.stream {
-                None => {
-                    stream.place.stream = Some(outlet.open_stream(end));
-                    self.has_new_cursors = true;
-                }
                 // While a replay is under way, its batches do this.
                 Some(_)
                     if stream.place.furthest.byte > stream.place.mark.offset
                         && !stream.state.is_gone => {}
-                Some(stream) => {
+                Some(id) if stream.secured(outlet) < stream.place.mark.offset => {
                     let stretch = Stretch {
-                        stream,
+                        stream: id,
                         event_ends: &[],
                         end,
                     };
                     self.last_batch = Some(outlet.send(EventBatch::new(), Some(stretch))?);
                     has_moved = true;
                 }
+                // A new cursor need not wait for other streams' events to be secured.
+                former => {
+                    stream.place.stream = Some(outlet.open_stream(end));
+                    self.replaced.extend(former);
+                    self.has_new_cursors = true;
+                }
             }
         }
         if std::mem::take(&mut self.has_new_cursors) {
             outlet.save_marks();
         }
+        self.replaced
+            .drain(..)
+            .for_each(|stream| outlet.forget(stream));
         if has_moved || !self.forgotten.is_empty() {
             self.releases
                 .push_back((self.last_batch, std::mem::take(&mut self.forgotten)));
@@ -311,7 +316,12 @@ impl Follower {
                 .and_then(|it| it.state.joined.take_if(|it| it.0 == key));
             self.unsaved.extend(joined.map(|_| *later));
         }
-        self.forgotten.extend(stream.and_then(|it| it.place.stream));
+        match stream {
+            Some(stream) if stream.place.mark.offset == 0 => {
+                self.replaced.extend(stream.place.stream)
+            }
+            stream => self.forgotten.extend(stream.and_then(|it| it.place.stream)),
+        }
     }
 
     pub(super) fn forget_excess(&mut self) {

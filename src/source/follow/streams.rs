@@ -313,7 +313,8 @@ impl Streams {
         let is_same = |(len, checksum): &(usize, u32)| {
             unsent.get(..*len).map(crc32fast::hash) == Some(*checksum)
         };
-        let len = stream.witnessed.take().filter(is_same).map(|(len, _)| len);
+        let len = stream.witnessed.filter(is_same).map(|(len, _)| len);
+        stream.witnessed.take_if(|_| len < Some(unsent.len()));
         if len.is_none() {
             stream.witnessed = Some((unsent.len(), crc32fast::hash(unsent)));
             log.is_waiting = true;

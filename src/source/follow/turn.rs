@@ -1,6 +1,7 @@
 //! Reading the streams that have news, in turns.
 
 use std::io::ErrorKind;
+use std::path::Path;
 use std::time::Duration;
 
 use super::Follower;
@@ -25,6 +26,9 @@ const CHECKS: Duration = Duration::from_millis(250);
 
 /// Events this close to the end of their file get a checkpoint each. A backlog cannot afford that.
 const RECENT_BYTES: u64 = 256 << 10;
+
+/// So many of the directories around a log are checked before its first lines are sent.
+const CHECKED_DIRECTORIES: usize = 16;
 
 pub(super) struct Turn {
     pub key: Key,
@@ -226,20 +230,19 @@ impl Follower {
     /// been read, no checksum would show that it was then truncated.
     pub(super) fn is_stale(&mut self, key: Key) -> bool {
         self.hear();
-        let log = &self.streams.logs[self.streams.all[&key].log.as_os_str()];
-        let home = log
-            .state
-            .target
-            .as_deref()
-            .map_or(&*self.streams.all[&key].log, std::path::Path::new);
-        let files = log
-            .streams
-            .iter()
-            .rev()
-            .take(3)
-            .map(|key| self.streams.all[key].path());
-        let has_changed = |path| self.neighbours.has_changed(&*self.disk, parent_of(path));
-        log.is_stale || (self.watch.is_none() && files.chain([home]).any(has_changed))
+        let name = &*self.streams.all[&key].log;
+        let log = &self.streams.logs[name.as_os_str()];
+        let home = log.state.target.as_deref().map_or(name, Path::new);
+        let tree = self
+            .trees
+            .get(parent_of(home).as_os_str())
+            .into_iter()
+            .flat_map(|tree| &**tree);
+        // Only its own directory is sure to be watched.
+        let mut unwatched = tree
+            .take(CHECKED_DIRECTORIES)
+            .skip(usize::from(self.watch.is_some()));
+        log.is_stale || unwatched.any(|(dir, _)| self.neighbours.has_changed(&*self.disk, dir))
     }
 
     /// Whether an earlier generation has yet to send what it had when this one first had anything.

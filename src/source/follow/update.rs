@@ -102,7 +102,7 @@ impl Follower {
                 .streams
                 .iter()
                 .for_each(|(key, _)| self.interrupt(*key));
-            self.distrust(name, scan);
+            self.distrust(name);
             self.is_busy |= matches!(undecided, Undecided::Busy);
             if let Some(log) = self.streams.logs.get_mut(name.as_os_str()) {
                 log.was_shortened |= matches!(undecided, Undecided::Shortened(_));
@@ -392,7 +392,7 @@ impl Follower {
                     .or(next);
             }
         }
-        let (mut placed, mut deadline) = (HashSet::new(), None);
+        let (mut placed, mut deadline, mut has_unreadable) = (HashSet::new(), None, false);
         let (mut has_pending, mut has_rotated_news, mut current) = (false, false, None);
         for (at, verdict) in plan.verdicts {
             let (file, metadata) = (&family.files[at], &family.metadata[at]);
@@ -437,7 +437,7 @@ impl Follower {
                         .into_iter()
                         .chain(wait.map(|wait| now + wait))
                         .min();
-                    has_pending = true;
+                    (has_pending, has_unreadable) = (true, has_unreadable || file.is_unreadable);
                     scan.claimed.insert(metadata.id);
                     continue;
                 }
@@ -484,6 +484,14 @@ impl Follower {
                 // What was never read cannot be recognised, but will be one of the new files.
                 let is_new_now =
                     self.streams.all[&key].proof.len() == 0 && (has_rotated_news || has_pending);
+                if let Some(stream) = self
+                    .streams
+                    .all
+                    .get_mut(&key)
+                    .filter(|it| !it.state.is_gone)
+                {
+                    stream.state.is_awaited = has_unreadable;
+                }
                 self.lose(key, had.is_some(), is_copied, is_new_now);
             }
             if let Some(stream) = self.streams.all.get_mut(&key) {
@@ -629,7 +637,9 @@ impl Follower {
                 "went away"
             },
         );
-        if let Some(bytes) = bytes {
+        if stream.state.is_awaited {
+            // The file that it may be in has been reported.
+        } else if let Some(bytes) = bytes {
             self.reports.lose(
                 path,
                 Some(bytes),

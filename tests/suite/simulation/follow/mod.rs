@@ -295,8 +295,8 @@ impl Schedule {
         }
         // Nobody can tell whose banner a file starts with once a generation is gone, nor a copy
         // of a banner from a generation that has nothing else.
-        let has_doubtful_banners =
-            world.style.banner > 0 && (!is_whole || world.rotator.method != Method::Rename);
+        let has_doubtful_banners = world.style.banner > 0
+            && (world.oldest_kept > 0 || world.rotator.method != Method::Rename);
         let is_counted = |text: &&str| !(has_doubtful_banners && text.starts_with("always"));
         let sent = sent(false).flat_map(|event| event.split('\n'));
         let mut sent: Vec<_> = sent.filter(is_counted).collect();

@@ -59,7 +59,7 @@ pub struct World {
     unwritten: Vec<u8>,
     offset: usize,
     generation: usize,
-    oldest_kept: usize,
+    pub oldest_kept: usize,
     copying: Option<Copying>,
     copied_len: usize,
 }
