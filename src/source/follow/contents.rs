@@ -158,6 +158,7 @@ impl Prober {
         }
         let last = (pass.at > pass.from).then(|| (pass.at, pass.hasher.clone().finalize()));
         let found = Proof {
+            start: pass.from,
             from: pass.from,
             checkpoints: last.into_iter().collect(),
             ..Proof::default()

@@ -16,8 +16,10 @@ use crate::source::file::Mark;
 pub(super) enum Role {
     #[default]
     Read,
-    /// It was rotated before its log was first seen, or is another program's.
+    /// It was rotated before its log was first seen.
     Ignored,
+    /// It is another program's, whatever its name suggests.
+    Foreign,
     /// All that it has was sent from another file.
     Copy,
     /// It is no file: the group with this path has had its first scan.
@@ -35,6 +37,8 @@ pub(super) struct State {
     pub is_guess: bool,
     /// Whether it was rotated, has lost its writer and has been sent to its last byte.
     pub is_finished: bool,
+    /// Whether its file was deleted, and has been sent to its last byte.
+    pub is_drained: bool,
     /// Whether no file has it.
     pub is_gone: bool,
     /// Whether it may be in a file that cannot be read.

@@ -2,12 +2,14 @@
 //!
 //! A *log* is a name in a group. Each generation of it is a *stream*, which has a cursor and is
 //! known by its content, whichever file has that. A scan lists each log's files (`scan`), a pure
-//! function says which is which (`reconcile`), and its plan is carried out (`update`). Streams with
+//! function says which is which (`reconcile`), and its plan is carried out (`apply`). Streams with
 //! news then take turns at being read (`turn`). Every read first proves that the bytes before its
 //! place are unchanged, so nothing depends on noticing a truncation in time.
 
+mod apply;
 mod contents;
 mod cursor;
+mod ending;
 mod groups;
 mod join;
 mod names;
@@ -319,8 +321,9 @@ impl Follower {
         while self.streams.has_queue() {
             self.streams.next();
         }
-        let (&deleted, _) = (self.streams.all.iter())
-            .find(|(_, it)| it.location == Location::Deleted && !it.has_copy)?;
+        let (&deleted, _) = (self.streams.all.iter()).find(|(_, it)| {
+            it.location == Location::Deleted && !it.has_copy && it.unread_bytes() > 0
+        })?;
         let mut earlier = self.streams.generations(deleted);
         earlier.truncate(earlier.iter().position(|key| *key == deleted)?);
         let backlog: u64 = earlier

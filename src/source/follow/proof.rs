@@ -15,6 +15,8 @@ pub(super) const STORED_EVENTS: usize = 16;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Proof {
     pub samples: Fingerprint,
+    /// Where the content starts, after any zeros.
+    pub start: u64,
     /// Where the running checksum starts.
     pub from: u64,
     /// Its value at the ends of some events, so that a shorter file can be checked too.
@@ -45,6 +47,7 @@ impl Proof {
         let last = (samples.byte > 0).then_some((samples.byte, samples.tail));
         Self {
             samples,
+            start: 0,
             from: samples.byte - samples.sample_len() as u64,
             checkpoints: last.into_iter().collect(),
         }
@@ -56,7 +59,7 @@ impl Proof {
 
     /// How many bytes it vouches for.
     pub fn len(&self) -> u64 {
-        self.end() - self.from
+        self.end() - self.start
     }
 
     /// Takes in what `bytes`, which begin at `start`, have past its end, with a checkpoint at each

@@ -67,6 +67,17 @@ impl Follower {
                 self.forgotten.extend(same.is_empty().then_some(id));
                 continue;
             }
+            let State {
+                role, is_in_group, ..
+            } = cursor.details.state;
+            if matches!(role, Role::Ignored | Role::Foreign)
+                && !is_in_group
+                && self.groups.containing(&cursor.mark.path).is_some()
+            {
+                // A group has been widened to take it in.
+                self.replaced.push(id);
+                continue;
+            }
             let generation = cursor.details.generation;
             let name = match generation > 0 && self.groups.containing(cursor.log()).is_some() {
                 true => cursor.log().to_owned(),

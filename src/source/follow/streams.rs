@@ -57,8 +57,6 @@ pub(super) struct Stream {
     pub has_failed: bool,
     /// Whether another file has all that its deleted one had at the last scan.
     pub has_copy: bool,
-    /// Whether its deleted file was read to the end.
-    pub is_drained: bool,
     /// A batch whose last event ended only because time ran out.
     pub flush: Option<BatchId>,
     pub precedence: Precedence,
@@ -100,7 +98,6 @@ impl Stream {
             is_suspect: false,
             has_failed: false,
             has_copy: false,
-            is_drained: false,
             flush: None,
             precedence: Precedence::Unchecked,
             owed_to: None,
@@ -138,7 +135,7 @@ impl Stream {
     pub fn unread_bytes(&self) -> u64 {
         let is_done = self.state.role != Role::Read
             || self.state.is_finished
-            || self.is_drained
+            || self.state.is_drained
             || self.ends_in_zeros;
         self.seen.len.saturating_sub(self.place.mark.offset) * u64::from(!is_done)
     }

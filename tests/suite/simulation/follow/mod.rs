@@ -261,6 +261,7 @@ impl Schedule {
             {
                 let lines = shared.lock().current_lines();
                 if lines * style.width > 4096
+                    && style.banner == 0
                     && !shared.lock().files.names.contains_key("/log/app.log.bak")
                 {
                     shared.lock().finish_rotation();
