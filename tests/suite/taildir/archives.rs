@@ -129,3 +129,20 @@ fn archives_that_outlive_the_known_file_are_read_in_order() {
     rig.write("app.log", lines(400..500));
     sends_only(&mut rig, &lines(0..500));
 }
+
+#[test]
+fn a_finished_archive_that_is_unpacked_or_packed_anew_is_not_sent_again() {
+    let mut rig = tail("app.log", "");
+    rig.write("app.log", lines(0..100));
+    rig.expect(100);
+    rig.rename("app.log", "app.log.1");
+    rig.write("app.log", lines(100..200));
+    compress(&rig, "app.log.1");
+    sends_only(&mut rig, &lines(0..200));
+    rig.write("app.log.1", lines(0..100));
+    sends_only(&mut rig, &lines(0..200));
+    fs::remove_file(rig.path("app.log.1.gz")).unwrap();
+    rig.write("app.log.1.xz", packed("xz", &lines(0..100)));
+    fs::remove_file(rig.path("app.log.1")).unwrap();
+    sends_only(&mut rig, &lines(0..200));
+}

@@ -83,3 +83,21 @@ fn a_log_that_is_deleted_during_a_stop_is_reported_with_its_unread_bytes() {
         sandbox.output("out") == all[..all.len() - lost]
     });
 }
+
+#[test]
+fn a_stop_saves_the_rest_of_a_deleted_log_although_the_channel_is_full() {
+    let (sandbox, agent) = blocked();
+    fs::remove_file(sandbox.path("in/app.log")).unwrap();
+    agent.process.stop(Signal::TERM).exited(0);
+    sandbox.write("in/app.log", lines(5000..5100));
+    let agent = unblock(&sandbox);
+    wait_for("the last line", || {
+        sandbox.output("out").ends_with(" 5099\n")
+    });
+    agent
+        .process
+        .stop(Signal::TERM)
+        .exited(0)
+        .never_says("WARN");
+    assert_eq!(sandbox.output("out"), lines(0..5100));
+}

@@ -121,3 +121,39 @@ fn a_log_is_followed_into_a_directory_elsewhere_if_that_is_named() {
         sends_only(&mut rig, &expected);
     }
 }
+
+#[test]
+fn the_logs_of_other_programs_nearby_are_not_sent() {
+    for first_count in [100, 0] {
+        let mut rig = tail("app[.]log", "");
+        rig.write("app.log", lines(0..first_count));
+        rig.expect(first_count);
+        rig.stop();
+        for name in "app-2.log app2.log app-error.log staging/app.log staging/app.log.1".split(' ')
+        {
+            rig.write(name, format!("{name}\n"));
+        }
+        rig.append("app.log", lines(first_count..200));
+        sends_only(&mut rig, &lines(0..200));
+        rig.rename("app.log", "app.log.1");
+        rig.write("app.log", lines(200..300));
+        sends_only(&mut rig, &lines(0..300));
+    }
+}
+
+#[test]
+fn a_log_that_came_and_was_rotated_away_during_a_stop_is_sent() {
+    for (rotated, content) in [
+        ("b.log.1", lines(100..200).into_bytes()),
+        ("app-2027-01-02.log.gz", gzip(lines(100..200))),
+    ] {
+        let mut rig = with_globs("paths = @/in/*.log");
+        rig.write("app-2027-01-01.log", lines(0..100));
+        rig.expect(100);
+        rig.stop();
+        rig.write(rotated, content);
+        rig.settle();
+        assert_eq!(rig.events.len(), 200, "{rotated}");
+        sends_only(&mut rig, &lines(0..200));
+    }
+}
