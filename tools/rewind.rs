@@ -18,7 +18,7 @@ pub struct Args {
     /// The source
     source: String,
 
-    /// The files to read again [default: all that it has a cursor in]
+    /// The files to read again [default: all that it follows]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
 }

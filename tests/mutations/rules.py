@@ -1,4 +1,4 @@
-"""The sync and ordering rules that crash safety rests on, each with the edit that removes it.
+"""The rules that crash safety and the following of files rest on, each with the edit that removes it.
 
 An edit quotes code that its file has exactly once. « and » mark the part to change, if that is not
 all of it.
@@ -201,3 +201,41 @@ rule(PIPELINE, "An output's removal is synced before its cursor goes",
      skip(RECOVERY, "site.sync_names(own.map(|case| &case.cursor), false)?;"))
 rule(PIPELINE, "A sink's dead letters are durable before their take commits",
      swap("sink/dead_letters.rs", "put.commit()", "put.submit().map(drop)"))
+
+FOLLOWING = "simulation::follow"
+KNOWN, NEW_FILES = "source/follow/reconcile/streams.rs", "source/follow/reconcile/new_files.rs"
+APPLY, ENDING, FOLLOWER, ORDER, SCAN, STORE, TURN, UPDATE = (
+    f"source/follow/{name}.rs"
+    for name in ("apply", "ending", "mod", "order", "scan", "store", "turn", "update"))
+
+rule(FOLLOWING, "A file that changed is checked against its stream",
+     swap(KNOWN, "file.stamp == stream.stamp && !stream.is_suspect && !may_be_copied", "true"))
+rule(FOLLOWING, "Without times of birth, an inode alone is not trusted", swap(KNOWN, "«is_in_doubt» && !file.stamp", "false"))
+rule(FOLLOWING, "A stream is searched for by its content", swap(KNOWN, "self.search(stream)?", "Vec::new()"))
+rule(FOLLOWING, "The longest proof has the first claim", swap(KNOWN, "Reverse(«it.proof.len()»)", "0"))
+rule(FOLLOWING, "A log that starts as before may have been truncated", skip(KNOWN, "self.notice_truncation()?;"))
+rule(FOLLOWING, "A deleted file's copy waits for it", swap(KNOWN, "files[deleted].stamp.len > 0", "false"))
+rule(FOLLOWING, "A copy may end before its stream does", swap(KNOWN, "len - known <= known - stream.proof.from", "false"))
+rule(FOLLOWING, "A shortened log has nothing new", skip(KNOWN, "self.follow_shortening(index, *at, *likeness)?;"))
+rule(FOLLOWING, "A short log under the same name is a new one", swap(KNOWN, "is_distinctive || has_its_time || file.was_moved_in", "true"))
+rule(FOLLOWING, "A finished stream cannot grow", swap(KNOWN, "if «!has_more» || is_long", "true"))
+rule(FOLLOWING, "A backup is the last candidate", swap(KNOWN, "(«file.name.relation == Relation::Backup», self.is_out_of_order", "false"))
+rule(FOLLOWING, "An archive waits while its original is there", swap(NEW_FILES, "self.is_being_compressed(at)?", "false"))
+rule(FOLLOWING, "A copy of `app.log.tmp` waits", swap(NEW_FILES, "if «other != at» && name.is_temporary", "false"))
+rule(FOLLOWING, "A copy of the log is not read", swap(NEW_FILES, "self.as_copy(at, start.len(), is_generation)?", "None"))
+rule(FOLLOWING, "A copy counts as sent only once it is", swap(NEW_FILES, "stream.secured >= proof.end()", "true"))
+rule(FOLLOWING, "The generation before a new log is no copy of it", swap(NEW_FILES, "is_own && stream.is_none() && !is_backup", "false"))
+rule(FOLLOWING, "Files from before the first start are not read", swap(NEW_FILES, "let is_old = «self.log.is_first_scan»", "false"))
+rule(FOLLOWING, "The log is checked again after the comparisons", swap(NEW_FILES, "&& «has_new» &&", "false"))
+rule(FOLLOWING, "Numbers order the generations, not times", skip(ORDER, "order[place] = member;"))
+rule(FOLLOWING, "The direction of the numbers is learned", swap(ORDER, "(«votes != 0»).then_some", "false"))
+rule(FOLLOWING, "A second scan confirms a plan", swap(UPDATE, "if «is_routine» ||", "true"))
+rule(FOLLOWING, "A volume that is not mounted is waited for", swap(UPDATE, "self.wait_for_volume(name)", "false"))
+rule(FOLLOWING, "A link's target has rotated files too", swap(SCAN, "self.disk.is_link(name)", "false"))
+rule(FOLLOWING, "A generation that is found late keeps its place", swap(APPLY, "«successors[at]».filter", "None"))
+rule(FOLLOWING, "An unread generation gets a proof", swap(APPLY, "self.prober.first_lines(file)", "None"))
+rule(FOLLOWING, "Earlier generations go first", swap(TURN, "stream.precedence != Precedence::Cleared", "false"))
+rule(FOLLOWING, "A log's first lines wait for a scan", swap(TURN, "is_doubtful && self.is_stale(key)", "false"))
+rule(FOLLOWING, "Zeros are not sent", swap(FOLLOWER, "reader.stops_at_zeros = «true»", "false"))
+rule(FOLLOWING, "An event goes on in the next generation", swap(ENDING, "let may_go_on = «!is_live»", "false"))
+rule(FOLLOWING, "A joined event is not sent again", skip(STORE, "joins.extend(from.details.state.joined);"))

@@ -19,12 +19,14 @@ from json import loads
 from pathlib import Path
 
 sys.dont_write_bytecode = True
-from rules import RULES, THREADS
+from rules import FOLLOWING, RULES, THREADS
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 SCRATCH = TARGET / "mutations"
 HANG_SECONDS = 60
+# Some rules for following files matter in one schedule of thousands.
+FOLLOWING_SCALE = 50
 
 SWITCH = """
 pub(crate) fn is_removed(rule: &str) -> bool {
@@ -76,9 +78,9 @@ def make_scratch_copy(sources):
     manifest = re.sub(r'(?m)^(version = "[^"]+)', r"\1-mutated", manifest, count=1)
     sources[ROOT / "Cargo.toml"] = re.sub(r"\[\[(bin|bench|example)\]\]\n(.+\n)+", "", manifest)
     sources[ROOT / "src/lib.rs"] = (ROOT / "src/lib.rs").read_text() + SWITCH
-    sources[ROOT / "tests/suite/main.rs"] = "mod simulation;\n"
+    sources[ROOT / "tests/suite/main.rs"] = "#![allow(dead_code)]\nmod simulation;\nmod source_rig;\n"
     files = [*ROOT.glob("src/**/*"), *ROOT.glob("tests/suite/simulation/**/*"), *sources]
-    for path in filter(Path.is_file, [*files, ROOT / "Cargo.lock", ROOT / "README.md"]):
+    for path in filter(Path.is_file, [*files, ROOT / "Cargo.lock", ROOT / "README.md", ROOT / "tests/suite/source_rig.rs"]):
         content = sources[path].encode() if path in sources else path.read_bytes()
         copy = SCRATCH / path.relative_to(ROOT)
         if not copy.exists() or copy.read_bytes() != content:
@@ -112,11 +114,14 @@ def first_failure(binary, prefix, removed):
     tests = [line.removesuffix(": test") for line in listed.splitlines()]
     assert tests, f"no test is named {prefix}"
     env = {**os.environ, "REMOVED_RULE": removed, "RUST_BACKTRACE": "0"}
+    timeout = HANG_SECONDS
+    if prefix == FOLLOWING:
+        env["SIM_SCALE"], timeout = str(FOLLOWING_SCALE), 10 * HANG_SECONDS
     # Scenarios go first, since they are quick and their names say more.
     for test in sorted(tests, key=lambda test: "scenarios" not in test):
         try:
             command = [binary, "--exact", test]
-            subprocess.run(command, env=env, capture_output=True, timeout=HANG_SECONDS, check=True)
+            subprocess.run(command, env=env, capture_output=True, timeout=timeout, check=True)
         except subprocess.CalledProcessError:
             return test
         except subprocess.TimeoutExpired:

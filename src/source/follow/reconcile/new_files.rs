@@ -243,7 +243,12 @@ impl<C: Contents> Reconciler<'_, C> {
             .filter(|other| *other != at)
         {
             let (name, is_own) = (&files[other].name, self.own == Some(other));
-            let stream = self.homes.iter().position(|home| *home == Some(other));
+            let stream = match self.verdicts[other] {
+                Some(Verdict::Continues { stream, .. } | Verdict::Resumes { stream, .. }) => {
+                    Some(stream)
+                }
+                _ => None,
+            };
             // The files of one series are generations, however alike they are.
             let could_be_original = is_own
                 || ((is_backup || names::is_archive_of(&files[other].path, &file.path))
