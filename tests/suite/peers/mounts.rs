@@ -7,12 +7,9 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use super::volume::Volume;
-use crate::source_rig::{numbered, pipeline, text};
+use crate::source_rig::pipeline;
 use crate::support::{Process, Sandbox, wait_for};
-
-fn lines(numbers: std::ops::Range<usize>) -> String {
-    text(&numbered("this is line", numbers))
-}
+use crate::taildir::rotation::lines;
 
 fn append(sandbox: &Sandbox, text: String) {
     let file = fs::File::options()

@@ -5,18 +5,25 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 
 use crate::config::PIPELINE;
+use crate::source_rig::{gzip, pipeline};
 use crate::support::{PENSTOCK, Process, Sandbox};
+
+const USER: u32 = 65534;
+
+fn owned_by_user(dirs: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new(dirs);
+    // The user may be unable to reach the build directory.
+    fs::copy(PENSTOCK, sandbox.path("penstock")).unwrap();
+    for dir in dirs.iter().chain(&[""]) {
+        chown(sandbox.path(dir), Some(USER), None).unwrap();
+    }
+    sandbox
+}
 
 #[test]
 #[ignore = "needs root"]
 fn one_run_as_root_does_not_break_the_next_start_of_the_user() {
-    const USER: u32 = 65534;
-    let sandbox = Sandbox::new(&["in", "home"]);
-    // The user may be unable to reach the build directory.
-    fs::copy(PENSTOCK, sandbox.path("penstock")).unwrap();
-    for dir in ["", "in", "home"] {
-        chown(sandbox.path(dir), Some(USER), None).unwrap();
-    }
+    let sandbox = owned_by_user(&["in", "home"]);
     sandbox.write("agent.conf", PIPELINE);
     sandbox.write("memory.conf", PIPELINE.replace("= file\n", "= memory\n"));
     for line in ["one\n", "two\n"] {
@@ -36,5 +43,32 @@ fn one_run_as_root_does_not_break_the_next_start_of_the_user() {
             refused.exited(1).says("belongs to user 65534");
         }
     }
+    assert_eq!(sandbox.output("out"), "one\ntwo\n");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_log_is_finished_from_an_archive_once_the_user_may_read_that() {
+    let sandbox = owned_by_user(&["home", "out"]);
+    sandbox.write("agent.conf", pipeline("type = taildir\npaths = in/app.log"));
+    let run = || {
+        let mut agent =
+            sandbox.command(sandbox.path("penstock"), "agent -f agent.conf --until-idle");
+        Process::start(agent.uid(USER).gid(USER)).wait()
+    };
+    let allow = |mode| {
+        let permissions = fs::Permissions::from_mode(mode);
+        fs::set_permissions(sandbox.path("in/app.log.1.gz"), permissions).unwrap();
+    };
+    sandbox.write("in/app.log", "one\n");
+    run().exited(0);
+    sandbox.write("in/app.log.1.gz", gzip("one\ntwo\n"));
+    fs::remove_file(sandbox.path("in/app.log")).unwrap();
+    allow(0o600);
+    run()
+        .says("app.log.1.gz\" cannot be read")
+        .never_says("is lost");
+    allow(0o644);
+    run().exited(0);
     assert_eq!(sandbox.output("out"), "one\ntwo\n");
 }

@@ -6,7 +6,7 @@ mod copies;
 mod losses;
 mod multiline;
 mod places;
-mod rotation;
+pub mod rotation;
 mod state;
 mod zeros;
 

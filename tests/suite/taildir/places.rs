@@ -1,6 +1,7 @@
 //! Where logs and their rotated files are found: globs, links and other directories.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::symlink;
 
 use super::rotation::{compress, lines, survives};
@@ -156,4 +157,47 @@ fn a_log_that_came_and_was_rotated_away_during_a_stop_is_sent() {
         assert_eq!(rig.events.len(), 200, "{rotated}");
         sends_only(&mut rig, &lines(0..200));
     }
+}
+
+#[test]
+fn files_that_are_only_named_like_rotated_ones_are_not_sent() {
+    let mut rig = tail("app[.]log", "");
+    rig.write("app.log", lines(0..100));
+    rig.expect(100);
+    rig.write("../private.txt", "no log\n");
+    symlink("../private.txt", rig.path("app.log.1")).unwrap();
+    rig.write("app.log.tmp", lines(50..60));
+    let mut writer = fs::File::create(rig.path("app.log.4711")).unwrap();
+    writer.write_all(b"of another process\n").unwrap();
+    rig.append("app.log", lines(100..200));
+    sends_only(&mut rig, &lines(0..200));
+}
+
+#[test]
+fn a_wider_pattern_sends_the_old_files_that_it_adds_and_no_others() {
+    let mut rig = with_globs("paths = @/in/app.log");
+    rig.write("app.log.1", lines(200..300));
+    rig.write("app.log", lines(0..100));
+    rig.expect(100);
+    rig.rename("app.log.1", "app.log.2");
+    rig.rename("app.log", "app.log.1");
+    rig.write("app.log", lines(100..200));
+    sends_only(&mut rig, &lines(0..200));
+    rig.stop();
+    rig.config += "\npaths = @/in/*";
+    sends_only(&mut rig, &lines(0..300));
+}
+
+#[test]
+fn a_barely_read_log_is_known_in_its_copy_in_a_subdirectory_of_the_pattern() {
+    let mut rig = with_globs("paths = @/in/**");
+    rig.write("app.log", lines(0..10));
+    rig.expect(10);
+    rig.kill();
+    rig.write("old/app.log.1", lines(0..100));
+    fs::remove_file(rig.path("app.log")).unwrap();
+    rig.write("app.log", lines(100..200));
+    rig.expect(200);
+    assert_eq!(rig.count("lost files"), 0);
+    sends_only(&mut rig, &lines(0..200));
 }
