@@ -34,7 +34,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         diagnostics.errors() == 0,
         "the configuration has {tally}; `penstock check` lists them"
     );
-    let [plan] = &plans[..] else {
+    let Ok([plan]) = <[_; 1]>::try_from(plans) else {
         bail!("the configuration has several agents; name one with -n");
     };
     if let Some(running) = args.options.wanted()?.find().first() {

@@ -20,6 +20,7 @@ use super::storage::Storage;
 use super::target::{Target, Wanted};
 use crate::channel::{Channel, Cursors, FileChannel, MemoryChannel};
 use crate::route::cursor_names;
+use crate::sink;
 use crate::wording::counted;
 
 #[derive(Clone)]
@@ -71,6 +72,11 @@ impl OpenChannel {
 
     pub fn is_head_empty(&self) -> bool {
         !self.predecessors.is_empty() && self.head.stats().events == 0
+    }
+
+    fn has_unfinished_files(&self) -> bool {
+        let cursors = (self.head.chain()).and_then(|it| it.cursors(cursor_names::SINKS));
+        cursors.is_ok_and(|all| all.iter().any(|it| sink::unfinished_file(it.1).is_some()))
     }
 
     /// Closes its predecessors.
@@ -183,7 +189,8 @@ impl OpenChannels {
         for (open, wanted) in self.open.iter_mut().zip(&target.wanted) {
             open.wanted = wanted.clone();
             (records.storages).insert(wanted.name.clone(), open.storage.clone());
-            if !survey.running.contains(&wanted.name) {
+            // Only in the channel that has their cursors can sinks finish what a crash left open.
+            if !survey.running.contains(&wanted.name) && !open.has_unfinished_files() {
                 records.advance(open);
             }
         }

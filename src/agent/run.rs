@@ -158,15 +158,13 @@ impl Agent {
             let mut in_memory = self.channels.open.iter().filter(|it| !it.head.is_durable());
             !in_memory.any(|open| self.awaits_sink(open))
         });
-        self.sinks
-            .iter()
-            .for_each(|it| it.ask_to_stop(Ending::Shutdown));
-        wait(SAVE_DEADLINE, &|| have_finished(&self.sinks));
+        // The state directory may not outlast the process, as in a container. So no source may
+        // delete or rename its input on the strength of what is about to be saved there.
+        self.workers().for_each(|it| it.ask_to_stop(Ending::Reload));
+        let have_all_finished = || have_finished(&self.sinks) && have_finished(&self.sources);
+        wait(SAVE_DEADLINE, &have_all_finished);
         let totals = self.set_aside();
-        // Sources that waited for those events can now finish with their input.
-        wait(SINKS_DEADLINE, &|| {
-            have_finished(&self.sinks) && have_finished(&self.sources)
-        });
+        wait(SINKS_DEADLINE, &have_all_finished);
         for worker in self
             .workers()
             .filter(|it| it.condition() != Condition::Finished)

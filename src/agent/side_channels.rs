@@ -16,7 +16,7 @@ use crate::channel::{Channel, Error};
 use crate::metrics::{Counters, Health, Kind};
 use crate::route::SideChannel;
 
-const KINDS: [(&str, Kind); 2] = [
+pub(super) const KINDS: [(&str, Kind); 2] = [
     ("dead-letters", Kind::DeadLetters),
     ("unrouted", Kind::Unrouted),
 ];

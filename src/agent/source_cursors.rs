@@ -10,6 +10,16 @@ use crate::route::{Position, SavedCursors, cursor_names};
 use crate::source::{Mark, Source};
 
 impl Records {
+    /// Every channel that can have a source's cursors.
+    pub(super) fn with_side_channels(&self) -> anyhow::Result<BTreeMap<String, Storage>> {
+        let mut storages = self.storages.clone();
+        for (title, channel) in self.side_channels.titled() {
+            let existing = channel.existing()?;
+            storages.extend(existing.map(|it| (title.into(), Storage::Disk(it))));
+        }
+        Ok(storages)
+    }
+
     /// Makes `channels` hold the current cursors of the source called `name`, and of the sources that
     /// are gone and that it continues. While they move they are in the manifest, so a crash at any
     /// step only has the move repeated.
@@ -19,16 +29,9 @@ impl Records {
         channels: &[String],
         source: &dyn Source,
     ) -> anyhow::Result<()> {
-        let mut storages = self.storages.clone();
-        let mut own: BTreeSet<_> = channels.iter().cloned().collect();
-        for (title, channel) in self.side_channels.titled() {
-            own.insert(title.into());
-            storages.extend(
-                channel
-                    .existing()?
-                    .map(|it| (title.into(), Storage::Disk(it))),
-            );
-        }
+        let storages = self.with_side_channels()?;
+        let titles = self.side_channels.titled().map(|it| it.0.to_owned());
+        let own: BTreeSet<_> = channels.iter().cloned().chain(titles).collect();
         let mut next = self.file.manifest.clone();
         let before = next.sources.entry(name.into()).or_default().clone();
         let is_concerned = |it: &String| it == name || !self.present_sources.contains(it);

@@ -152,7 +152,8 @@ impl State {
     }
 
     /// Agents that share this directory can take turns in a default data directory, which is open
-    /// with `events`. Fails if those are another's, unless its configuration file has been moved.
+    /// with `events`. Fails if those are another's, unless its configuration file or its
+    /// directory in `agents` has been moved.
     pub(super) fn claim_channel_dir(&self, channel: &str, events: u64) -> anyhow::Result<()> {
         let (path, own) = (self.channel_dir(channel).join("owner"), self.own_dir());
         let mut owner = [own.file_name().unwrap_or_default().as_bytes(), b"\n"].concat();
@@ -161,8 +162,9 @@ impl State {
         if last.as_ref() == Some(&owner) {
             return Ok(());
         }
-        let exists = |file: &[u8]| file.is_empty() || Path::new(OsStr::from_bytes(file)).exists();
-        let is_present = last.is_some_and(|it| it.split(|&it| it == b'\n').skip(1).all(exists));
+        let agents = self.dir.join("agents");
+        let exists = |name: &[u8]| agents.join(OsStr::from_bytes(name)).exists();
+        let is_present = last.is_some_and(|it| it.split(|&it| it == b'\n').all(exists));
         ensure!(
             events == 0 || !is_present,
             "it holds events of the agent that {path:?} names. Give this one `dataDirs` or a \

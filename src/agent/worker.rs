@@ -1,7 +1,7 @@
 //! The thread of one source, sink or sink group.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -31,11 +31,12 @@ pub(super) trait Task: Send + 'static {
     }
 }
 
-/// Why a task is stopped.
+/// How a task stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ending {
+    /// A source waits for memory channels to deliver its events.
     Shutdown,
-    /// The agent and its memory channels go on.
+    /// It does not, and leaves its input for its successor to retire.
     Reload,
 }
 
@@ -68,7 +69,7 @@ struct Shared {
     /// Its latest error, until it has been idle or free of errors for a while.
     failure: Mutex<Option<(Instant, String)>>,
     must_hurry: AtomicBool,
-    ending: OnceLock<Ending>,
+    ending: Mutex<Option<Ending>>,
     must_abort: AtomicBool,
 }
 
@@ -141,7 +142,7 @@ impl Worker {
     }
 
     pub fn ask_to_stop(&self, ending: Ending) {
-        self.shared.ending.get_or_init(|| ending);
+        *self.shared.ending.lock() = Some(ending);
         self.signal.raise();
     }
 
@@ -202,11 +203,11 @@ impl Thread {
             }
         }
         let mut failures = 0;
-        let ending = *self.shared.ending.wait();
         while failures < STOP_ATTEMPTS {
             if self.shared.must_abort.load(Ordering::Acquire) {
                 return;
             }
+            let ending = self.shared.ending.lock().unwrap_or(Ending::Shutdown);
             match surviving(|| task.stop(ending)) {
                 Ok(Activity::Idle(_)) => return *self.shared.failure.lock() = None,
                 Ok(Activity::Busy) => {}
@@ -222,7 +223,7 @@ impl Thread {
     }
 
     fn must_stop(&self) -> bool {
-        self.shared.ending.get().is_some()
+        self.shared.ending.lock().is_some()
     }
 
     fn end_old_streak(&mut self) -> bool {

@@ -375,10 +375,10 @@ impl World<'_> {
         tracing::info!("stopping");
         let all = Vec::from_iter(0..INPUTS);
         self.stop_sources(&all, Ending::Shutdown)?;
-        let totals = self.running.as_ref().unwrap().agent.set_aside();
-        let have_ended = self.stop_sources(&all, Ending::Shutdown)?;
-        let running = self.running.take().unwrap();
-        let report = running.agent.close(totals, Until::Idle);
+        let have_ended = self.stop_sources(&all, Ending::Reload)?;
+        let Running { sources, agent } = self.running.take().unwrap();
+        drop(sources);
+        let report = agent.close(agent.set_aside(), Until::Idle);
         anyhow::ensure!(self.disk.is_running(), "it was killed");
         assert!(have_ended && report.failure.is_none());
         for mut input in self.inputs.iter().map(|it| it.lock()) {

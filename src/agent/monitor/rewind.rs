@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::task::Waker;
 
 use anyhow::{Context, bail, ensure};
-use rustix::process::geteuid;
 
-use super::stopped::{Stored, stored};
-use crate::agent::Plan;
+use super::overview_of_stopped;
 use crate::agent::directories::resolved;
-use crate::channel::{Channel, Error, FileChannel, MemoryChannel, record};
+use crate::agent::{Agent, Plan, Until};
+use crate::channel::cursors::CursorChanges;
+use crate::channel::record;
 use crate::config::closest;
-use crate::disk::{self, LOCK_FILE};
 use crate::route::{StreamCursor, cursor_names};
 use crate::source::FileCursor;
 
@@ -21,25 +21,48 @@ pub type Rewound = BTreeMap<PathBuf, u64>;
 
 /// Moves a source's cursors back to the start of its files, or of those in `only`. The agent must
 /// be stopped. If this is interrupted, repeat it.
-pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rewound> {
+pub fn rewind(plan: Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rewound> {
     let names = plan.sources.iter().map(|source| &*source.name);
-    let Some(planned) = plan.sources.iter().find(|known| known.name == source) else {
+    let Some(index) = plan.sources.iter().position(|known| known.name == source) else {
         match closest(source, names) {
             Some(meant) => bail!("there is no source `{source}`; did you mean `{meant}`?"),
             None => bail!("there is no source `{source}`"),
         }
     };
 
-    // Nothing changes until every channel has opened and every file is found.
-    let (mut puts, mut rewound) = (Vec::new(), Rewound::new());
-    for (kind, name, stored) in stored(plan) {
-        let is_fed = kind.is_side_channel() || planned.plan.channels.iter().any(|it| it == name);
-        let opened = is_fed.then(|| open(stored)).transpose();
-        let Some(Some(channel)) = opened.with_context(|| format!("channel {name}"))? else {
-            continue;
-        };
-        let chain = channel.chain()?;
-        let (cursors, mut put) = (chain.cursors(cursor_names::SOURCES)?, chain.put());
+    let (reads_files, advice) = match plan.sources[index].alias {
+        "TAILDIR" => (true, "`penstock status` lists the cursors"),
+        "spooldir" => (
+            true,
+            "to read a finished file again, give it its first name back",
+        ),
+        "kafka" => (
+            false,
+            "reset its group's offsets with kafka-consumer-groups",
+        ),
+        _ => (false, "it reads none"),
+    };
+    let no_cursor = || format!("source {source} has no cursor in any file; {advice}");
+    // Opening an agent that has never run, as with a mistaken --state-dir, would create it.
+    let mut parts = overview_of_stopped(&plan).components.into_iter();
+    let has_run = plan.state.own_dir().exists() || parts.any(|it| !it.cursors.is_empty());
+    ensure!(reads_files && has_run, no_cursor());
+
+    // As at a start, its cursors come into its channels from wherever they are.
+    let agent = Agent::open(plan)?;
+    let planned = &agent.plan.sources[index];
+    let wiring = (agent.wiring(planned, Waker::noop().clone())).with_context(no_cursor)?;
+    (wiring.gather)(&*(wiring.start)()?.source)?;
+    let mut storages = agent.channels.records.lock().with_side_channels()?;
+    storages.retain(|name, _| {
+        agent.channels.get(name).is_none() || planned.plan.channels.contains(name)
+    });
+
+    // No cursor moves back until every file is found.
+    let (mut all, mut rewound) = (Vec::new(), Rewound::new());
+    for storage in storages.into_values() {
+        let cursors = storage.channel().chain()?.cursors(cursor_names::SOURCES)?;
+        let mut changes = CursorChanges::new();
         for (name, value) in cursors.iter() {
             let Some((_, stream)) = StreamCursor::parse(name, value).filter(|it| it.0 == source)
             else {
@@ -63,23 +86,16 @@ pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rew
                 *furthest = cursor.mark.offset.max(*furthest);
                 // Without a cursor, the position file or `skipToEnd` would decide instead.
                 let (mark, held) = (cursor.rewound(), None);
-                put.set_cursor(
-                    name,
-                    record::serialize(&StreamCursor {
-                        mark,
-                        held,
-                        ..stream
-                    }),
-                )?;
+                let stream = StreamCursor {
+                    mark,
+                    held,
+                    ..stream
+                };
+                changes.insert(name.into(), Some(record::serialize(&stream)));
             }
         }
-        puts.push((channel, put));
+        all.push((storage, changes));
     }
-    let advice = match planned.alias {
-        "spooldir" => "to read a finished file again, give it its first name back",
-        "kafka" => "reset its group's offsets with kafka-consumer-groups",
-        _ => "`penstock status` lists the cursors",
-    };
     for path in only {
         let is_found = rewound
             .keys()
@@ -89,40 +105,10 @@ pub fn rewind(plan: &Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rew
             "source {source} has no cursor in {path:?}; {advice}"
         );
     }
-    ensure!(
-        !rewound.is_empty(),
-        "source {source} has no cursor in any file; {advice}"
-    );
-    for (channel, put) in puts {
-        put.commit()?;
-        channel.close()?;
+    ensure!(!rewound.is_empty(), no_cursor());
+    for (storage, changes) in all {
+        storage.change_cursors(changes)?;
     }
-    Ok(rewound)
-}
-
-/// `None` if the agent has not created it yet.
-fn open(stored: Stored) -> anyhow::Result<Option<Channel>> {
-    let witness = match &stored {
-        Stored::Log(config) => config.data_dirs[0].join(LOCK_FILE),
-        Stored::CursorFile(path, _) => path.clone(),
-    };
-    // Their agent could not read the private files that this would write.
-    if let Ok(owner) = witness.metadata().map(|found| found.uid()) {
-        ensure!(
-            owner == geteuid().as_raw(),
-            "it belongs to user {owner}: run this as that user, with `sudo -u '#{owner}'`"
-        );
-    }
-    Ok(match stored {
-        Stored::Log(mut config) => {
-            config.create = false;
-            match FileChannel::open_with(*config) {
-                Err(Error::NotFound(_)) if !witness.exists() => None,
-                opened => Some(opened?.into()),
-            }
-        }
-        Stored::CursorFile(path, limits) => {
-            Some(MemoryChannel::with_cursor_file(limits, disk::os(), path)?.into())
-        }
-    })
+    let report = agent.close(agent.set_aside(), Until::Idle);
+    report.failure.map_or(Ok(rewound), Err)
 }

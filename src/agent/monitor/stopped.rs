@@ -11,29 +11,24 @@ use crate::agent::import::Takeover;
 use crate::agent::manifest::{ChannelKind, Entry, Manifest};
 use crate::agent::manifest_file::{ManifestFile, find_log};
 use crate::agent::target::Wanted;
-use crate::agent::{Plan, State, import};
+use crate::agent::{Plan, State, import, side_channels};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, Error, FileChannelConfig, record};
 use crate::config::{Secrecy, redact};
 use crate::disk::{self, LOCK_FILE};
 use crate::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
 use crate::route::StreamCursor;
+use crate::sink;
 use crate::source::FileCursor;
-use crate::{Limits, sink};
-
-const SIDE_CHANNELS: [(&str, Kind); 2] = [
-    ("dead-letters", Kind::DeadLetters),
-    ("unrouted", Kind::Unrouted),
-];
 
 /// Where a channel keeps what outlasts the agent.
-pub(super) enum Stored {
+enum Stored {
     Log(Box<FileChannelConfig>),
-    CursorFile(PathBuf, Limits),
+    CursorFile(PathBuf),
 }
 
 /// The files that the channels last used, or else will use.
-pub(super) fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
+fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
     let (mut all, state) = (Vec::new(), &plan.state);
     let manifest = ManifestFile::read(state).unwrap_or_default().manifest;
     for (channel, wanted) in plan.channels.iter().zip(Wanted::all(plan)) {
@@ -46,15 +41,15 @@ pub(super) fn stored(plan: &Plan) -> Vec<(Kind, &str, Stored)> {
         });
         let stored = match (wanted.config, last.or(next.as_ref())) {
             (ChannelConfig::File(config), _) if !has_moved => Stored::Log(config.into()),
-            (config, Some(Entry { kind, files, .. })) if *kind != ChannelKind::File => {
-                Stored::CursorFile(files.paths[0].clone().into(), *config.limits())
+            (_, Some(Entry { kind, files, .. })) if *kind != ChannelKind::File => {
+                Stored::CursorFile(files.paths[0].clone().into())
             }
             (_, Some(it)) => Stored::Log(state.backlog_config(&it.files.paths()).into()),
             (_, None) => continue,
         };
         all.push((Kind::Channel, &*channel.name, stored));
     }
-    for (name, kind) in SIDE_CHANNELS {
+    for (name, kind) in side_channels::KINDS {
         let config = plan.state.existing_side_channel(name);
         all.extend(config.map(|config| (kind, name, Stored::Log(config.into()))));
     }
@@ -140,7 +135,7 @@ fn describe(stored: &Stored, takeover: &Takeover, part: &mut Part) {
 fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Part) -> Result<(), Error> {
     let config = match stored {
         Stored::Log(config) => config,
-        Stored::CursorFile(path, _) => {
+        Stored::CursorFile(path) => {
             let cursors: Option<Cursors> = record::read_file(&*disk::os(), path)?;
             part.cursors = readable(&cursors.unwrap_or_default());
             return Ok(());

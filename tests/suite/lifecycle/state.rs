@@ -376,8 +376,94 @@ fn a_stop_saves_the_events_that_a_hanging_sink_has_taken_from_memory() {
         !held.is_empty()
     });
     let (_, sandbox) = live.stop();
-    assert!(sandbox.path("in/a.log.COMPLETED").exists());
     let live = Live::start_in(sandbox, &[MEMORY]);
     live.expect_output("out", &numbers(0..50));
     wait_for("the saved events to go", || live.saved_files().is_empty());
+    live.wait_for_file("in/a.log.COMPLETED");
+    assert_eq!(live.stop().1.output("out"), numbers(0..50));
+}
+
+/// A stopped agent that has saved 50 lines of `in/a.log` from memory.
+fn with_saved_lines(source: &str) -> Sandbox {
+    let sandbox = Sandbox::new(&["in"]);
+    sandbox.write("in/a.log", numbers(0..50));
+    let live = Live::start_in(sandbox, &[source, MEMORY, "a1.sinks ="]);
+    wait_for("the lines to be read", || {
+        let status = live
+            .sandbox
+            .run("status -f agent.conf --state-dir state --format json");
+        status.stdout.contains("\"events\":50")
+    });
+    let (outcome, sandbox) = live.stop();
+    (outcome.says("50 undelivered events are kept")).never_says("did not stop");
+    sandbox
+}
+
+#[test]
+fn input_that_a_stop_saved_from_memory_outlasts_the_state_directory() {
+    let check = |source| {
+        let sandbox = with_saved_lines(source);
+        fs::remove_dir_all(sandbox.path("state")).unwrap();
+        run(&sandbox, "state", &[source, MEMORY]).exited(0);
+        assert_eq!(sandbox.output("out"), numbers(0..50), "{source}");
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| check("a1.sources.r1.deletePolicy = immediate"));
+        check(TAILDIR);
+    });
+}
+
+#[test]
+fn rewind_finds_cursors_that_are_in_the_manifest_or_under_another_name() {
+    let sandbox = with_saved_lines(TAILDIR);
+    let rewind = |source| sandbox.run(&format!("rewind -f agent.conf --state-dir state {source}"));
+    rewind("r1").exited(0);
+    run(&sandbox, "state", &[TAILDIR, MEMORY]).exited(0);
+    assert_eq!(sandbox.output("out"), numbers(0..50).repeat(2));
+
+    let renamed = pipeline(&[TAILDIR, RENAMED]).replace("r1", "r2");
+    sandbox.write("agent.conf", renamed);
+    rewind("r2").exited(0);
+    (sandbox.run("agent -f agent.conf --state-dir state --until-idle")).exited(0);
+    assert_eq!(sandbox.output("out"), numbers(0..50).repeat(3));
+}
+
+#[test]
+fn a_file_that_a_crash_left_open_is_finished_although_its_empty_channel_has_changed() {
+    for after in [MOVED, MEMORY] {
+        let sandbox = Sandbox::new(&["in"]);
+        let hdfs = format!(
+            "a1.sinks.k1.type = hdfs\na1.sinks.k1.hdfs.path = file://{}\n\
+             a1.sinks.k1.hdfs.fileType = DataStream",
+            sandbox.path("out").display()
+        );
+        let live = Live::start_in(sandbox, &[NETCAT, &hdfs]);
+        live.send(0..5);
+        wait_for("the commit", || {
+            live.output("out") == numbers(0..5) && live.sandbox.run("dump data").stdout.is_empty()
+        });
+        live.agent.stop(Signal::KILL);
+        let sandbox = live.sandbox;
+        assert!(sandbox.list("out")[0].ends_with(".tmp"));
+        (run(&sandbox, "state", &[&hdfs, after]).exited(0)).says("no longer needs");
+        assert!(!sandbox.list("out")[0].ends_with(".tmp"), "{after}");
+        assert_eq!(sandbox.output("out"), numbers(0..5));
+    }
+}
+
+#[test]
+fn an_agent_that_is_renamed_with_its_directory_keeps_its_default_channel() {
+    let sandbox = Sandbox::new(&["in"]);
+    sandbox.write("in/a.log", numbers(0..50));
+    let run = |agent: &str, more: &[&str]| {
+        let text = pipeline(more).replace("a1.channels.c1.dataDirs = data", "");
+        sandbox.write("agent.conf", text.replace("a1.", &format!("{agent}.")));
+        sandbox.run("agent -f agent.conf --until-idle --state-dir state")
+    };
+    run("a1", &["a1.sinks ="]).exited(0);
+    run("a2", &[]).exited(1).says("holds events of the agent");
+    let agents = sandbox.path("state/agents");
+    fs::rename(agents.join("a1"), agents.join("a3")).unwrap();
+    run("a3", &[]).exited(0);
+    assert_eq!(sandbox.output("out"), numbers(0..50));
 }
