@@ -293,7 +293,7 @@ impl Follower {
                     self.unsaved.insert(key);
                 }
             }
-            self.save_with(self.dense_events(), outlet)?;
+            self.save(outlet)?;
         }
         if let Some(key) = self.next_to_save() {
             if !outlet.is_ready() {

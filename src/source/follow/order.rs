@@ -9,33 +9,27 @@ use super::names::{Name, Relation, is_archive};
 use super::reconcile::File;
 
 /// Whether a log's later generations get higher numbers, as with Log4j 2, or lower ones, as with
-/// logrotate. It is learned apart for names without and with a date.
+/// logrotate. Dates always rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Numbering([Option<bool>; 2]);
+pub(super) struct Numbering {
+    pub counts_up: Option<bool>,
+}
 
 impl Numbering {
     /// Goes by the majority of `pairs`, each an earlier generation and a later one.
     pub fn learn<'a>(&mut self, pairs: impl Iterator<Item = (&'a Name, &'a Name)>) {
-        let mut votes = [0, 0];
-        for (earlier, later) in pairs {
-            if let Some(rises) = last_number_rises(earlier, later) {
-                votes[usize::from(earlier.is_dated)] += if rises { 1 } else { -1 };
-            }
-        }
-        for (counts_up, votes) in self.0.iter_mut().zip(votes) {
-            *counts_up = (votes != 0).then_some(votes > 0).or(*counts_up);
-        }
-    }
-
-    pub fn knows(self, name: &Name) -> bool {
-        self.0[usize::from(name.is_dated)].is_some()
+        let votes = pairs
+            .filter(|it| !it.0.is_dated)
+            .filter_map(|(earlier, later)| last_number_rises(earlier, later));
+        let votes: i32 = votes.map(|rises| if rises { 1 } else { -1 }).sum();
+        self.counts_up = (votes != 0).then_some(votes > 0).or(self.counts_up);
     }
 
     /// Whether the names alone show that `file` is a later generation than `other`.
     pub fn is_later(self, file: &Name, other: &Name) -> bool {
-        let counts_up = self.0[usize::from(file.is_dated)].or(file.is_dated.then_some(true));
         match last_number_rises(other, file) {
-            Some(rises) => Some(rises) == counts_up,
+            Some(rises) if file.is_dated => rises,
+            Some(rises) => Some(rises) == self.counts_up,
             None => {
                 file.series == other.series
                     && file.numbers.first() >= Some(&1970)
@@ -79,7 +73,7 @@ impl Numbering {
     /// `members` are of one series, by their times. Those only count while nothing was learned.
     fn counts_up(mut self, files: &[File], members: &[usize]) -> bool {
         let is_dated = files[members[0]].name.is_dated;
-        if self.0[usize::from(is_dated)].is_none() && !is_dated {
+        if self.counts_up.is_none() && !is_dated {
             let mut members = members.to_vec();
             members.retain(|&at| files[at].stamp.len > 0);
             // A rotator compresses the older files, and may give them new times.
@@ -97,7 +91,7 @@ impl Numbering {
             });
             self.learn(pairs);
         }
-        self.0[usize::from(is_dated)].unwrap_or(is_dated)
+        is_dated || self.counts_up == Some(true)
     }
 }
 

@@ -62,6 +62,11 @@ impl Proof {
         self.end() - self.start
     }
 
+    /// Whether it is so short that only a checkpoint for each event tells its start from a banner.
+    pub fn is_short(&self) -> bool {
+        self.len() < 2 * BANNER_BYTES
+    }
+
     /// Takes in what `bytes`, which begin at `start`, have past its end, with a checkpoint at each
     /// of `ends`.
     pub fn extend(&mut self, bytes: &[u8], start: u64, ends: &[u64]) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Follower;
 use super::cursor::{Cursor, Details, Role, State};
 use super::names;
-use super::proof::{Proof, STORED_EVENTS};
+use super::proof::Proof;
 use super::streams::{Key, Location, Stream};
 use crate::EventBatch;
 use crate::channel::record;
@@ -250,10 +250,7 @@ impl Follower {
 
     /// Stores the streams that have changed otherwise than by being read.
     pub(super) fn save(&mut self, outlet: &mut Outlet) -> anyhow::Result<()> {
-        self.save_with(STORED_EVENTS, outlet)
-    }
-
-    pub(super) fn save_with(&mut self, dense: usize, outlet: &mut Outlet) -> anyhow::Result<()> {
+        let dense = self.dense_events();
         let mut has_moved = false;
         while let Some(key) = self.unsaved.pop_first() {
             let Some((stream, log)) = self.streams.get(key) else {
@@ -263,7 +260,7 @@ impl Follower {
             if log.is_first_scan {
                 continue;
             }
-            let end = stream.position(key, &log.state, dense);
+            let end = stream.position(key, &log.state, dense, self.is_stopping);
             match stream.place.stream {
                 // While a replay is under way, its batches do this.
                 Some(_)

@@ -9,7 +9,7 @@ use std::time::Instant;
 use rustix::process::{Resource, getrlimit};
 
 use super::cursor::{LogState, Role, State};
-use super::proof::Proof;
+use super::proof::{Proof, STORED_EVENTS};
 use crate::channel::record;
 use crate::disk::{Disk, FileId, Kind, Metadata, Open, if_present};
 use crate::route::{BatchId, Outlet, Position};
@@ -158,8 +158,20 @@ impl Stream {
             (self.seen.len, self.seen.modified_nanos as i64);
     }
 
-    /// Its cursor, with a checkpoint for each of the last `dense` events.
-    pub fn position(&self, key: Key, log_state: &LogState, dense: usize) -> Position {
+    /// Its cursor. A checkpoint for each of the last `dense` events is too much to store with
+    /// every batch, unless the stream is short.
+    pub fn position(
+        &self,
+        key: Key,
+        log_state: &LogState,
+        dense: usize,
+        is_last: bool,
+    ) -> Position {
+        let dense = if is_last || self.proof.is_short() {
+            dense
+        } else {
+            STORED_EVENTS
+        };
         let log = Some(self.log.as_os_str()).filter(|log| *log != self.path().as_os_str());
         // The fields of `Details`, without cloning them.
         let details = (log, key, &self.state, log_state, self.proof.thinned(dense));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Follower;
 use super::ending::FILL_PATIENCE;
 use super::names;
-use super::proof::{BANNER_BYTES, Proof, STORED_EVENTS};
+use super::proof::{BANNER_BYTES, Proof};
 use super::streams::{Key, Location, Precedence};
 use crate::EventBatch;
 use crate::codec::read::Ending;
@@ -360,6 +360,7 @@ impl Follower {
         ending: Ending,
         outlet: &mut Outlet,
     ) -> Result<(), Fault> {
+        let dense = self.dense_events();
         let Some((stream, log)) = self.streams.get(key) else {
             return Ok(());
         };
@@ -373,7 +374,7 @@ impl Follower {
             } else {
                 self.reader.last_batch().1
             },
-            end: stream.position(key, &log.state, STORED_EVENTS),
+            end: stream.position(key, &log.state, dense, false),
         };
         let batch = outlet.send(batch, Some(stretch))?;
         stream.flush = (ending != Ending::Open).then_some(batch);

@@ -55,7 +55,7 @@ impl<C: Contents> Reconciler<'_, C> {
         // A copy passes for a new generation if the log was truncated while they were compared.
         if let Some((stream, own)) = self.current.zip(self.own)
             && has_new
-            && self.homes[stream] == Some(own)
+            && matches!(self.verdicts[own], Some(Verdict::Continues { stream: it, .. }) if it == stream)
             && !self.log.files[own].is_unreadable
             && !(self.contents.compare(
                 &self.log.files[own],
@@ -208,12 +208,18 @@ impl<C: Contents> Reconciler<'_, C> {
             || file.name.is_dated
             || self.contents.is_compressed(file)?
             || (is_plausible && (awaits_writer || self.contents.has_writer(file)? != Some(true)));
-        // An unread log can have been truncated without a trace.
-        let may_have_moved = |index: usize| match self.homes[index] {
-            Some(home) if self.own == Some(home) => {
-                let stream = &self.log.streams[index];
-                stream.proof.len() == 0
-                    && stream.stamp != files[home].stamp
+        let may_have_moved = match self
+            .current
+            .map(|index| (&self.log.streams[index], self.homes[index]))
+        {
+            Some((stream, Some(home))) if self.own == Some(home) && stream.file == Some(home) => {
+                // A log of which little was read can have been truncated without a trace.
+                let could_be_copy = match stream.proof.len() {
+                    0 => stream.stamp != files[home].stamp,
+                    1..BANNER_BYTES => self.contents.compare(file, stream.proof, true)?.is_whole(),
+                    _ => false,
+                };
+                could_be_copy
                     && (!file.name.may_be_sibling
                         || names::is_archive(&file.path)
                         || !stream.stamp.identity.is_unique())
@@ -224,7 +230,7 @@ impl<C: Contents> Reconciler<'_, C> {
             home.is_none() && stream.is_open() && !stream.state.is_gone
         };
         let is_rotated = is_rotated || self.log.streams.iter().zip(&self.homes).any(is_missing);
-        Ok(is_finished && (is_rotated || self.current.is_none_or(may_have_moved)))
+        Ok(is_finished && (is_rotated || may_have_moved))
     }
 
     /// The verdict on a file that says what another one does. `len` is how much it has at least.
@@ -265,7 +271,7 @@ impl<C: Contents> Reconciler<'_, C> {
             if !self.is_prefix(at, other)? {
                 // A longer copy is about to replace the log.
                 if is_own
-                    && (is_backup || file.name.is_temporary)
+                    && (is_backup || (file.name.is_temporary && file.name.numbers.is_empty()))
                     && len > DISTINCTIVE_BYTES
                     && files[other].stamp.len > 0
                     && self.is_prefix(other, at)?

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Answer, Contents, DISTINCTIVE_BYTES, File, Reconciler, Undecided, Verdict};
 use crate::source::follow::cursor::Role;
 use crate::source::follow::names::{self, Name, Relation};
-use crate::source::follow::proof::{BANNER_BYTES, Likeness};
+use crate::source::follow::proof::{BANNER_BYTES, Likeness, STORED_EVENTS};
 
 /// How long a log may stay short before it counts as shortened, and not as being copied over.
 const REFILL_PATIENCE: Duration = Duration::from_secs(1);
@@ -76,12 +76,15 @@ impl<C: Contents> Reconciler<'_, C> {
         let (known, mut numbering): (Vec<_>, _) =
             (self.placed().map(|it| it.1).collect(), self.numbering);
         numbering.learn(known.windows(2).map(|pair| (pair[0], pair[1])));
+        // Every new file came after the one that was being read.
+        let is_read = self
+            .current
+            .is_some_and(|index| self.log.streams[index].secured > 0);
         let anchor = self
             .rotated_to
             .map(|at| &files[at].name)
-            .filter(|name| !name.numbers.is_empty());
-        // A file that is found late may be older than the last one known.
-        let anchor = anchor.or(known.last().copied().filter(|name| !numbering.knows(name)));
+            .filter(|name| is_read && !name.numbers.is_empty());
+
         if let Some(anchor) = anchor.filter(|_| then && !self.log.is_first_scan) {
             let new = (self.verdicts.iter().zip(files)).filter(|(verdict, _)| verdict.is_none());
             numbering.learn(new.map(|(_, file)| (anchor, &file.name)));
@@ -299,8 +302,13 @@ impl<C: Contents> Reconciler<'_, C> {
             len - known <= known - stream.proof.from && !self.is_out_of_order(at, index)
         };
         if let Some((at, known, len)) = shorter.filter(is_credible).min_by_key(|it| Reverse(it.1)) {
-            // Nobody appends to a copy, so a long one needs no checkpoint at its very end.
-            let is_sure = known == len || known - stream.proof.from >= BANNER_BYTES;
+            // Nobody appends to a copy, so a long one, or one that ends within an event, needs no
+            // checkpoint at its very end.
+            let mut last = stream.proof.checkpoints.iter().rev().take(STORED_EVENTS);
+            let is_sure = known == len
+                || (stream.file.is_some()
+                    && (stream.proof.is_short() || last.any(|it| it.0 == known)))
+                || known - stream.proof.from >= BANNER_BYTES;
             if is_sure && stream.secured >= len {
                 let proof = self.contents.proof(&self.log.files[at], None)?;
                 self.verdicts[at] = Some(Verdict::Remember(Role::Copy, proof));
@@ -318,7 +326,11 @@ impl<C: Contents> Reconciler<'_, C> {
     /// Whether the names show that `file` is not between the generations before and after `stream`.
     fn is_out_of_order(&self, file: usize, stream: usize) -> bool {
         let name = &self.log.files[file].name;
-        self.placed().any(|(other, home)| match other.cmp(&stream) {
+        // A copy may have been noted long after it was made.
+        let mut placed = self
+            .placed()
+            .filter(|(other, _)| self.log.streams[*other].state.role != Role::Copy);
+        placed.any(|(other, home)| match other.cmp(&stream) {
             Ordering::Less => self.numbering.is_later(home, name),
             Ordering::Equal => false,
             Ordering::Greater => self.numbering.is_later(name, home),
