@@ -212,7 +212,6 @@ rule(FOLLOWING, "A file that changed is checked against its stream",
      swap(KNOWN, "file.stamp == stream.stamp && !stream.is_suspect && !may_be_copied", "true"))
 rule(FOLLOWING, "Without times of birth, an inode alone is not trusted", swap(KNOWN, "«is_in_doubt» && !file.stamp", "false"))
 rule(FOLLOWING, "A stream is searched for by its content", swap(KNOWN, "self.search(stream)?", "Vec::new()"))
-rule(FOLLOWING, "The longest proof has the first claim", swap(KNOWN, "Reverse(«it.proof.len()»)", "0"))
 rule(FOLLOWING, "A log that starts as before may have been truncated", skip(KNOWN, "self.notice_truncation()?;"))
 rule(FOLLOWING, "A deleted file's copy waits for it", swap(KNOWN, "files[deleted].stamp.len > 0", "false"))
 rule(FOLLOWING, "A copy may end before its stream does", swap(KNOWN, "len - known <= known - stream.proof.from", "false"))

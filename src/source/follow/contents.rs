@@ -112,7 +112,15 @@ impl Prober {
     pub fn first_lines(&mut self, file: &File) -> Option<Proof> {
         let (head, _) = self.head(file).ok()?;
         let lines = &head[..=memchr::memrchr(b'\n', head).filter(|_| !head.contains(&0))?];
-        Some(Proof::of_samples(Fingerprint::of_head(lines)))
+        let ends: Vec<_> = memchr::memchr_iter(b'\n', lines)
+            .map(|at| at as u64 + 1)
+            .collect();
+        let mut proof = Proof {
+            samples: Fingerprint::of_head(lines),
+            ..Proof::default()
+        };
+        proof.extend(lines, 0, &ends);
+        Some(proof)
     }
 
     fn samples(&mut self, file: &File, byte: u64) -> Answer<Option<Fingerprint>> {

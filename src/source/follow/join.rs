@@ -53,6 +53,14 @@ impl Follower {
                 return Ok(true);
             };
             bytes.truncate(tail_len + count);
+            if let Some((next, log)) = self
+                .streams
+                .get(key)
+                .filter(|(next, _)| replay_end.is_none() && !next.proof.fits(&bytes[tail_len..]))
+            {
+                (next.is_suspect, log.is_waiting, self.is_scan_wanted) = (true, true, true);
+                return Ok(false);
+            }
             if bytes.get(tail_len) == Some(&0)
                 || Charset::from_mark(&bytes[tail_len..]).is_some()
                 || turn.reading.is_wide

@@ -38,8 +38,8 @@ impl Numbering {
         }
     }
 
-    /// The indices of `files`, oldest first.
-    pub fn sort(self, files: &[File]) -> Vec<usize> {
+    /// The indices of `files`, oldest first. Only the time of one that `has_lines` says anything.
+    pub fn sort(self, files: &[File], has_lines: impl Fn(usize) -> bool) -> Vec<usize> {
         let rank = |name: &Name| match name.relation {
             Relation::Current => 3,
             Relation::Unrelated => 2,
@@ -58,7 +58,7 @@ impl Numbering {
         }
         for places in series.values() {
             let mut members: Vec<_> = places.iter().map(|&place| order[place]).collect();
-            let counts_up = self.counts_up(files, &members);
+            let counts_up = self.counts_up(files, &members, &has_lines);
             members.sort_by_key(|&at| {
                 let (last, first) = files[at].name.numbers.split_last()?;
                 Some((first, if counts_up { *last } else { !*last }))
@@ -71,11 +71,16 @@ impl Numbering {
     }
 
     /// `members` are of one series, by their times. Those only count while nothing was learned.
-    fn counts_up(mut self, files: &[File], members: &[usize]) -> bool {
+    fn counts_up(
+        mut self,
+        files: &[File],
+        members: &[usize],
+        has_lines: impl Fn(usize) -> bool,
+    ) -> bool {
         let is_dated = files[members[0]].name.is_dated;
         if self.counts_up.is_none() && !is_dated {
             let mut members = members.to_vec();
-            members.retain(|&at| files[at].stamp.len > 0);
+            members.retain(|&at| has_lines(at) && files[at].stamp.len > 0);
             // A rotator compresses the older files, and may give them new times.
             let pairs = members.windows(2).filter_map(|pair| {
                 let (first, second) = (&files[pair[0]], &files[pair[1]]);

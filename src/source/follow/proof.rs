@@ -67,6 +67,12 @@ impl Proof {
         self.len() < 2 * BANNER_BYTES
     }
 
+    /// Whether a file that starts with `head` may have the stream.
+    pub fn fits(&self, head: &[u8]) -> bool {
+        let sample = head.get(..self.samples.sample_len());
+        sample.is_some_and(|sample| crc32fast::hash(sample) == self.samples.head)
+    }
+
     /// Takes in what `bytes`, which begin at `start`, have past its end, with a checkpoint at each
     /// of `ends`.
     pub fn extend(&mut self, bytes: &[u8], start: u64, ends: &[u64]) {

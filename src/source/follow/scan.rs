@@ -394,11 +394,11 @@ impl Follower {
             .flatten()
         {
             self.tree(parent_of(&path), scan);
-            for (dir, _) in self.trees[parent_of(&path).as_os_str()].to_vec() {
-                if !scan.searched.contains_key(&dir) {
+            for (dir, _) in &*self.trees[parent_of(&path).as_os_str()].clone() {
+                if !scan.searched.contains_key(dir) {
                     let files = self
                         .neighbours
-                        .files(&dir)
+                        .files(dir)
                         .filter_map(|it| scan.member(&*self.disk, it, Name::default()));
                     let mut files: Vec<_> = files.collect();
                     files
@@ -409,7 +409,7 @@ impl Follower {
                     });
                     scan.searched.insert(dir.clone(), files);
                 }
-                archives.extend_from_slice(&scan.searched[&dir]);
+                archives.extend_from_slice(&scan.searched[dir]);
             }
         }
         members.extend(archives);

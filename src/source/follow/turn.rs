@@ -164,6 +164,9 @@ impl Follower {
         let mut reading = self.reader.begin(content, place)?;
         let bytes = self.reader.preload(content, &mut reading)?;
         let has_bytes = !bytes.is_empty();
+        if start == 0 && !stream.proof.fits(bytes) && stream.location == Location::Named {
+            return Err(Fault::Changed);
+        }
         let is_doubtful = has_bytes && is_unproven && stream.state.is_current && !self.is_stopping;
         let (name, group) = match (stream.state.is_in_group && !stream.state.is_current)
             .then(|| self.groups.containing(stream.path()))

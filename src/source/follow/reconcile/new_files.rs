@@ -212,7 +212,11 @@ impl<C: Contents> Reconciler<'_, C> {
             .current
             .map(|index| (&self.log.streams[index], self.homes[index]))
         {
-            Some((stream, Some(home))) if self.own == Some(home) && stream.file == Some(home) => {
+            Some((stream, Some(home)))
+                if self.own == Some(home)
+                    && stream.file == Some(home)
+                    && matches!(self.verdicts[home], Some(Verdict::Continues { .. })) =>
+            {
                 // A log of which little was read can have been truncated without a trace.
                 let could_be_copy = match stream.proof.len() {
                     0 => stream.stamp != files[home].stamp,

@@ -76,20 +76,28 @@ impl<C: Contents> Reconciler<'_, C> {
         let (known, mut numbering): (Vec<_>, _) =
             (self.placed().map(|it| it.1).collect(), self.numbering);
         numbering.learn(known.windows(2).map(|pair| (pair[0], pair[1])));
-        // Every new file came after the one that was being read.
-        let is_read = self
-            .current
-            .is_some_and(|index| self.log.streams[index].secured > 0);
+        // New files came after the log's last one, unless that was never read and is known only
+        // by its first lines. They mostly came after the others too.
+        let current = self.current.map(|index| &self.log.streams[index]);
+        let is_sure = self.rotated_to.is_none()
+            || current.is_some_and(|it| it.secured > 0 || it.file == self.rotated_to);
         let anchor = self
             .rotated_to
             .map(|at| &files[at].name)
-            .filter(|name| is_read && !name.numbers.is_empty());
-
+            .filter(|name| !name.numbers.is_empty());
+        let anchor = anchor
+            .or(known
+                .last()
+                .copied()
+                .filter(|_| numbering.counts_up.is_none()))
+            .filter(|_| is_sure);
         if let Some(anchor) = anchor.filter(|_| then && !self.log.is_first_scan) {
             let new = (self.verdicts.iter().zip(files)).filter(|(verdict, _)| verdict.is_none());
             numbering.learn(new.map(|(_, file)| (anchor, &file.name)));
         }
-        self.order = numbering.sort(files);
+        self.order = numbering.sort(files, |at| {
+            !matches!(self.verdicts[at], Some(Verdict::Pending(_)))
+        });
         if then && self.log.is_first_scan {
             let names = |pair: &[usize]| (&files[pair[0]].name, &files[pair[1]].name);
             numbering.learn(self.order.windows(2).map(names));
@@ -98,9 +106,9 @@ impl<C: Contents> Reconciler<'_, C> {
     }
 
     pub(super) fn find_streams(&mut self) -> Answer<()> {
-        // The longer a proof, the better its claim.
+        // Each takes the oldest file that fits, but a short proof may fit another stream's too.
         let mut streams: Vec<_> = self.log.streams.iter().enumerate().collect();
-        streams.sort_by_key(|(_, it)| (Reverse(it.proof.len()), it.state.is_gone));
+        streams.sort_by_key(|(_, it)| (it.proof.len() < BANNER_BYTES, it.state.is_gone));
         let (mut missing, mut deleted) = (Vec::new(), Vec::new());
         for (stream, _) in streams {
             match self.homes[stream] {

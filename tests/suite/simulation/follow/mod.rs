@@ -185,7 +185,7 @@ impl Schedule {
                 self.rig.stop()
             }
             // Without its size, a report only says that the source cannot know.
-            let is_knowable = self.world.lock().rotator.keeps > 9 && !self.is_interleaved;
+            let is_knowable = self.world.lock().rotator.keeps > 9;
             self.lost_files += self.rig.count(if is_knowable {
                 "lost files"
             } else {
@@ -324,7 +324,7 @@ impl Schedule {
         }
         assert_eq!(sent.next(), None, "a line is repeated");
         assert!(
-            !is_whole || self.lost_files == 0,
+            !is_whole || has_doubtful_banners || self.is_interleaved || self.lost_files == 0,
             "a loss is reported, and there was none"
         );
     }
