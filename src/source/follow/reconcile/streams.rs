@@ -75,7 +75,8 @@ impl<C: Contents> Reconciler<'_, C> {
         let files = self.log.files;
         let (known, mut numbering): (Vec<_>, _) =
             (self.placed().map(|it| it.1).collect(), self.numbering);
-        numbering.learn(known.windows(2).map(|pair| (pair[0], pair[1])));
+        let pairs = known.windows(2).map(|pair| (pair[0], pair[1]));
+        numbering.learn(pairs.clone());
         // New files came after the log's last one, unless that was never read and is known only
         // by its first lines. They mostly came after the others too.
         let current = self.current.map(|index| &self.log.streams[index]);
@@ -93,7 +94,7 @@ impl<C: Contents> Reconciler<'_, C> {
             .filter(|_| is_sure);
         if let Some(anchor) = anchor.filter(|_| then && !self.log.is_first_scan) {
             let new = (self.verdicts.iter().zip(files)).filter(|(verdict, _)| verdict.is_none());
-            numbering.learn(new.map(|(_, file)| (anchor, &file.name)));
+            numbering.learn(pairs.chain(new.map(|(_, file)| (anchor, &file.name))));
         }
         self.order = numbering.sort(files, |at| {
             !matches!(self.verdicts[at], Some(Verdict::Pending(_)))
