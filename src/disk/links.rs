@@ -67,6 +67,12 @@ enum Permission {
     Search = 0o1,
 }
 
+/// Most paths have no link in them, and take this one call.
+fn open_without_links(path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let (flags, no_links) = (flags | OFlags::CLOEXEC, ResolveFlags::NO_SYMLINKS);
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), no_links)
+}
+
 /// A name in an open directory, and the other users' links that led there.
 struct Entry {
     dir: OwnedFd,
@@ -86,11 +92,8 @@ impl Entry {
             followed: 0,
             purpose,
         };
-        // Most paths have no link, and take one call.
         if let Some(name) = path.file_name()
-            && let no_links = ResolveFlags::NO_SYMLINKS
-            && let Ok(dir) =
-                rustix::fs::openat2(CWD, parent_of(path), DIRECTORY, Mode::empty(), no_links)
+            && let Ok(dir) = open_without_links(parent_of(path), DIRECTORY)
         {
             return Ok(in_dir(dir, name));
         }
@@ -225,6 +228,9 @@ impl Entry {
     }
 
     fn read(purpose: Purpose, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        if let Ok(opened) = open_without_links(path, flags) {
+            return Ok(opened);
+        }
         let (entry, found) = Self::behind(purpose, path)?;
         // First, because opening a device can have effects, and again for what was really opened.
         entry.require_to_read(&found.into())?;
@@ -256,7 +262,11 @@ impl Disk for CheckingLinks {
     }
 
     fn metadata(&self, path: &Path) -> io::Result<Metadata> {
-        os::describe(&Entry::behind(self.0, path)?.1.metadata()?)
+        let found = match open_without_links(path, PATH_ONLY) {
+            Ok(found) => found.into(),
+            Err(_) => Entry::behind(self.0, path)?.1,
+        };
+        os::describe(&found.metadata()?)
     }
 
     fn is_link(&self, path: &Path) -> bool {
