@@ -33,6 +33,8 @@ pub(super) struct Name {
     /// Those that were added to the log's name.
     pub numbers: Vec<u64>,
     pub is_dated: bool,
+    /// Whether the last number belongs to a date. In `2027-01/app.log.2` it does not.
+    pub ends_in_date: bool,
     /// Whether it is named as a program's second instance would name its log: `worker-2.log`.
     pub may_be_sibling: bool,
     /// Whether it ends in `.tmp`, as a file does that a rotator is at work on.
@@ -58,6 +60,7 @@ impl Name {
             series: shape(u32::from(is_at_end), added),
             numbers,
             is_dated,
+            ends_in_date: is_dated,
             may_be_sibling: !is_plain && added[0] != b'.',
             is_temporary: false,
         })
@@ -75,6 +78,7 @@ impl Name {
         let subdirectory = subdirectory.as_os_str().as_bytes();
         let numbers = numbers_in(subdirectory);
         (self.is_dated, self.may_be_sibling) = (self.is_dated || !numbers.is_empty(), false);
+        self.ends_in_date |= self.numbers.is_empty() && !numbers.is_empty();
         self.numbers.splice(..0, numbers);
         self.series = shape(self.series, subdirectory);
         if self.relation != Relation::Backup {

@@ -19,7 +19,7 @@ impl Numbering {
     /// Goes by the majority of `pairs`, each an earlier generation and a later one.
     pub fn learn<'a>(&mut self, pairs: impl Iterator<Item = (&'a Name, &'a Name)>) {
         let votes = pairs
-            .filter(|it| !it.0.is_dated)
+            .filter(|it| !it.0.ends_in_date)
             .filter_map(|(earlier, later)| last_number_rises(earlier, later));
         let votes: i32 = votes.map(|rises| if rises { 1 } else { -1 }).sum();
         self.counts_up = (votes != 0).then_some(votes > 0).or(self.counts_up);
@@ -28,7 +28,7 @@ impl Numbering {
     /// Whether the names alone show that `file` is a later generation than `other`.
     pub fn is_later(self, file: &Name, other: &Name) -> bool {
         match last_number_rises(other, file) {
-            Some(rises) if file.is_dated => rises,
+            Some(rises) if file.ends_in_date => rises,
             Some(rises) => Some(rises) == self.counts_up,
             None => {
                 file.series == other.series
@@ -77,7 +77,7 @@ impl Numbering {
         members: &[usize],
         has_lines: impl Fn(usize) -> bool,
     ) -> bool {
-        let is_dated = files[members[0]].name.is_dated;
+        let is_dated = files[members[0]].name.ends_in_date;
         if self.counts_up.is_none() && !is_dated {
             let mut members = members.to_vec();
             members.retain(|&at| has_lines(at) && files[at].stamp.len > 0);
