@@ -241,7 +241,12 @@ impl Follower {
         let path = stream.path().to_owned();
         let old = std::mem::replace(&mut stream.place, Place::new(None, Mark { path, ..mark }));
         (stream.flush, stream.state.is_finished, stream.joined_to) = (None, false, 0);
-        self.forgotten.extend(old.stream);
+        // The former cursor goes before the new one moves, or a restart could go back to it.
+        let log = self.streams.logs.get(stream.log.as_os_str());
+        match log.is_some_and(|log| log.is_first_scan) {
+            true => self.forgotten.extend(old.stream),
+            false => self.replaced.extend(old.stream),
+        }
         self.unsaved.insert(key);
     }
 

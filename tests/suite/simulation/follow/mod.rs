@@ -338,24 +338,34 @@ impl Drop for Schedule {
     }
 }
 
+fn run_schedule(rng: &mut Rng) {
+    let mut schedule = Schedule::new(rng);
+    (0..3).for_each(|_| _ = schedule.poll(10));
+    let interleaving = pick(rng, [None, Some(8), Some(40)]);
+    (schedule.world.lock().interleaving, schedule.is_interleaved) =
+        (interleaving, interleaving.is_some());
+    for _ in 0..rng.usize(20..120) {
+        schedule.step(rng);
+    }
+    schedule.world.lock().interleaving = None;
+    schedule.world.lock().finish_rotation();
+    schedule.settle(20_000);
+    schedule.end(one_in(rng, 2));
+    schedule.settle(20_000);
+    schedule.end(true);
+    schedule.check();
+}
+
 #[test]
 fn every_line_that_is_still_on_disk_arrives_once_and_in_order() {
     explore(200, |rng| {
-        let mut schedule = Schedule::new(rng);
-        (0..3).for_each(|_| _ = schedule.poll(10));
-        let interleaving = pick(rng, [None, Some(8), Some(40)]);
-        (schedule.world.lock().interleaving, schedule.is_interleaved) =
-            (interleaving, interleaving.is_some());
-        for _ in 0..rng.usize(20..120) {
-            schedule.step(rng);
-        }
-        schedule.world.lock().interleaving = None;
-        schedule.world.lock().finish_rotation();
-        schedule.settle(20_000);
-        schedule.end(one_in(rng, 2));
-        schedule.settle(20_000);
-        schedule.end(true);
-        schedule.check();
+        run_schedule(rng);
         count_crash_point();
     });
+}
+
+/// A log is copied and truncated before it is read, and a kill comes while the channel is full.
+#[test]
+fn a_stream_that_moved_to_its_copy_is_not_sent_again_after_a_kill() {
+    run_schedule(&mut Rng::with_seed(57_630));
 }
