@@ -27,6 +27,9 @@
 //! With `default-features = false` that is all there is: synchronous, with no async runtime and no
 //! C code. The default features add the agent and the `penstock` command.
 
+#[macro_use]
+mod fail_point;
+
 pub mod channel;
 pub mod disk;
 pub mod event;
@@ -39,21 +42,23 @@ pub mod agent;
 #[cfg(feature = "agent")]
 pub mod codec;
 #[cfg(feature = "agent")]
-pub mod config;
-#[cfg(feature = "kafka")]
-mod kafka;
+pub mod component;
 #[cfg(feature = "agent")]
-pub mod metrics;
+pub mod config;
+#[cfg(feature = "agent")]
+pub mod connectors;
+#[cfg(feature = "agent")]
+pub mod deliver;
+#[cfg(feature = "agent")]
+pub mod flume;
+#[cfg(feature = "agent")]
+pub mod ingest;
 #[cfg(feature = "net")]
 pub mod net;
-#[cfg(feature = "agent")]
-pub mod route;
-#[cfg(feature = "agent")]
-pub mod sink;
-#[cfg(feature = "agent")]
-pub mod source;
 
 pub use channel::{
     Channel, Error, FileChannel, FileChannelConfig, Limits, MemoryChannel, Result, Seq,
 };
+#[cfg(feature = "agent")]
+pub use component::metrics;
 pub use event::{Event, EventBatch, EventRef};

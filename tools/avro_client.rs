@@ -11,10 +11,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail, ensure};
 use penstock::channel::Signal;
 use penstock::codec::LineReader;
+use penstock::component::Activity;
 use penstock::config::{Diagnostics, Environment, Origin, Property, Settings, parse_properties};
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::{Sink, group};
 use penstock::event::HeaderMap;
-use penstock::route::{Activity, SideChannel};
-use penstock::sink::{self, Sink, group};
+use penstock::ingest::SideChannel;
 use penstock::wording::counted;
 use penstock::{Channel, Limits, MemoryChannel, disk};
 
@@ -149,9 +152,9 @@ fn start_sinks(args: &Args, channel: &Channel) -> anyhow::Result<Box<dyn Sink>> 
             &format!("type = {alias}\n{address}"),
         );
         settings.limit_batches(channel.limits().transaction_capacity);
-        let plan = finish(&settings, sink::ALL.build(&settings))?;
+        let plan = finish(&settings, connectors::SINKS.build(&settings))?;
         // With nowhere to set an event aside, one that is too large is a failure.
-        let context = sink::Context::new(
+        let context = deliver::Context::new(
             *host,
             channel.clone(),
             disk::os(),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use penstock::agent::flume_keys;
 use penstock::channel::inspect::Inspector;
-use penstock::codec::flume_log::{Backlog, LogFile};
+use penstock::flume::file_channel::{Backlog, LogFile};
 
 use crate::data_dirs::DataDirs;
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use penstock::channel::inspect::{Found, Repair};
 use penstock::channel::{Damage, Encryption, SeqSet};
-use penstock::route::{annotate, time_header};
+use penstock::ingest::{annotate, time_header};
 use penstock::wording::counted;
 use penstock::{EventBatch, FileChannel, FileChannelConfig, Seq};
 

@@ -10,7 +10,7 @@ use penstock::agent::Agent;
 use penstock::channel::SeqSet;
 use penstock::channel::inspect::{Found, Repair};
 use penstock::config::printable;
-use penstock::route::Replay;
+use penstock::ingest::Replay;
 use penstock::wording::counted;
 use penstock::{EventBatch, EventRef, FileChannel, Seq};
 

@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressFinish};
 use penstock::Seq;
 use penstock::channel::Damage;
 use penstock::channel::inspect::Inspector;
-use penstock::codec::flume_log::{self, Problem};
+use penstock::flume::file_channel::{self, Problem};
 use penstock::wording::counted;
 use serde_json::json;
 
@@ -111,8 +111,8 @@ fn of_channel(inspector: &Inspector) -> anyhow::Result<Findings> {
 }
 
 fn of_flume(Found { backlog, logs }: &Found) -> Findings {
-    let is_torn_tail = |damage: &flume_log::Damage| damage.problem == Problem::TornTail;
-    let describe = |damage: &flume_log::Damage| {
+    let is_torn_tail = |damage: &file_channel::Damage| damage.problem == Problem::TornTail;
+    let describe = |damage: &file_channel::Damage| {
         let json = json!({
             "file": damage.path.to_string_lossy(),
             "offset": damage.bytes.start,

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use libfuzzer_sys::{arbitrary, fuzz_target};
-use penstock::codec::flume_log::{Backlog, LogFile};
 use penstock::disk::SimDisk;
+use penstock::flume::file_channel::{Backlog, LogFile};
 
 const ORDER: i64 = 100;
 

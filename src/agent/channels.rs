@@ -8,7 +8,7 @@ use super::{flume_keys, packing};
 use crate::channel::{FileChannelConfig, Limits};
 use crate::config::{Component, Key, Settings, Table, key, keys};
 #[cfg(feature = "kafka")]
-use crate::kafka::channel as kafka;
+use crate::connectors::kafka::channel as kafka;
 
 /// How a channel is to be opened.
 #[derive(Clone)]

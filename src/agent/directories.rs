@@ -11,9 +11,9 @@ use super::manifest::Manifest;
 use super::state::{absolute, home};
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
-use crate::codec::flume_log::LogFile;
 use crate::config::Settings;
 use crate::disk;
+use crate::flume::file_channel::LogFile;
 use crate::wording::counted;
 
 /// The directories that channels have claimed so far.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::codec::jceks;
 use crate::config::{Family, Name, Settings, choices, key, keys, named_file};
+use crate::flume::jceks;
 
 choices! {
     enum Cipher { AesCtr = "AESCTRNOPADDING" }

@@ -15,9 +15,11 @@ use super::worker::{Condition, Job, Worker};
 use super::{Agent, Plan};
 use crate::channel::Signal;
 use crate::config::Recipe;
-use crate::route::{Destinations, Routing};
-use crate::sink::{self, Sink, group};
-use crate::{disk, source};
+use crate::connectors;
+use crate::deliver;
+use crate::deliver::{Sink, group};
+use crate::disk;
+use crate::ingest::{Destinations, Routing};
 
 /// By name. `None` for a source that cannot start and is left out.
 pub(super) type StartedSources = HashMap<String, Option<StartedSource>>;
@@ -48,7 +50,7 @@ impl Starter {
         let settings = self.recipe.settings();
         let routing = Routing::configure(&settings, &self.channels);
         // It was valid once, but a script that it names may have changed.
-        let (plan, routing) = (source::ALL.build(&settings).zip(routing))
+        let (plan, routing) = (connectors::SOURCES.build(&settings).zip(routing))
             .ok_or_else(|| anyhow!("{}", settings.finish().to_string().trim_end()))?;
         let source = plan.start(disk::os())?;
         Ok(StartedSource { source, routing })
@@ -237,7 +239,7 @@ impl Agent {
             false => (open.channel.clone(), &self.pace),
         };
         let dead_letters = self.side_channels.dead_letters.clone();
-        let mut context = sink::Context::new(&sink.name, channel, disk::os(), dead_letters);
+        let mut context = deliver::Context::new(&sink.name, channel, disk::os(), dead_letters);
         context.ledger = Some(self.side_channels.open_files.clone());
         context.pace = pace.clone();
         let stuck = self.stuck.iter().flat_map(|it| &it.members);

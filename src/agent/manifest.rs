@@ -10,7 +10,7 @@ use super::directories::resolved;
 use super::packing::LEND_KEY;
 use crate::channel::view::Origin;
 use crate::channel::{Cursors, Seq, record};
-use crate::route::SavedCursors;
+use crate::ingest::SavedCursors;
 use crate::wal::LogId;
 use crate::wording::counted;
 

@@ -11,7 +11,7 @@ use super::side_channels::SideChannels;
 use super::target::Target;
 use super::worker::Worker;
 use super::{Notice, Observer, Plan, Reloader, Stopper};
-use crate::sink::Pace;
+use crate::deliver::Pace;
 
 /// An agent whose channels have recovered, and which has moved no event yet.
 pub struct Agent {

@@ -19,8 +19,8 @@ use super::side_channels::SideChannels;
 use super::storage::Storage;
 use super::target::{Target, Wanted};
 use crate::channel::{Channel, Cursors, FileChannel, MemoryChannel};
-use crate::route::cursor_names;
-use crate::sink;
+use crate::deliver;
+use crate::ingest::cursor_names;
 use crate::wording::counted;
 
 #[derive(Clone)]
@@ -76,7 +76,10 @@ impl OpenChannel {
 
     fn has_unfinished_files(&self) -> bool {
         let cursors = (self.head.chain()).and_then(|it| it.cursors(cursor_names::SINKS));
-        cursors.is_ok_and(|all| all.iter().any(|it| sink::unfinished_file(it.1).is_some()))
+        cursors.is_ok_and(|all| {
+            all.iter()
+                .any(|it| deliver::unfinished_file(it.1).is_some())
+        })
     }
 
     /// Closes its predecessors.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::directories::resolved;
 use super::plan::{SINK_CHANNEL, SOURCE_CHANNELS, alias};
 use crate::config::Settings;
-use crate::{sink, source};
+use crate::connectors;
 
 const SPOOL_DIR: &str = "spoolDir";
 const ROLL_DIR: &str = "sink.directory";
@@ -38,7 +38,7 @@ pub(super) fn check(sources: &[Settings], sinks: &[Settings]) {
     let mut spools = Vec::<Spool>::new();
     for settings in sources
         .iter()
-        .filter(|it| alias(it, &source::ALL) == "spooldir")
+        .filter(|it| alias(it, &connectors::SOURCES) == "spooldir")
     {
         let Some(dir) = directory(settings, SPOOL_DIR) else {
             continue;
@@ -78,7 +78,7 @@ pub(super) fn check(sources: &[Settings], sinks: &[Settings]) {
     }
     for settings in sinks
         .iter()
-        .filter(|it| alias(it, &sink::ALL) == "file_roll")
+        .filter(|it| alias(it, &connectors::SINKS) == "file_roll")
     {
         let Some(dir) = directory(settings, ROLL_DIR) else {
             continue;

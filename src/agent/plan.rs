@@ -9,15 +9,16 @@ use super::directories::Directories;
 use super::observer::Shown;
 use super::status::Status;
 use super::{Observer, State, Topology, overlaps};
+use crate::component::metrics::{Counters, Kind};
 use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
 use crate::config::{
     Diagnostics, Document, Environment, KeyName, Name, Recipe, Settings, TYPE, Table, closest, key,
     keys,
 };
-use crate::metrics::{Counters, Kind};
-use crate::route::Routing;
-use crate::sink::{self, group};
-use crate::source;
+use crate::connectors;
+use crate::deliver;
+use crate::deliver::group;
+use crate::ingest::Routing;
 
 keys! {
     pub(super) SOURCE_KEYS;
@@ -97,7 +98,7 @@ pub(super) struct WiredSource {
 }
 
 pub(super) struct WiredSink {
-    pub sink: sink::Plan,
+    pub sink: deliver::Plan,
     pub channel: String,
 }
 
@@ -172,7 +173,7 @@ impl Plan {
             .collect();
         let drained: HashSet<_> = sinks.iter().map(|sink| sink.get(SINK_CHANNEL).0).collect();
         #[cfg(feature = "kafka")]
-        crate::kafka::loops::check(
+        crate::connectors::kafka::loops::check(
             &Vec::from_iter(sources.iter().map(|it| (it, it.get(SOURCE_CHANNELS)))),
             &channels,
             &Vec::from_iter(sinks.iter().map(|it| (it, vec![it.get(SINK_CHANNEL).0]))),
@@ -285,7 +286,7 @@ impl Plan {
             listed_channels,
         );
         let routing = Routing::configure(settings, &channels);
-        let source = source::ALL.build(settings).filter(|_| is_connected);
+        let source = connectors::SOURCES.build(settings).filter(|_| is_connected);
         let input = settings.fingerprint(INPUT_KEYS);
         let ports = ["port", "ports"]
             .into_iter()
@@ -297,7 +298,7 @@ impl Plan {
             channels,
             input,
         });
-        let alias = alias(settings, &source::ALL);
+        let alias = alias(settings, &connectors::SOURCES);
         let planned = self.planned("source", settings, alias, wired);
         self.sources.extend(planned);
     }
@@ -311,12 +312,12 @@ impl Plan {
             channel.as_slice(),
             listed_channels,
         );
-        let sink = sink::ALL.build(settings).filter(|_| is_connected);
+        let sink = connectors::SINKS.build(settings).filter(|_| is_connected);
         let sink = sink.map(|sink| sink.counted(settings.counters()));
         let wired = sink
             .zip(channel)
             .map(|(sink, channel)| WiredSink { sink, channel });
-        let alias = alias(settings, &sink::ALL);
+        let alias = alias(settings, &connectors::SINKS);
         let planned = self.planned("sink", settings, alias, wired);
         self.sinks.extend(planned);
     }

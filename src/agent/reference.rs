@@ -5,24 +5,24 @@ use super::plan::{SINK_KEYS, SOURCE_KEYS};
 use crate::codec::{read, serializer};
 use crate::config::filter::FILTERS;
 use crate::config::{Description, TYPE_KEYS};
-use crate::route::{Routing, interceptor, selector};
-use crate::sink::{self, group, path_manager};
-use crate::source;
+use crate::connectors;
+use crate::deliver::{group, path_manager};
+use crate::ingest::{Routing, interceptor, selector};
 
 /// Every component, kind by kind. Each kind starts with an entry for what its components share.
 pub fn descriptions() -> Vec<Description> {
     [
-        source::ALL.describe(
+        connectors::SOURCES.describe(
             "AGENT.sources.NAME.",
             &[TYPE_KEYS, SOURCE_KEYS, Routing::KEYS],
         ),
         read::DESERIALIZERS.describe("AGENT.sources.NAME.deserializer.", &[]),
         #[cfg(feature = "net")]
-        source::http::HANDLERS.describe("AGENT.sources.NAME.handler.", &[]),
+        connectors::http::source::HANDLERS.describe("AGENT.sources.NAME.handler.", &[]),
         interceptor::ALL.describe("AGENT.sources.NAME.interceptors.NAME.", &[TYPE_KEYS]),
         selector::ALL.describe("AGENT.sources.NAME.selector.", &[]),
         channels::ALL.describe("AGENT.channels.NAME.", &[TYPE_KEYS]),
-        sink::ALL.describe("AGENT.sinks.NAME.", &[TYPE_KEYS, SINK_KEYS]),
+        connectors::SINKS.describe("AGENT.sinks.NAME.", &[TYPE_KEYS, SINK_KEYS]),
         serializer::ALL.describe("AGENT.sinks.NAME.sink.serializer.", &[]),
         path_manager::ALL.describe("AGENT.sinks.NAME.sink.pathManager.", &[]),
         vec![Description::common(

@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use super::{Agent, Until};
-use crate::route::{Replay, Routing};
+use crate::ingest::{Replay, Routing};
 
 impl Agent {
     /// Runs `work` in place of the sources. Only the sinks of memory channels run, since those

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::channel::Stats;
+use crate::component::metrics::Counters;
 use crate::config::{Secrecy, printable, redact};
-use crate::metrics::Counters;
 use crate::wording::counted;
 
 /// What an agent did, a line for each component.

@@ -13,8 +13,8 @@ use super::packing::{LEND_KEY, expect_readable};
 use super::status::Status;
 use super::{Observer, State};
 use crate::channel::{Channel, Error};
-use crate::metrics::{Counters, Health, Kind};
-use crate::route::SideChannel;
+use crate::component::metrics::{Counters, Health, Kind};
+use crate::ingest::SideChannel;
 
 pub(super) const KINDS: [(&str, Kind); 2] = [
     ("dead-letters", Kind::DeadLetters),

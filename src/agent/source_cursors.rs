@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::manifest::SourceEntry;
 use super::records::Records;
 use super::storage::Storage;
-use crate::route::{Position, SavedCursors, cursor_names};
-use crate::source::{Mark, Source};
+use crate::ingest::source::{Mark, Source};
+use crate::ingest::{Position, SavedCursors, cursor_names};
 
 impl Records {
     /// Every channel that can have a source's cursors.

@@ -16,7 +16,7 @@ use super::manifest::Files;
 use super::packing::{LEND_KEY, SideKeys};
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
 use crate::disk::{self, Access, Context, Disk, Open};
-use crate::route::SideChannel;
+use crate::ingest::SideChannel;
 
 /// What dead letters and unrouted events may each hold.
 const SIDE_CHANNEL_BYTES: u64 = 1 << 30;

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::channel::Channel;
+use crate::component::Activity;
+use crate::component::metrics::{Health, LastError};
 use crate::config::{Secrecy, redact};
-use crate::metrics::{Health, LastError};
-use crate::route::Activity;
 
 /// A failure this soon after another continues it, even if some steps succeeded in between.
 pub(super) const RELAPSE: Duration = Duration::from_secs(10);

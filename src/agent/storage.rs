@@ -2,14 +2,14 @@
 
 use crate::channel::cursors::CursorChanges;
 use crate::channel::{Channel, Cursors, Events, MemoryChannel};
-use crate::route::cursor_names;
+use crate::ingest::cursor_names;
 
 #[derive(Clone)]
 pub(super) enum Storage {
     Memory(MemoryChannel),
     Disk(Channel),
     #[cfg(feature = "kafka")]
-    Kafka(crate::kafka::channel::KafkaChannel),
+    Kafka(crate::connectors::kafka::channel::KafkaChannel),
 }
 
 impl Storage {

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use super::plan::{SINK_CHANNEL, SOURCE_CHANNELS};
 use crate::config::{Secrecy, Settings, printable, redact};
-use crate::sink::group;
+use crate::deliver::group;
 
 /// An agent's components and connections, including those with errors.
 #[derive(Debug)]

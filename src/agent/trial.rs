@@ -11,7 +11,7 @@ use super::packing::expect_readable;
 use super::target::Target;
 use super::{Agent, Changes, Plan};
 use crate::channel::{Channel, Limits, MemoryChannel};
-use crate::{disk, sink};
+use crate::{deliver, disk};
 
 /// Starting these has no effect but to check their input or load their TLS stores.
 const HARMLESS_SOURCES: &[&str] = &["kafka", "spooldir", "taildir"];
@@ -123,7 +123,7 @@ fn sink_trials(new: &Plan, changes: &Changes) -> Vec<Trial> {
         let (name, plan) = (sink.name.clone(), sink.plan.sink.clone());
         Box::new(move |_| {
             let empty = Channel::from(MemoryChannel::new(Limits::default()));
-            let context = sink::Context::new(&name, empty.clone(), disk::os(), empty.into());
+            let context = deliver::Context::new(&name, empty.clone(), disk::os(), empty.into());
             let recovered = plan.start(context).recover();
             recovered.with_context(|| format!("sink {name} cannot start"))
         })

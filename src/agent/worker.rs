@@ -9,9 +9,9 @@ use tracing::{error, info, warn};
 
 use super::status::{RELAPSE, Status};
 use crate::channel::Signal;
+use crate::component::Activity;
+use crate::component::metrics::gist;
 use crate::disk::unless_panicking;
-use crate::metrics::gist;
-use crate::route::Activity;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);

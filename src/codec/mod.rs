@@ -1,20 +1,13 @@
 //! Turning bytes into events, and events into bytes.
 
 pub mod avro;
-mod calendar;
+pub(crate) mod calendar;
 mod collector;
 pub mod escapes;
 #[cfg(feature = "net")]
 pub mod event_array;
-pub mod flume_log;
 pub mod hadoop;
 pub(crate) mod host;
-#[cfg(feature = "net")]
-pub mod jaas;
-pub mod java_date;
-pub mod java_regex;
-pub(crate) mod java_store;
-pub mod jceks;
 pub mod jsonl;
 #[cfg(feature = "net")]
 pub mod messages;

@@ -2,8 +2,8 @@
 
 use super::messages::{Decoded, Decoder, Sequel};
 use super::read::{Charset, DecodePolicy, Limit};
+use crate::component::metrics::{Counter, Counters};
 use crate::event::{EventBatch, HeaderMap, Headers};
-use crate::metrics::{Counter, Counters};
 
 /// The most bytes that one character takes in any charset.
 const CHAR_BYTES: usize = 4;

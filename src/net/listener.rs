@@ -13,8 +13,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Budget, Scope, Socket, Throttle, runtime};
+use crate::component::metrics::{Counter, Links};
 use crate::config::{Declaration, Key, Settings, key, keys, printable};
-use crate::metrics::{Counter, Links};
 
 const BACKLOG: u32 = 4096;
 /// Files that connections leave for channels and sinks to open.

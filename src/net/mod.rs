@@ -1,7 +1,7 @@
 //! What the network components share: the runtime, listeners, limits and TLS.
 //!
 //! Sockets are served by tasks on one [`runtime`]. Those tasks never touch a channel or a disk:
-//! they hand batches to the component's own thread, as [`crate::source::intake`] does for sources.
+//! they hand batches to the component's own thread, as [`crate::ingest::intake`] does for sources.
 
 mod budget;
 mod datagrams;

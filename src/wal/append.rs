@@ -220,6 +220,9 @@ impl SegmentFile {
             .write_at(bytes, offset)
             .doing_at("write", path, offset)?;
         self.written = self.written.max(write_end);
+        if fail_point!("engine/sync-a-group") && offset > 0 {
+            return Ok(());
+        }
         self.file.sync().doing_at("sync", path, offset)
     }
 }

@@ -1,6 +1,6 @@
 //! Starts, reloads, stops, crashes and missing disks under changing configurations, against a model.
 //!
-//! It runs the agent's own channels, manifest and sources' outlets on a simulated disk, one step at
+//! It runs the agent's own channels, manifest and sources' writers on a simulated disk, one step at
 //! a time, so it is compiled as a part of `agent`.
 
 #[path = "../suite/simulation/explore.rs"]
@@ -20,10 +20,11 @@ use super::target::Target;
 use super::worker::{Ending, Task};
 use super::{Agent, Changes, Plan, State, Until};
 use crate::channel::inspect::Inspector;
+use crate::component::Activity;
 use crate::config::{Diagnostics, Document, Environment};
 use crate::disk::{Access, Disk, Fault, SimDisk};
-use crate::route::{Activity, BatchId, Outlet, Position, Routing, StreamId, Stretch};
-use crate::source::Source;
+use crate::ingest::source::Source;
+use crate::ingest::{BatchId, ChannelWriter, Position, Routing, SourceRange, StreamId};
 use crate::wal::{LogId, Seq};
 use explore::{count_crash_point, explore, one_in, pick};
 
@@ -157,26 +158,26 @@ impl Reader {
 }
 
 impl Source for Reader {
-    fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
-        self.stop(outlet)?;
+    fn poll(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity> {
+        self.stop(writer)?;
         let mut input = self.input.lock();
         let (stream, start) = self.place.unwrap_or_else(|| {
-            let resumed = outlet.take_resumed();
+            let resumed = writer.take_resumed();
             match &resumed[..] {
                 [] if self.index == SOCKET => {
-                    (outlet.open_stream(self.position(0)), input.events.len())
+                    (writer.open_stream(self.position(0)), input.events.len())
                 }
-                [] => (outlet.open_stream(self.position(0)), 0),
+                [] => (writer.open_stream(self.position(0)), 0),
                 [only] => (only.stream, only.from.offset as usize),
                 _ => panic!("an input has several streams: {resumed:?}"),
             }
         });
         self.place = Some((stream, start));
-        if self.index == SOCKET && outlet.mark(stream).is_some() {
-            outlet.forget(stream);
+        if self.index == SOCKET && writer.mark(stream).is_some() {
+            writer.forget(stream);
         }
         let end = input.len.min(start + 3);
-        if start >= end || !outlet.is_ready() {
+        if start >= end || !writer.is_ready() {
             return Ok(Activity::Idle(None));
         }
         (start..end).for_each(|offset| input.note_sent(offset));
@@ -184,12 +185,12 @@ impl Source for Reader {
             .map(|it| format!("{} {it}", self.index))
             .collect();
         let ends: Vec<_> = (start..end).map(|it| it as u64 + 1).collect();
-        let from = Stretch {
+        let from = SourceRange {
             stream,
             event_ends: &ends,
             end: self.position(end),
         };
-        let batch = outlet.send(
+        let batch = writer.send(
             bodies.iter().collect(),
             (self.index != SOCKET).then_some(from),
         )?;
@@ -202,8 +203,8 @@ impl Source for Reader {
         place.state == [self.index as u8]
     }
 
-    fn stop(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
-        for (_, offsets) in (self.unacknowledged).extract_if(.., |it| outlet.is_committed(it.0)) {
+    fn stop(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity> {
+        for (_, offsets) in (self.unacknowledged).extract_if(.., |it| writer.is_committed(it.0)) {
             (self.input.lock().events[offsets].iter_mut()).for_each(|it| it.is_acknowledged = true);
         }
         Ok(Activity::Idle(None))

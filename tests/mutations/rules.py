@@ -48,10 +48,10 @@ COMMIT, SHARED, OPEN, SESSION, STATE, UPKEEP, WRITER, ROLL = (
     f"channel/file/{name}.rs"
     for name in ["commit", "engine", "open", "session", "state_file", "upkeep", "writer/mod", "writer/roll"]
 )
-FAN_OUT, OUTLET, TARGET = (f"route/outlet/{name}.rs" for name in ["fan_out", "mod", "target"])
-SPOOL, RETIRE = (f"source/spooldir/{name}.rs" for name in ["mod", "retire"])
+FAN_OUT, OUTLET, TARGET = (f"ingest/writer/{name}.rs" for name in ["fan_out", "mod", "target"])
+SPOOL, RETIRE = (f"connectors/spooldir/{name}.rs" for name in ["mod", "retire"])
 ROLLING, LOCAL, OUTPUT, RECOVERY, SITE, STEPS = (
-    f"sink/rolling/{name}.rs" for name in ["mod", "local", "output", "recovery", "site", "pipeline"]
+    f"deliver/rolling/{name}.rs" for name in ["mod", "local", "output", "recovery", "site", "pipeline"]
 )
 OK = "Ok(())"
 SEGMENT_SYNC = "«self.file.sync()».doing_at"
@@ -163,27 +163,27 @@ rule(PIPELINE, "Routing by chance skips nothing", swap(OUTLET, "routing.is_repea
 rule(PIPELINE, "Puts that a failure lost are sent again", swap(TARGET, "parcel.batch > batch", "false"))
 rule(PIPELINE, "Puts that a failure kept are not sent again", swap(TARGET, "parcel.batch > batch", "true"))
 rule(PIPELINE, "Only this run's progress counts", swap(TARGET, "run == sender.run", "true"))
-rule(PIPELINE, "A clean stop saves exact marks", skip("source/runner.rs", "outlet.save_marks();"))
+rule(PIPELINE, "A clean stop saves exact marks", skip("ingest/source/runner.rs", "writer.save_marks();"))
 rule(PIPELINE, "A memory channel secures a put only once it is delivered",
      swap("channel/memory.rs", "put.end <= delivered", "true"))
 
 # spooldir
 rule(PIPELINE, "A file is retired only once its events are secured",
-     swap(SPOOL, "outlet.is_secured(batch)", "true"))
+     swap(SPOOL, "writer.is_secured(batch)", "true"))
 rule(PIPELINE, "A file waits for a memory channel's delivery",
-     swap(SPOOL, "outlet.is_secured(batch)", "outlet.is_committed(batch)"))
+     swap(SPOOL, "writer.is_secured(batch)", "writer.is_committed(batch)"))
 rule(PIPELINE, "A file's retirement is synced before its cursor goes",
      skip(RETIRE, "self.sync_later(parent_of(path));"))
 rule(PIPELINE, "A file's note is synced before its cursor goes",
      skip(RETIRE, "take(depth) { «self.sync_later(dir);»"))
 rule(PIPELINE, "An older file goes before a begun one",
-     swap("source/spooldir/opening.rs", "self.listing.order != Order::Oldest", "true"))
+     swap("connectors/spooldir/opening.rs", "self.listing.order != Order::Oldest", "true"))
 
 # file_roll
 rule(PIPELINE, "Output is synced before its take commits", swap(LOCAL, "self.file.sync()", OK))
 rule(PIPELINE, "A take commits the output's length", skip(STEPS, "step.set_cursor(&name, value)?;"))
 rule(PIPELINE, "A step's takes commit as one",
-     swap("sink/commits.rs", "first.submit_with(takes)",
+     swap("deliver/commits.rs", "first.submit_with(takes)",
           "first.commit()?; takes.try_for_each(Take::commit)?; return Ok(())"))
 rule(PIPELINE, "An output's name is committed before it is created",
      skip(OUTPUT, "site.remember(waiting.iter().map(|new| &new.cursor))?;"))
@@ -200,12 +200,12 @@ rule(PIPELINE, "The cut is synced before the cursor goes", swap(LOCAL, "} «file
 rule(PIPELINE, "An output's removal is synced before its cursor goes",
      skip(RECOVERY, "site.sync_names(own.map(|case| &case.cursor), false)?;"))
 rule(PIPELINE, "A sink's dead letters are durable before their take commits",
-     swap("sink/dead_letters.rs", "put.commit()", "put.submit().map(drop)"))
+     swap("deliver/dead_letters.rs", "put.commit()", "put.submit().map(drop)"))
 
 FOLLOWING = "simulation::follow"
-KNOWN, NEW_FILES = "source/follow/reconcile/streams.rs", "source/follow/reconcile/new_files.rs"
+KNOWN, NEW_FILES = "ingest/follow/reconcile/streams.rs", "ingest/follow/reconcile/new_files.rs"
 APPLY, ENDING, FOLLOWER, ORDER, SCAN, STORE, TURN, UPDATE = (
-    f"source/follow/{name}.rs"
+    f"ingest/follow/{name}.rs"
     for name in ("apply", "ending", "mod", "order", "scan", "store", "turn", "update"))
 
 rule(FOLLOWING, "A file that changed is checked against its stream",

@@ -1,12 +1,13 @@
-//! Interceptors and selectors as configured, between a source's outlet and its channels.
+//! Interceptors and selectors as configured, between a source's writer and its channels.
 
 use std::task::Waker;
 
+use penstock::component::Activity;
 use penstock::config::Settings;
+use penstock::ingest::interceptor::Repeatability;
+use penstock::ingest::selector::Basis;
+use penstock::ingest::{ChannelWriter, Destinations, Routing};
 use penstock::metrics::Counters;
-use penstock::route::interceptor::Repeatability;
-use penstock::route::selector::Basis;
-use penstock::route::{Activity, Destinations, Outlet, Routing};
 use penstock::{Channel, Event, EventBatch, Limits, MemoryChannel, disk};
 
 use crate::support::{Sandbox, wait_for};
@@ -38,7 +39,7 @@ fn send(keys: &str, batches: &[&[Event]]) -> [Vec<Event>; 4] {
         unrouted: unrouted.into(),
     };
     let routing = configure(keys).unwrap_or_else(|problems| panic!("{problems}"));
-    let mut outlet = Outlet::open(
+    let mut writer = ChannelWriter::open(
         "r1",
         routing,
         destinations,
@@ -48,9 +49,9 @@ fn send(keys: &str, batches: &[&[Event]]) -> [Vec<Event>; 4] {
     )
     .unwrap();
     for events in batches {
-        outlet.send(EventBatch::from_iter(*events), None).unwrap();
+        writer.send(EventBatch::from_iter(*events), None).unwrap();
         wait_for("the batch", || {
-            matches!(outlet.pump().unwrap(), Activity::Idle(_))
+            matches!(writer.pump().unwrap(), Activity::Idle(_))
         });
     }
     channels.map(|channel| drain(&channel))

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use penstock::channel::Signal;
+use penstock::component::Activity;
 use penstock::config::Settings;
+use penstock::connectors;
 use penstock::disk::{self, Disk};
+use penstock::ingest::selector::{Basis, Route, Selector};
+use penstock::ingest::source::SourceRunner;
+use penstock::ingest::{ChannelWriter, Destinations, Routing};
 use penstock::metrics::Counters;
-use penstock::route::selector::{Basis, Route, Selector};
-use penstock::route::{Activity, Destinations, Outlet, Routing};
-use penstock::source::{self, SourceRunner};
 use penstock::{Channel, Event, EventBatch, Limits, MemoryChannel};
 use tempfile::TempDir;
 
@@ -106,7 +108,7 @@ impl Rig {
     pub fn try_start(&mut self) -> anyhow::Result<()> {
         let root = self.root.path().to_str().unwrap();
         let settings = Settings::from_text(&self.config.replace('@', root));
-        let plan = source::ALL.build(&settings);
+        let plan = connectors::SOURCES.build(&settings);
         let diagnostics = settings.finish();
         let plan = plan.ok_or_else(|| anyhow::anyhow!("{diagnostics}"))?;
         self.counters = settings.counters().clone();
@@ -130,8 +132,8 @@ impl Rig {
         };
         let (disk, waker) = (self.disk.clone(), self.signal.waker());
         let source = plan.start(disk.clone())?;
-        let outlet = Outlet::open("r1", routing, destinations, &self.counters, disk, waker)?;
-        self.runner = Some(SourceRunner::new(source, outlet));
+        let writer = ChannelWriter::open("r1", routing, destinations, &self.counters, disk, waker)?;
+        self.runner = Some(SourceRunner::new(source, writer));
         Ok(())
     }
 

@@ -100,7 +100,7 @@ impl<S: Subscriber> Layer<S> for Lines {
         let shows_events = event
             .metadata()
             .target()
-            .starts_with("penstock::sink::logger");
+            .starts_with("penstock::connectors::logger");
         let message = redact(
             &message,
             if shows_events {

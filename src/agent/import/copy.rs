@@ -13,9 +13,9 @@ use super::marks::{Marks, Summary};
 use super::progress::Progress;
 use crate::agent::flume_keys;
 use crate::channel::{Channel, FileChannelConfig};
-use crate::codec::flume_log::{Backlog, Entry, LogFile, Pointer};
 use crate::disk::Context;
 use crate::event::EventBatch;
+use crate::flume::file_channel::{Backlog, Entry, LogFile, Pointer};
 use crate::wording::counted;
 
 const BATCH_BYTES: u64 = 1 << 20;

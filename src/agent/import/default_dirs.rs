@@ -10,8 +10,8 @@ use tracing::warn;
 
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
-use crate::codec::flume_log::LogFile;
 use crate::disk::{Access, Context, Disk, Lock, if_present, parent_of};
+use crate::flume::file_channel::LogFile;
 
 /// Names the data directory of the channel that the backlog goes to.
 const HEIR_FILE: &str = "penstock.heir";

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Channel, Cursors, Put, record};
-use crate::codec::flume_log::{LogFile, Pointer};
 use crate::disk::Disk;
+use crate::flume::file_channel::{LogFile, Pointer};
 
 /// What the names of these cursors start with.
 pub(in crate::agent) const CURSOR_PREFIX: &str = "flume-import/";

@@ -22,8 +22,8 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::sampler::Sampler;
+use crate::component::metrics::{Audience, Overview, Phase, Reading, flume, prometheus};
 use crate::config::printable;
-use crate::metrics::{Audience, Overview, Phase, Reading, flume, prometheus};
 
 /// A further one closes the oldest, so that idle clients cannot keep a health check out.
 const CONNECTIONS: usize = 64;

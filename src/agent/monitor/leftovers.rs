@@ -14,10 +14,10 @@ use crate::agent::manifest_file::look_at;
 use crate::agent::status::last_error;
 use crate::channel::inspect::{self, Inspector};
 use crate::channel::{Limits, Result, Stats, Usage};
-use crate::disk;
-use crate::metrics::{
+use crate::component::metrics::{
     ChannelReading, ComponentReading, ComponentState, Counters, Health, Kind, LastError, Overview,
 };
+use crate::disk;
 use crate::wording::counted;
 
 /// What they show as their type.

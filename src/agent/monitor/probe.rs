@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::{Condvar, Mutex};
 
 use crate::channel::{Channel, Stats, Usage};
-use crate::metrics::ChannelReading;
+use crate::component::metrics::ChannelReading;
 
 /// After this, the remaining errands get a thread of their own.
 const PATIENCE: Duration = Duration::from_millis(50);

@@ -13,8 +13,8 @@ use crate::agent::{Agent, Plan, Until};
 use crate::channel::cursors::CursorChanges;
 use crate::channel::record;
 use crate::config::closest;
-use crate::route::{StreamCursor, cursor_names};
-use crate::source::FileCursor;
+use crate::ingest::source::FileCursor;
+use crate::ingest::{StreamCursor, cursor_names};
 
 /// The files that will be read again, each with how far it had been read.
 pub type Rewound = BTreeMap<PathBuf, u64>;

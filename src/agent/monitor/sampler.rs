@@ -6,8 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use super::leftovers::{self, Leftovers};
 use super::probe::{self, Probe};
 use crate::agent::Observer;
+use crate::component::metrics::{
+    Audience, ComponentReading, Health, Kind, Overview, Phase, Reading, Trouble,
+};
 use crate::config::{Secrecy, redact};
-use crate::metrics::{Audience, ComponentReading, Health, Kind, Overview, Phase, Reading, Trouble};
 
 /// The time between two points of the history. The page assumes it.
 pub(super) const TICK: Duration = Duration::from_secs(2);

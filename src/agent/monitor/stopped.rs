@@ -14,12 +14,12 @@ use crate::agent::target::Wanted;
 use crate::agent::{Plan, State, import, side_channels};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, Error, FileChannelConfig, record};
+use crate::component::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
 use crate::config::{Secrecy, redact};
+use crate::deliver;
 use crate::disk::{self, LOCK_FILE};
-use crate::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
-use crate::route::StreamCursor;
-use crate::sink;
-use crate::source::FileCursor;
+use crate::ingest::StreamCursor;
+use crate::ingest::source::FileCursor;
 
 /// Where a channel keeps what outlasts the agent.
 enum Stored {
@@ -212,7 +212,8 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
             [kind @ ("source" | "sink"), owner, rest] => (format!("{kind} {owner}"), rest),
             _ => ("a program".into(), name),
         };
-        if let Some((path, len)) = sink::unfinished_file(value).filter(|_| rest.starts_with("file"))
+        if let Some((path, len)) =
+            deliver::unfinished_file(value).filter(|_| rest.starts_with("file"))
         {
             let text = format!("has written {path:?} up to {len}");
             return Some(cursor(owner, Some(&path), Some(len), text));

@@ -8,10 +8,10 @@ use crate::agent::control::GLANCE;
 use crate::agent::status::Status;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Usage;
+use crate::component::Activity;
+use crate::component::metrics::Health;
+use crate::deliver::{Probe, Sink, is_channel_failure};
 use crate::disk::unless_panicking;
-use crate::metrics::Health;
-use crate::route::Activity;
-use crate::sink::{Probe, Sink, is_channel_failure};
 
 type Make = Box<dyn Fn() -> Box<dyn Sink> + Send>;
 

@@ -9,17 +9,18 @@ use crate::agent::control::GLANCE;
 use crate::agent::status::Status;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Channel;
+use crate::component::Activity;
+use crate::component::metrics::Counters;
 use crate::disk::unless_panicking;
-use crate::metrics::Counters;
-use crate::route::{Activity, Destinations, Handover, Outlet, Routing};
-use crate::source::{Broken, Source, SourceRunner};
+use crate::ingest::source::{Broken, Source, SourceRunner};
+use crate::ingest::{ChannelWriter, Destinations, Handover, Routing};
 
 /// Where a source leaves its place for the next of its name.
 pub(in crate::agent) type HandoverSlot = Arc<Mutex<Option<Handover>>>;
 
 type Gather = dyn Fn(&dyn Source) -> anyhow::Result<()> + Send;
 
-/// A source that has bound its port or run its command, and has no outlet yet.
+/// A source that has bound its port or run its command, and has no writer yet.
 pub struct StartedSource {
     pub source: Box<dyn Source>,
     pub routing: Routing,
@@ -62,14 +63,14 @@ impl SupervisedSource {
         }
     }
 
-    /// Gives a started source its outlet.
+    /// Gives a started source its writer.
     pub fn connect(&mut self) -> anyhow::Result<()> {
         let Some(StartedSource { source, routing }) = self.started.take() else {
             return Ok(());
         };
         let wiring = &self.wiring;
         (wiring.gather)(&*source).context("cannot read its cursors")?;
-        let mut outlet = Outlet::open(
+        let mut writer = ChannelWriter::open(
             &wiring.name,
             routing,
             wiring.destinations.clone(),
@@ -79,9 +80,9 @@ impl SupervisedSource {
         )
         .context("cannot read its cursors")?;
         if let Some(handover) = wiring.handover.lock().take() {
-            outlet.take_over(handover);
+            writer.take_over(handover);
         }
-        self.runner = Some(SourceRunner::new(source, outlet));
+        self.runner = Some(SourceRunner::new(source, writer));
         Ok(())
     }
 
@@ -121,7 +122,7 @@ impl SupervisedSource {
                     self.is_broken = true;
                     runner.drop_source();
                 }
-                // A second panic, so the outlet cannot be trusted either.
+                // A second panic, so the writer cannot be trusted either.
                 _ => self.retire(),
             });
             Err(panic.into())

@@ -9,11 +9,12 @@ use super::*;
 use crate::agent::status::Status;
 use crate::agent::worker::{Condition, Ending, Job, Task, Worker};
 use crate::channel::{Channel, Limits, MemoryChannel, Signal};
+use crate::component::Activity;
+use crate::component::metrics::{Counters, Health};
 use crate::config::Settings;
-use crate::metrics::{Counters, Health};
-use crate::route::{Activity, Destinations, Outlet, Position, Routing, StreamId, Stretch};
-use crate::sink::{Sink, group};
-use crate::source::Source;
+use crate::deliver::{Sink, group};
+use crate::ingest::source::Source;
+use crate::ingest::{ChannelWriter, Destinations, Position, Routing, SourceRange, StreamId};
 
 fn memory(capacity: u64) -> Channel {
     let limits = Limits {
@@ -193,19 +194,19 @@ struct Digits {
 }
 
 impl Source for Digits {
-    fn poll(&mut self, outlet: &mut Outlet) -> anyhow::Result<Activity> {
+    fn poll(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity> {
         let (stream, next) = self
             .place
-            .get_or_insert_with(|| match outlet.take_resumed().pop() {
+            .get_or_insert_with(|| match writer.take_resumed().pop() {
                 Some(resume) => (resume.stream, resume.from.offset),
-                None => (outlet.open_stream(Position::default()), 0),
+                None => (writer.open_stream(Position::default()), 0),
             });
         if *next == 10 {
             return Ok(Activity::Idle(None));
         }
         let batch = [&[*next as u8]].into_iter().collect();
         *next += 1;
-        let from = Stretch {
+        let from = SourceRange {
             stream: *stream,
             event_ends: &[*next],
             end: Position {
@@ -213,12 +214,12 @@ impl Source for Digits {
                 state: Vec::new(),
             },
         };
-        outlet.send(batch, Some(from))?;
+        writer.send(batch, Some(from))?;
         self.panics.strike();
         Ok(Activity::Busy)
     }
 
-    fn stop(&mut self, _: &mut Outlet) -> anyhow::Result<Activity> {
+    fn stop(&mut self, _: &mut ChannelWriter) -> anyhow::Result<Activity> {
         Ok(Activity::Idle(None))
     }
 }
@@ -302,7 +303,7 @@ fn a_panic_on_the_network_runtime_restarts_its_source() {
     let (status, panics) = (Status::default(), Panics::new(2));
     let worker = run_source(&[memory(10)], &status, move || {
         let budget = crate::net::Budget::new(1 << 20);
-        let intake = crate::source::intake::Intake::new(&budget, &Counters::default()).unwrap();
+        let intake = crate::ingest::intake::Intake::new(&budget, &Counters::default()).unwrap();
         let panics = panics.clone();
         intake.scope().spawn(async move { panics.strike() });
         Box::new(intake)

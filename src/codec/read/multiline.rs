@@ -3,8 +3,8 @@
 use super::charset::Limit;
 use super::lines::Splitter;
 use super::{BadInput, Ending, Events, Input};
-use crate::codec::java_regex::Pattern;
 use crate::config::{Settings, choices, key, keys};
+use crate::flume::java_regex::Pattern;
 
 choices! {
     /// The place in its event of a line that matches.

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use super::message::{MAX_PRIORITY, Message};
-use crate::codec::java_date::DateFormat;
-use crate::codec::java_regex::{Finder, Replacement};
+use crate::flume::java_date::DateFormat;
+use crate::flume::java_regex::{Finder, Replacement};
 
 /// What a message without a priority counts as: `user.notice` (RFC 3164, section 4.3.3).
 const DEFAULT_PRIORITY: u8 = 13;

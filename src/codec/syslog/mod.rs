@@ -25,8 +25,8 @@ use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 
 use super::messages::{Decoded, Decoder, Sequel, WHOLE_MESSAGE};
+use crate::component::metrics::{Counter, Counters};
 use crate::event::{EventBatch, HeaderMap, Headers};
-use crate::metrics::{Counter, Counters};
 pub(crate) use custom::CustomShape;
 use frame::{Framer, Piece};
 use message::Message;

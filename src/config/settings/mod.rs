@@ -15,7 +15,7 @@ use super::{
     Declaration, Diagnostic, Diagnostics, Environment, KeyName, Origin, Property, Severity,
     parse_properties,
 };
-use crate::metrics::Counters;
+use crate::component::metrics::Counters;
 pub(crate) use recipe::Recipe;
 
 /// What a component shares with the parts nested in it.

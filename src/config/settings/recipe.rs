@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Settings;
+use crate::component::metrics::Counters;
 use crate::config::{Environment, Origin, Property};
 use crate::disk;
-use crate::metrics::Counters;
 
 /// A key with one of these in its name may name a file that the component reads when it starts.
 const FILE_WORDS: &[&str] = &[

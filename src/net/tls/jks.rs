@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use rustls::pki_types::PrivateKeyDer;
 
 use super::store::{Chain, Identity};
-use crate::codec::java_store::{CUT_SHORT, DIGEST_BYTES, Input, entries, keyed_digest};
+use crate::flume::java_store::{CUT_SHORT, DIGEST_BYTES, Input, entries, keyed_digest};
 
 pub(super) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 

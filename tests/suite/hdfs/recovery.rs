@@ -1,8 +1,10 @@
 //! Each event reaches the files once, through power cuts and I/O errors.
 
 use penstock::channel::FileChannelConfig;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
 use penstock::disk::{Fault, Op, SimDisk};
-use penstock::sink::{self, Sink};
 use penstock::{Channel, Event, FileChannel, Limits, MemoryChannel};
 
 use super::rig::{bodies, drain, finish, hdfs, listing, paths, settings, to};
@@ -165,14 +167,14 @@ fn what_left_a_memory_channel_is_in_a_finished_file_after_any_power_cut() {
         let mut config = FileChannelConfig::new("/ledger");
         (config.disk, config.minimum_required_space) = (rig.disk.shared(), 0);
         (config.background_thread, config.max_file_size) = (false, 64 << 10);
-        let mut context = sink::Context::new(
+        let mut context = deliver::Context::new(
             "k1",
             channel.clone(),
             rig.disk.shared(),
             rig.dead_letters.clone().into(),
         );
         context.ledger = Some(Channel::from(FileChannel::open_with(config).unwrap()).into());
-        sink::ALL
+        connectors::SINKS
             .from_text(&settings(FORMATS[2]))
             .unwrap()
             .start(context)

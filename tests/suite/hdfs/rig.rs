@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use penstock::Event;
 use penstock::channel::Signal;
 use penstock::codec::hadoop::{Codec, SequenceFile, Wrapping};
+use penstock::component::Activity;
+use penstock::deliver::Sink;
 use penstock::disk::Disk;
-use penstock::route::Activity;
-use penstock::sink::Sink;
 
 use super::agent::gunzip;
 use crate::sinks::rig::{Rig, avro_events};

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use penstock::Event;
-use penstock::codec::flume_log::{Backlog, LogFile, Pointer, Problem};
 use penstock::disk::{Disk, SimDisk};
+use penstock::flume::file_channel::{Backlog, LogFile, Pointer, Problem};
 
 use super::logs::Log;
 use super::{Case, bodies, numbered, with_sorted_headers};

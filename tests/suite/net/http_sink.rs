@@ -6,8 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use penstock::channel::Signal;
-use penstock::route::{Activity, REASON_HEADER};
-use penstock::sink::{self, Sink};
+use penstock::component::Activity;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
+use penstock::ingest::REASON_HEADER;
 use penstock::{Channel, Event, disk};
 
 use super::client::Message;
@@ -86,13 +89,13 @@ impl Sending {
         let channel = roomy();
         put(&channel, events);
         let keys = format!("type = http \n requestTimeout = 60000 \n {keys}");
-        let context = sink::Context::new(
+        let context = deliver::Context::new(
             "k1",
             channel.clone(),
             disk::os(),
             dead_letters.clone().into(),
         );
-        let sink = sink::ALL.from_text(&keys).unwrap().start(context);
+        let sink = connectors::SINKS.from_text(&keys).unwrap().start(context);
         Self {
             sink,
             channel,
@@ -310,7 +313,7 @@ fn bad_settings_are_errors_that_show_no_secret() {
         "endpoint = http://h/ \n headers.X-Key = hunter2\\r\\nEvil: 1",
         "endpoint = http://h/ \n headers.Content-Length = 1",
     ] {
-        let problems = sink::ALL
+        let problems = connectors::SINKS
             .from_text(&format!("type = http \n {keys}"))
             .err()
             .expect(keys);

@@ -5,28 +5,28 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use penstock::channel::Signal;
+use penstock::component::Activity;
 use penstock::config::Settings;
 use penstock::disk::SimDisk;
+use penstock::ingest::intake::{ConnectionQueue, Intake, Receipt, Refusal, Submission, WhenFull};
+use penstock::ingest::source::SourceRunner;
 use penstock::net::Budget;
-use penstock::route::Activity;
-use penstock::source::SourceRunner;
-use penstock::source::intake::{Intake, Lane, Receipt, Refusal, Submission, WhenFull};
 use penstock::{Channel, FileChannel, FileChannelConfig};
 
-use super::rig::{bodies, drain, memory, outlet, roomy};
+use super::rig::{bodies, drain, memory, roomy, writer};
 use crate::support::wait_for;
 
 const AT_ONCE: Duration = Duration::ZERO;
 
-fn start(keys: &str, channels: &[Channel]) -> (SourceRunner, Lane) {
+fn start(keys: &str, channels: &[Channel]) -> (SourceRunner, ConnectionQueue) {
     let settings = Settings::from_text(keys);
     let intake = Intake::new(&Budget::new(1 << 20), settings.counters()).unwrap();
     let lane = intake.lane();
-    let outlet = outlet(&settings, channels, &Signal::new());
-    (SourceRunner::new(Box::new(intake), outlet), lane)
+    let writer = writer(&settings, channels, &Signal::new());
+    (SourceRunner::new(Box::new(intake), writer), lane)
 }
 
-fn submit(lane: &Lane, words: &str, when_full: WhenFull) -> Receipt {
+fn submit(lane: &ConnectionQueue, words: &str, when_full: WhenFull) -> Receipt {
     lane.submit(Submission::new(words.split(' ').collect(), when_full))
 }
 

@@ -7,10 +7,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use penstock::channel::Signal;
+use penstock::component::Activity;
 use penstock::config::Settings;
+use penstock::connectors;
+use penstock::ingest::source::SourceRunner;
+use penstock::ingest::{ChannelWriter, Destinations, Routing};
 use penstock::metrics::Counters;
-use penstock::route::{Activity, Destinations, Outlet, Routing};
-use penstock::source::{self, SourceRunner};
 use penstock::{Channel, Event, Limits, MemoryChannel, disk};
 
 use super::client::{Http, Message, request};
@@ -77,8 +79,8 @@ pub fn count(counters: &Counters, name: &str) -> u64 {
         .1
 }
 
-/// An outlet to `channels`, which are called `c1`, `c2` and so on.
-pub fn outlet(settings: &Settings, channels: &[Channel], signal: &Arc<Signal>) -> Outlet {
+/// A writer to `channels`, which are called `c1`, `c2` and so on.
+pub fn writer(settings: &Settings, channels: &[Channel], signal: &Arc<Signal>) -> ChannelWriter {
     let names: Vec<_> = (1..=channels.len()).map(|n| format!("c{n}")).collect();
     let routing = Routing::configure(settings, &names).unwrap();
     let destinations = Destinations {
@@ -86,7 +88,7 @@ pub fn outlet(settings: &Settings, channels: &[Channel], signal: &Arc<Signal>) -
         dead_letters: roomy().into(),
         unrouted: roomy().into(),
     };
-    Outlet::open(
+    ChannelWriter::open(
         "r1",
         routing,
         destinations,
@@ -119,12 +121,12 @@ impl Served {
             "type = {kind} \n bind = {ip} \n host = {ip} \n port = {port} \n ports = {port} {} \n {keys}",
             port + 1
         ));
-        let plan = source::ALL
+        let plan = connectors::SOURCES
             .build(&settings)
             .unwrap_or_else(|| panic!("{}", settings.finish()));
         let (signal, must_stop) = (Signal::new(), Arc::<AtomicBool>::default());
-        let outlet = outlet(&settings, std::slice::from_ref(&channel), &signal);
-        let runner = SourceRunner::new(plan.start(disk::os()).unwrap(), outlet);
+        let writer = writer(&settings, std::slice::from_ref(&channel), &signal);
+        let runner = SourceRunner::new(plan.start(disk::os()).unwrap(), writer);
         let shared = (signal.clone(), must_stop.clone());
         Self {
             address,

@@ -1,4 +1,4 @@
-//! What a receiving outlet remembers of a hop, through power cuts and changes of routing.
+//! What a receiving writer remembers of a hop, through power cuts and changes of routing.
 
 use std::ops::Range;
 use std::path::Path;
@@ -9,13 +9,13 @@ use penstock::channel::Signal;
 use penstock::codec::rpc::{Claim, Span};
 use penstock::config::Settings;
 use penstock::disk::{self, Fault, SimDisk};
-use penstock::route::{BatchId, Destinations, Hop, Outlet, Routing};
+use penstock::ingest::{BatchId, ChannelWriter, Destinations, Hop, Routing};
 use penstock::wal::LogId;
 use penstock::{
     Channel, Event, EventBatch, FileChannel, FileChannelConfig, Limits, MemoryChannel, Seq,
 };
 
-use crate::net::rig::{bodies, drain, outlet, roomy};
+use crate::net::rig::{bodies, drain, roomy, writer};
 
 const MULTIPLEXING: &str = "selector.type = multiplexing\nselector.header = third\n\
     selector.mapping.0 = c1\nselector.mapping.1 = c1 c2\nselector.default = c3";
@@ -31,25 +31,25 @@ fn open(disk: &SimDisk, count: usize) -> Vec<FileChannel> {
     (0..count).map(open).collect()
 }
 
-fn receiver(keys: &str, channels: &[impl Clone + Into<Channel>]) -> Outlet {
+fn receiver(keys: &str, channels: &[impl Clone + Into<Channel>]) -> ChannelWriter {
     let channels: Vec<_> = channels.iter().cloned().map(Into::into).collect();
-    outlet(&Settings::from_text(keys), &channels, &Signal::new())
+    writer(&Settings::from_text(keys), &channels, &Signal::new())
 }
 
 fn send_from(
-    outlet: &mut Outlet,
+    writer: &mut ChannelWriter,
     stream: Option<u64>,
     seqs: Range<u64>,
     low_water: u64,
 ) -> BatchId {
-    send_as("", Instant::now(), outlet, stream, seqs, low_water)
+    send_as("", Instant::now(), writer, stream, seqs, low_water)
 }
 
 /// Each body is a number, then `suffix`.
 fn send_as(
     suffix: &str,
     connected: Instant,
-    outlet: &mut Outlet,
+    writer: &mut ChannelWriter,
     stream: Option<u64>,
     seqs: Range<u64>,
     low_water: u64,
@@ -66,13 +66,13 @@ fn send_as(
         spans: vec![span],
     };
     let hop = Hop { claim, connected };
-    outlet
+    writer
         .send_hop(EventBatch::from_iter(&events), hop)
         .unwrap()
 }
 
-fn send(outlet: &mut Outlet, seqs: Range<u64>) -> BatchId {
-    send_from(outlet, Some(1), seqs, 0)
+fn send(writer: &mut ChannelWriter, seqs: Range<u64>) -> BatchId {
+    send_from(writer, Some(1), seqs, 0)
 }
 
 fn numbers(channel: &Channel) -> Vec<u64> {
@@ -96,7 +96,7 @@ fn through_power_cuts(seed: u64, channels: usize, keys: impl Fn(u64) -> String) 
         if unacknowledged.is_empty() {
             return channels.iter().map(|channel| numbers(channel)).collect();
         }
-        let (mut outlet, mut in_flight) = (receiver(&keys(run), &channels), Vec::new());
+        let (mut writer, mut in_flight) = (receiver(&keys(run), &channels), Vec::new());
         disk.fail_after(rng.u64(..30), Fault::PowerCut);
         while disk.is_running()
             && let Some(&low_water) = unacknowledged.first()
@@ -108,17 +108,17 @@ fn through_power_cuts(seed: u64, channels: usize, keys: impl Fn(u64) -> String) 
                 .zip(first..)
                 .take_while(|(a, b)| *a == b);
             let seqs = first..first + stretch.take(rng.usize(1..12)).count() as u64;
-            if outlet.is_ready() {
+            if writer.is_ready() {
                 in_flight.push((
-                    send_from(&mut outlet, Some(1), seqs.clone(), low_water),
+                    send_from(&mut writer, Some(1), seqs.clone(), low_water),
                     seqs,
                 ));
             }
             if rng.bool() {
                 let _ = channels[rng.usize(..channels.len())].flush();
             }
-            let _ = outlet.pump();
-            for (_, seqs) in in_flight.extract_if(.., |(batch, _)| outlet.is_committed(*batch)) {
+            let _ = writer.pump();
+            for (_, seqs) in in_flight.extract_if(.., |(batch, _)| writer.is_committed(*batch)) {
                 // Some replies are lost.
                 if rng.u8(..4) > 0 {
                     unacknowledged.retain(|seq| !seqs.contains(seq));
@@ -126,7 +126,7 @@ fn through_power_cuts(seed: u64, channels: usize, keys: impl Fn(u64) -> String) 
             }
         }
         disk.cut_power();
-        drop((outlet, channels));
+        drop((writer, channels));
         disk.heal();
         disk.restart();
     }
@@ -186,14 +186,14 @@ fn random_or_changed_routing_may_repeat_events_but_skips_none() {
 #[test]
 fn a_repeat_is_acknowledged_only_once_its_original_is_durable() {
     let channels = open(&SimDisk::new(1), 1);
-    let mut outlet = receiver("", &channels);
-    send(&mut outlet, 0..10);
-    let repeat = send(&mut outlet, 0..10);
-    outlet.pump().unwrap();
-    assert!(!outlet.is_committed(repeat));
+    let mut writer = receiver("", &channels);
+    send(&mut writer, 0..10);
+    let repeat = send(&mut writer, 0..10);
+    writer.pump().unwrap();
+    assert!(!writer.is_committed(repeat));
     channels[0].flush().unwrap();
-    outlet.pump().unwrap();
-    assert!(outlet.is_committed(repeat));
+    writer.pump().unwrap();
+    assert!(writer.is_committed(repeat));
     assert_eq!(numbers(&channels[0]), Vec::from_iter(0..10));
 }
 
@@ -205,11 +205,11 @@ fn a_memory_channel_remembers_only_what_it_delivered() {
             .unwrap()
     };
     let channel = open();
-    let mut outlet = receiver("", std::slice::from_ref(&channel));
-    send(&mut outlet, 0..10);
+    let mut writer = receiver("", std::slice::from_ref(&channel));
+    send(&mut writer, 0..10);
     assert_eq!(numbers(&channel).len(), 10);
-    send(&mut outlet, 10..20);
-    drop((outlet, channel));
+    send(&mut writer, 10..20);
+    drop((writer, channel));
     let channel = open();
     send(&mut receiver("", std::slice::from_ref(&channel)), 0..20);
     assert_eq!(numbers(&channel), Vec::from_iter(10..20));
@@ -218,13 +218,13 @@ fn a_memory_channel_remembers_only_what_it_delivered() {
 #[test]
 fn events_of_no_stream_or_of_a_withdrawn_batch_are_never_skipped() {
     let channel = crate::net::rig::memory(10, Default::default());
-    let mut outlet = receiver("", std::slice::from_ref(&channel));
-    send_from(&mut outlet, None, 0..4, 0);
-    send_from(&mut outlet, None, 0..4, 0);
-    let refused = send(&mut outlet, 10..15);
-    assert!(outlet.withdraw(refused));
+    let mut writer = receiver("", std::slice::from_ref(&channel));
+    send_from(&mut writer, None, 0..4, 0);
+    send_from(&mut writer, None, 0..4, 0);
+    let refused = send(&mut writer, 10..15);
+    assert!(writer.withdraw(refused));
     assert_eq!(numbers(&channel).len(), 8);
-    send(&mut outlet, 10..15);
+    send(&mut writer, 10..15);
     assert_eq!(numbers(&channel), Vec::from_iter(10..15));
 }
 
@@ -238,23 +238,23 @@ fn what_is_remembered_is_pruned_and_capped() {
             .filter(|(name, _)| name.ends_with("/source/r1"));
         Vec::from_iter(ranges.map(|(_, value)| value.len()))
     };
-    let mut outlet = receiver("", std::slice::from_ref(&channel));
+    let mut writer = receiver("", std::slice::from_ref(&channel));
     let mut send_every_other = |calls: Range<u64>| {
         for n in calls {
-            send(&mut outlet, 2 * n..2 * n + 1);
+            send(&mut writer, 2 * n..2 * n + 1);
         }
         stored()[0]
     };
     let at_the_cap = send_every_other(1000..2024);
     assert_eq!(send_every_other(2024..2100), at_the_cap);
-    send_from(&mut outlet, Some(1), 5000..5001, 5000);
+    send_from(&mut writer, Some(1), 5000..5001, 5000);
     assert!(stored()[0] < 40);
     // The digests of what lies below the low-water mark go with the next put.
-    send_from(&mut outlet, Some(1), 5001..5002, 5000);
+    send_from(&mut writer, Some(1), 5001..5002, 5000);
     let cursors = channel.chain().unwrap().cursors("hop/").unwrap();
     assert_eq!(cursors.iter().count(), 3);
     for stream in 2..10_020 {
-        send_from(&mut outlet, Some(stream), 0..1, 0);
+        send_from(&mut writer, Some(stream), 0..1, 0);
     }
     assert_eq!(stored().len(), 10_001);
 }
@@ -264,7 +264,7 @@ fn what_is_remembered_is_pruned_and_capped() {
 fn from_copies(seed: u64, may_be_behind: bool) -> Vec<u64> {
     let (disk, mut rng) = (SimDisk::new(seed), fastrand::Rng::with_seed(seed));
     let mut channels = open(&disk, 1);
-    let mut outlet = receiver("", &channels);
+    let mut writer = receiver("", &channels);
     let mut copies = ["01", "02", "03"].map(|suffix| (suffix, Instant::now(), 0, 0));
     while let Some(at) = rng.choice(Vec::from_iter((0..3).filter(|&at| copies[at].3 < 100))) {
         let (suffix, connected, low_water, next) = &mut copies[at];
@@ -272,7 +272,7 @@ fn from_copies(seed: u64, may_be_behind: bool) -> Vec<u64> {
         send_as(
             suffix,
             *connected,
-            &mut outlet,
+            &mut writer,
             Some(1),
             *next..end,
             *low_water,
@@ -284,10 +284,10 @@ fn from_copies(seed: u64, may_be_behind: bool) -> Vec<u64> {
             8 if rng.bool() => (*connected, *next) = (Instant::now(), *low_water),
             9 if rng.u8(..4) == 0 => {
                 disk.cut_power();
-                drop((outlet, channels));
+                drop((writer, channels));
                 disk.restart();
                 channels = open(&disk, 1);
-                outlet = receiver("", &channels);
+                writer = receiver("", &channels);
                 copies = copies.map(|it| (it.0, Instant::now(), it.2, it.2));
             }
             _ => {}
@@ -311,11 +311,11 @@ fn copies_of_a_running_sender_lose_nothing_and_their_retries_are_skipped() {
 #[test]
 fn copies_share_their_backlog_but_not_later_events_that_happen_to_be_equal() {
     let channel = roomy();
-    let mut outlet = receiver("", std::slice::from_ref(&channel));
+    let mut writer = receiver("", std::slice::from_ref(&channel));
     for suffix in ["1", "2"] {
         let connected = Instant::now();
         for (suffix, seqs) in [("", 1..2), (suffix, 2..3), ("", 3..4)] {
-            send_as(suffix, connected, &mut outlet, Some(1), seqs, 0);
+            send_as(suffix, connected, &mut writer, Some(1), seqs, 0);
         }
     }
     assert_eq!(numbers(&channel), [1, 3, 3, 21, 22]);
@@ -324,11 +324,11 @@ fn copies_share_their_backlog_but_not_later_events_that_happen_to_be_equal() {
 #[test]
 fn a_call_that_lingered_on_a_dead_connection_is_skipped() {
     let channel = roomy();
-    let (mut outlet, dead) = (receiver("", std::slice::from_ref(&channel)), Instant::now());
+    let (mut writer, dead) = (receiver("", std::slice::from_ref(&channel)), Instant::now());
     for first in [0, 10, 20] {
-        send_from(&mut outlet, Some(1), first..first + 10, first);
+        send_from(&mut writer, Some(1), first..first + 10, first);
     }
-    send_as("", dead, &mut outlet, Some(1), 0..15, 0);
+    send_as("", dead, &mut writer, Some(1), 0..15, 0);
     assert_eq!(numbers(&channel), Vec::from_iter(0..30));
 }
 
@@ -347,8 +347,8 @@ fn a_sender_is_known_under_any_source_name_and_from_an_earlier_release() {
         };
         let routing = Routing::configure(&settings, &names).unwrap();
         let (counters, waker) = (settings.counters(), Waker::noop().clone());
-        let outlet = Outlet::open(name, routing, destinations, counters, disk::os(), waker);
-        send(&mut outlet.unwrap(), 0..end);
+        let writer = ChannelWriter::open(name, routing, destinations, counters, disk::os(), waker);
+        send(&mut writer.unwrap(), 0..end);
     }
     assert_eq!(
         numbers(&crate::channel::open(dir.path())),

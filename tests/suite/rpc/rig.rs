@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 
 use penstock::channel::Signal;
 use penstock::codec::rpc::{Answer, Dialect, Frame, Frames, ThriftProtocol, write_greeting};
-use penstock::route::Activity;
-use penstock::sink::{self, Sink};
+use penstock::component::Activity;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
 use penstock::{Channel, Event, EventBatch, disk};
 
 use crate::net::client::connect;
@@ -84,9 +86,9 @@ impl Sending {
             to.ip(),
             to.port()
         );
-        let plan = sink::ALL.from_text(&text).unwrap();
+        let plan = connectors::SINKS.from_text(&text).unwrap();
         let dead_letters = roomy();
-        let context = sink::Context::new(
+        let context = deliver::Context::new(
             "k1",
             channel.clone(),
             disk::os(),

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use penstock::codec::rpc::{Answer, Dialect, Offer, Request, Server};
-use penstock::route::REASON_HEADER;
+use penstock::ingest::REASON_HEADER;
 use penstock::{Channel, Event, FileChannel, FileChannelConfig, disk::SimDisk};
 
 use super::rig::{KINDS, LAYERINGS, Sending, THRIFT, Wire, keys_of_both_ends, numbered, put};

@@ -7,9 +7,10 @@ use std::time::Duration;
 use flate2::{Compression, Decompress, FlushDecompress, write::ZlibEncoder};
 use penstock::codec::rpc::{Answer, Dialect, write_greeting};
 use penstock::config::Settings;
+use penstock::connectors;
 use penstock::disk::{Fault, SimDisk};
 use penstock::net::tls::{CLIENT_KEYS, ClientOptions};
-use penstock::{Event, FileChannel, FileChannelConfig, Limits, MemoryChannel, net, source};
+use penstock::{Event, FileChannel, FileChannelConfig, Limits, MemoryChannel, net};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::rig::{KINDS, Wire, assert_all_kept, keys_of_both_ends, numbered};
@@ -171,7 +172,7 @@ fn protection_that_cannot_be_given_is_an_error() {
         ("type = avro\nneedClientAuth = true", "cannot honour"),
         ("type = http\nbearer-token = x", "cannot honour"),
     ] {
-        let errors = source::ALL.from_text(&format!("{keys}\nbind = localhost\nport = 0"));
+        let errors = connectors::SOURCES.from_text(&format!("{keys}\nbind = localhost\nport = 0"));
         assert!(
             errors.err().unwrap().to_string().contains(problem),
             "{keys}"

@@ -1,8 +1,9 @@
 //! Avro container files.
 
 use apache_avro::types::Value;
-use penstock::route::{ORIGIN_HEADER, REASON_HEADER};
-use penstock::{Event, Limits, MemoryChannel, sink};
+use penstock::connectors;
+use penstock::ingest::{ORIGIN_HEADER, REASON_HEADER};
+use penstock::{Event, Limits, MemoryChannel};
 
 use crate::sinks::rig::{Rig, avro_events, numbered};
 
@@ -117,7 +118,7 @@ fn the_schema_can_come_from_a_local_file_only() {
     assert_eq!(reasons(&rig).len(), 1);
 
     let remote = settings.replace("file://", "hdfs://");
-    let refusal = sink::ALL.from_text(&format!(
+    let refusal = connectors::SINKS.from_text(&format!(
         "type = file_roll \n sink.directory = /out \n {remote}"
     ));
     assert!(

@@ -10,10 +10,12 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::Event;
+use penstock::component::Activity;
 use penstock::config::Settings;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
 use penstock::disk::{Disk, Fault, Op};
-use penstock::route::Activity;
-use penstock::sink::{self, Sink};
 
 use crate::sinks::rig::{Rig, numbered};
 
@@ -134,7 +136,7 @@ fn path_managers_name_files_as_flume_does_and_never_overwrite() {
         );
     }
     let escaping = "type = file_roll \n sink.directory = /out \n sink.pathManager.prefix = ../x";
-    assert!(sink::ALL.from_text(escaping).is_err());
+    assert!(connectors::SINKS.from_text(escaping).is_err());
 }
 
 #[test]
@@ -184,7 +186,7 @@ fn the_null_and_logger_sinks_empty_their_channel() {
 
 fn group(rig: &Rig, settings: &str) -> Box<dyn Sink> {
     let settings = Settings::from_text(&format!("sinks = a b \n {settings}"));
-    let plan = sink::group::Plan::configure(&settings).unwrap();
+    let plan = deliver::group::Plan::configure(&settings).unwrap();
     assert_eq!(settings.finish().to_string(), "");
     plan.start(["a", "b"].map(|name| (name.to_owned(), rig.file_roll(name, ""))))
 }
@@ -281,7 +283,10 @@ fn a_group_that_cannot_run_is_refused() {
         "sinks = a b \n processor.type = load_balance \n processor.selector = com.example.Mine",
     ] {
         let settings = Settings::from_text(text);
-        assert!(sink::group::Plan::configure(&settings).is_none(), "{text}");
+        assert!(
+            deliver::group::Plan::configure(&settings).is_none(),
+            "{text}"
+        );
         assert_eq!(settings.finish().errors(), 1, "{text}");
     }
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::Event;
+use penstock::deliver::Sink;
 use penstock::disk::{Disk, Fault, Op, SimDisk};
-use penstock::sink::Sink;
 
 use crate::sinks::rig::{Rig, avro_events, numbered};
 

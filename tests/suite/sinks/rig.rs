@@ -4,9 +4,11 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::channel::FileChannelConfig;
+use penstock::component::Activity;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
 use penstock::disk::{Disk, SimDisk};
-use penstock::route::Activity;
-use penstock::sink::{self, Sink};
 use penstock::{Channel, Event, FileChannel, Limits, MemoryChannel};
 
 pub struct Rig {
@@ -62,14 +64,17 @@ impl Rig {
 
     pub fn sink(&self, name: &str, settings: &str) -> Box<dyn Sink> {
         let (channel, dead_letters) = (self.channel.clone(), self.dead_letters.clone());
-        let mut context = sink::Context::new(
+        let mut context = deliver::Context::new(
             name,
             channel.into(),
             self.disk.shared(),
             dead_letters.into(),
         );
         context.step_bytes = self.step_bytes;
-        sink::ALL.from_text(settings).unwrap().start(context)
+        connectors::SINKS
+            .from_text(settings)
+            .unwrap()
+            .start(context)
     }
 
     /// A `file_roll` sink that writes to `/NAME`.

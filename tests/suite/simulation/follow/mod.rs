@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use penstock::route::Activity;
+use penstock::component::Activity;
 use penstock::{Limits, MemoryChannel};
 
 use super::explore::{count_crash_point, explore, one_in, pick};

@@ -6,12 +6,15 @@ use std::task::Waker;
 use anyhow::Result;
 use fastrand::Rng;
 use parking_lot::Mutex;
+use penstock::component::Activity;
 use penstock::config::Settings;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
 use penstock::disk::SimDisk;
-use penstock::route::interceptor::{Interceptor, Rejection};
-use penstock::route::{Activity, Destinations, Outlet, Routing, SideChannel};
-use penstock::sink::{self, Sink};
-use penstock::source::{self, SourceRunner};
+use penstock::ingest::interceptor::{Interceptor, Rejection};
+use penstock::ingest::source::SourceRunner;
+use penstock::ingest::{ChannelWriter, Destinations, Routing, SideChannel};
 use penstock::{Channel, Error, EventBatch, FileChannel, MemoryChannel};
 
 use super::model::{CHANNELS, POISON, Routes};
@@ -105,13 +108,13 @@ impl Agent {
             let text = format!(
                 "type=file_roll\nsink.directory={dir}\nsink.rollInterval=0\nsink.rollSize={bytes}"
             );
-            sink::ALL.from_text(&text).unwrap()
+            connectors::SINKS.from_text(&text).unwrap()
         };
         let mut sinks = Vec::new();
         for index in (0..CHANNELS).chain(setup.shared_channel) {
             let (name, channel) = (format!("k{}", sinks.len()), channels[index].clone());
             let dead_letters = side_channels[0].clone();
-            let mut context = sink::Context::new(name, channel, disk.shared(), dead_letters);
+            let mut context = deliver::Context::new(name, channel, disk.shared(), dead_letters);
             context.step_bytes = setup.step_bytes;
             sinks.push(plan(index).start(context));
         }
@@ -127,7 +130,10 @@ impl Agent {
         routing
             .interceptors
             .push(("state".into(), Box::new(ReadState)));
-        let source = source::ALL.build(&settings).unwrap().start(disk.shared())?;
+        let source = connectors::SOURCES
+            .build(&settings)
+            .unwrap()
+            .start(disk.shared())?;
         let [dead_letters, unrouted] = side_channels.clone();
         let destinations = Destinations {
             channels: names.into_iter().zip(channels.clone()).collect(),
@@ -135,9 +141,10 @@ impl Agent {
             unrouted,
         };
         let (counters, waker) = (settings.counters(), Waker::noop().clone());
-        let outlet = Outlet::open("r1", routing, destinations, counters, disk.shared(), waker)?;
+        let writer =
+            ChannelWriter::open("r1", routing, destinations, counters, disk.shared(), waker)?;
         Ok(Self {
-            source: SourceRunner::new(source, outlet),
+            source: SourceRunner::new(source, writer),
             sinks,
             stalled_sink: setup.stalled_sink,
             channels,

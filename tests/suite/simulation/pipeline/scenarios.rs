@@ -3,9 +3,11 @@
 use std::task::Waker;
 
 use fastrand::Rng;
+use penstock::component::Activity;
+use penstock::connectors;
+use penstock::deliver;
+use penstock::deliver::Sink;
 use penstock::disk::{Fault, Op, SimDisk, Unsynced};
-use penstock::route::Activity;
-use penstock::sink::{self, Sink};
 use penstock::{Channel, FileChannel, Limits, MemoryChannel};
 
 use super::agent::{Agent, SPOOL_DIR, Setup, output_dir};
@@ -76,10 +78,10 @@ fn an_event_that_a_sink_cannot_write_is_always_in_its_channel_or_in_dead_letters
     let mut put = channel.put().unwrap();
     put.put("it has no schema").unwrap();
     put.commit().unwrap();
-    let plan =
-        sink::ALL.from_text("type=file_roll\nsink.directory=/out\nsink.serializer=avro_datum");
+    let plan = connectors::SINKS
+        .from_text("type=file_roll\nsink.directory=/out\nsink.serializer=avro_datum");
     let dead_letters = Channel::from(dead_letters).into();
-    let context = sink::Context::new("k1", channel.clone().into(), disk.shared(), dead_letters);
+    let context = deliver::Context::new("k1", channel.clone().into(), disk.shared(), dead_letters);
     disk.keep_history();
     let mut sink = plan.unwrap().start(context);
     sink.poll(Waker::noop()).unwrap();
@@ -169,9 +171,9 @@ fn two_lines_a_file(
     let mut put = channel.put().unwrap();
     lines.iter().for_each(|line| put.put(*line).unwrap());
     put.commit().unwrap();
-    let plan = sink::ALL.from_text("type=file_roll\nsink.directory=/out\nsink.rollSize=10");
+    let plan = connectors::SINKS.from_text("type=file_roll\nsink.directory=/out\nsink.rollSize=10");
     let dead_letters = Channel::from(MemoryChannel::new(Limits::default())).into();
-    let mut context = sink::Context::new(
+    let mut context = deliver::Context::new(
         "k1",
         channel.clone().into(),
         output_disk.shared(),

@@ -1,0 +1,235 @@
+//! The JSON of Flume's HTTP monitoring: an object for each component, whose values are all strings.
+
+use std::collections::BTreeMap;
+
+use super::figures::{self, CHANNEL_KEYS};
+use super::reading::{ComponentReading, Reading, epoch_millis};
+use super::{Health, Kind};
+
+type Object = BTreeMap<String, String>;
+
+/// Flume keeps no counters for these types.
+const UNLISTED: &[&str] = &["netcat", "netcatudp", "stress", "logger", "null"];
+
+/// The keys that only a file channel has.
+const DISK_KEYS: &[&str] = CHANNEL_KEYS.split_at(6).1;
+
+/// With `has_extras` it has what Flume lacks too: other components, and keys in lower case.
+pub(crate) fn json(reading: &Reading, has_extras: bool) -> serde_json::Result<String> {
+    let mut objects = BTreeMap::new();
+    for component in &reading.components {
+        let state = &component.state;
+        let is_listed = !state.kind.is_side_channel() && !UNLISTED.contains(&state.alias);
+        if !is_listed && !has_extras {
+            continue;
+        }
+        let mut object = Object::new();
+        for figure in figures::of(reading, component) {
+            match figure.key {
+                Some(key) => object.insert(key.into(), figure.value),
+                None if has_extras => object.insert(figure.name, figure.value),
+                None => None,
+            };
+        }
+        add_flumes_own(&mut object, reading, component);
+        if !has_extras {
+            object.retain(|key, _| !is_hidden(component, key));
+        }
+        let kind = state.kind.name().to_ascii_uppercase();
+        objects.insert(format!("{kind}.{}", state.name), object);
+    }
+    serde_json::to_string(&objects)
+}
+
+fn is_kafka(component: &ComponentReading) -> bool {
+    component.state.alias.eq_ignore_ascii_case("kafka")
+}
+
+/// Flume's spillable channel has only a memory channel's keys.
+fn is_file_channel(component: &ComponentReading) -> bool {
+    component.state.alias == "file"
+}
+
+/// Flume's Kafka components show no failures.
+fn is_hidden(component: &ComponentReading, key: &str) -> bool {
+    is_kafka(component) && key.ends_with("Fail")
+        || !is_file_channel(component) && DISK_KEYS.contains(&key)
+}
+
+/// The keys that have no counterpart in Prometheus, or another unit there.
+fn add_flumes_own(object: &mut Object, reading: &Reading, component: &ComponentReading) {
+    let (state, health) = (&component.state, component.health());
+    let mut add = |key: &str, value: &dyn ToString| {
+        object.entry(key.into()).or_insert(value.to_string());
+    };
+    let stopped_at = (health == Health::Stopped).then(|| epoch_millis(reading.read_at));
+    add("Type", &state.kind.family().to_ascii_uppercase());
+    add("StartTime", &epoch_millis(state.started_at));
+    add("StopTime", &stopped_at.unwrap_or(0));
+
+    if is_kafka(component) {
+        let fetching = ("KafkaEventGetTimer", "ms fetching");
+        let sending = ("KafkaEventSendTimer", "ms sending");
+        let committing = ("KafkaCommitTimer", "ms committing");
+        let rollbacks = ("RollbackCount", "rollbacks");
+        let keys: &[_] = match state.kind {
+            Kind::Source => &[fetching, committing, ("KafkaEmptyCount", "empty polls")],
+            Kind::Sink => &[sending, rollbacks],
+            _ => &[fetching, sending, committing, rollbacks],
+        };
+        for (key, name) in keys {
+            add(key, &component.named(name).unwrap_or(0));
+        }
+    }
+    if matches!(state.kind, Kind::Source | Kind::Sink) {
+        return;
+    }
+    let bounded = (component.channel.as_ref()).filter(|it| it.limits.capacity != u64::MAX);
+    let percentage = bounded.map_or(0.0, |channel| {
+        channel.stats.events as f64 / channel.limits.capacity.max(1) as f64 * 100.0
+    });
+    add("ChannelFillPercentage", &java_double(percentage));
+    for key in CHANNEL_KEYS {
+        if is_file_channel(component) || !DISK_KEYS.contains(&key) {
+            add(key, &0);
+        }
+    }
+    if is_file_channel(component) {
+        let is_open = component.channel.is_some() && health == Health::Healthy;
+        add("Open", &is_open);
+        add("Closed", &u8::from(!is_open));
+        add("Unhealthy", &u8::from(health == Health::Failing));
+        // No backup is written, since every segment holds a checkpoint.
+        add("CheckpointBackupWriteErrorCount", &0);
+    }
+}
+
+/// As Java's `Double.toString`, for a value that is not negative.
+fn java_double(value: f64) -> String {
+    if value == 0.0 || (1e-3..1e7).contains(&value) {
+        return format!("{value:?}");
+    }
+    let text = format!("{value:E}");
+    match text.contains('.') {
+        true => text,
+        false => text.replacen('E', ".0E", 1),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+    use crate::component::metrics::{
+        Audience, ComponentState, Counters, Overview, Phase, prometheus,
+    };
+
+    fn reading(kind: Kind, alias: &'static str, named: &[(&'static str, u64)]) -> Reading {
+        let state = ComponentState {
+            kind,
+            name: "x".into(),
+            alias,
+            channels: Vec::new(),
+            started_at: UNIX_EPOCH,
+            health: Health::Healthy,
+            last_error: None,
+            restarts: 0,
+            counters: Counters::default(),
+            channel: None,
+        };
+        let component = ComponentReading {
+            state,
+            named: named.into(),
+            channel: None,
+            trouble: None,
+            rates: [0.0; 2],
+            history: Vec::new(),
+        };
+        Reading {
+            agent: "a1".into(),
+            started_at: UNIX_EPOCH,
+            read_at: UNIX_EPOCH,
+            phase: Phase::Running,
+            reload_error: None,
+            components: vec![component],
+        }
+    }
+
+    #[test]
+    fn named_counters_of_kafka_and_hdfs_get_flumes_keys() {
+        let named = [
+            ("ms fetching", 1500),
+            ("ms sending", 2),
+            ("rollbacks", 3),
+            ("files opened", 4),
+        ];
+        let text = |kind, alias| json(&reading(kind, alias, &named), false).unwrap();
+        for (kind, alias, present, absent) in [
+            (
+                Kind::Source,
+                "kafka",
+                r#""KafkaEventGetTimer":"1500""#,
+                "Fail\"",
+            ),
+            (
+                Kind::Sink,
+                "kafka",
+                r#""KafkaEventSendTimer":"2""#,
+                "Fail\"",
+            ),
+            (
+                Kind::Channel,
+                "kafka",
+                r#""RollbackCount":"3""#,
+                "ErrorCount",
+            ),
+            (
+                Kind::Sink,
+                "hdfs",
+                r#""ConnectionCreatedCount":"4""#,
+                "Kafka",
+            ),
+        ] {
+            let text = text(kind, alias);
+            assert!(text.contains(present) && !text.contains(absent), "{text}");
+        }
+        let text = prometheus::text(&reading(Kind::Source, "kafka", &named));
+        let mut lines = text.lines();
+        let seconds = lines.find(|line| line.starts_with("penstock_source_fetching_seconds_total"));
+        assert!(seconds.unwrap().ends_with("} 1.5"));
+    }
+
+    #[test]
+    fn gauges_and_losses_are_shown_and_only_the_owner_sees_names() {
+        let mut reading = reading(Kind::Source, "taildir", &[]);
+        let counters = reading.components[0].state.counters.clone();
+        counters.gauge("unread bytes").set(9);
+        counters.gauge("unread bytes").set(7);
+        (0..12).for_each(|n| counters.report_loss(&format!("/logs/{n}"), (n > 0).then_some(2)));
+        reading.components[0].named = counters.list();
+        let text = prometheus::text(&reading);
+        assert!(text.contains("# TYPE penstock_source_unread_bytes gauge"));
+        for (name, value) in [
+            ("unread_bytes", 7),
+            ("lost_files_total", 12),
+            ("lost_bytes_total", 22),
+        ] {
+            let line = text
+                .lines()
+                .find(|it| it.starts_with(&format!("penstock_source_{name}{{")));
+            assert!(line.unwrap().ends_with(&format!("}} {value}")), "{name}");
+        }
+        let part = |audience| Overview::of(&reading, audience).components.remove(0);
+        let (own, public) = (part(Audience::Owner), part(Audience::Network));
+        assert_eq!((own.losses.len(), &*own.losses[9].name), (10, "/logs/11"));
+        assert_eq!((public.losses.len(), public.gauges["unread bytes"]), (0, 7));
+    }
+
+    #[test]
+    fn percentages_are_printed_as_java_prints_them() {
+        let printed = [0.0, 3.0, 12.5, 0.001, 0.0001, 0.00025, 1e7].map(java_double);
+        let expected = ["0.0", "3.0", "12.5", "0.001", "1.0E-4", "2.5E-4", "1.0E7"];
+        assert_eq!(printed, expected);
+    }
+}

@@ -1,0 +1,3 @@
+//! Other programs, through their standard streams.
+
+pub(crate) mod source;

@@ -1,0 +1,198 @@
+//! An object store, as a store.
+//!
+//! An object is put whole, under its name in use, with its cursor's id among its metadata. It is
+//! renamed by a copy and a deletion. Only the holder of a name in use makes the final name that
+//! goes with it, so the copy needs no condition.
+
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::Path;
+
+use object_store::path::Path as Key;
+use object_store::{
+    Attribute, Attributes, GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutOptions,
+};
+
+use super::cloud::Options;
+use super::remote::Remote;
+use crate::deliver::rolling::{FileCursor, OpenFile, Store};
+use crate::disk::{self, Context as _, Error};
+
+pub(super) type Objects = Remote<Options, dyn ObjectStore>;
+
+/// What has a key.
+enum Holder {
+    Nothing,
+    /// With its length.
+    Ours(u64),
+    Another,
+}
+
+impl Objects {
+    fn at<T>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        work: impl FnOnce(&dyn ObjectStore, &Key) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let client = self.client(|options| options.connect().map_err(plainly));
+        let result = client.and_then(|client| work(&*client, &key(path)?));
+        let url = || format!("{}{}", self.options.address, path.display());
+        result.or_else(|error| Err(error).doing(action, Path::new(&url())))
+    }
+
+    fn call<T>(
+        &self,
+        bytes: u64,
+        call: impl Future<Output = object_store::Result<T>>,
+    ) -> io::Result<T> {
+        self.calls
+            .transfer(bytes as usize, async { call.await.map_err(plainly) })
+    }
+
+    fn holder(
+        &self,
+        client: &dyn ObjectStore,
+        key: &Key,
+        cursor: &FileCursor,
+    ) -> io::Result<Holder> {
+        let options = GetOptions {
+            head: true,
+            ..GetOptions::default()
+        };
+        let (name, id) = mark(cursor);
+        Ok(
+            match disk::if_present(self.call(0, client.get_opts(key, options)))? {
+                None => Holder::Nothing,
+                Some(found) if found.attributes.get(&name).is_some_and(|it| **it == id) => {
+                    Holder::Ours(found.meta.size)
+                }
+                Some(_) => Holder::Another,
+            },
+        )
+    }
+}
+
+impl Store for Objects {
+    fn address(&self) -> &str {
+        &self.options.address
+    }
+
+    fn takes_whole_files(&self) -> bool {
+        true
+    }
+
+    fn create(
+        &self,
+        cursor: &FileCursor,
+        content: &[u8],
+    ) -> Result<Option<Box<dyn OpenFile>>, Error> {
+        let options = PutOptions {
+            mode: if self.options.has_conditions {
+                PutMode::Create
+            } else {
+                PutMode::Overwrite
+            },
+            attributes: Attributes::from_iter([mark(cursor)]),
+            ..PutOptions::default()
+        };
+        let is_stored = self.at("create", cursor.path(), |client, key| {
+            if !self.options.has_conditions
+                && matches!(self.holder(client, key, cursor)?, Holder::Another)
+            {
+                return Ok(false);
+            }
+            let put = client.put_opts(key, content.to_vec().into(), options);
+            match self.call(content.len() as u64, put) {
+                // The client may have sent it again, after an answer was lost.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    Ok(matches!(self.holder(client, key, cursor)?, Holder::Ours(_)))
+                }
+                put => put.map(|_| true),
+            }
+        })?;
+        Ok(is_stored.then(|| Box::new(Stored) as _))
+    }
+
+    fn find(&self, cursor: &FileCursor, _: bool) -> Result<Option<u64>, Error> {
+        self.at("examine", cursor.path(), |client, key| {
+            match self.holder(client, key, cursor)? {
+                Holder::Ours(len) => Ok(Some(len)),
+                Holder::Nothing | Holder::Another => Ok(None),
+            }
+        })
+    }
+
+    fn read(&self, path: &Path, range: Range<u64>) -> Result<Vec<u8>, Error> {
+        self.at("read", path, |client, key| {
+            Ok(self
+                .call(range.end - range.start, client.get_range(key, range))?
+                .into())
+        })
+    }
+
+    /// An object is never torn, and commits whole.
+    fn cut(&self, _: &FileCursor, _: u64, _: u64, _: &[u8]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> Result<(), Error> {
+        self.at("remove", path, |client, key| {
+            self.call(0, client.delete(key))
+        })
+    }
+
+    fn rename(&self, cursor: &FileCursor, to: &Path) -> Result<bool, Error> {
+        self.at("rename", cursor.path(), |client, from| {
+            let to = key(to)?;
+            match self.holder(client, &to, cursor)? {
+                Holder::Another => return Ok(false),
+                Holder::Nothing => self.call(cursor.len, client.copy(from, &to))?,
+                Holder::Ours(_) => {}
+            }
+            self.call(0, client.delete(from)).map(|()| true)
+        })
+    }
+}
+
+/// An object that got all its content when it was created.
+struct Stored;
+
+impl OpenFile for Stored {
+    fn append(&mut self, cursor: &FileCursor, _: &[u8]) -> Result<(), Error> {
+        let is_first = (cursor.len == 0).then_some(());
+        is_first
+            .ok_or(ErrorKind::Unsupported.into())
+            .doing("extend", cursor.path())
+    }
+}
+
+fn mark(cursor: &FileCursor) -> (Attribute, String) {
+    (
+        Attribute::Metadata("penstock".into()),
+        format!("{:016x}", cursor.more.id),
+    )
+}
+
+fn key(path: &Path) -> io::Result<Key> {
+    Key::parse(path.to_string_lossy()).map_err(io::Error::other)
+}
+
+fn plainly(error: object_store::Error) -> io::Error {
+    use object_store::Error::*;
+    let kind = match &error {
+        NotFound { .. } => ErrorKind::NotFound,
+        AlreadyExists { .. } | Precondition { .. } => ErrorKind::AlreadyExists,
+        PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
+        _ => ErrorKind::Other,
+    };
+    // Each error repeats its cause, but for the deepest, such as a refused connection.
+    let error = anyhow::Error::from(error);
+    let (text, cause) = (error.to_string(), error.root_cause().to_string());
+    let text = if text.contains(&cause) {
+        text
+    } else {
+        format!("{text}: {cause}")
+    };
+    io::Error::new(kind, text.replace('\n', " "))
+}

@@ -1,0 +1,153 @@
+//! What a consumer's thread and its owner share.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use super::{Chunk, Partition};
+use crate::channel::signal::Waiters;
+
+/// How much may wait for the owner, beside what the client has fetched ahead.
+const QUEUE_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub(super) struct State {
+    chunks: VecDeque<Chunk>,
+    chunk_bytes: usize,
+    /// Every partition that has been read, including those that other members have now.
+    pub marks: BTreeMap<Partition, Mark>,
+    /// Whether the owner has asked for a chunk since the consumer last left its group.
+    pub is_wanted: bool,
+    /// Since when a chunk has waited without the owner asking for one.
+    pub unasked_since: Option<Instant>,
+    /// Whether the group has settled which partitions are ours, if any.
+    pub is_assigned: bool,
+    pub obstacle: Option<String>,
+    pub waiters: Waiters,
+}
+
+/// How far a reading has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Mark {
+    pub id: u64,
+    /// The records before this are in chunks.
+    pub fetched: u64,
+    /// The records before this are safe with the owner.
+    pub done: u64,
+    /// What this reading last committed.
+    pub committed: Option<u64>,
+    pub is_owned: bool,
+    /// Like `fetched`, but also past offsets that hold no record.
+    pub position: u64,
+    /// The partition's next offset, when it was last fetched from.
+    pub end: Option<u64>,
+}
+
+impl Mark {
+    pub fn new(id: u64, offset: u64) -> Self {
+        Self {
+            id,
+            fetched: offset,
+            done: offset,
+            committed: None,
+            is_owned: false,
+            position: offset,
+            end: None,
+        }
+    }
+
+    pub fn is_uncommitted(&self) -> bool {
+        self.is_owned && self.committed != Some(self.done)
+    }
+}
+
+impl State {
+    pub fn is_full(&self) -> bool {
+        self.chunk_bytes >= QUEUE_BYTES
+    }
+
+    pub fn push(&mut self, chunk: Chunk) {
+        if let Some(mark) = self.marks.get_mut(&chunk.reading.partition) {
+            mark.fetched = chunk.end();
+            mark.position = mark.position.max(chunk.end());
+        }
+        self.chunk_bytes += chunk.events.memory_bytes();
+        self.chunks.push_back(chunk);
+        self.unasked_since.get_or_insert_with(Instant::now);
+        self.waiters.wake_all();
+    }
+
+    pub fn pop(&mut self) -> Option<Chunk> {
+        let chunk = self.chunks.pop_front()?;
+        self.chunk_bytes -= chunk.events.memory_bytes();
+        self.unasked_since = (!self.chunks.is_empty()).then(Instant::now);
+        Some(chunk)
+    }
+
+    /// Takes back the chunks that the owner has not seen, of partitions that are no longer ours.
+    pub fn recall(&mut self, is_lost: impl Fn(&Partition) -> bool) {
+        self.chunks.retain(|chunk| {
+            let partition = &chunk.reading.partition;
+            let mark = self.marks.get_mut(partition);
+            // No commit covers the chunks of an earlier reading, so nobody would read them again.
+            let Some(mark) = mark.filter(|it| it.id == chunk.reading.id && is_lost(partition))
+            else {
+                return true;
+            };
+            mark.fetched = mark.fetched.min(chunk.start);
+            mark.position = mark.fetched;
+            self.chunk_bytes -= chunk.events.memory_bytes();
+            false
+        });
+        self.unasked_since = self.unasked_since.filter(|_| !self.chunks.is_empty());
+    }
+
+    pub fn owned(&self) -> impl Iterator<Item = (&Partition, &Mark)> {
+        self.marks.iter().filter(|(_, mark)| mark.is_owned)
+    }
+
+    pub fn backlog(&self, ends: &[u64]) -> Option<u64> {
+        let queued = self.chunks.iter().map(|chunk| chunk.ends.len() as u64);
+        let unfetched = self.owned().map(|(partition, mark)| {
+            let reached = ends.get(partition.index as usize).copied().unwrap_or(0);
+            Some(mark.end?.max(reached).saturating_sub(mark.position))
+        });
+        let backlog = unfetched.sum::<Option<u64>>()? + queued.sum::<u64>();
+        (self.is_assigned || !self.is_wanted).then_some(backlog)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::connectors::kafka::consumer::Reading;
+
+    #[test]
+    fn chunks_that_are_taken_back_are_fetched_again() {
+        let partition = |index| Partition {
+            topic: "t".into(),
+            index,
+        };
+        let mut state = State::default();
+        for index in 0..2 {
+            state.marks.insert(partition(index), Mark::new(7, 10));
+        }
+        for (index, start, end) in [(0, 10, 13), (1, 10, 11), (0, 13, 20), (0, 20, 21)] {
+            state.push(Chunk {
+                reading: Reading {
+                    partition: partition(index),
+                    id: 7,
+                },
+                start,
+                ends: vec![end],
+                events: ["event"].into_iter().collect(),
+                rejections: Vec::new(),
+            });
+        }
+        assert_eq!(state.pop().unwrap().end(), 13);
+        state.recall(|lost| lost.index == 0);
+        assert_eq!(state.marks[&partition(0)].fetched, 13);
+        assert_eq!(state.pop().unwrap().reading.partition, partition(1));
+        assert!(state.pop().is_none());
+        assert_eq!(state.chunk_bytes, 0);
+    }
+}

@@ -1,0 +1,173 @@
+//! What became of the records that were sent.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+
+use crate::connectors::kafka::background::Reporter;
+use crate::connectors::kafka::record::Chosen;
+
+/// The delivery reports that polling has brought.
+#[derive(Default)]
+pub(super) struct Reports {
+    /// The numbers of the acknowledged records.
+    pub delivered: Vec<Range<usize>>,
+    pub failed: Vec<Failure>,
+    /// For each partition number, the offset after its last acknowledged record, or 0.
+    pub ends: Vec<u64>,
+}
+
+pub(super) struct Failure {
+    pub number: usize,
+    pub code: Code,
+    pub topic: String,
+    /// Negative if none was chosen.
+    pub partition: i32,
+}
+
+pub(super) struct Listener {
+    pub reporter: Arc<Reporter>,
+    pub reports: Mutex<Reports>,
+}
+
+impl ClientContext for Listener {
+    fn log(&self, level: RDKafkaLogLevel, _: &str, line: &str) {
+        self.reporter.log(level, line);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.reporter.error(&error, reason);
+    }
+}
+
+impl ProducerContext for Listener {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, number: usize) {
+        let mut reports = self.reports.lock();
+        let record = match result {
+            Ok(record) => record,
+            Err((error, record)) => {
+                return reports.failed.push(Failure {
+                    number,
+                    code: code_of(error),
+                    topic: record.topic().into(),
+                    partition: record.partition(),
+                });
+            }
+        };
+        match reports.delivered.last_mut() {
+            Some(last) if last.end == number => last.end += 1,
+            _ => reports.delivered.push(number..number + 1),
+        }
+        if let (Ok(partition), Ok(end)) = (
+            record.partition().try_into(),
+            (record.offset() + 1).try_into(),
+        ) {
+            raise_end(&mut reports.ends, partition, end);
+        }
+    }
+}
+
+pub(super) fn raise_end(ends: &mut Vec<u64>, partition: usize, end: u64) {
+    if ends.len() <= partition {
+        ends.resize(partition + 1, 0);
+    }
+    ends[partition] = ends[partition].max(end);
+}
+
+pub(super) fn code_of(error: &KafkaError) -> Code {
+    error.rdkafka_error_code().unwrap_or(Code::Unknown)
+}
+
+/// What an error says about a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Blame {
+    /// It can never be delivered.
+    Record,
+    /// The same, if the topic or partition that it chose is really not there.
+    Destination,
+    /// It or another of its batch can never be delivered, or the batch was too large.
+    Batch,
+    /// Nothing: outages and authorisation failures end.
+    Circumstances,
+}
+
+pub(super) fn blame(code: Code, chosen: Chosen) -> Blame {
+    match code {
+        Code::MessageSizeTooLarge
+        | Code::MessageBatchTooLarge
+        | Code::InvalidRecord
+        | Code::InvalidTimestamp => Blame::Batch,
+        Code::InvalidTopic if chosen.topic => Blame::Record,
+        Code::UnknownTopic | Code::UnknownTopicOrPartition if chosen.topic => Blame::Destination,
+        Code::UnknownPartition if chosen.topic || chosen.partition => Blame::Destination,
+        _ => Blame::Circumstances,
+    }
+}
+
+pub(super) fn explain(code: Code, topic: &str) -> String {
+    let why = match code {
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            "it is too large for `max.request.size` or the topic's `max.message.bytes`".into()
+        }
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => "there is no such topic".into(),
+        Code::UnknownPartition => "the topic has no such partition".into(),
+        Code::InvalidRecord => {
+            "it is not valid there, as one without a key is in a compacted topic".into()
+        }
+        code => code.to_string(),
+    };
+    format!("Kafka refuses a record for the topic {topic}: {why}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_the_event_chose_can_make_it_a_dead_letter() {
+        let chosen = |topic, partition| Chosen { topic, partition };
+        for (code, chosen, expected) in [
+            (Code::InvalidTopic, chosen(true, false), Blame::Record),
+            (Code::UnknownTopic, chosen(true, false), Blame::Destination),
+            (
+                Code::UnknownTopic,
+                chosen(false, true),
+                Blame::Circumstances,
+            ),
+            (
+                Code::UnknownPartition,
+                chosen(false, true),
+                Blame::Destination,
+            ),
+            (
+                Code::UnknownPartition,
+                chosen(false, false),
+                Blame::Circumstances,
+            ),
+            (
+                Code::TopicAuthorizationFailed,
+                chosen(true, true),
+                Blame::Circumstances,
+            ),
+            (
+                Code::NotEnoughReplicas,
+                chosen(true, true),
+                Blame::Circumstances,
+            ),
+            (
+                Code::MessageSizeTooLarge,
+                chosen(false, false),
+                Blame::Batch,
+            ),
+        ] {
+            assert_eq!(blame(code, chosen), expected, "{code}");
+        }
+    }
+}

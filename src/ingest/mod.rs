@@ -1,0 +1,27 @@
+//! The way from a source to its channels: interceptors, selectors, fan-out and dead letters.
+
+mod configure;
+pub(crate) mod cursor_names;
+mod dead_letters;
+pub(crate) mod file;
+pub(crate) mod follow;
+#[cfg(feature = "net")]
+pub mod intake;
+pub mod interceptor;
+mod replay;
+mod routing;
+pub mod selector;
+#[cfg(feature = "net")]
+pub(crate) mod socket;
+pub mod source;
+mod writer;
+
+pub use dead_letters::{
+    ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate, time_header,
+};
+pub use replay::Replay;
+pub use routing::Routing;
+pub use writer::{
+    BatchId, ChannelWriter, Destinations, Hop, Position, Resume, SourceRange, StreamId,
+};
+pub(crate) use writer::{Handover, SavedCursors, StreamCursor};
