@@ -136,7 +136,11 @@ impl ManifestFile {
         {
             let (path, bytes) = (home.join(NAME), record::serialize(&next));
             let bytes = record::seal(&(VERSION, bytes));
-            let written = disk.replace(&path, &bytes, Access::Private);
+            let written = fail_point!(
+                "state/write-manifest",
+                disk.replace(&path, &bytes, Access::Private),
+                Ok(())
+            );
             self.is_in_doubt |=
                 written.is_err() && !disk.read(&path, MAX_BYTES).is_ok_and(|it| it != bytes);
             written.doing("write", &path)?;

@@ -134,7 +134,9 @@ impl OpenChannels {
         changed: &[String],
     ) -> anyhow::Result<anyhow::Result<()>> {
         let (before, result) = (self.names(), self.converge(new, changed));
-        if let Err(error) = &result {
+        if let Err(error) = &result
+            && !fail_point!("state/undo-reload")
+        {
             let mut opened = Vec::from_iter(self.names());
             opened.retain(|it| self.closed.contains_key(it) || !before.contains(it));
             (self.converge(old, &opened))
@@ -208,7 +210,11 @@ impl OpenChannels {
         let is_memory = |it: &Wanted| it.name == name && it.config.kind() == ChannelKind::Memory;
         let goes_on = is_memory(&self.open[index].wanted) && target.wanted.iter().any(is_memory);
         if !goes_on {
-            records.set_aside(&self.open[index])?;
+            fail_point!(
+                "state/set-memory-aside",
+                records.set_aside(&self.open[index]),
+                Ok(())
+            )?;
             close_or_warn(name, &self.open[index].channel);
         }
         let was = self.open.remove(index);

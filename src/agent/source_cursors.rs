@@ -75,7 +75,8 @@ impl Records {
             // Two that have read the same file ran side by side, and each has its own place in it.
             let read: BTreeSet<_> = cursors.positions().filter_map(path_of).collect();
             let is_stranger = positions().filter_map(path_of).any(|it| read.contains(&it));
-            if is_stranger || !positions().any(|it| source.continues(it)) {
+            let continues = positions().any(|it| source.continues(it));
+            if is_stranger || !continues || fail_point!("state/renamed-source") {
                 continue;
             }
             tracing::info!("source {name} goes on from where source {owner} was");
@@ -91,7 +92,7 @@ impl Records {
         if before == settled && predecessors.is_empty() {
             return Ok(());
         }
-        if !cursors.is_empty() {
+        if !cursors.is_empty() && !fail_point!("state/park-cursors") {
             next.sources.insert(name.into(), parked(cursors.clone()));
             self.file.write(&self.state, next.clone())?;
         }
@@ -116,7 +117,9 @@ impl Records {
     pub(super) fn save_handovers(&mut self) -> anyhow::Result<()> {
         let mut next = self.file.manifest.clone();
         for (name, entry) in &mut next.sources {
-            if let Some(handover) = self.handovers.get(name).and_then(|it| it.lock().take()) {
+            if let Some(handover) = self.handovers.get(name).and_then(|it| it.lock().take())
+                && !fail_point!("state/save-handovers")
+            {
                 entry.saved.merge(handover.secured_since());
             }
         }

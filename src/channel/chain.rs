@@ -206,6 +206,7 @@ impl Link {
     pub fn submit(&mut self, mut commit: Commit) -> Result<Ticket> {
         let mut state = self.chain.state.lock();
         let refusal = match state.index_of(self.id) {
+            Some(_) if fail_point!("engine/chain-order") => None,
             Some(0) => None,
             Some(_) => Some(Error::OutOfOrder),
             None => Some(Error::RolledBack),
@@ -273,7 +274,9 @@ impl Drop for Link {
     fn drop(&mut self) {
         let mut state = self.chain.state.lock();
         match state.index_of(self.id) {
-            Some(index) if self.has_effect => self.break_from(index, &mut state),
+            Some(index) if self.has_effect && !fail_point!("engine/rollback-breaks-chain") => {
+                self.break_from(index, &mut state)
+            }
             Some(index) => drop(state.open.remove(index)),
             None => {}
         }

@@ -198,7 +198,9 @@ impl Contents {
 
     fn secure_delivered(&self, state: &mut State) {
         let delivered = state.delivered.first_missing();
-        while let Some(put) = state.undelivered.pop_front_if(|put| put.end <= delivered) {
+        while let Some(put) = state.undelivered.pop_front_if(|put| {
+            put.end <= delivered || fail_point!("pipeline/memory-secures-on-delivery")
+        }) {
             self.secure(put.cursors);
             put.secured.finish(Ok(()));
         }

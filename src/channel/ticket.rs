@@ -34,6 +34,9 @@ impl Outcome {
     fn poll(&self, waker: &Waker) -> Poll<Result<()>> {
         if !self.is_finished() {
             self.waiters.lock().add(Some(waker));
+            if fail_point!("threads/ticket-looks-again") {
+                return Poll::Pending;
+            }
         }
         // Looking again after adding the waker closes the race with `finish`.
         self.result

@@ -232,7 +232,7 @@ impl dyn Disk + '_ {
             result => result,
         };
         match created {
-            Ok(()) => self.sync_dir(parent),
+            Ok(()) => fail_point!("engine/sync-new-dir", self.sync_dir(parent), Ok(())),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             Err(error) => Err(error),
         }
@@ -278,7 +278,9 @@ impl dyn Disk + '_ {
             .open(&staged, Open::Create(access))
             .and_then(|mut file| {
                 file.write_at(bytes, 0)?;
-                file.sync()?;
+                if !fail_point!("engine/sync-replacement") {
+                    file.sync()?;
+                }
                 self.rename(&staged, path)
             });
         if result.is_err() {
@@ -286,7 +288,7 @@ impl dyn Disk + '_ {
             let _ = self.remove(&staged);
         }
         result?;
-        self.sync_dir(parent_of(path))
+        fail_point!("engine/sync-rename", self.sync_dir(parent_of(path)), Ok(()))
     }
 
     /// Deletes a file that may not exist.

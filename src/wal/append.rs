@@ -83,7 +83,7 @@ impl Appender {
         };
         appender.buffer.reset(0);
         appender.buffer.tail().extend_from_slice(&header.encode());
-        for _ in 0..2 {
+        for _ in fail_point!("engine/two-checkpoints", 0..2, 0..1) {
             let (kind, first_seq) = (FrameKind::Checkpoint, header.id.first_seq);
             appender.append(kind, first_seq, Timestamp::now(), |out| {
                 out.extend_from_slice(checkpoint);
@@ -95,7 +95,9 @@ impl Appender {
     }
 
     pub fn opening_bytes(checkpoint: &[u8]) -> u64 {
-        (SEGMENT_HEADER_BYTES + 2 * (FRAME_HEADER_BYTES + checkpoint.len())) as u64
+        (SEGMENT_HEADER_BYTES
+            + fail_point!("engine/two-checkpoints", 2, 1) * (FRAME_HEADER_BYTES + checkpoint.len()))
+            as u64
     }
 
     /// Adds a frame. `write_payload` appends its payload, which is encrypted if it is events.
@@ -220,9 +222,15 @@ impl SegmentFile {
             .write_at(bytes, offset)
             .doing_at("write", path, offset)?;
         self.written = self.written.max(write_end);
-        if fail_point!("engine/sync-a-group") && offset > 0 {
+        if (fail_point!("engine/sync-group") && offset > 0)
+            || (fail_point!("engine/sync-new-segment") && path.ends_with("penstock.new"))
+        {
             return Ok(());
         }
-        self.file.sync().doing_at("sync", path, offset)
+        let mut synced = self.file.sync();
+        if fail_point!("engine/no-sync-retry") {
+            synced = synced.or_else(|_| self.file.sync());
+        }
+        synced.doing_at("sync", path, offset)
     }
 }

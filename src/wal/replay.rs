@@ -90,7 +90,9 @@ pub(crate) fn replay<T>(
                 if let Some(Entry::Bad(gap)) = unproven.back_mut() {
                     gap.seqs.end = gap.seqs.end.max(frame.first_seq);
                 }
-                result.proven = result.proven.max(frame.synced);
+                if !fail_point!("engine/later-frame-proves") {
+                    result.proven = result.proven.max(frame.synced);
+                }
                 let payload = scanner.payload(frame)?;
                 unproven.push_back(match payload.and_then(|bytes| parse(frame, bytes)) {
                     Some(parsed) => Entry::Sound(*frame, parsed),
@@ -159,14 +161,17 @@ impl Replayed {
         let (mut next_offset, mut committed) = (self.end, 0);
         for (index, entry) in tail.iter().enumerate() {
             match entry {
-                Entry::Sound(frame, _) if frame.offset == next_offset => {
+                Entry::Sound(frame, _)
+                    if (frame.offset == next_offset || fail_point!("engine/unbroken-group")) =>
+                {
                     next_offset = frame.extent().end;
-                    committed = if frame.is_commit {
+                    committed = if frame.is_commit || fail_point!("engine/commit-frame") {
                         index + 1
                     } else {
                         committed
                     };
                 }
+                _ if fail_point!("engine/unbroken-group") => {}
                 _ => break,
             }
         }
@@ -197,11 +202,15 @@ pub(crate) fn rewrite(
         let changed = || std::io::Error::other("it changed while the channel was being opened");
         chunk.extend_from_slice(frame.ok_or_else(changed).doing("recover", &path)?);
         if chunk.len() >= REWRITE_CHUNK_BYTES || scanner.position() >= range.end {
-            file.write_at(&chunk, chunk_offset.0)
-                .doing_at("write", &path, chunk_offset.0)?;
+            fail_point!(
+                "engine/rewrite-tail",
+                file.write_at(&chunk, chunk_offset.0),
+                Ok(())
+            )
+            .doing_at("write", &path, chunk_offset.0)?;
             chunk_offset = scanner.position();
             chunk.clear();
         }
     }
-    file.sync().doing("sync", &path)
+    fail_point!("engine/sync-tail", file.sync(), Ok(())).doing("sync", &path)
 }

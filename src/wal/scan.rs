@@ -121,8 +121,10 @@ impl Scanner {
             return Ok(None);
         }
         let len = (end - start) as usize;
-        let is_intact =
-            |bytes: &&[u8]| crc32fast::hash(&bytes[FRAME_HEADER_BYTES..]) == frame.payload_checksum;
+        let is_intact = |bytes: &&[u8]| {
+            crc32fast::hash(&bytes[FRAME_HEADER_BYTES..]) == frame.payload_checksum
+                || fail_point!("engine/payload-checksum")
+        };
         Ok(self.window.from(start, len)?.get(..len).filter(is_intact))
     }
 

@@ -67,7 +67,9 @@ impl Engine {
     ) -> Result<Result<()>, disk::Error> {
         if state.session.group_bytes() > 0 {
             state.session.is_rolling = true;
-            self.write_group(state, writer)?;
+            if !fail_point!("engine/sync-before-next-segment") {
+                self.write_group(state, writer)?;
+            }
         }
         let bytes = state.session.reserved_log_bytes();
         let kept_free = self.config.minimum_required_space / if is_urgent { 2 } else { 1 };
@@ -89,7 +91,9 @@ impl Engine {
         };
         let session = state.session(epoch)?;
         let needed = needed_in(session);
-        if growth == 0 || session.leaves_state_room_for_takes(needed) {
+        if (growth == 0 || fail_point!("engine/grow-state-first"))
+            || session.leaves_state_room_for_takes(needed)
+        {
             return Ok(());
         }
         let enlarged = self.with_writer(state, |state, writer| {
@@ -122,10 +126,13 @@ impl Engine {
             let overhead = session.state_bytes(session.pending.cursor_bytes + cursor_bytes)
                 + (FRAME_HEADER_BYTES * (commit.put.len() + commit.taken.len())) as u64
                 + (CIPHER_OVERHEAD_BYTES * commit.put.len()) as u64;
-            if has_events && session.is_rolling {
+            if has_events && session.is_rolling && !fail_point!("threads/puts-wait-for-roll") {
                 self.progressed.wait(state);
             } else if !(has_events || has_frames)
-                || session.has_room_for(log_bytes(commit.reserved) + overhead)
+                || session.has_room_for(
+                    log_bytes(commit.reserved)
+                        + fail_point!("engine/state-frame-fits", overhead, 0),
+                )
             {
                 return Ok(());
             } else if has_frames {
@@ -171,11 +178,15 @@ impl Engine {
         let is_empty = !has_events && commit.taken.is_empty() && commit.cursors.is_empty();
         let outcome = if is_empty {
             // It still must not succeed ahead of the commits before it.
-            session
-                .pending
-                .outcome
-                .clone()
-                .or_else(|| session.writing.clone())
+            fail_point!(
+                "engine/empty-commit-waits",
+                session
+                    .pending
+                    .outcome
+                    .clone()
+                    .or_else(|| session.writing.clone()),
+                None
+            )
         } else {
             for (index, batch) in commit.put.into_iter().enumerate() {
                 session.append_events(batch, compressed.get(index), &self.config);
@@ -197,7 +208,11 @@ impl Engine {
             pending.cursor_growth += growth;
             session.unsynced_cursor_growth += growth;
             let is_due = pending.hold.add(commit.urgency, commit.is_take, is_full);
-            if is_due && commit.urgency != Urgency::Blocking && session.writer.is_some() {
+            if is_due
+                && commit.urgency != Urgency::Blocking
+                && !fail_point!("threads/submit-wakes-writer")
+                && session.writer.is_some()
+            {
                 self.work.notify_one();
             }
             Some(Arc::clone(pending.outcome.get_or_insert_default()))
@@ -253,7 +268,9 @@ impl Engine {
             state.session.put_back(writer);
         }
         self.progressed.notify_all();
-        if was_quiet || state.session.pending.outcome.is_some() {
+        if (was_quiet || state.session.pending.outcome.is_some())
+            && !fail_point!("threads/hand-on-commits")
+        {
             self.work.notify_one();
         }
         result
@@ -273,9 +290,16 @@ impl Engine {
             && session.group_bytes() == 0
             && !session.has_room_for_state(&session.pending.cursors)
         {
-            let bytes = session.state_bytes(session.pending.cursor_bytes);
+            let bytes = fail_point!(
+                "engine/takes-segment-fits",
+                session.state_bytes(session.pending.cursor_bytes),
+                0
+            );
             if self.roll(state, writer, Purpose::Takes(bytes))?.is_err() {
                 state.session.open = None;
+                break;
+            }
+            if fail_point!("engine/takes-segment-fits") {
                 break;
             }
         }
@@ -286,6 +310,11 @@ impl Engine {
         let mut change = session.state_after(&mut effects);
         if changes_state {
             session.append_state(FrameKind::State, &change);
+        }
+        if fail_point!("threads/confirm-after-sync")
+            && let Some(outcome) = &effects.outcome
+        {
+            outcome.finish(Ok(()));
         }
         let started = Instant::now();
         if session.open.is_some() {

@@ -67,12 +67,15 @@ impl State {
         log::error!("{error}; the channel will be reopened");
         let error = Error::CommitUnknown(error);
         self.failure = Some(error.clone());
-        self.epoch.0 += 1;
+        if !fail_point!("engine/failure-ends-transactions") {
+            self.epoch.0 += 1;
+        }
         self.totals.failures += 1;
         let session = &mut self.session;
         session.open = None;
         session.queue = Queue::default();
         let pending = std::mem::take(&mut session.pending).outcome;
+        let pending = fail_point!("threads/fail-pending-group", pending, None);
         for outcome in session.writing.take().into_iter().chain(pending) {
             outcome.finish(Err(error.clone()));
         }

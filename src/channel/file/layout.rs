@@ -212,7 +212,14 @@ impl Layout {
     pub fn stamp(&mut self, disk: &dyn Disk, channel: LogId) -> Result<()> {
         // New directories are claimed before the count rises, so a crash never leaves it too high.
         let passes = [
-            (self.claimed(), true),
+            (
+                fail_point!(
+                    "engine/claim-before-count",
+                    self.claimed(),
+                    self.directories.len() as u32
+                ),
+                true,
+            ),
             (self.directories.len() as u32, false),
         ];
         for (directories, only_new) in passes {

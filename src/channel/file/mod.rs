@@ -199,7 +199,9 @@ impl Store for FileStore {
     fn cursors(&self, epoch: Epoch, prefix: &str) -> Result<Cursors> {
         let mut state = self.engine.state.lock();
         state.session(epoch)?;
-        self.engine.flush(&mut state)?;
+        if !fail_point!("engine/cursors-wait") {
+            self.engine.flush(&mut state)?;
+        }
         Ok(state.session(epoch)?.ledger.cursors.starting_with(prefix))
     }
 

@@ -131,9 +131,10 @@ pub(super) fn start_session(
     let (mut layout, checkpoint) = survey(config)?;
     for dir in dirs {
         // A process that was killed may have left names that a power cut would still undo.
-        disk.sync_dir(dir).doing("sync", dir)?;
+        fail_point!("engine/sync-data-dirs", disk.sync_dir(dir), Ok(())).doing("sync", dir)?;
         if !layout.has_segments_in(dir) {
-            disk.sync_ancestors(dir).doing("sync the parents of", dir)?;
+            fail_point!("engine/sync-ancestors", disk.sync_ancestors(dir), Ok(()))
+                .doing("sync the parents of", dir)?;
         }
     }
     let mut recovered = recovery::recover(disk, dirs, &layout, checkpoint)?;
@@ -205,7 +206,9 @@ pub(super) fn start_session(
         Ok(rolled) => Some(rolled),
         Err(RollError::Failed(error)) => return Err(error.into()),
         Err(RollError::Refused(_)) => {
-            writer.save_state(from.ledger.clone())?;
+            if !fail_point!("engine/record-end-when-full") {
+                writer.save_state(from.ledger.clone())?;
+            }
             None
         }
     };

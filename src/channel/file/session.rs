@@ -246,7 +246,11 @@ impl Session {
         self.next_seq = run.seqs().end;
         if self.can_cache(run.memory_bytes(), config) {
             self.unsynced_cache_bytes += run.memory_bytes();
-            self.pending.cached.push(run);
+            fail_point!(
+                "engine/take-only-durable",
+                self.pending.cached.push(run),
+                self.queue.offer(run)
+            );
         } else {
             self.pending.uncached.insert(run.seqs());
         }
@@ -330,7 +334,7 @@ impl Session {
         }
         self.on_disk.extend(effects.uncached.iter());
         self.last_commit = Instant::now();
-        if effects.put.events > 0 {
+        if effects.put.events > 0 && !fail_point!("threads/wake-takers") {
             self.queue.wake_takers();
         }
         self.needs_seal = self.open.is_some();
@@ -339,19 +343,28 @@ impl Session {
 
     /// Removes from the list the segments that nothing needs any more.
     pub fn take_retired(&mut self) -> Vec<Segment> {
-        let delivered = self.ledger.acknowledged.first_missing();
+        let delivered = fail_point!(
+            "engine/retire-after-durable-takes",
+            self.ledger.acknowledged.first_missing(),
+            {
+                let mut all = self.ledger.acknowledged.clone();
+                all.extend(self.pending.acknowledged.iter());
+                all.first_missing()
+            }
+        );
         // This runs after every commit, and a long backlog has many segments. Only the oldest can
         // have been delivered since the last time, and only the last but one can have closed empty.
         let is_spent =
             |pair: &[Segment; 2]| pair[1].id.first_seq <= delivered.max(pair[0].id.first_seq);
         let pairs = [self.segments.first_chunk(), self.segments.last_chunk()];
-        if self.open.is_some() && !pairs.into_iter().flatten().any(is_spent) {
+        if self.open.is_some()
+            && !fail_point!("engine/retire-after-checkpoint")
+            && !pairs.into_iter().flatten().any(is_spent)
+        {
             return Vec::new();
         }
         // The last segment holds the state, unless the state file does.
-        let last_end = self
-            .open
-            .is_none()
+        let last_end = (self.open.is_none() || fail_point!("engine/retire-after-checkpoint"))
             .then_some(self.ledger.next_seq)
             .filter(|end| *end <= delivered);
         let ends: Vec<_> = self

@@ -89,18 +89,21 @@ pub(super) fn save(
             .map(|found| found.serial)
     };
     let newest = usize::from(serial(&slots[1]) > serial(&slots[0]));
+    let newest = fail_point!("engine/older-slot-first", newest, 1 - newest);
+    let newest_bytes = fail_point!("engine/secure-newest-slot", &slots[newest][..], &[]);
     // The newest slot may be left from a failed sync, so it is secured before the other is risked.
     // Then both get the checkpoint, so that damage to one loses nothing.
     for (slot, bytes) in [
-        (newest, &slots[newest]),
+        (newest, newest_bytes),
         (1 - newest, &bytes),
-        (newest, &bytes),
+        (fail_point!("engine/both-slots", newest, 1 - newest), &bytes),
     ] {
         let offset = slot as u64 * slot_bytes;
         file.write_at(bytes, offset)
             .doing_at("write", &path, offset)?;
-        file.sync().doing_at("sync", &path, offset)?;
+        fail_point!("engine/sync-state-slot", file.sync(), Ok(()))
+            .doing_at("sync", &path, offset)?;
     }
     // The file may have been put in place by a replacement whose last step failed.
-    disk.sync_dir(dir).doing("sync", dir)
+    fail_point!("engine/sync-state-name", disk.sync_dir(dir), Ok(())).doing("sync", dir)
 }

@@ -101,7 +101,9 @@ impl Engine {
     /// Gives the last commit a witness, so that later damage to it is not taken for a torn tail.
     fn seal(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
         let session = &mut state.session;
-        if !session.needs_seal || session.pending.outcome.is_some() {
+        if (!session.needs_seal || fail_point!("engine/seal-quiet-log"))
+            || session.pending.outcome.is_some()
+        {
             return Ok(());
         }
         session.needs_seal = false;
@@ -182,7 +184,11 @@ impl Engine {
             return Ok(());
         }
         self.end_reading_ahead(&mut state);
-        let chores: [Chore; 3] = [Self::write_group, Self::seal, Self::checkpoint];
+        let chores: [Chore; 3] = fail_point!(
+            "threads/close-writes-last-group",
+            [Self::write_group, Self::seal, Self::checkpoint],
+            [Self::seal, Self::seal, Self::checkpoint]
+        );
         let closed = self.with_writer(&mut state, |state, writer| {
             chores
                 .into_iter()

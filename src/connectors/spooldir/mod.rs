@@ -321,7 +321,14 @@ impl Spool {
         let Some(file) = self.finished.front() else {
             return Activity::Idle(None);
         };
-        if !file.last_batch.is_none_or(|batch| writer.is_secured(batch)) {
+        let is_secured = |batch| {
+            fail_point!(
+                "pipeline/retire-after-delivery",
+                writer.is_secured(batch),
+                writer.is_committed(batch)
+            )
+        };
+        if !file.last_batch.is_none_or(is_secured) && !fail_point!("pipeline/retire-when-secured") {
             return Activity::Waiting(None);
         }
         file.settles_at

@@ -88,7 +88,9 @@ impl Spool {
         });
         // A file that was begun goes on, whatever has come since. But a crash can keep one file's
         // cursor and lose an older one's, in another channel, and the older must still go first.
-        if !self.unfinished.is_empty() && self.listing.order != Order::Oldest {
+        if !self.unfinished.is_empty()
+            && (self.listing.order != Order::Oldest || fail_point!("pipeline/older-file-first"))
+        {
             files.sort_by_cached_key(|(path, _)| !self.unfinished.contains_key(path.as_os_str()));
         }
         self.queue = files.into();

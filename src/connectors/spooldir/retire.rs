@@ -90,13 +90,17 @@ impl Retirer {
     /// Forgets `stream` as soon as whatever has happened to the file at `path` is durable.
     pub fn forget_later(&mut self, path: &Path, stream: Option<StreamId>) {
         self.streams.extend(stream);
-        self.sync_later(parent_of(path));
+        if !fail_point!("pipeline/sync-retirement") {
+            self.sync_later(parent_of(path));
+        }
         if self.policy == Policy::Note {
             // An earlier run may have created any of these, and not lived to sync it.
             let note = self.note_path(path);
             let depth = note.iter().count() - parent_of(&self.tracker_dir).iter().count();
             for dir in note.ancestors().skip(1).take(depth) {
-                self.sync_later(dir);
+                if !fail_point!("pipeline/sync-tracker") {
+                    self.sync_later(dir);
+                }
             }
         }
     }

@@ -41,6 +41,12 @@ impl Identity {
         (self.born).is_none_or(|born| i128::from(born) < nanos_since_1970)
     }
 
+    /// Whether it was created after `other`, and before that was last written to.
+    pub fn was_born_during(&self, other: &Stamp) -> bool {
+        (self.born.zip(other.identity.born))
+            .is_some_and(|(born, first)| first < born && i128::from(born) <= other.modified_nanos)
+    }
+
     /// Whether no later file can have it.
     pub fn is_unique(&self) -> bool {
         self.born.is_some()

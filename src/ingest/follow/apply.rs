@@ -117,7 +117,7 @@ impl Follower {
                     is_guess: is_guess && !names::is_archive(&file.path),
                     ..State::default()
                 };
-                let key = successors[at]
+                let key = fail_point!("follow/late-generation-keeps-place", successors[at], None)
                     .filter(|_| role != Role::Copy)
                     .and_then(|key| self.streams.key_before(key));
                 self.streams.insert(
@@ -170,7 +170,8 @@ impl Follower {
                 .all
                 .get_mut(&key)
                 .filter(|it| it.is_active() && it.proof.end() == 0 && family.files.len() > 1)
-                && let Some(proof) = self.prober.first_lines(file)
+                && let Some(proof) =
+                    fail_point!("follow/prove-unread", self.prober.first_lines(file), None)
             {
                 stream.proof = proof;
                 self.unsaved.insert(key);

@@ -141,8 +141,10 @@ impl Follower {
             left(self.options.multiline_timeout).filter(|_| turn.ending == Ending::Open);
         if has_rest && turn.ending != Ending::Closed {
             // The next generation may go on with the last event.
-            let may_go_on =
-                !is_live && multiline.is_some() && self.reader.rest(&turn.reading).ends_with(b"\n");
+            let may_go_on = !is_live
+                && !fail_point!("follow/join-generations")
+                && multiline.is_some()
+                && self.reader.rest(&turn.reading).ends_with(b"\n");
             let is_complete = match may_go_on {
                 true => self.join(&mut turn, multiline.unwrap_or_default(), writer)?,
                 false => is_over || partial == Some(Duration::ZERO),

@@ -131,7 +131,7 @@ impl Follower {
         mut reader: Reader,
         counters: &Counters,
     ) -> Self {
-        reader.stops_at_zeros = true;
+        reader.stops_at_zeros = !fail_point!("follow/skip-zeros");
         let unscanned: BTreeSet<_> = (0..groups.all.len()).collect();
         Self {
             reports: Reports::new(&options.name, counters),

@@ -22,7 +22,9 @@ impl Numbering {
             .filter(|it| !it.0.ends_in_date)
             .filter_map(|(earlier, later)| last_number_rises(earlier, later));
         let votes: i32 = votes.map(|rises| if rises { 1 } else { -1 }).sum();
-        self.counts_up = (votes != 0).then_some(votes > 0).or(self.counts_up);
+        self.counts_up = (votes != 0 && !fail_point!("follow/learn-direction"))
+            .then_some(votes > 0)
+            .or(self.counts_up);
     }
 
     /// Whether the names alone show that `file` is a later generation than `other`.
@@ -64,7 +66,9 @@ impl Numbering {
                 Some((first, if counts_up { *last } else { !*last }))
             });
             for (&place, member) in places.iter().zip(members) {
-                order[place] = member;
+                if !fail_point!("follow/order-by-number") {
+                    order[place] = member;
+                }
             }
         }
         order

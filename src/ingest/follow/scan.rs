@@ -322,6 +322,7 @@ impl Follower {
         };
         if !(log.is_reconciled && log.streams.iter().rev().any(is_in_place))
             && self.disk.is_link(name)
+            && !fail_point!("follow/search-link-target")
             && let Ok(target) = self.disk.real_path(name)
             && !homes.contains(&target)
         {

@@ -118,7 +118,9 @@ impl Follower {
                     ..mark
                 },
             };
-            joins.extend(from.details.state.joined);
+            if !fail_point!("follow/joined-once") {
+                joins.extend(from.details.state.joined);
+            }
             let key = (self.streams).insert(
                 Some(generation),
                 Stream::new(&name, place, state, proof, self.disk.now()),

@@ -180,7 +180,7 @@ impl Follower {
         if let Some(header) = &self.options.path_header {
             reading.headers.insert(header, &name.to_string_lossy());
         }
-        if is_doubtful && self.is_stale(key) {
+        if is_doubtful && self.is_stale(key) && !fail_point!("follow/first-lines-wait") {
             let Some(len) = self.streams.witness(key, self.reader.unsent(start)) else {
                 self.is_scan_wanted = true;
                 return Ok(None);
@@ -199,7 +199,11 @@ impl Follower {
             }
         });
         let stamp = stream.seen;
-        if has_bytes && stream.precedence != Precedence::Cleared && self.must_wait(key) {
+        if has_bytes
+            && stream.precedence != Precedence::Cleared
+            && !fail_point!("follow/oldest-first")
+            && self.must_wait(key)
+        {
             return Ok(None);
         }
         let (ending, batches) = (

@@ -80,7 +80,7 @@ impl Follower {
         }
         let has_files =
             !members.is_empty() || log.streams.iter().any(|key| scan.found.contains_key(key));
-        if !has_files && self.wait_for_volume(name) {
+        if !has_files && self.wait_for_volume(name) && !fail_point!("follow/wait-for-volume") {
             return;
         }
         let mut family = self.family(name, members, &names, scan);
@@ -314,7 +314,10 @@ impl Follower {
             hasher.finalize(),
             log.unconfirmed.take().unwrap_or_default(),
         );
-        if is_routine || checksum == earlier || failures >= CONFIRMATIONS {
+        if (is_routine || fail_point!("follow/confirm-plan"))
+            || checksum == earlier
+            || failures >= CONFIRMATIONS
+        {
             return Ok(plan);
         }
         log.unconfirmed = Some((checksum, failures + 1));

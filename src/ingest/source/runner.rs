@@ -27,7 +27,9 @@ impl SourceRunner {
         self.step(|source, writer| {
             let activity = source.stop(writer)?;
             // With exact marks in every channel, even a change of routing repeats nothing.
-            writer.save_marks();
+            if !fail_point!("pipeline/exact-marks-at-stop") {
+                writer.save_marks();
+            }
             Ok(activity)
         })
     }

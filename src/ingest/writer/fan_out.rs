@@ -49,11 +49,14 @@ impl ChannelWriter {
             let result = target.settle(&self.sender);
             settled = settled.and(result.map_err(|error| Blocked::by(target, error)));
         }
-        let first_unsecured = self.first_open(Target::first_unsecured);
-        while let Some((_, id, end)) = self
-            .ends
-            .pop_front_if(|(batch, ..)| *batch < first_unsecured)
-        {
+        let first_unsecured = fail_point!(
+            "pipeline/mark-after-delivery",
+            self.first_open(Target::first_unsecured),
+            self.first_open(Target::first_uncommitted)
+        );
+        while let Some((_, id, end)) = self.ends.pop_front_if(|(batch, ..)| {
+            *batch < first_unsecured || fail_point!("pipeline/mark-after-all-commits")
+        }) {
             if let Some(stream) = self.streams.get_mut(&id) {
                 stream.mark = end;
                 stream.is_saved = false;
@@ -112,7 +115,9 @@ impl ChannelWriter {
                 }
                 Err(error) => error,
             };
-            if share.required || matches!(error, Error::RolledBack) {
+            if (share.required && !fail_point!("pipeline/wait-for-required"))
+                || matches!(error, Error::RolledBack)
+            {
                 return Err(Blocked::by(target, error));
             }
             if !target.is_saturated {
@@ -191,7 +196,10 @@ impl ChannelWriter {
             return false;
         }
         let mut targets = self.targets.iter().enumerate();
-        targets.all(|(index, target)| index == only || target.first_unsecured().is_none())
+        targets.all(|(index, target)| {
+            index == only
+                || (target.first_unsecured().is_none() || fail_point!("pipeline/own-mark-if-level"))
+        })
     }
 
     fn is_inheriting(&self) -> bool {

@@ -127,11 +127,12 @@ impl ChannelWriter {
         let channel_count = destinations.channels.len();
         let run = disk.random();
         // A fingerprint that no later run shares keeps it from skipping anything.
-        let fingerprint = if routing.is_repeatable() {
-            routing.fingerprint
-        } else {
-            run
-        };
+        let fingerprint =
+            if routing.is_repeatable() || fail_point!("pipeline/random-routing-skips-nothing") {
+                routing.fingerprint
+            } else {
+                run
+            };
         let router = Router::new(name, routing, &destinations);
         let targets = (destinations.channels.into_iter())
             .map(|(name, channel)| Target::new(format!("channel {name}"), channel.into()))
@@ -195,7 +196,12 @@ impl ChannelWriter {
                     resume.furthest = held.clone();
                 }
                 let is_same_routing = cursor.fingerprint == self.fingerprint;
-                target.held.insert(stream, is_same_routing.then_some(held));
+                target.held.insert(
+                    stream,
+                    ((is_same_routing || fail_point!("pipeline/new-routing-skips-nothing"))
+                        && !fail_point!("pipeline/skip-held"))
+                    .then_some(held),
+                );
             }
         }
         for (&id, resume) in &resumed {

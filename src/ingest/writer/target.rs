@@ -211,9 +211,12 @@ impl Target {
                 let chain = channel.chain()?;
                 let progress = chain.cursor(&sender.progress_cursor)?.unwrap_or_default();
                 if let Some(ProgressCursor { run, batch }) = record::deserialize(&progress)
-                    && run == sender.run
+                    && (run == sender.run || fail_point!("pipeline/only-this-run"))
                 {
-                    self.orphans.retain(|parcel| parcel.batch > batch);
+                    self.orphans.retain(|parcel| match parcel.batch > batch {
+                        true => !fail_point!("pipeline/resend-lost-puts"),
+                        false => fail_point!("pipeline/keep-stored-puts"),
+                    });
                 }
                 self.is_durable = channel.is_durable();
                 self.keep_alive = channel.limits().keep_alive;

@@ -149,7 +149,8 @@ impl Writer {
         }
         // While commits go to the state file, a replacement for it must hold them too.
         let is_in_use = self.file.is_none() && self.last != SegmentId::default();
-        let content = is_in_use.then(|| self.next_state(ledger.clone()));
+        let content = (is_in_use && !fail_point!("engine/larger-state-file"))
+            .then(|| self.next_state(ledger.clone()));
         // The disk may have no other space left.
         self.spares.clear();
         let enlarged = state_file::replace(disk, dir, wanted, content.as_ref());

@@ -55,7 +55,7 @@ impl Writer {
             id: SegmentId {
                 number: self.last.number + 1,
                 first_seq: ledger.next_seq,
-                salt: disk.random(),
+                salt: fail_point!("engine/new-salt", disk.random(), 7),
             },
             channel: self.channel,
             run: self.run,
@@ -106,9 +106,14 @@ impl Writer {
             }
             renamed => renamed.map_err(RollError::Failed)?,
         }
-        disk.sync_dir(dir)
-            .doing("sync", dir)
-            .map_err(RollError::Failed)?;
+        let synced = fail_point!("engine/sync-segment-name", disk.sync_dir(dir), Ok(()));
+        synced.doing("sync", dir).map_err(|error| {
+            fail_point!(
+                "engine/named-segment-ends-session",
+                RollError::Failed(error),
+                RollError::Refused(error.into())
+            )
+        })?;
         file.path.clone_from(&path);
         let examined = file.file.metadata().doing("examine", &path);
         let id = examined.map_err(RollError::Failed)?.id;

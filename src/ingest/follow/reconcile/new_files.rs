@@ -30,7 +30,7 @@ impl<C: Contents> Reconciler<'_, C> {
             }
             let is_empty =
                 lacks_magic || (!may_be_old && self.contents.proof(file, Some(1))?.len() == 0);
-            if is_empty || self.is_being_compressed(at)? {
+            if is_empty || self.is_being_compressed(at)? && !fail_point!("follow/archive-waits") {
                 // It is looked at again when it changes.
                 self.verdicts[at] = Some(match is_empty && file.waited.1 >= COPY_PATIENCE {
                     true => Verdict::Remember(Role::Copy, Proof::default()),
@@ -56,6 +56,7 @@ impl<C: Contents> Reconciler<'_, C> {
         // A copy passes for a new generation if the log was truncated while they were compared.
         if let Some((stream, own)) = self.current.zip(self.own)
             && has_new
+            && !fail_point!("follow/recheck-log")
             && matches!(self.verdicts[own], Some(Verdict::Continues { stream: it, .. }) if it == stream)
             && !self.log.files[own].is_unreadable
             && !(self.contents.compare(
@@ -73,6 +74,7 @@ impl<C: Contents> Reconciler<'_, C> {
     fn classify(&mut self, at: usize, is_past_known: bool) -> Answer<Verdict> {
         let file = &self.log.files[at];
         let is_old = self.log.is_first_scan
+            && !fail_point!("follow/skip-old-files")
             && !file.is_in_group
             && !self.came_after_current(file, is_past_known);
         match file.name.relation {
@@ -91,7 +93,11 @@ impl<C: Contents> Reconciler<'_, C> {
             return Ok(Verdict::Pending(None));
         }
         let is_generation = self.is_generation(at, false)?;
-        if let Some(verdict) = self.as_copy(at, start.len(), is_generation)? {
+        if let Some(verdict) = fail_point!(
+            "follow/skip-copy",
+            self.as_copy(at, start.len(), is_generation)?,
+            None
+        ) {
             return Ok(verdict);
         }
         // While the log is as it was, a file that is still being made is no generation of it.
@@ -162,6 +168,7 @@ impl<C: Contents> Reconciler<'_, C> {
     pub(super) fn is_copy_of_temporary(&mut self, at: usize) -> Answer<bool> {
         for (other, File { name, .. }) in self.log.files.iter().enumerate() {
             if other != at
+                && !fail_point!("follow/temporary-copy-waits")
                 && name.is_temporary
                 && name.numbers.is_empty()
                 && self.is_prefix(at, other)?
@@ -270,7 +277,12 @@ impl<C: Contents> Reconciler<'_, C> {
                 || is_own
                 || !(name.relation == Relation::Backup
                     || matches!(self.verdicts[other], Some(Verdict::Pending(_))));
-            if !could_be_original || !is_read {
+            // A writer goes on in its rotated file until it reopens the log, so that is no copy.
+            let came_before = is_own
+                && !is_backup
+                && len < BANNER_BYTES
+                && files[other].stamp.identity.was_born_during(&file.stamp);
+            if !could_be_original || !is_read || came_before {
                 continue;
             }
             if !self.is_prefix(at, other)? {
@@ -291,7 +303,11 @@ impl<C: Contents> Reconciler<'_, C> {
                 // Two live logs may say the same.
                 return Ok(pending);
             }
-            if is_own && stream.is_none() && !is_backup {
+            if is_own
+                && stream.is_none()
+                && !is_backup
+                && !fail_point!("follow/previous-is-no-copy")
+            {
                 // The log has just been rotated, so this is more likely the generation before.
                 match self.current.map(|index| &self.log.streams[index]) {
                     Some(former) if former.file == self.own && pending.is_some() => {
@@ -306,8 +322,10 @@ impl<C: Contents> Reconciler<'_, C> {
                 }
             }
             let proof = self.contents.proof(file, None)?;
-            let is_sent =
-                |stream: &Stream| stream.state.role != Role::Read || stream.secured >= proof.end();
+            let is_sent = |stream: &Stream| {
+                stream.state.role != Role::Read
+                    || (stream.secured >= proof.end() || fail_point!("follow/copy-when-secured"))
+            };
             return Ok(Some(
                 match stream.is_some_and(|index| is_sent(&self.log.streams[index])) {
                     true => Verdict::Remember(Role::Copy, proof),

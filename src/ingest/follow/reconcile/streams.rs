@@ -36,7 +36,8 @@ impl<C: Contents> Reconciler<'_, C> {
             let file = &self.log.files[at];
             let may_be_copied =
                 self.own == Some(at) && (self.log.files.len() > 1 || file.path != stream.path);
-            let is_unchanged = file.stamp == stream.stamp && !stream.is_suspect && !may_be_copied;
+            let is_unchanged = file.stamp == stream.stamp && !stream.is_suspect && !may_be_copied
+                || fail_point!("follow/check-changed-file");
             // A new generation may have been copied over a file that is not being read.
             let is_void = match stream.state.role {
                 // A reused inode would put another generation, or a copy, in its place.
@@ -44,6 +45,7 @@ impl<C: Contents> Reconciler<'_, C> {
                     let is_in_doubt =
                         stream.proof.len() == 0 || file.name.relation == Relation::Backup;
                     is_in_doubt
+                        && !fail_point!("follow/distrust-bare-inode")
                         && !file.stamp.identity.is_unique()
                         && (self.own, self.current) != (Some(at), Some(index))
                         && !file.is_deleted
@@ -114,7 +116,10 @@ impl<C: Contents> Reconciler<'_, C> {
         let (mut missing, mut deleted) = (Vec::new(), Vec::new());
         for (stream, _) in streams {
             match self.homes[stream] {
-                None => missing.push((stream, self.search(stream)?)),
+                None => missing.push((
+                    stream,
+                    fail_point!("follow/search-by-content", self.search(stream)?, Vec::new()),
+                )),
                 Some(file) if self.log.files[file].is_deleted => {
                     let is_reserved = self.reserve_copy(stream, file, true)?;
                     deleted.extend((!is_reserved).then_some((stream, file)));
@@ -122,7 +127,9 @@ impl<C: Contents> Reconciler<'_, C> {
                 Some(_) => {}
             }
         }
-        self.notice_truncation()?;
+        if !fail_point!("follow/notice-truncation") {
+            self.notice_truncation()?;
+        }
         for (stream, file) in deleted {
             self.reserve_copy(stream, file, false)?;
         }
@@ -145,7 +152,11 @@ impl<C: Contents> Reconciler<'_, C> {
             let is_older = file.stamp.modified_nanos < stream.stamp.modified_nanos;
             let is_plausible = match file.name.relation {
                 Relation::Current => {
-                    stream.state.is_current && (is_distinctive || has_its_time || file.was_moved_in)
+                    stream.state.is_current
+                        && (is_distinctive
+                            || has_its_time
+                            || file.was_moved_in
+                            || fail_point!("follow/short-log-is-new"))
                 }
                 _ if self.log.is_first_scan && is_older => false,
                 Relation::Rotated => true,
@@ -171,7 +182,7 @@ impl<C: Contents> Reconciler<'_, C> {
             let file = &files[at];
             let has_its_date = file.name.is_dated && names::is_archive_of(&file.path, stream.path);
             (
-                file.name.relation == Relation::Backup,
+                file.name.relation == Relation::Backup && !fail_point!("follow/backup-last"),
                 self.is_out_of_order(at, index),
                 !has_its_date,
                 has_other_time(at),
@@ -276,7 +287,7 @@ impl<C: Contents> Reconciler<'_, C> {
                 .compare(&self.log.files[at], stream.proof, true)?
             {
                 Likeness::Whole { has_more }
-                    if !has_more
+                    if (!has_more || fail_point!("follow/finished-cannot-grow"))
                         || is_long
                         || (stream.is_open()
                             && (!stream.state.is_drained || self.own == Some(at))) =>
@@ -309,7 +320,9 @@ impl<C: Contents> Reconciler<'_, C> {
                 _ => None,
             });
         let is_credible = |&(at, known, len): &(usize, u64, u64)| {
-            len - known <= known - stream.proof.from && !self.is_out_of_order(at, index)
+            len - known <= known - stream.proof.from
+                && !fail_point!("follow/shorter-copy")
+                && !self.is_out_of_order(at, index)
         };
         if let Some((at, known, len)) = shorter.filter(is_credible).min_by_key(|it| Reverse(it.1)) {
             // Nobody appends to a copy, so a long one, or one that ends within an event, needs no
@@ -327,7 +340,9 @@ impl<C: Contents> Reconciler<'_, C> {
                 self.resume(index, at, known)?;
             }
             self.note_rotation(index, at);
-        } else if let Some((at, likeness)) = likenesses.iter().find(|it| self.own == Some(it.0)) {
+        } else if let Some((at, likeness)) = likenesses.iter().find(|it| self.own == Some(it.0))
+            && !fail_point!("follow/shortened-log")
+        {
             self.follow_shortening(index, *at, *likeness)?;
         }
         Ok(())
@@ -404,7 +419,7 @@ impl<C: Contents> Reconciler<'_, C> {
         for at in self
             .candidates(stream)
             .into_iter()
-            .filter(|_| files[deleted].stamp.len > 0)
+            .filter(|_| files[deleted].stamp.len > 0 && !fail_point!("follow/reserve-copy"))
         {
             // Only a replacement can have more than its original.
             let is_replacement = is_whole && self.own == Some(at);

@@ -369,3 +369,9 @@ fn every_line_that_is_still_on_disk_arrives_once_and_in_order() {
 fn a_stream_that_moved_to_its_copy_is_not_sent_again_after_a_kill() {
     run_schedule(&mut Rng::with_seed(57_630));
 }
+
+/// The writer puts only its banner into a file that was rotated, and then reopens the log.
+#[test]
+fn a_generation_with_nothing_but_its_banner_is_no_copy() {
+    run_schedule(&mut Rng::with_seed(67_234));
+}
