@@ -56,9 +56,9 @@ pub mod ingest;
 #[cfg(feature = "net")]
 pub mod net;
 
+#[cfg(feature = "agent")]
+pub use agent::metrics;
 pub use channel::{
     Channel, Error, FileChannel, FileChannelConfig, Limits, MemoryChannel, Result, Seq,
 };
-#[cfg(feature = "agent")]
-pub use component::metrics;
 pub use event::{Event, EventBatch, EventRef};

@@ -276,7 +276,7 @@ impl Client {
                     std::thread::sleep(PAUSE);
                 }
                 Err(error) => {
-                    let events = counted(sent - before, "events");
+                    let events = counted(sent - before, "event", "events");
                     return Err(error.context(format!("stopped after {events}")));
                 }
             }
@@ -301,7 +301,7 @@ fn put_lines(mut input: impl Read, headers: &HeaderMap, channel: &Channel) -> an
     if let cuts @ 1.. = lines.cuts() {
         tracing::warn!(
             "lines too long for one event were cut {}",
-            counted(cuts, "times")
+            counted(cuts, "time", "times")
         );
     }
     Ok(())

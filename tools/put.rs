@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let read = putter.read_all();
     let result = putter.wait_for_commits().and(read);
-    let stored = format!("stored {}", counted(putter.stored, "events"));
+    let stored = format!("stored {}", counted(putter.stored, "event", "events"));
     result.with_context(|| format!("{stored}, then stopped"))?;
     channel.close().with_context(|| stored.clone())?;
     tracing::info!("{stored}");

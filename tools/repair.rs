@@ -104,7 +104,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         .saturating_sub(lost + dropped.len());
     repair.mend(&damage, &dropped, dropped_bytes)?;
     let (dropped, lost) = (dropped.len(), lost.saturating_sub(salvaged as u64));
-    let left = counted(left, "events are");
+    let left = counted(left, "event is", "events are");
     crate::print(format_args!(
         "repaired: {left} queued, {dropped} dropped and {salvaged} salvaged to dead letters, {lost} lost\n"
     ))?;

@@ -87,12 +87,15 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         }
         args.selection.go_on_after(round.last_chosen, round.chosen);
     }
-    crate::print(format_args!("moved {}\n", counted(moved, "events")))?;
+    crate::print(format_args!(
+        "moved {}\n",
+        counted(moved, "event", "events")
+    ))?;
     match first_left {
         None => Ok(ExitCode::SUCCESS),
         Some((seq, reason)) => bail!(
             "left {} in place; the first, number {}: {}",
-            counted(left, "events"),
+            counted(left, "event", "events"),
             seq.0,
             printable(&reason)
         ),

@@ -58,7 +58,7 @@ struct Findings {
     readable: u64,
     lost: u64,
     /// How many files were read, and what they are.
-    files: (usize, &'static str),
+    files: (usize, [&'static str; 2]),
 }
 
 fn verify(args: &Args) -> anyhow::Result<ExitCode> {
@@ -67,7 +67,7 @@ fn verify(args: &Args) -> anyhow::Result<ExitCode> {
         is_sound,
         readable,
         lost,
-        files: (files, kind),
+        files: (files, [one, many]),
     } = match args.flume.read(&args.dirs)? {
         Some(found) => of_flume(&found),
         None => of_channel(&args.dirs.inspect()?)?,
@@ -76,7 +76,10 @@ fn verify(args: &Args) -> anyhow::Result<ExitCode> {
     let report = match args.format {
         Format::Text => {
             let lines: String = damage.into_iter().map(|(text, _)| text + "\n").collect();
-            let (readable, files) = (counted(readable, "readable events"), counted(files, kind));
+            let (readable, files) = (
+                counted(readable, "readable event", "readable events"),
+                counted(files, one, many),
+            );
             format!("{lines}{status}: {readable}, {lost} lost, in {files}\n")
         }
         Format::Json => {
@@ -106,7 +109,7 @@ fn of_channel(inspector: &Inspector) -> anyhow::Result<Findings> {
         is_sound: found.iter().all(|damage| damage.is_torn_tail),
         readable: inspector.ledger().queued().len().saturating_sub(lost),
         lost,
-        files: (inspector.segments().len(), "segments"),
+        files: (inspector.segments().len(), ["segment", "segments"]),
     })
 }
 
@@ -128,7 +131,7 @@ fn of_flume(Found { backlog, logs }: &Found) -> Findings {
         is_sound: backlog.damage.iter().all(is_torn_tail),
         readable: backlog.events,
         lost: backlog.damage.iter().map(|damage| damage.lost_events).sum(),
-        files: (logs.len(), "logs of Flume's"),
+        files: (logs.len(), ["log of Flume's", "logs of Flume's"]),
     }
 }
 

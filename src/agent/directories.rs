@@ -107,7 +107,7 @@ impl Directories {
         let mut messages: Vec<_> = unclaimed
             .filter_map(|dir| {
                 let events = undelivered_events(&dir).filter(|&events| events > 0)?;
-                let events = counted(events, "undelivered events");
+                let events = counted(events, "undelivered event", "undelivered events");
                 Some(format!(
                     "{dir:?} holds {events}, and no channel uses it; \
                      name it in a channel's dataDirs, or read it with `penstock take`"

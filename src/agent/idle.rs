@@ -7,7 +7,7 @@ use anyhow::{anyhow, bail};
 use super::Agent;
 use super::open_channels::OpenChannel;
 use super::worker::{Condition, Worker};
-use crate::wording::counted;
+use crate::component::metrics::COMMAND_FAILURES;
 
 /// How long no event may move before the agent looks for a reason to give up.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -93,12 +93,12 @@ impl Agent {
             let (title, counters) = (format!("source {}", source.name), &source.counters);
             let is_waiting =
                 |source: &Worker| source.title == title && source.condition() == Condition::Waiting;
-            let failures = counters
-                .list()
-                .into_iter()
-                .find(|(name, count)| name.ends_with("failures") && *count > 0);
-            if let Some((name, count)) = failures.filter(|_| self.sources.iter().any(is_waiting)) {
-                return Some(format!("{title} keeps failing: {}", counted(count, name)));
+            let failures = counters.value(&COMMAND_FAILURES).unwrap_or(0);
+            if failures > 0 && self.sources.iter().any(is_waiting) {
+                return Some(format!(
+                    "{title} keeps failing: {}",
+                    COMMAND_FAILURES.describe(failures)
+                ));
             }
         }
         if [&self.pace, &self.draining_pace]

@@ -231,7 +231,7 @@ impl Survey {
                 None => Ok(true),
             },
             Ok(found) if found.events > 0 && is_new && !self.may_wait.contains(channel) => {
-                let events = counted(found.events, "undelivered events");
+                let events = counted(found.events, "undelivered event", "undelivered events");
                 let problem = format!("the configuration has no such channel for {events}");
                 let remedy = "put the channel back, name that place in another channel's dataDirs, \
                     or empty it with `penstock take`";

@@ -36,6 +36,7 @@ pub mod import;
 mod launch;
 mod manifest;
 mod manifest_file;
+pub mod metrics;
 pub mod monitor;
 mod observer;
 mod open;

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::monitor::Leftover;
 use super::status::Status;
-use crate::component::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
+use crate::agent::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
 
 /// Shows an agent from before it is opened until it has stopped, across all its reloads.
 /// It comes from [`Plan::observer`](super::Plan::observer). Clones share it.

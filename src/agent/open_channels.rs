@@ -295,7 +295,7 @@ impl OpenChannels {
         let stats = open.whole.stats();
         open.failures_seen = stats.failures;
         if one.config.kind() == ChannelKind::File || stats.events > 0 {
-            let events = counted(stats.events, "events");
+            let events = counted(stats.events, "event", "events");
             info!("channel {name} is open, with {events} waiting");
         }
         Ok(open)

@@ -9,7 +9,7 @@ use super::directories::Directories;
 use super::observer::Shown;
 use super::status::Status;
 use super::{Observer, State, Topology, overlaps};
-use crate::component::metrics::{Counters, Kind};
+use crate::agent::metrics::{Counters, Kind};
 use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
 use crate::config::{
     Diagnostics, Document, Environment, KeyName, Name, Recipe, Settings, TYPE, Table, closest, key,

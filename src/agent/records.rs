@@ -72,7 +72,11 @@ impl Records {
                 false => next.backlogs.insert(0, backlog),
             }
             self.file.write(state, next)?;
-            let events = counted(events.len(), "undelivered events are");
+            let events = counted(
+                events.len(),
+                "undelivered event is",
+                "undelivered events are",
+            );
             info!("channel {name}: {events} kept in {place}");
             Ok(())
         })

@@ -3,9 +3,8 @@
 use std::fmt;
 
 use crate::channel::Stats;
-use crate::component::metrics::Counters;
+use crate::component::metrics::{Counters, EVENTS_READ, MetricKind};
 use crate::config::{Secrecy, printable, redact};
-use crate::wording::counted;
 
 /// What an agent did, a line for each component.
 #[derive(Debug, Default)]
@@ -18,16 +17,11 @@ pub struct Report {
 impl Report {
     /// Adds the counters that are not zero, after the events that a source has read.
     pub(super) fn add_counters(&mut self, title: &str, counters: &Counters) {
-        let counts = counters
-            .list()
-            .into_iter()
-            .filter(|&(name, count)| count > 0 || name == "events read");
-        let mut counts: Vec<_> = counts.collect();
-        counts.sort_by_key(|&(name, _)| name != "events read");
-        let counts: Vec<_> = counts
-            .iter()
-            .map(|(name, count)| counted(count, name))
-            .collect();
+        let mut counts = counters.values();
+        counts
+            .retain(|&(it, count)| it.kind != MetricKind::Gauge && count > 0 || *it == EVENTS_READ);
+        counts.sort_by_key(|&(metric, _)| *metric != EVENTS_READ);
+        let counts: Vec<_> = (counts.iter().map(|(it, count)| it.describe(count))).collect();
         if !counts.is_empty() {
             self.lines.push(format!("{title}: {}", counts.join(", ")));
         }

@@ -11,8 +11,8 @@ use super::open_channels::OpenChannel;
 use super::storage::Storage;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
+use crate::agent::metrics::{Health, Outlook};
 use crate::channel::Stats;
-use crate::component::metrics::{Health, Outlook};
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);

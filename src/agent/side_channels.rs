@@ -12,8 +12,8 @@ use super::observer::Shown;
 use super::packing::{LEND_KEY, expect_readable};
 use super::status::Status;
 use super::{Observer, State};
+use crate::agent::metrics::{Counters, Health, Kind};
 use crate::channel::{Channel, Error};
-use crate::component::metrics::{Counters, Health, Kind};
 use crate::ingest::SideChannel;
 
 pub(super) const KINDS: [(&str, Kind); 2] = [

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
+use crate::agent::metrics::{Health, LastError};
 use crate::channel::Channel;
 use crate::component::Activity;
-use crate::component::metrics::{Health, LastError};
 use crate::config::{Secrecy, redact};
 
 /// A failure this soon after another continues it, even if some steps succeeded in between.

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use super::status::{RELAPSE, Status};
+use crate::agent::metrics::gist;
 use crate::channel::Signal;
 use crate::component::Activity;
-use crate::component::metrics::gist;
 use crate::disk::unless_panicking;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

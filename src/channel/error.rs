@@ -14,7 +14,7 @@ pub enum Error {
     /// There was no room. Nothing was written, and the put can be tried again.
     #[error(
         "the channel is full: it holds {} in {bytes} bytes",
-        counted(events, "events")
+        counted(events, "event", "events")
     )]
     Full {
         /// The events that it holds or has reserved room for.

@@ -2,7 +2,7 @@
 
 use super::messages::{Decoded, Decoder, Sequel};
 use super::read::{Charset, DecodePolicy, Limit};
-use crate::component::metrics::{Counter, Counters};
+use crate::component::metrics::{Counter, Counters, LINES_CUT, UNDECODABLE};
 use crate::event::{EventBatch, HeaderMap, Headers};
 
 /// The most bytes that one character takes in any charset.
@@ -31,8 +31,8 @@ impl Lines {
             origin: HeaderMap::new(),
             is_at_start: true,
             is_cut: false,
-            cut: counters.counter("lines cut"),
-            repaired: counters.counter("undecodable sequences"),
+            cut: counters.counter(&LINES_CUT),
+            repaired: counters.counter(&UNDECODABLE),
         }
     }
 

@@ -2,7 +2,12 @@
 
 mod activity;
 mod error;
+#[allow(dead_code)]
+pub(crate) mod health;
+mod id;
 pub mod metrics;
 
 pub use activity::Activity;
 pub use error::{Error, ErrorKind};
+pub use health::{Dependency, WaitGuard};
+pub use id::{ComponentId, Role};

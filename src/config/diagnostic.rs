@@ -153,8 +153,8 @@ impl Diagnostics {
     pub fn tally(&self) -> String {
         format!(
             "{}, {}",
-            counted(self.errors(), "errors"),
-            counted(self.0.len() - self.errors(), "warnings")
+            counted(self.errors(), "error", "errors"),
+            counted(self.0.len() - self.errors(), "warning", "warnings")
         )
     }
 

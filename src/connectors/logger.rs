@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use crate::codec::serializer::write_headers;
+use crate::component::metrics::EVENTS_LOGGED;
 use crate::config::{Component, key, keys, printable};
 use crate::deliver::Plan;
 use crate::deliver::drain::Drain;
@@ -24,7 +25,7 @@ pub(crate) const LOGGER: Component<Plan> = Component {
     keys: &[KEYS],
     configure: |settings| {
         let max_bytes = settings.get(MAX_BYTES);
-        let logged = settings.counters().counter("events logged");
+        let logged = settings.counters().counter(&EVENTS_LOGGED);
         Some(Plan::new(move |context| {
             let logged = logged.clone();
             Drain::new(context, move |events| {

@@ -1,8 +1,15 @@
 //! The sink that discards.
 
+use crate::component::metrics::{EVENTS_DISCARDED, Metric};
 use crate::config::{Component, key, keys};
 use crate::deliver::Plan;
 use crate::deliver::drain::Drain;
+
+/// Discarding is this sink's job, so unlike [`EVENTS_DISCARDED`] it counts as delivery.
+const DISCARDED: Metric = Metric {
+    is_undelivered: false,
+    ..EVENTS_DISCARDED
+};
 
 keys! {
     KEYS;
@@ -18,7 +25,7 @@ pub(crate) const NULL: Component<Plan> = Component {
     help: "Discards every event.",
     keys: &[KEYS],
     configure: |settings| {
-        let discarded = settings.counters().counter("events discarded");
+        let discarded = settings.counters().counter(&DISCARDED);
         Some(Plan::new(move |context| {
             let discarded = discarded.clone();
             Drain::new(context, move |events| discarded.add(events.len() as u64))

@@ -13,8 +13,14 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Budget, Scope, Socket, Throttle, runtime};
-use crate::component::metrics::{Counter, Links};
+use crate::component::metrics::{CONNECTIONS, Counter, Links, Metric};
 use crate::config::{Declaration, Key, Settings, key, keys, printable};
+
+const CONNECTIONS_REFUSED: Metric = Metric::counter(
+    "connections_refused_total",
+    ["connection refused", "connections refused"],
+    "Connections that were turned away.",
+);
 
 const BACKLOG: u32 = 4096;
 /// Files that connections leave for channels and sinks to open.
@@ -70,8 +76,8 @@ impl Limits {
             max_connections,
             places: Arc::new(Semaphore::new(max_connections)),
             idle: settings.get(idle),
-            accepted: settings.counters().counter("connections"),
-            refused: settings.counters().counter("connections refused"),
+            accepted: settings.counters().counter(&CONNECTIONS),
+            refused: settings.counters().counter(&CONNECTIONS_REFUSED),
             links: settings.counters().flow().links.clone(),
         }
     }

@@ -49,7 +49,11 @@ impl Throttle {
         }
         drop(window);
         if skipped > 0 {
-            let skipped = counted(skipped, "more warnings were left out");
+            let skipped = counted(
+                skipped,
+                "more warning was left out",
+                "more warnings were left out",
+            );
             tracing::warn!("{}: {skipped}", self.origin);
         }
         let message = format!("{message:#}");

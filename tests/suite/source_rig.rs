@@ -242,7 +242,7 @@ impl Rig {
 
     /// A counter or a gauge of the source, since its last start.
     pub fn count(&self, name: &str) -> u64 {
-        let counters = [self.counters.list(), self.counters.gauges()].concat();
+        let counters = self.counters.list();
         let found = counters.iter().find(|(known, _)| *known == name);
         found.map_or(0, |(_, count)| *count)
     }

@@ -1,6 +1,7 @@
 //! An overview as a table, with notes below it.
 
 use indicatif::{HumanBytes, HumanCount};
+use penstock::component::metrics::{EVENTS_LOGGED, EVENTS_READ, EVENTS_SENT, EVENTS_WRITTEN};
 use penstock::config::printable;
 use penstock::metrics::{Health, Kind, Overview, Part, Phase, Problem};
 use penstock::wording::counted;
@@ -22,10 +23,10 @@ const TEXT_COLUMNS: usize = 3;
 
 /// Counters that the table's total already tells.
 const IN_TOTAL: [&str; 4] = [
-    "events read",
-    "events sent",
-    "events written",
-    "events logged",
+    EVENTS_READ.plural,
+    EVENTS_SENT.plural,
+    EVENTS_WRITTEN.plural,
+    EVENTS_LOGGED.plural,
 ];
 
 pub fn show(overview: &Overview) -> String {
@@ -122,18 +123,21 @@ fn notes(part: &Part) -> Vec<String> {
     let mut details: Vec<_> = part.last_error.iter().flat_map(problem).collect();
     let damaged = part.backlog.as_ref().map_or(0, |it| it.damaged_events);
     let counts = (part.gauges.iter().chain(&part.counters))
-        .map(|(name, count)| (&**name, *count))
-        .filter(|(name, _)| !IN_TOTAL.contains(name))
-        .chain([("restarts", part.restarts), ("lost to damage", damaged)])
-        .filter(|(_, count)| *count > 0)
-        .map(|(name, count)| counted(HumanCount(count), name));
+        .filter(|(name, _)| !IN_TOTAL.contains(&name.as_str()))
+        .map(|(name, count)| (*count, &**part.singulars.get(name).unwrap_or(name), &**name))
+        .chain([
+            (part.restarts, "restart", "restarts"),
+            (damaged, "lost to damage", "lost to damage"),
+        ])
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, singular, plural)| counted(HumanCount(count), singular, plural));
     let counts = counts.collect::<Vec<_>>().join(", ");
     if !counts.is_empty() {
         details.push(format!("    {counts}"));
     }
     details.extend(part.losses.iter().map(|loss| {
         let size = match loss.bytes {
-            Some(bytes) => counted(HumanCount(bytes), "bytes"),
+            Some(bytes) => counted(HumanCount(bytes), "byte", "bytes"),
             None => "an unknown amount".into(),
         };
         let (age, name) = (duration(loss.age_seconds), &loss.name);

@@ -172,7 +172,7 @@ pub(super) fn run(
     summary.save(&mut put)?;
     put.commit()?;
     let seconds = began.elapsed().as_secs_f64();
-    let imported = counted(imported, "events");
+    let imported = counted(imported, "event", "events");
     info!("channel {name}: imported {imported} in {seconds:.2} s");
     Ok(summary.has_lost_events)
 }
@@ -188,7 +188,11 @@ fn report(name: &str, backlog: &Backlog) {
         }
     }
     if backlog.damage.len() > MAX_LOGGED_DAMAGE {
-        let more = counted(backlog.damage.len() - MAX_LOGGED_DAMAGE, "more places");
+        let more = counted(
+            backlog.damage.len() - MAX_LOGGED_DAMAGE,
+            "more place",
+            "more places",
+        );
         error!("channel {name}: Flume's logs are damaged in {more}");
     }
 }

@@ -34,11 +34,11 @@ impl Progress {
                 match (shared.events.load(Relaxed), shared.total.load(Relaxed)) {
                     (events, 0) => info!(
                         "channel {name}: checking Flume's logs, {} so far",
-                        counted(events, "events")
+                        counted(events, "event", "events")
                     ),
                     (events, total) => {
                         let percent = events * 100 / total;
-                        let total = counted(total, "events");
+                        let total = counted(total, "event", "events");
                         info!("channel {name}: copied {events} of Flume's {total} ({percent}%)");
                     }
                 }

@@ -22,7 +22,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::sampler::Sampler;
-use crate::component::metrics::{Audience, Overview, Phase, Reading, flume, prometheus};
+use crate::agent::metrics::{Audience, Overview, Phase, Reading, flume, prometheus};
 use crate::config::printable;
 
 /// A further one closes the oldest, so that idle clients cannot keep a health check out.

@@ -11,12 +11,12 @@ use super::stopped::conceal;
 use crate::agent::State;
 use crate::agent::manifest::{Backlog, Files, Manifest};
 use crate::agent::manifest_file::look_at;
+use crate::agent::metrics::{
+    ChannelReading, ComponentReading, ComponentState, Counters, Health, Kind, LastError, Overview,
+};
 use crate::agent::status::last_error;
 use crate::channel::inspect::{self, Inspector};
 use crate::channel::{Limits, Result, Stats, Usage};
-use crate::component::metrics::{
-    ChannelReading, ComponentReading, ComponentState, Counters, Health, Kind, LastError, Overview,
-};
 use crate::disk;
 use crate::wording::counted;
 
@@ -46,7 +46,11 @@ impl Leftover {
                 "channel {} was removed with {} kept in {place}. A channel of that name will \
                  deliver them, and `penstock take` reads them. To give them up, create the file {marker:?}",
                 it.channel,
-                counted(events, "undelivered events, which are"),
+                counted(
+                    events,
+                    "undelivered event, which is",
+                    "undelivered events, which are"
+                ),
             );
             all.push(it);
         }

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::agent::metrics::ChannelReading;
 use crate::channel::{Channel, Stats, Usage};
-use crate::component::metrics::ChannelReading;
 
 /// After this, the remaining errands get a thread of their own.
 const PATIENCE: Duration = Duration::from_millis(50);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::leftovers::{self, Leftovers};
 use super::probe::{self, Probe};
 use crate::agent::Observer;
-use crate::component::metrics::{
+use crate::agent::metrics::{
     Audience, ComponentReading, Health, Kind, Overview, Phase, Reading, Trouble,
 };
 use crate::config::{Secrecy, redact};
@@ -115,7 +115,7 @@ impl Sampler {
             let channel = state.channel.take();
             let mut component = ComponentReading {
                 channel: channel.and_then(|channel| track.probe.reading(&channel)),
-                named: state.counters.list(),
+                named: state.counters.values(),
                 state,
                 trouble: None,
                 rates: [0.0; 2],

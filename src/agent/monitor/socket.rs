@@ -20,7 +20,7 @@ use tempfile::TempDir;
 
 use crate::agent::State;
 use crate::agent::directories::resolved;
-use crate::component::metrics::Overview;
+use crate::agent::metrics::Overview;
 
 /// Names the only run directory to use.
 const VARIABLE: &str = "PENSTOCK_RUN_DIR";

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use tracing::warn;
 
 use crate::agent::control::GLANCE;
+use crate::agent::metrics::Health;
 use crate::agent::status::Status;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Usage;
 use crate::component::Activity;
-use crate::component::metrics::Health;
 use crate::deliver::{Probe, Sink, is_channel_failure};
 use crate::disk::unless_panicking;
 

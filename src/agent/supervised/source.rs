@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 
 use crate::agent::State;
 use crate::agent::control::GLANCE;
+use crate::agent::metrics::Counters;
 use crate::agent::status::Status;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Channel;
 use crate::component::Activity;
-use crate::component::metrics::Counters;
 use crate::disk::unless_panicking;
 use crate::ingest::source::{Broken, Source, SourceRunner};
 use crate::ingest::{ChannelWriter, Destinations, Handover, Routing};

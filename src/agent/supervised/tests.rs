@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::*;
+use crate::agent::metrics::{Counters, Health};
 use crate::agent::status::Status;
 use crate::agent::worker::{Condition, Ending, Job, Task, Worker};
 use crate::channel::{Channel, Limits, MemoryChannel, Signal};
 use crate::component::Activity;
-use crate::component::metrics::{Counters, Health};
 use crate::config::Settings;
 use crate::deliver::{Sink, group};
 use crate::ingest::source::Source;

@@ -68,7 +68,7 @@ impl fmt::Display for Damage {
         write!(
             f,
             "; {}, in sequence {first} to {last}",
-            counted(self.lost_events, "events are lost")
+            counted(self.lost_events, "event is lost", "events are lost")
         )
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn log_keys(config: &FileChannelConfig, ledger: &Ledger) {
             }
             Some(events) => log::info!(
                 "{dir:?} needs the old key {key} for {}",
-                counted(events, "more events")
+                counted(events, "more event", "more events")
             ),
             None => log::info!("{dir:?} does not need the key {key}"),
         }

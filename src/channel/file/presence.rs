@@ -174,7 +174,7 @@ impl Engine {
         let lost: u64 = held.within(later).map(|seqs| seqs.end - seqs.start).sum();
         if lost > 0 {
             state.totals.damaged_events += lost;
-            let lost = counted(lost, "undelivered events");
+            let lost = counted(lost, "undelivered event", "undelivered events");
             log::error!("{dir:?} was put back from an older copy, which lacks {lost}");
         }
         Ok(())

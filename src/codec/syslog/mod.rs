@@ -25,12 +25,18 @@ use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 
 use super::messages::{Decoded, Decoder, Sequel, WHOLE_MESSAGE};
-use crate::component::metrics::{Counter, Counters};
+use crate::component::metrics::{Counter, Counters, INVALID_MESSAGES, Metric};
 use crate::event::{EventBatch, HeaderMap, Headers};
 pub(crate) use custom::CustomShape;
 use frame::{Framer, Piece};
 use message::Message;
 use time::Clock;
+
+const INCOMPLETE_MESSAGES: Metric = Metric::counter(
+    "incomplete_messages_total",
+    ["incomplete message", "incomplete messages"],
+    "Messages cut at the longest length, or by the end of a connection.",
+);
 
 const STATUS: &str = "flume.syslog.status";
 
@@ -105,8 +111,8 @@ impl Syslog {
             custom: None,
             origin: HeaderMap::new(),
             headers: HeaderMap::new(),
-            cut: counters.counter("incomplete messages"),
-            invalid: counters.counter("invalid messages"),
+            cut: counters.counter(&INCOMPLETE_MESSAGES),
+            invalid: counters.counter(&INVALID_MESSAGES),
         }
     }
 

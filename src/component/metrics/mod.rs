@@ -1,31 +1,20 @@
-//! What an agent counts, and the formats that it is shown in.
-//!
-//! Each component has a set of named counters, and all of them are exported.
+//! What a component counts. Each metric is declared as a constant, and all of them are exported.
 //!
 //! ```
-//! use penstock::metrics::Counters;
+//! use penstock::component::metrics::{Counters, Metric};
+//!
+//! const RETRIES: Metric = Metric::counter("retries_total", ["retry", "retries"], "Requests sent again.");
 //!
 //! let counters = Counters::default();
-//! let cut = counters.counter("lines cut");
-//! cut.add(2);
-//! assert_eq!(counters.list(), [("lines cut", 2)]);
+//! counters.counter(&RETRIES).add(2);
+//! assert_eq!(counters.value(&RETRIES), Some(2));
 //! ```
 
-// Some figures are only shown over HTTP.
+// Some counts are only shown over HTTP.
 #![cfg_attr(not(feature = "net"), allow(dead_code))]
 
-#[cfg(feature = "net")]
-mod figures;
+mod declared;
 mod flow;
-#[cfg(feature = "net")]
-pub(crate) mod flume;
-mod gist;
-mod overview;
-#[cfg(feature = "net")]
-pub(crate) mod prometheus;
-mod reading;
-mod remedy;
-mod snapshot;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -34,15 +23,10 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use crate::config::{Secrecy, clip, redact};
+use super::health::SelfReport;
 
+pub use declared::*;
 pub(crate) use flow::{Calls, Flow, Links, OpenLink, Outlook};
-pub use gist::gist;
-pub(crate) use overview::Audience;
-pub use overview::{Backlog, Cursor, Loss, Overview, Part, Phase, Problem};
-pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};
-pub use remedy::remedy;
-pub use snapshot::{ComponentState, Health, Kind, LastError, Snapshot};
 
 /// A count that only grows. Clones share it. Add once a batch, not once an event.
 #[derive(Clone, Debug, Default)]
@@ -78,71 +62,77 @@ impl Gauge {
 
 /// How many losses of a component are kept by name.
 const LOSSES_KEPT: usize = 10;
-const LOSS_NAME_BYTES: usize = 4096;
 
 /// When, what, and how many bytes if that is known.
-type LossRecord = (SystemTime, String, Option<u64>);
-type Named<T> = Arc<Mutex<Vec<(&'static str, T)>>>;
+pub(crate) type LossRecord = (SystemTime, String, Option<u64>);
 
-/// The counters and gauges of one component. Clones share them.
+/// The metrics of one component, and what it says of its health. Clones share them.
 #[derive(Clone, Debug, Default)]
 pub struct Counters {
-    named: Named<Counter>,
-    gauges: Named<Gauge>,
+    declared: Arc<Mutex<Vec<(&'static Metric, Counter)>>>,
     losses: Arc<Mutex<VecDeque<LossRecord>>>,
     flow: Arc<Flow>,
+    pub(super) report: Arc<Mutex<SelfReport>>,
 }
 
 impl Counters {
-    /// The counter of that name, created on first use. This takes a lock, so keep the result.
-    ///
-    /// The agent's summary prints `COUNT NAME`, so choose a name that reads well there: "lines cut".
-    /// For a count of one, the final `s` of its noun is left out.
-    pub fn counter(&self, name: &'static str) -> Counter {
-        find_or_add(&self.named, name)
+    /// That counter, created on first use. This takes a lock, so keep the result.
+    pub fn counter(&self, metric: &'static Metric) -> Counter {
+        debug_assert_ne!(metric.kind, MetricKind::Gauge);
+        self.find_or_add(metric)
     }
 
-    /// The gauge of that name, such as "unread bytes". It is named and kept like a counter.
-    pub fn gauge(&self, name: &'static str) -> Gauge {
-        find_or_add(&self.gauges, name)
+    /// That gauge, likewise.
+    pub fn gauge(&self, metric: &'static Metric) -> Gauge {
+        debug_assert_eq!(metric.kind, MetricKind::Gauge);
+        Gauge(self.find_or_add(metric).0)
     }
 
-    /// Counts input that is gone unread, as "lost files" and "lost bytes". `penstock status` shows
-    /// the latest names, and the network none.
+    fn find_or_add(&self, metric: &'static Metric) -> Counter {
+        let mut all = self.declared.lock();
+        if let Some((_, found)) = all.iter().find(|(known, _)| known.name == metric.name) {
+            return found.clone();
+        }
+        let new = Counter::default();
+        all.push((metric, new.clone()));
+        new
+    }
+
+    /// Counts input that is gone unread. `penstock status` shows the latest names.
     pub fn report_loss(&self, name: &str, bytes: Option<u64>) {
-        self.counter("lost files").add(1);
-        self.counter("lost bytes").add(bytes.unwrap_or(0));
-        let name = clip(&redact(name, Secrecy::Possible), LOSS_NAME_BYTES).to_string();
+        self.counter(&LOST_FILES).add(1);
+        self.counter(&LOST_BYTES).add(bytes.unwrap_or(0));
         let mut losses = self.losses.lock();
         if losses.len() == LOSSES_KEPT {
             losses.pop_front();
         }
-        losses.push_back((SystemTime::now(), name, bytes));
+        losses.push_back((SystemTime::now(), name.into(), bytes));
+    }
+
+    pub(crate) fn losses(&self) -> VecDeque<LossRecord> {
+        self.losses.lock().clone()
     }
 
     pub(crate) fn flow(&self) -> &Flow {
         &self.flow
     }
 
-    /// Every counter's name and count, in order of creation.
+    /// The metric's value, if the component has it.
+    pub fn value(&self, metric: &Metric) -> Option<u64> {
+        let all = self.declared.lock();
+        let found = all.iter().find(|(known, _)| *known == metric);
+        found.map(|(_, value)| value.get())
+    }
+
+    /// Every counter and gauge with its value, in order of creation.
+    pub fn values(&self) -> Vec<(&'static Metric, u64)> {
+        let all = self.declared.lock();
+        all.iter().map(|(metric, it)| (*metric, it.get())).collect()
+    }
+
+    /// The same, by their plurals.
     pub fn list(&self) -> Vec<(&'static str, u64)> {
-        let counters = self.named.lock();
-        (counters.iter().map(|(name, it)| (*name, it.get()))).collect()
+        let values = self.values().into_iter();
+        values.map(|(metric, it)| (metric.plural, it)).collect()
     }
-
-    /// Every gauge's name and amount, in order of creation.
-    pub fn gauges(&self) -> Vec<(&'static str, u64)> {
-        let gauges = self.gauges.lock();
-        (gauges.iter().map(|(name, it)| (*name, it.get()))).collect()
-    }
-}
-
-fn find_or_add<T: Clone + Default>(all: &Named<T>, name: &'static str) -> T {
-    let mut all = all.lock();
-    if let Some((_, found)) = all.iter().find(|(known, _)| *known == name) {
-        return found.clone();
-    }
-    let new = T::default();
-    all.push((name, new.clone()));
-    new
 }

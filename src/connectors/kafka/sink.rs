@@ -15,7 +15,7 @@ use super::record::{Encoder, PARTITION_KEYS, Topic, check_topic};
 use crate::channel::{Chain, Events};
 use crate::codec::escapes::{Clock, Template};
 use crate::component::Activity;
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, ROLLBACKS};
 use crate::config::{Component, Family, Name, Settings, key, keys};
 use crate::deliver::commits::{Commits, Step, cost_of};
 use crate::deliver::{Context, Plan, Sink};
@@ -114,7 +114,7 @@ impl KafkaSink {
         Self {
             reporter: Reporter::new(&format!("sink {}", context.name)),
             commits: Commits::new(2 * context.step_bytes / STEPS_IN_FLIGHT),
-            rollbacks: options.counters.counter("rollbacks"),
+            rollbacks: options.counters.counter(&ROLLBACKS),
             context,
             options,
             producer: None,
@@ -231,7 +231,11 @@ impl Sink for KafkaSink {
             .get_or_insert_with(Instant::now)
             .elapsed();
         if !self.flights.is_empty() && waited > STOP_LIMIT {
-            let events = counted(self.events_in_flight, "events, which stay");
+            let events = counted(
+                self.events_in_flight,
+                "event, which stays",
+                "events, which stay",
+            );
             self.roll_back();
             return Err(anyhow!(
                 "Kafka has not acknowledged {events} in the channel"

@@ -21,7 +21,7 @@ pub(crate) use settings::SPOOLDIR;
 
 use crate::codec::read::Ending;
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters};
+use crate::component::metrics::{Counter, Counters, LINES_CUT, Metric};
 use crate::disk::{Disk, if_present};
 use crate::ingest::file::{Content, Fault, Mark, Place, Progress, Reader, Reading, Reports, Stamp};
 use crate::ingest::source::{BATCHES_PER_POLL, Source};
@@ -32,6 +32,12 @@ use listing::Listing;
 use retire::Retirer;
 use settings::Options;
 use writers::Writers;
+
+const FILES_COMPLETED: Metric = Metric::counter(
+    "files_completed_total",
+    ["file completed", "files completed"],
+    "Files that were read to their end and retired.",
+);
 
 /// The most files that wait to be retired, each of which has a cursor in the channels.
 const FINISHED_FILES: usize = 16_384;
@@ -142,8 +148,8 @@ impl Spool {
     ) -> Self {
         Self {
             reports: Reports::new(&options.name, counters),
-            completed: counters.counter("files completed"),
-            cuts: counters.counter("lines cut"),
+            completed: counters.counter(&FILES_COMPLETED),
+            cuts: counters.counter(&LINES_CUT),
             inherited: retirer.flume_position(),
             disk,
             options,

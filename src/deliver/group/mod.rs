@@ -25,8 +25,14 @@ use std::time::Duration;
 
 use self::running::{Group, Order};
 use super::Sink;
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, Metric};
 use crate::config::{Component, Family, Name, Settings, Table, key, keys};
+
+const SINK_FAILURES: Metric = Metric::counter(
+    "sink_failures_total",
+    ["sink failure", "sink failures"],
+    "Failures of the group's sinks.",
+);
 
 keys! {
     pub KEYS;
@@ -156,7 +162,7 @@ impl Plan {
         Some(Self {
             processor: settings.nested(PROCESSOR, &ALL)?,
             sinks: sinks?,
-            failures: settings.counters().counter("sink failures"),
+            failures: settings.counters().counter(&SINK_FAILURES),
         })
     }
 

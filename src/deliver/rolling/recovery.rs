@@ -226,17 +226,17 @@ fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     if len > keep {
         tracing::info!(
             "sink {sink}: cut {} off {path:?}",
-            counted(len - keep, "uncommitted bytes")
+            counted(len - keep, "uncommitted byte", "uncommitted bytes")
         );
     }
     if keep < committed {
         tracing::warn!(
             "sink {sink}: {path:?} has {}, but {} written to it",
-            counted(keep, "bytes"),
-            counted(committed, "were")
+            counted(keep, "byte", "bytes"),
+            counted(committed, "was", "were")
         );
     } else if keep > committed {
-        let extra = counted(keep - committed, "bytes");
+        let extra = counted(keep - committed, "byte", "bytes");
         let problem = format_args!(
             "{path:?} keeps {extra} from offset {committed} with no commit, and no match in the \
              channel's events"

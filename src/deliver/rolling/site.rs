@@ -10,7 +10,7 @@ use super::cursor::{FileCursor, Identity};
 use super::jobs::{self, Job};
 use super::{Setup, WriteMode, numbers};
 use crate::channel::{Channel, Result};
-use crate::component::metrics::{Counter, Counters, Links};
+use crate::component::metrics::{Counter, Counters, DEAD_LETTERS, EVENTS_WRITTEN, Links};
 use crate::deliver::Context;
 use crate::disk;
 
@@ -66,8 +66,8 @@ impl Site {
             setup,
             written: Mutex::default(),
             own_ledger: OnceLock::new(),
-            events_written: counters.counter("events written"),
-            dead_letters: counters.counter("events sent to dead letters"),
+            events_written: counters.counter(&EVENTS_WRITTEN),
+            dead_letters: counters.counter(&DEAD_LETTERS),
             files: counters.flow().links.clone(),
         }
     }

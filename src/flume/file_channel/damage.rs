@@ -61,10 +61,14 @@ impl fmt::Display for Damage {
             (Problem::Marred, _) => write!(f, "; the record there could still be read"),
             (Problem::Unknown | Problem::NoMeta, 0) => write!(f, "; any event there is lost"),
             (Problem::Unknown | Problem::NoMeta, lost) => {
-                write!(f, "; at least {}", counted(lost, "events are lost"))
+                write!(
+                    f,
+                    "; at least {}",
+                    counted(lost, "event is lost", "events are lost")
+                )
             }
             (_, 0) => write!(f, "; no undelivered event lay there"),
-            (_, lost) => write!(f, "; {}", counted(lost, "events are lost")),
+            (_, lost) => write!(f, "; {}", counted(lost, "event is lost", "events are lost")),
         }
     }
 }

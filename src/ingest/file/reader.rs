@@ -5,7 +5,7 @@ use std::io;
 use super::mark::SAMPLE_BYTES;
 use super::{BATCH_SIZE, Content, Place};
 use crate::codec::read::{BadInput, Charset, Deserializer, Ending, Events, Format, Layout, Window};
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, LINES_CUT, UNDECODABLE};
 use crate::config::Settings;
 use crate::event::{EventBatch, HeaderMap};
 use crate::ingest::source::batch_size::BatchSize;
@@ -91,8 +91,8 @@ impl Reader {
             stops_at_zeros: false,
             window: Window::default(),
             events: Events::default(),
-            cuts: settings.counters().counter("lines cut"),
-            repairs: settings.counters().counter("undecodable sequences"),
+            cuts: settings.counters().counter(&LINES_CUT),
+            repairs: settings.counters().counter(&UNDECODABLE),
         })
     }
 

@@ -3,8 +3,14 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::Path;
 
-use crate::component::metrics::{Counter, Counters};
+use crate::component::metrics::{Counter, Counters, Metric};
 use crate::config::printable;
+
+const FILE_WARNINGS: Metric = Metric::counter(
+    "file_warnings_total",
+    ["file warning", "file warnings"],
+    "Warnings about input files.",
+);
 
 /// Past this many files, a warning may be repeated.
 const REMEMBERED_FILES: usize = 100_000;
@@ -25,7 +31,7 @@ impl Reports {
             source: source.into(),
             said: HashMap::new(),
             counters: counters.clone(),
-            count: counters.counter("file warnings"),
+            count: counters.counter(&FILE_WARNINGS),
             read_failures: counters.flow().peer_failures.clone(),
         }
     }

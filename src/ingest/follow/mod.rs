@@ -37,7 +37,7 @@ pub(crate) use store::Offset;
 
 use super::file::{Reader, Reports};
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters, Gauge};
+use crate::component::metrics::{Counter, Counters, Gauge, Metric, UNREAD_BYTES};
 use crate::disk::{Disk, parent_of};
 use crate::ingest::{BatchId, ChannelWriter, StreamId};
 use contents::Prober;
@@ -46,6 +46,17 @@ use proof::STORED_EVENTS;
 use streams::{Key, Location, Stream, Streams};
 use turn::ReadSlice;
 use watch::{Change, Watch};
+
+const ROTATIONS: Metric = Metric::counter(
+    "rotations_followed_total",
+    ["rotation followed", "rotations followed"],
+    "Rotations of input files that were followed.",
+);
+const ZEROS_SKIPPED: Metric = Metric::counter(
+    "zero_bytes_skipped_total",
+    ["zero byte skipped", "zero bytes skipped"],
+    "Zero bytes left out of the input.",
+);
 
 /// After a change, further ones gather for this long, so that a busy writer makes full batches.
 const GATHERING: Duration = Duration::from_millis(2);
@@ -135,9 +146,9 @@ impl Follower {
         let unscanned: BTreeSet<_> = (0..groups.all.len()).collect();
         Self {
             reports: Reports::new(&options.name, counters),
-            rotations: counters.counter("rotations followed"),
-            zeros: counters.counter("zero bytes skipped"),
-            unread: counters.gauge("unread bytes"),
+            rotations: counters.counter(&ROTATIONS),
+            zeros: counters.counter(&ZEROS_SKIPPED),
+            unread: counters.gauge(&UNREAD_BYTES),
             prober: Prober::new(disk.clone(), reader.twin()),
             skipping: unscanned
                 .iter()

@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters};
+use crate::component::metrics::{Counter, Counters, Metric};
 use crate::event::EventBatch;
 use crate::ingest::source::{Broken, Source};
 use crate::ingest::{BatchId, ChannelWriter};
@@ -39,6 +39,12 @@ use crate::net::{Budget, Connection, Listener, Scope, Tasks};
 use crate::wording::counted;
 pub use lane::{ConnectionQueue, Receipt, Refusal, Submission, WhenFull};
 use lane::{Entry, Inbox};
+
+const EVENTS_REFUSED: Metric = Metric::counter(
+    "events_refused_total",
+    ["event refused", "events refused"],
+    "Events that were not accepted from clients.",
+);
 
 /// Carries the batches of all of a source's connections to its writer, without waiting for one to
 /// be committed before it sends the next, so that they share syncs.
@@ -73,7 +79,7 @@ impl Intake {
             inbox: Arc::new(Inbox::new(budget)),
             queued: VecDeque::new(),
             sent: VecDeque::new(),
-            refused: counters.counter("events refused"),
+            refused: counters.counter(&EVENTS_REFUSED),
             quiet_since: None,
             has_warned: false,
         })
@@ -156,7 +162,7 @@ impl Intake {
             tracing::warn!(
                 "a stopping source has up to {} for a channel or its disk; \
                  what waits is not acknowledged, and is lost if it does not stop in time",
-                counted(events, "events that wait")
+                counted(events, "event that waits", "events that wait")
             );
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::origin::{Names, OriginHeaders};
 use crate::codec::messages::Decoder;
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, DATAGRAMS_DROPPED};
 use crate::config::{Settings, key, keys};
 use crate::event::EventBatch;
 use crate::ingest::intake::{ConnectionQueue, Intake, Submission, WhenFull};
@@ -56,7 +56,7 @@ impl<D: Decoder> UdpService<D> {
                 names: Names::default(),
                 last_batches: 8 + buffer_bytes / LEAST_BATCH_COST,
                 buffer: vec![0; DATAGRAM_BYTES],
-                dropped: counters.counter("datagrams dropped"),
+                dropped: counters.counter(&DATAGRAMS_DROPPED),
                 counted: 0,
                 warnings,
             };
@@ -143,7 +143,7 @@ impl<D: Decoder> Receiver<D> {
                 true => "they came faster than they were read; see receiveBufferBytes",
                 false => "a channel is full or slow",
             };
-            let dropped = counted(new, "datagrams were dropped");
+            let dropped = counted(new, "datagram was dropped", "datagrams were dropped");
             self.warnings.warn(format_args!("{dropped}: {cause}"));
         }
     }

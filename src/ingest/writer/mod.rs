@@ -21,7 +21,9 @@ use super::routing::{Router, Share, Split};
 use super::{Routing, SideChannel, cursor_names};
 use crate::channel::{Channel, Error, Result};
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters, Flow};
+use crate::component::metrics::{
+    Counter, Counters, DEAD_LETTERS, EVENTS_READ, Flow, MISSED_BY_OPTIONAL, Metric, UNROUTED,
+};
 use crate::disk::Disk;
 use crate::event::EventBatch;
 use batch_limits::BatchLimits;
@@ -33,6 +35,17 @@ pub(crate) use stream::StreamCursor;
 pub use stream::{Position, Resume, SourceRange, StreamId};
 use tally::Tally;
 use target::{Sender, Target};
+
+const REPEATS_SKIPPED: Metric = Metric::counter(
+    "repeats_skipped_total",
+    ["repeat skipped", "repeats skipped"],
+    "Events that came again, and were already stored.",
+);
+const DROPPED_BY_INTERCEPTORS: Metric = Metric::counter(
+    "dropped_by_interceptors_total",
+    ["dropped by interceptors", "dropped by interceptors"],
+    "Events that an interceptor dropped.",
+);
 
 /// Numbers the batches that a [`ChannelWriter`] is given, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -141,11 +154,11 @@ impl ChannelWriter {
                 Target::new("unrouted events".into(), destinations.unrouted),
             ]);
         let counts = Counts {
-            read: counters.counter("events read"),
-            repeats: counters.counter("repeats skipped"),
-            filtered: counters.counter("dropped by interceptors"),
-            unrouted: counters.counter("unrouted"),
-            dead_letters: counters.counter("dead letters"),
+            read: counters.counter(&EVENTS_READ),
+            repeats: counters.counter(&REPEATS_SKIPPED),
+            filtered: counters.counter(&DROPPED_BY_INTERCEPTORS),
+            unrouted: counters.counter(&UNROUTED),
+            dead_letters: counters.counter(&DEAD_LETTERS),
         };
         let progress_cursor = cursor_names::of_source(name);
         let mut writer = Self {
@@ -157,7 +170,7 @@ impl ChannelWriter {
                 waker,
                 channels: channel_count,
                 may_give_up: false,
-                missed: counters.counter("missed by optional channels"),
+                missed: counters.counter(&MISSED_BY_OPTIONAL),
             },
             router,
             fingerprint,

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use penstock::agent::{Agent, Plan, State, Until};
+use penstock::component::metrics::EVENTS_READ;
 use penstock::config::{Diagnostics, Document, Environment};
 use penstock::metrics::Health;
 use rustix::process::Signal;
@@ -288,7 +289,7 @@ fn an_observer_follows_the_agent_across_reloads() {
     let has_moved = |count| {
         let components = observer.snapshot().components;
         let stats = components[1].channel.as_ref().unwrap().stats();
-        components[0].counters.counter("events read").get() == count && stats.taken_events == count
+        components[0].counters.value(&EVENTS_READ) == Some(count) && stats.taken_events == count
     };
     wait_for("the first events", || has_moved(5));
 

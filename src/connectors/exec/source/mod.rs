@@ -13,7 +13,7 @@ pub(crate) use settings::EXEC;
 
 use crate::codec::LineReader;
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters, Outlook};
+use crate::component::metrics::{COMMAND_FAILURES, Counter, Counters, LINES_CUT, Outlook};
 use crate::config::printable;
 use crate::ingest::ChannelWriter;
 use crate::ingest::source::readiness::Readiness;
@@ -122,8 +122,8 @@ impl Exec {
             readiness: None,
             stopping_since: None,
             failure: None,
-            cuts: counters.counter("lines cut"),
-            failures: counters.counter("command failures"),
+            cuts: counters.counter(&LINES_CUT),
+            failures: counters.counter(&COMMAND_FAILURES),
             counters: counters.clone(),
         })
     }

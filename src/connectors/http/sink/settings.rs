@@ -8,7 +8,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use super::HttpSink;
 use super::delivery::Format;
 use super::policy::{POLICY_KEYS, Policy};
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, DEAD_LETTERS, EVENTS_DISCARDED, EVENTS_SENT};
 use crate::config::{Component, Family, KeyName, Settings, key, keys};
 use crate::deliver::Plan;
 use crate::net::http_client::{ClientOptions, Endpoint};
@@ -84,9 +84,9 @@ fn configure(settings: &Settings) -> Option<Plan> {
         batch_size,
         format,
         policy,
-        sent: counters.counter("events sent"),
-        discarded: counters.counter("events discarded"),
-        dead_letters: counters.counter("dead letters"),
+        sent: counters.counter(&EVENTS_SENT),
+        discarded: counters.counter(&EVENTS_DISCARDED),
+        dead_letters: counters.counter(&DEAD_LETTERS),
     });
     Some(Plan::new(move |context| {
         HttpSink::new(context, options.clone())

@@ -9,6 +9,7 @@ mod server;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::component::metrics::Metric;
 use crate::config::{Component, Family, Name, Settings, key, keys};
 use crate::ingest::intake::Intake;
 use crate::ingest::source::SourcePlan;
@@ -16,6 +17,12 @@ use crate::net::tls::{SERVER_KEYS, ServerOptions};
 use crate::net::{Limits, Listener, SIZE_KEYS};
 pub use handler::HANDLERS;
 use server::Server;
+
+const REQUESTS_REFUSED: Metric = Metric::counter(
+    "requests_refused_total",
+    ["request refused", "requests refused"],
+    "Requests that were answered with an error.",
+);
 
 const TOO_MANY_CONNECTIONS: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n\
     Connection: close\r\nContent-Length: 21\r\n\r\ntoo many connections\n";
@@ -80,7 +87,7 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             max_bytes: max_bytes.min(handler.max_bytes()),
             handler,
             warnings: limits.warnings,
-            rejected: counters.counter("requests refused"),
+            rejected: counters.counter(&REQUESTS_REFUSED),
             unreadable: counters.flow().peer_failures.clone(),
         });
         intake.serve(listener, move |client, lane| {

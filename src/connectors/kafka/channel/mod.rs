@@ -179,7 +179,7 @@ impl KafkaChannel {
         };
         if !unsent.is_empty() {
             keep(&unsent)?;
-            let events = counted(unsent.len(), "events, which are");
+            let events = counted(unsent.len(), "event, which is", "events, which are");
             tracing::warn!(
                 "Kafka has not acknowledged {events} kept for the next channel of their name"
             );

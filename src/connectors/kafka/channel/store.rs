@@ -15,7 +15,7 @@ use crate::channel::events::Run;
 use crate::channel::queue::{Queue, Room};
 use crate::channel::store::{Commit, Epoch, Store};
 use crate::channel::{Cursors, Error, Events, Limits, Result, Stats, Ticket};
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, DEAD_LETTERS, ROLLBACKS};
 use crate::connectors::kafka::background::Reporter;
 use crate::connectors::kafka::consumer::{Chunk, Consumer};
 use crate::connectors::kafka::producer::{EVENTS_IN_FLIGHT, Producer};
@@ -78,8 +78,8 @@ impl KafkaStore {
                 is_closed: false,
             }),
             held_up: Mutex::default(),
-            rollbacks: counters.counter("rollbacks"),
-            rejected: counters.counter("events sent to dead letters"),
+            rollbacks: counters.counter(&ROLLBACKS),
+            rejected: counters.counter(&DEAD_LETTERS),
         })
     }
 

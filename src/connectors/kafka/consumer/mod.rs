@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::background::{Background, Control, Reporter};
 use super::client::ClientSettings;
 use super::record::Decoder;
-use crate::component::metrics::{Counter, Counters};
+use crate::component::metrics::{Counter, Counters, EMPTY_POLLS};
 use crate::event::EventBatch;
 use crate::ingest::interceptor::Rejection;
 use session::Session;
@@ -108,7 +108,7 @@ impl Consumer {
             reporter: Arc::clone(reporter),
             state: Mutex::new(state),
         });
-        let empty_polls = options.counters.counter("empty polls");
+        let empty_polls = options.counters.counter(&EMPTY_POLLS);
         let for_thread = Arc::clone(&shared);
         let run = move || run(&options, &for_thread);
         let thread = Background::start("kafka-consumer", &shared.control, run)?;

@@ -19,7 +19,7 @@ use super::state::Mark;
 use super::tag::Identities;
 use super::topics::Found;
 use super::{Chunk, Options, Partition, Reading, Shared};
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, MS_COMMITTING, MS_FETCHING};
 use crate::connectors::kafka::background::Stopwatch;
 use crate::connectors::kafka::native::Watched;
 use crate::connectors::kafka::record::rejection;
@@ -98,9 +98,9 @@ impl<'a> Session<'a> {
             first_topics,
             next_commit: Instant::now(),
             commit_watch: Stopwatch::default(),
-            committing_time: options.counters.counter("ms committing"),
+            committing_time: options.counters.counter(&MS_COMMITTING),
             fetch_watch: Stopwatch::default(),
-            fetching_time: options.counters.counter("ms fetching"),
+            fetching_time: options.counters.counter(&MS_FETCHING),
             next_tick: Instant::now(),
             last_search: None,
             misses: 0,

@@ -122,7 +122,7 @@ impl Producer {
             Some(cause) if duration > grace => cause,
             None if duration > self.patience => format!(
                 "Kafka has acknowledged nothing for {}",
-                counted(self.patience.as_secs(), "seconds")
+                counted(self.patience.as_secs(), "second", "seconds")
             ),
             _ => return None,
         };

@@ -18,7 +18,7 @@ use super::absences::{MissingTopics, Verdict};
 use super::parcel::{InFlightBatch, Stage};
 use super::reports::{Blame, Failure, Listener, blame, code_of, explain, raise_end};
 use super::{Options, Shared};
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, DEAD_LETTERS, EVENTS_SENT, MS_SENDING};
 use crate::connectors::kafka::background::Stopwatch;
 use crate::connectors::kafka::native::Watched;
 use crate::connectors::kafka::record::check_topic;
@@ -67,9 +67,9 @@ struct Trial {
 impl Worker {
     pub fn new(options: Options, shared: Arc<Shared>, dead_letters: SideChannel) -> Self {
         Self {
-            sent: options.counters.counter("events sent"),
-            refused: options.counters.counter("events sent to dead letters"),
-            sending_time: options.counters.counter("ms sending"),
+            sent: options.counters.counter(&EVENTS_SENT),
+            refused: options.counters.counter(&DEAD_LETTERS),
+            sending_time: options.counters.counter(&MS_SENDING),
             options,
             shared,
             dead_letters,

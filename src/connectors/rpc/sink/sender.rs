@@ -16,7 +16,9 @@ use crate::channel::{Chain, Events, Take};
 use crate::codec::Collector;
 use crate::codec::rpc::{Answer, Claim};
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters, Links, OpenLink};
+use crate::component::metrics::{
+    CONNECTIONS, Counter, Counters, DEAD_LETTERS, EVENTS_SENT, Links, OpenLink,
+};
 use crate::config::{clip, printable};
 use crate::deliver::commits::{Commits, Step, cost_of};
 use crate::deliver::dead_letters;
@@ -104,10 +106,10 @@ impl Sender {
             session: None,
             stated_bytes: None,
             stopping_since: None,
-            sent: counters.counter("events sent"),
-            connections: counters.counter("connections"),
+            sent: counters.counter(&EVENTS_SENT),
+            connections: counters.counter(&CONNECTIONS),
             links: counters.flow().links.clone(),
-            dead_letters: counters.counter("dead letters"),
+            dead_letters: counters.counter(&DEAD_LETTERS),
         }
     }
 

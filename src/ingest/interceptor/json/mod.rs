@@ -10,11 +10,17 @@ use jiff::tz::TimeZone;
 
 use super::edit::{Verdict, apply};
 use super::{Interceptor, Rejection, zone};
-use crate::component::metrics::Counter;
+use crate::component::metrics::{Counter, Metric};
 use crate::config::{Component, Family, Settings, choices, key, keys};
 use crate::event::{EventBatch, HeaderMap};
 use paths::Paths;
 use time::TimeFormat;
+
+const NOT_JSON: Metric = Metric::counter(
+    "not_json_total",
+    ["not JSON", "not JSON"],
+    "Events whose body is not JSON.",
+);
 
 choices! {
     enum Policy { Reject = "reject", Drop = "drop", Keep = "keep" }
@@ -90,7 +96,7 @@ fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
         }
         None => {}
     }
-    let invalid = settings.counters().counter("not JSON");
+    let invalid = settings.counters().counter(&NOT_JSON);
     Some(Box::new(Json {
         paths,
         headers,

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use super::reading::{ChannelReading, ComponentReading, Reading, epoch_millis, fill};
 use super::{Health, Kind};
+use crate::component::metrics::{COMMAND_FAILURES, INVALID_MESSAGES, MetricKind};
 
 pub(super) struct Figure {
     /// Its key in Flume's JSON, if Flume has it.
@@ -28,18 +29,13 @@ pub(super) fn of(reading: &Reading, component: &ComponentReading) -> Vec<Figure>
         (_, Some(channel)) => figures.channel(reading, channel),
         (_, None) => {}
     }
-    for &(name, count) in &component.named {
-        figures.named(name, count);
-    }
-    for (name, amount) in component.state.counters.gauges() {
-        figures.own(&slug(name), amount, &format!("At present: {name}."));
+    for &(metric, value) in &component.named {
+        match metric.kind {
+            MetricKind::Millis => figures.own(metric.name, value as f64 / 1000.0, metric.help),
+            _ => figures.own(metric.name, value, metric.help),
+        }
     }
     figures.all
-}
-
-fn slug(text: &str) -> String {
-    let words = text.to_ascii_lowercase();
-    words.replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }
 
 /// The keys of [`Figures::channel`], for a channel that is not open yet.
@@ -82,23 +78,22 @@ impl Figures {
         self.flume("AppendAcceptedCount", "appends_accepted_total", flow.single_calls.accepted.get(), "Single-event calls committed.");
         self.flume("AppendReceivedCount", "appends_received_total", flow.single_calls.received.get(), "Single-event calls read.");
         self.flume("OpenConnectionCount", "open_connections", flow.links.opened.get().saturating_sub(closed), "Clients that are connected.");
-        self.flume("EventReadFail", "read_failures_total", flow.peer_failures.get() + named("invalid messages"), "Failures to read or to parse input.");
+        self.flume("EventReadFail", "read_failures_total", flow.peer_failures.get() + named(&INVALID_MESSAGES), "Failures to read or to parse input.");
         self.flume("ChannelWriteFail", "channel_failures_total", flow.channel_failures.get() + waited.timeouts, "Puts that failed, were refused, or waited a whole keep-alive for room.");
-        self.flume("GenericProcessingFail", "other_failures_total", flow.other_failures.get() + named("command failures"), "Other failures.");
+        self.flume("GenericProcessingFail", "other_failures_total", flow.other_failures.get() + named(&COMMAND_FAILURES), "Other failures.");
         self.own("blocked_seconds_total", waited.time.as_secs_f64(), "Time spent waiting for room in a channel.");
     }
 
     fn sink(&mut self, sink: &ComponentReading) {
         let flow = sink.state.counters.flow();
-        let or = |name, counter: &super::Counter| sink.named(name).unwrap_or_else(|| counter.get());
         self.flume("EventDrainSuccessCount", "events_delivered_total", flow.committed.get(), "Events whose take is committed.");
         self.flume("EventDrainAttemptCount", "events_attempted_total", flow.attempted.get(), "Events that it tried to deliver, retries included.");
         self.flume("BatchCompleteCount", "full_batches_total", flow.full_batches.get(), "Takes that got as many events as it asked for.");
         self.flume("BatchUnderflowCount", "short_batches_total", flow.short_batches.get(), "Takes that got fewer.");
         self.flume("BatchEmptyCount", "empty_batches_total", flow.empty_polls.get(), "Times that it found its channel empty.");
-        self.flume("ConnectionClosedCount", "connections_closed_total", or("files closed", &flow.links.closed), "Connections or files closed.");
-        self.flume("ConnectionCreatedCount", "connections_opened_total", or("files opened", &flow.links.opened), "Connections or files opened.");
-        self.flume("ConnectionFailedCount", "connections_failed_total", or("files failed", &flow.links.failed), "Connections or files that could not be opened.");
+        self.flume("ConnectionClosedCount", "connections_closed_total", flow.links.closed.get(), "Connections or files closed.");
+        self.flume("ConnectionCreatedCount", "connections_opened_total", flow.links.opened.get(), "Connections or files opened.");
+        self.flume("ConnectionFailedCount", "connections_failed_total", flow.links.failed.get(), "Connections or files that could not be opened.");
         self.flume("EventWriteFail", "write_failures_total", flow.peer_failures.get(), "Attempts that failed at the destination.");
         self.flume("ChannelReadFail", "channel_failures_total", flow.channel_failures.get(), "Attempts that failed at the channel.");
     }
@@ -143,23 +138,6 @@ impl Figures {
 
     fn own(&mut self, name: &str, value: impl Display, help: &str) {
         self.add(None, name, value, help);
-    }
-
-    /// "lines cut" becomes `lines_cut_total`, and "ms sending" `sending_seconds_total`.
-    fn named(&mut self, name: &str, count: u64) {
-        let name = name.strip_prefix("events sent to ").unwrap_or(name);
-        match name.strip_prefix("ms ") {
-            Some(doing) => self.own(
-                &format!("{}_seconds_total", slug(doing)),
-                count as f64 / 1000.0,
-                &format!("Time spent {doing}."),
-            ),
-            None => self.own(
-                &format!("{}_total", slug(name)),
-                count,
-                &format!("Total of: {name}."),
-            ),
-        }
     }
 
     /// If a named counter spells an earlier figure's name, the earlier one stands.

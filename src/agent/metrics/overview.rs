@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::reading::{ChannelReading, ComponentReading, Reading, epoch_millis, fill};
 use super::{Health, Kind, LastError, remedy};
+use crate::component::metrics::{LossRecord, MetricKind};
+use crate::config::{Secrecy, clip, redact};
+
+const LOSS_NAME_BYTES: usize = 4096;
 
 /// An agent, running or stopped. As JSON it is the output of `penstock status --format json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,6 +75,9 @@ pub struct Part {
     /// Its named gauges.
     #[serde(default)]
     pub gauges: BTreeMap<String, u64>,
+    /// For each counter or gauge that is 1, its name in the singular.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub singulars: BTreeMap<String, String>,
     /// The latest input that was gone unread, oldest first. The network does not get it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<Loss>,
@@ -169,12 +176,21 @@ impl Overview {
         };
         let part = |component: &ComponentReading| {
             let (state, [events_in, events_out]) = (&component.state, component.totals());
-            let (named, gauges) = (component.named.iter(), state.counters.gauges());
-            let mut losses = state.counters.losses.lock().clone();
+            let values = |are_gauges| {
+                let values = component
+                    .named
+                    .iter()
+                    .filter(|(it, _)| (it.kind == MetricKind::Gauge) == are_gauges);
+                values
+                    .map(|&(metric, value)| (metric.plural.into(), value))
+                    .collect()
+            };
+            let has_one = component.named.iter().filter(|(_, value)| *value == 1);
+            let mut losses = state.counters.losses();
             losses.retain(|_| is_private);
-            let loss = |(at, name, bytes)| Loss {
+            let loss = |(at, name, bytes): LossRecord| Loss {
                 age_seconds: age(at),
-                name,
+                name: clip(&redact(&name, Secrecy::Possible), LOSS_NAME_BYTES).into(),
                 bytes,
             };
             Part {
@@ -185,8 +201,11 @@ impl Overview {
                 rate_in: component.rates[0],
                 rate_out: component.rates[1],
                 backlog: (component.channel.as_ref()).map(|it| Backlog::of(reading, it)),
-                counters: named.map(|&(name, count)| (name.into(), count)).collect(),
-                gauges: (gauges.iter().map(|&(name, it)| (name.into(), it))).collect(),
+                counters: values(false),
+                gauges: values(true),
+                singulars: has_one
+                    .map(|(it, _)| (it.plural.into(), it.singular.into()))
+                    .collect(),
                 losses: losses.into_iter().map(loss).collect(),
                 restarts: state.restarts,
                 last_error: state.last_error.as_ref().map(problem),
@@ -224,6 +243,7 @@ impl Part {
             backlog: None,
             counters: BTreeMap::new(),
             gauges: BTreeMap::new(),
+            singulars: BTreeMap::new(),
             losses: Vec::new(),
             restarts: 0,
             last_error: None,

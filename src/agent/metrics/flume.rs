@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::figures::{self, CHANNEL_KEYS};
 use super::reading::{ComponentReading, Reading, epoch_millis};
 use super::{Health, Kind};
+use crate::component::metrics::{EMPTY_POLLS, MS_COMMITTING, MS_FETCHING, MS_SENDING, ROLLBACKS};
 
 type Object = BTreeMap<String, String>;
 
@@ -68,12 +69,12 @@ fn add_flumes_own(object: &mut Object, reading: &Reading, component: &ComponentR
     add("StopTime", &stopped_at.unwrap_or(0));
 
     if is_kafka(component) {
-        let fetching = ("KafkaEventGetTimer", "ms fetching");
-        let sending = ("KafkaEventSendTimer", "ms sending");
-        let committing = ("KafkaCommitTimer", "ms committing");
-        let rollbacks = ("RollbackCount", "rollbacks");
+        let fetching = ("KafkaEventGetTimer", &MS_FETCHING);
+        let sending = ("KafkaEventSendTimer", &MS_SENDING);
+        let committing = ("KafkaCommitTimer", &MS_COMMITTING);
+        let rollbacks = ("RollbackCount", &ROLLBACKS);
         let keys: &[_] = match state.kind {
-            Kind::Source => &[fetching, committing, ("KafkaEmptyCount", "empty polls")],
+            Kind::Source => &[fetching, committing, ("KafkaEmptyCount", &EMPTY_POLLS)],
             Kind::Sink => &[sending, rollbacks],
             _ => &[fetching, sending, committing, rollbacks],
         };
@@ -118,113 +119,7 @@ fn java_double(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::UNIX_EPOCH;
-
     use super::*;
-    use crate::component::metrics::{
-        Audience, ComponentState, Counters, Overview, Phase, prometheus,
-    };
-
-    fn reading(kind: Kind, alias: &'static str, named: &[(&'static str, u64)]) -> Reading {
-        let state = ComponentState {
-            kind,
-            name: "x".into(),
-            alias,
-            channels: Vec::new(),
-            started_at: UNIX_EPOCH,
-            health: Health::Healthy,
-            last_error: None,
-            restarts: 0,
-            counters: Counters::default(),
-            channel: None,
-        };
-        let component = ComponentReading {
-            state,
-            named: named.into(),
-            channel: None,
-            trouble: None,
-            rates: [0.0; 2],
-            history: Vec::new(),
-        };
-        Reading {
-            agent: "a1".into(),
-            started_at: UNIX_EPOCH,
-            read_at: UNIX_EPOCH,
-            phase: Phase::Running,
-            reload_error: None,
-            components: vec![component],
-        }
-    }
-
-    #[test]
-    fn named_counters_of_kafka_and_hdfs_get_flumes_keys() {
-        let named = [
-            ("ms fetching", 1500),
-            ("ms sending", 2),
-            ("rollbacks", 3),
-            ("files opened", 4),
-        ];
-        let text = |kind, alias| json(&reading(kind, alias, &named), false).unwrap();
-        for (kind, alias, present, absent) in [
-            (
-                Kind::Source,
-                "kafka",
-                r#""KafkaEventGetTimer":"1500""#,
-                "Fail\"",
-            ),
-            (
-                Kind::Sink,
-                "kafka",
-                r#""KafkaEventSendTimer":"2""#,
-                "Fail\"",
-            ),
-            (
-                Kind::Channel,
-                "kafka",
-                r#""RollbackCount":"3""#,
-                "ErrorCount",
-            ),
-            (
-                Kind::Sink,
-                "hdfs",
-                r#""ConnectionCreatedCount":"4""#,
-                "Kafka",
-            ),
-        ] {
-            let text = text(kind, alias);
-            assert!(text.contains(present) && !text.contains(absent), "{text}");
-        }
-        let text = prometheus::text(&reading(Kind::Source, "kafka", &named));
-        let mut lines = text.lines();
-        let seconds = lines.find(|line| line.starts_with("penstock_source_fetching_seconds_total"));
-        assert!(seconds.unwrap().ends_with("} 1.5"));
-    }
-
-    #[test]
-    fn gauges_and_losses_are_shown_and_only_the_owner_sees_names() {
-        let mut reading = reading(Kind::Source, "taildir", &[]);
-        let counters = reading.components[0].state.counters.clone();
-        counters.gauge("unread bytes").set(9);
-        counters.gauge("unread bytes").set(7);
-        (0..12).for_each(|n| counters.report_loss(&format!("/logs/{n}"), (n > 0).then_some(2)));
-        reading.components[0].named = counters.list();
-        let text = prometheus::text(&reading);
-        assert!(text.contains("# TYPE penstock_source_unread_bytes gauge"));
-        for (name, value) in [
-            ("unread_bytes", 7),
-            ("lost_files_total", 12),
-            ("lost_bytes_total", 22),
-        ] {
-            let line = text
-                .lines()
-                .find(|it| it.starts_with(&format!("penstock_source_{name}{{")));
-            assert!(line.unwrap().ends_with(&format!("}} {value}")), "{name}");
-        }
-        let part = |audience| Overview::of(&reading, audience).components.remove(0);
-        let (own, public) = (part(Audience::Owner), part(Audience::Network));
-        assert_eq!((own.losses.len(), &*own.losses[9].name), (10, "/logs/11"));
-        assert_eq!((public.losses.len(), public.gauges["unread bytes"]), (0, 7));
-    }
 
     #[test]
     fn percentages_are_printed_as_java_prints_them() {

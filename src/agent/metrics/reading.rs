@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::{ComponentState, Health, Kind, LastError, Outlook};
 use crate::channel::{Limits, Stats, Usage};
+use crate::component::metrics::Metric;
 
 /// What every format is written from, so that they all agree.
 pub(crate) struct Reading {
@@ -18,7 +19,7 @@ pub(crate) struct Reading {
 pub(crate) struct ComponentReading {
     /// Without its channel, which a reading must not keep open.
     pub state: ComponentState,
-    pub named: Vec<(&'static str, u64)>,
+    pub named: Vec<(&'static Metric, u64)>,
     /// `None` until the channel is open.
     pub channel: Option<ChannelReading>,
     pub trouble: Option<Trouble>,
@@ -71,7 +72,7 @@ impl Reading {
 
 impl ComponentReading {
     /// The named counter, if the component has it.
-    pub fn named(&self, name: &str) -> Option<u64> {
+    pub fn named(&self, name: &Metric) -> Option<u64> {
         let found = self.named.iter().find(|(known, _)| *known == name);
         found.map(|(_, count)| *count)
     }

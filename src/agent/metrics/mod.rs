@@ -1,0 +1,26 @@
+//! What an agent shows of itself, and the formats that it is shown in.
+
+// Some figures are only shown over HTTP.
+#![cfg_attr(not(feature = "net"), allow(dead_code))]
+
+#[cfg(feature = "net")]
+mod figures;
+#[cfg(feature = "net")]
+pub(crate) mod flume;
+mod gist;
+mod overview;
+#[cfg(feature = "net")]
+pub(crate) mod prometheus;
+mod reading;
+mod remedy;
+mod snapshot;
+
+pub use gist::gist;
+pub(crate) use overview::Audience;
+pub use overview::{Backlog, Cursor, Loss, Overview, Part, Phase, Problem};
+pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};
+pub use remedy::remedy;
+pub use snapshot::{ComponentState, Health, Kind, LastError, Snapshot};
+
+pub(crate) use crate::component::metrics::Outlook;
+pub use crate::component::metrics::{Counter, Counters};

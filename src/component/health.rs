@@ -1,0 +1,91 @@
+//! What a component tells of its own health. The agent judges it.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::Error;
+use super::metrics::Counters;
+
+/// What a component may have to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dependency {
+    /// The server or program that it delivers to.
+    Destination,
+    /// A file system.
+    Disk,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SelfReport {
+    /// With the time when it was last set.
+    pub failure: Option<(SystemTime, Error)>,
+    pub advice: Option<&'static str>,
+    waiting: Vec<(Dependency, Instant)>,
+    blocking_calls: Vec<(Dependency, Instant)>,
+}
+
+impl SelfReport {
+    /// The wait that has lasted longest, and when it began.
+    pub fn oldest_wait(&self) -> Option<(Dependency, Instant)> {
+        let waits = self.waiting.iter().chain(&self.blocking_calls);
+        waits.copied().min_by_key(|&(_, since)| since)
+    }
+}
+
+impl Counters {
+    /// Says since when work has been outstanding with no answer, or that none is. Move the time
+    /// forward at each answer. A long wait makes the component unhealthy.
+    pub fn set_waiting(&self, on: Dependency, since: Option<Instant>) {
+        let waiting = &mut self.report.lock().waiting;
+        waiting.retain(|&(known, _)| known != on);
+        waiting.extend(since.map(|since| (on, since)));
+    }
+
+    /// The same for a blocking call, until the result is dropped. Calls may overlap.
+    #[must_use]
+    pub fn waiting_on(&self, on: Dependency) -> WaitGuard {
+        let (report, call) = (Arc::clone(&self.report), (on, Instant::now()));
+        report.lock().blocking_calls.push(call);
+        WaitGuard { report, call }
+    }
+
+    /// Makes the component unhealthy although its steps succeed, until this is called with `None`.
+    /// It is not logged.
+    pub fn set_failure(&self, failure: Option<Error>) {
+        self.report.lock().failure = failure.map(|it| (SystemTime::now(), it));
+    }
+
+    /// Shows a fixed text that continues a sentence which starts with the component. It does not
+    /// affect its health.
+    pub fn set_advice(&self, advice: Option<&'static str>) {
+        self.report.lock().advice = advice;
+    }
+
+    pub(crate) fn self_report(&self) -> SelfReport {
+        self.report.lock().clone()
+    }
+
+    /// Forgets what an instance that has ended said of itself.
+    pub(crate) fn clear_self_report(&self) {
+        let mut report = self.report.lock();
+        (report.failure, report.advice) = (None, None);
+        report.waiting.clear();
+    }
+}
+
+/// Marks a blocking call as under way.
+pub struct WaitGuard {
+    report: Arc<Mutex<SelfReport>>,
+    call: (Dependency, Instant),
+}
+
+impl Drop for WaitGuard {
+    fn drop(&mut self) {
+        let calls = &mut self.report.lock().blocking_calls;
+        if let Some(index) = calls.iter().position(|it| *it == self.call) {
+            calls.swap_remove(index);
+        }
+    }
+}
