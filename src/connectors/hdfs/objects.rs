@@ -82,6 +82,18 @@ impl Store for Objects {
         true
     }
 
+    /// A refusal is an answer too: the right to put objects does not bring that to look for them.
+    fn check(&self, dir: &Path) -> Result<(), Error> {
+        self.at(
+            "examine",
+            &dir.join(".penstock"),
+            |client, key| match disk::if_present(self.call(0, client.head(key))) {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+                answer => answer.map(drop),
+            },
+        )
+    }
+
     fn create(
         &self,
         cursor: &FileCursor,
@@ -170,7 +182,7 @@ impl OpenFile for Stored {
 fn mark(cursor: &FileCursor) -> (Attribute, String) {
     (
         Attribute::Metadata("penstock".into()),
-        format!("{:016x}", cursor.more.id),
+        format!("{:016x}", cursor.id),
     )
 }
 

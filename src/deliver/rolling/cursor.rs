@@ -58,7 +58,8 @@ pub(crate) struct FinalName {
     pub suffix: String,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The order of its fields is the stored format.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct FileCursor {
     pub path: OsString,
     /// `None` while the file is about to be created, and in a store that has none.
@@ -67,16 +68,6 @@ pub(crate) struct FileCursor {
     pub len: u64,
     /// `None` if the records are in no container.
     pub framing: Option<Framing>,
-    /// Stored after the rest. Without an origin, it is left out for a sink's only file.
-    #[serde(skip)]
-    pub more: More,
-    /// Stored last, if the channel that keeps the cursor is a file channel.
-    #[serde(skip)]
-    pub origin: Option<Origin>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct More {
     /// Random, but 0 for a sink's only file.
     pub id: u64,
     /// The [address](super::Store::address) of its store.
@@ -89,6 +80,9 @@ pub(crate) struct More {
     pub is_complete: bool,
     /// The bytes from its length up to here hold events that went back to the channel.
     pub void_until: u64,
+    /// Stored last, if the channel that keeps the cursor is a file channel.
+    #[serde(skip)]
+    pub origin: Option<Origin>,
 }
 
 impl FileCursor {
@@ -98,7 +92,7 @@ impl FileCursor {
 
     /// Where it goes when finished: the first choice, and one that nobody else can have taken.
     pub(crate) fn final_paths(&self) -> Option<[PathBuf; 2]> {
-        let (FinalName { stem, suffix }, id) = (self.more.final_name.as_ref()?, self.more.id);
+        let (FinalName { stem, suffix }, id) = (self.final_name.as_ref()?, self.id);
         Some(
             [
                 format!("{stem}{suffix}"),
@@ -109,7 +103,7 @@ impl FileCursor {
     }
 
     pub(crate) fn name(&self, context: &Context) -> String {
-        match self.more.id {
+        match self.id {
             0 => prefix(context),
             id => format!("{}/{id:016x}", prefix(context)),
         }
@@ -117,7 +111,7 @@ impl FileCursor {
 
     /// The sink whose cursor it is, if it is stored as `name`.
     pub(crate) fn sink_in<'a>(&self, name: &'a str) -> Option<&'a str> {
-        let name = match self.more.id {
+        let name = match self.id {
             0 => name,
             _ => name.rsplit_once('/')?.0,
         };
@@ -126,23 +120,27 @@ impl FileCursor {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        match (self.more.id, &self.origin) {
-            (_, Some(origin)) => record::serialize(&(self, &self.more, origin)),
-            (0, None) => record::serialize(self),
-            (_, None) => record::serialize(&(self, &self.more)),
+        match &self.origin {
+            Some(origin) => record::serialize(&(self, origin)),
+            None => record::serialize(self),
         }
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (cursor, more, origin): (Self, _, _) = record::deserialize(bytes)
-            .map(|(cursor, more, origin)| (cursor, more, Some(origin)))
-            .or_else(|| record::deserialize(bytes).map(|(cursor, more)| (cursor, more, None)))
-            .or_else(|| Some((record::deserialize(bytes)?, More::default(), None)))?;
-        Some(Self {
-            more,
-            origin,
+        let with_origin = |(cursor, origin)| Self {
+            origin: Some(origin),
             ..cursor
-        })
+        };
+        let of_first_release = |(path, identity, len, framing)| Self {
+            path,
+            identity,
+            len,
+            framing,
+            ..Self::default()
+        };
+        (record::deserialize(bytes).map(with_origin))
+            .or_else(|| record::deserialize(bytes))
+            .or_else(|| record::deserialize(bytes).map(of_first_release))
     }
 }
 
@@ -162,12 +160,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_cursor_of_a_sinks_only_file_keeps_the_bytes_of_the_first_release() {
+    fn a_cursor_of_the_first_release_is_read() {
         let stored = b"\0\x06/out/1\x01\x07\x01\x09\xfb\x2c\x01\0";
         let cursor = FileCursor::decode(stored).unwrap();
         let identity = cursor.identity.map(|it| (it.inode, it.created));
         assert_eq!((cursor.path(), cursor.len), (Path::new("/out/1"), 300));
-        assert_eq!((identity, cursor.more.id), (Some((7, Some(9))), 0));
-        assert_eq!(cursor.encode(), stored);
+        assert_eq!((identity, cursor.id), (Some((7, Some(9))), 0));
     }
 }

@@ -44,6 +44,14 @@ impl Store for Local {
         ""
     }
 
+    fn check(&self, dir: &Path) -> Result<(), Error> {
+        let found = self.0.metadata(dir).doing("examine", dir)?;
+        match found.kind {
+            Kind::Directory => Ok(()),
+            _ => Err(io::ErrorKind::NotADirectory.into()).doing("use", dir),
+        }
+    }
+
     fn prepare(&self, path: &Path, final_path: Option<&Path>) -> Result<bool, Error> {
         let dir = disk::parent_of(path);
         if self.examine(dir)?.is_none() {

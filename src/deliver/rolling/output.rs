@@ -6,7 +6,7 @@ use std::io;
 use anyhow::ensure;
 
 use super::Site;
-use super::cursor::{FileCursor, Head, More};
+use super::cursor::{FileCursor, Head};
 use super::jobs;
 use super::ownership::Origin;
 use super::part::{Load, Part, Serial};
@@ -108,7 +108,7 @@ fn leave(site: &Site, output: Output) -> anyhow::Result<()> {
     if site.setup.store.find(cursor, true)?.is_some() {
         site.make_final(cursor)?;
         site.sync_names([cursor].into_iter(), false)?;
-    } else if let (Some(mut file), Some(wrapping)) = (output.file, cursor.more.wrapping) {
+    } else if let (Some(mut file), Some(wrapping)) = (output.file, cursor.wrapping) {
         // Wherever it is now, it must be readable. If it was deleted, this may fail.
         let _ = file.append(cursor, wrapping.trailer());
     }
@@ -129,7 +129,7 @@ fn create(site: &Site, outputs: &mut Outputs, parts: &[Part]) -> anyhow::Result<
         // Those after a refused name get new ones too, so that the names stay in order.
         for new in waiting.iter_mut().skip_while(|new| new.has_name) {
             let (path, final_name) = (site.setup.names.lock())(&new.part.bucket, attempt);
-            (new.cursor.path, new.cursor.more.final_name) = (path.into(), final_name);
+            (new.cursor.path, new.cursor.final_name) = (path.into(), final_name);
         }
         jobs::for_each(&mut waiting, site.threads(), |new| {
             let final_paths = new.cursor.final_paths();
@@ -167,21 +167,17 @@ fn create(site: &Site, outputs: &mut Outputs, parts: &[Part]) -> anyhow::Result<
 
 impl<'a> Newcomer<'a> {
     fn new(site: &Site, part: &'a Part) -> Self {
-        let mut more = More::default();
-        if !site.is_serial() {
-            more.id = site.context.disk.random().max(1);
-            more.store = site.setup.store.address().into();
-            more.head = Head::of(part.records.buffer.bytes());
-            more.wrapping = part.layout.wrapping;
-        }
-        let cursor = FileCursor {
-            path: Default::default(),
-            identity: None,
-            len: 0,
+        let mut cursor = FileCursor {
             framing: part.layout.framing.clone(),
-            more,
             origin: Origin::of(site),
+            ..FileCursor::default()
         };
+        if !site.is_serial() {
+            cursor.id = site.context.disk.random().max(1);
+            cursor.store = site.setup.store.address().into();
+            cursor.head = Head::of(part.records.buffer.bytes());
+            cursor.wrapping = part.layout.wrapping;
+        }
         Self {
             part,
             cursor,
@@ -207,7 +203,7 @@ impl<'a> Newcomer<'a> {
                 len: content.len() as u64,
                 losses: site.losses(),
             };
-            site.written.lock().insert(self.cursor.more.id, written);
+            site.written.lock().insert(self.cursor.id, written);
         }
         self.file = created?;
         Ok(())
@@ -219,11 +215,11 @@ impl Output {
         let bytes = part.records.buffer.aligned_for(self.cursor.len);
         if let Some(file) = self.file.as_mut().filter(|_| !bytes.is_empty()) {
             let len = self.cursor.len + bytes.len() as u64;
-            if let Some(written) = site.written.lock().get_mut(&self.cursor.more.id) {
+            if let Some(written) = site.written.lock().get_mut(&self.cursor.id) {
                 written.len = len;
             }
             file.append(&self.cursor, bytes)?;
-            (self.cursor.len, self.cursor.more.is_complete) = (len, part.ends_file);
+            (self.cursor.len, self.cursor.is_complete) = (len, part.ends_file);
         }
         // All is synced, so a failure here need not keep the step from committing.
         if let Some(file) = self.file.take_if(|_| part.ends_file) {
@@ -246,7 +242,7 @@ pub(crate) fn finish(site: &Site, mut ended: Vec<Output>) -> anyhow::Result<Vec<
     })?;
     let (finished, left): (Vec<_>, Vec<_>) = ended.iter().partition(|output| output.is_closed);
     let cursors = finished.iter().map(|output| &output.cursor);
-    let renamed = cursors.clone().filter(|it| it.more.final_name.is_some());
+    let renamed = cursors.clone().filter(|it| it.final_name.is_some());
     site.sync_names(renamed, false)?;
     site.forget(cursors)?;
     Ok(left

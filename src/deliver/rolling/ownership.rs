@@ -79,7 +79,7 @@ pub(crate) fn owner(site: &Site, cursor: &FileCursor) -> anyhow::Result<Owner> {
         ));
     }
     let state = site.setup.store.state(cursor, !is_unmoved)?;
-    let has_name_in_use = cursor.more.final_name.is_some();
+    let has_name_in_use = cursor.final_name.is_some();
     // On the same host, the original has been found to be gone.
     let is_abandoned = (has_name_in_use || state.is_finished == Some(false))
         && state
@@ -110,8 +110,8 @@ pub(crate) fn inherit(site: &Site) -> channel::Result<bool> {
         let cursor = FileCursor::decode(value)?;
         let sink = cursor.sink_in(name)?;
         let is_orphan = sink != site.context.name && sinks.iter().all(|it| it != sink);
-        let is_alike = (cursor.more.id == 0) == site.is_serial()
-            && cursor.more.store == site.setup.store.address()
+        let is_alike = (cursor.id == 0) == site.is_serial()
+            && cursor.store == site.setup.store.address()
             && cursor.path().starts_with(&site.setup.root);
         let renamed = (cursor.name(&site.context), Some(value.to_vec()));
         (is_orphan && is_alike).then(|| [(name.to_owned(), None), renamed])

@@ -14,7 +14,7 @@
 
 use std::{fmt, io};
 
-use super::cursor::{self, FileCursor, More};
+use super::cursor::{self, FileCursor};
 use super::ownership::{self, Owner};
 use super::site::Written;
 use super::tail::{self, Tail};
@@ -58,7 +58,7 @@ pub(crate) fn run(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<St
     if let Some(error) = errors.into_iter().next() {
         // Once their events are delivered, unknown bytes could no longer be matched.
         let is_known = |case: &&Case| {
-            let More { id, void_until, .. } = case.cursor.more;
+            let FileCursor { id, void_until, .. } = case.cursor;
             void_until > 0 || site.written.lock().contains_key(&id)
         };
         if site.is_serial() || site.own_ledger().is_none() && !left.iter().all(is_known) {
@@ -88,7 +88,7 @@ fn cases(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<Case>> {
     let (mut cases, mut unusable) = (Vec::new(), Vec::new());
     for (name, value) in cursors.iter().filter(|(name, _)| is_wanted(name)) {
         match FileCursor::decode(value) {
-            Some(cursor) if cursor.more.store == site.setup.store.address() => {
+            Some(cursor) if cursor.store == site.setup.store.address() => {
                 cases.push(Case {
                     cursor,
                     owner: Owner::Same,
@@ -98,8 +98,8 @@ fn cases(site: &Site, only: Option<&[String]>) -> anyhow::Result<Vec<Case>> {
                 });
                 continue;
             }
-            Some(FileCursor { path, more, .. }) => {
-                let store = Some(&*more.store).filter(|it| !it.is_empty());
+            Some(FileCursor { path, store, .. }) => {
+                let store = Some(&*store).filter(|it| !it.is_empty());
                 let store = store.unwrap_or("this machine");
                 warn(
                     site,
@@ -124,11 +124,11 @@ fn note_void_tails(site: &Site, cases: &mut [Case]) -> channel::Result<()> {
     }
     let mut changed = Vec::new();
     for Case { cursor, .. } in cases {
-        let written = site.written.lock().get(&cursor.more.id).copied();
+        let written = site.written.lock().get(&cursor.id).copied();
         if let Some(own) = written.filter(|own| own.covers(&as_written(site, cursor, own.len)))
-            && own.len > cursor.len.max(cursor.more.void_until)
+            && own.len > cursor.len.max(cursor.void_until)
         {
-            cursor.more.void_until = own.len;
+            cursor.void_until = own.len;
             changed.push(&*cursor);
         }
     }
@@ -160,7 +160,7 @@ fn attempt<'a>(
 
 fn examine(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     let cursor = &case.cursor;
-    let written = site.written.lock().get(&cursor.more.id).copied();
+    let written = site.written.lock().get(&cursor.id).copied();
     if !written.is_some_and(|own| own.covers(&as_written(site, cursor, 0))) {
         case.owner = ownership::owner(site, cursor)?;
     }
@@ -170,7 +170,7 @@ fn examine(site: &Site, case: &mut Case) -> anyhow::Result<()> {
     case.len = site.setup.store.find(cursor, written.is_some())?;
     if let Some(len) = case
         .len
-        .filter(|&len| len > cursor.len.max(cursor.more.void_until))
+        .filter(|&len| len > cursor.len.max(cursor.void_until))
     {
         let is_own = written.is_some_and(|own| own.covers(&as_written(site, cursor, len)));
         // A ledger that was restored may be behind what has left the channel.
@@ -198,8 +198,7 @@ fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
                 format_args!("{path:?} is left as it is, since {reason}"),
             );
         // With a name to get, it may well have got it just before a crash.
-        } else if case.owner != Owner::Nobody && cursor.len > 0 && cursor.more.final_name.is_none()
-        {
+        } else if case.owner != Owner::Nobody && cursor.len > 0 && cursor.final_name.is_none() {
             warn(
                 site,
                 format_args!("{path:?} was moved or replaced while in use"),
@@ -213,12 +212,12 @@ fn settle(site: &Site, case: &mut Case) -> anyhow::Result<()> {
         .map_or(len.min(cursor.len), |it| it.len_to_keep);
     if keep <= cursor.len {
         let judged = as_written(site, cursor, len);
-        site.written.lock().insert(cursor.more.id, judged);
+        site.written.lock().insert(cursor.id, judged);
     }
     if keep == 0 {
         return Ok(store.remove(path)?);
     }
-    let wrapping = cursor.more.wrapping.filter(|_| !cursor.more.is_complete);
+    let wrapping = cursor.wrapping.filter(|_| !cursor.is_complete);
     store.cut(cursor, len, keep, wrapping.map_or(&[], |it| it.trailer()))?;
     site.make_final(cursor)?;
 

@@ -156,7 +156,7 @@ impl Site {
         self.commit(cursors.clone().map(|it| (it.name(&self.context), None)))?;
         let mut written = self.written.lock();
         for cursor in cursors {
-            written.remove(&cursor.more.id);
+            written.remove(&cursor.id);
         }
         Ok(())
     }

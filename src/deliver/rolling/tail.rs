@@ -35,7 +35,7 @@ impl Tail {
         let mut tail = Self {
             offset,
             records: None,
-            is_plain: cursor.framing.is_none() && cursor.more.wrapping.is_none(),
+            is_plain: cursor.framing.is_none() && cursor.wrapping.is_none(),
             len_to_keep: len,
         };
         let held = channel.stats();
@@ -68,7 +68,7 @@ impl Tail {
 /// `None` if the bytes hold something that is not a block of the cursor's file.
 fn read_ending(cursor: &FileCursor, bytes: &[u8]) -> Option<Ending> {
     let has_header = cursor.len == 0;
-    let Some(wrapping) = &cursor.more.wrapping else {
+    let Some(wrapping) = &cursor.wrapping else {
         return cursor.framing.as_ref()?.read_ending(bytes, has_header);
     };
     let (mut records, whole_bytes) = wrapping.unwrap(bytes, has_header);

@@ -180,6 +180,13 @@ impl Store for Cluster {
         &self.options.address
     }
 
+    fn check(&self, dir: &Path) -> Result<(), Error> {
+        self.at("examine", dir, |target| match target.len()? {
+            Some(_) => Err(ErrorKind::NotADirectory.into()),
+            None => Ok(()),
+        })
+    }
+
     fn create(&self, cursor: &FileCursor, _: &[u8]) -> Result<Option<Box<dyn OpenFile>>, Error> {
         self.at("create", cursor.path(), |target| {
             Ok(unless_taken(target.create())?.map(|writer| Box::new(writer) as _))
@@ -208,7 +215,7 @@ impl Store for Cluster {
                 lease = ask()?;
             }
             let len = target.len()?;
-            let keeps_name = len.is_some() && cursor.more.final_name.is_none();
+            let keeps_name = len.is_some() && cursor.final_name.is_none();
             Ok(FileState {
                 len,
                 is_finished: keeps_name.then_some(lease == Lease::Closed),
@@ -228,10 +235,10 @@ impl Store for Cluster {
             }
             // Another's file is left in peace, as far as that can be told while it is open: it then
             // shows the length of its last sync, but its last block cannot be read.
-            let head = cursor.more.head;
+            let head = cursor.head;
             let is_anothers = match target.head(head.len)? {
                 found if found.len == head.len => found != head,
-                _ => cursor.more.is_complete && len != cursor.len,
+                _ => cursor.is_complete && len != cursor.len,
             };
             if is_anothers {
                 return Ok(None);
@@ -257,7 +264,7 @@ impl Store for Cluster {
             return Ok(());
         }
         self.at("cut back", cursor.path(), |target| {
-            target.cut(cursor.more.id, len, keep, trailer)
+            target.cut(cursor.id, len, keep, trailer)
         })
     }
 
