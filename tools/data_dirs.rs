@@ -3,8 +3,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use penstock::agent::import;
 use penstock::channel::inspect::Inspector;
+use penstock::flume::import;
 use penstock::{FileChannelConfig, Limits};
 use tracing::warn;
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use penstock::agent::flume_keys;
 use penstock::channel::inspect::Inspector;
 use penstock::flume::file_channel::{Backlog, LogFile};
+use penstock::flume::key_store;
 
 use crate::data_dirs::DataDirs;
 
@@ -47,7 +47,7 @@ impl FlumeFiles {
             None => std::path::absolute(&paths[0])?.with_file_name("checkpoint"),
         };
         let store = dirs.keys.store();
-        let mut keys = flume_keys::lookup(store.as_ref());
+        let mut keys = key_store::lookup(store.as_ref());
         let (backlog, ()) =
             Backlog::survey(disk, logs.clone(), &[checkpoint_dir], &mut keys, |(), _| {})?;
         for doubt in &backlog.doubts {

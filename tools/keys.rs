@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Context, ensure};
-use penstock::agent::flume_keys::KeyStore;
 use penstock::channel::Key;
+use penstock::flume::key_store::KeyStore;
 
 #[derive(clap::Args)]
 pub struct Keys {

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::launch::SinkUnit;
 use super::manifest::Files;
-use super::{Agent, Plan};
+use super::open_channel::OpenChannel;
+use super::plan::{Plan, SinkUnit};
+use super::worker::Worker;
+use crate::component::{ComponentId, Role};
 
 /// The components that a reload restarted, added and removed.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// By title, such as `sink k1`. A group stands for its sinks.
-    changes: BTreeMap<String, Change>,
+    /// A group stands for its sinks.
+    changes: BTreeMap<ComponentId, Change>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,17 +27,22 @@ enum Change {
 type Makeup<'a> = (Vec<(&'a str, u64)>, Vec<&'a String>);
 
 impl Changes {
-    pub(super) fn between(agent: &Agent, new: &Plan) -> Self {
-        let (mut before, after) = (makeups(&agent.plan), makeups(new));
+    pub(super) fn between(
+        old: &Plan,
+        new: &Plan,
+        sources: &[Worker],
+        channels: &[OpenChannel],
+    ) -> Self {
+        let (mut before, after) = (makeups(old), makeups(new));
         // One that was skipped gets another try.
-        let is_running = |title: &String| agent.sources.iter().any(|it| it.title == *title);
-        before.retain(|title, _| !title.starts_with("source ") || is_running(title));
+        let is_running = |id: &ComponentId| sources.iter().any(|it| it.id == *id);
+        before.retain(|id, _| id.role != Role::Source || is_running(id));
 
         let mut changes = BTreeMap::new();
-        for title in before.keys().filter(|title| !after.contains_key(*title)) {
-            changes.insert(title.clone(), Change::Removed);
+        for id in before.keys().filter(|id| !after.contains_key(*id)) {
+            changes.insert(id.clone(), Change::Removed);
         }
-        for open in &agent.channels.open {
+        for open in channels {
             // It must let go of a log that is given up, or that another channel gets.
             let is_lost = |log: &Files| {
                 let is_taken = |it: &_| {
@@ -47,25 +54,25 @@ impl Changes {
                 log.paths().iter().any(is_taken) || new.state.is_given_up(log)
             };
             if open.predecessors.iter().any(|it| is_lost(&it.0.log)) {
-                let title = format!("channel {}", open.wanted.name);
-                changes.entry(title).or_insert(Change::Restarted);
+                let id = ComponentId::channel(&open.wanted.name);
+                changes.entry(id).or_insert(Change::Restarted);
             }
         }
         // Channels come first, since they sort so.
-        for (title, makeup) in &after {
-            let is_changed = |name: &&String| changes.contains_key(&format!("channel {name}"));
-            let change = match before.get(title) {
+        for (id, makeup) in &after {
+            let is_changed = |name: &&String| changes.contains_key(&ComponentId::channel(name));
+            let change = match before.get(id) {
                 None => Change::Added,
                 Some(old) if old != makeup || makeup.1.iter().any(is_changed) => Change::Restarted,
                 Some(_) => continue,
             };
-            changes.insert(title.clone(), change);
+            changes.insert(id.clone(), change);
         }
         Self { changes }
     }
 
-    pub(super) fn concerns(&self, title: &str) -> bool {
-        self.changes.contains_key(title)
+    pub(super) fn concerns(&self, id: &ComponentId) -> bool {
+        self.changes.contains_key(id)
     }
 
     /// The names of the channels concerned.
@@ -73,35 +80,30 @@ impl Changes {
         let names = self
             .changes
             .keys()
-            .filter_map(|it| it.strip_prefix("channel "));
+            .filter_map(|it| it.name_as(Role::Channel));
         names.map(String::from).collect()
     }
 }
 
-fn makeups(plan: &Plan) -> BTreeMap<String, Makeup<'_>> {
+fn makeups(plan: &Plan) -> BTreeMap<ComponentId, Makeup<'_>> {
     let mut makeups = BTreeMap::new();
     for channel in &plan.channels {
         // A Kafka channel that loses its last sink has to leave its group.
         let is_member = !channel.plan.is_local() && plan.sinks_of(&channel.name).next().is_some();
         let digest = channel.digest ^ u64::from(is_member);
         let makeup = (vec![(&*channel.name, digest)], Vec::new());
-        makeups.insert(format!("channel {}", channel.name), makeup);
+        makeups.insert(channel.id.clone(), makeup);
     }
     for source in &plan.sources {
         let channels = source.plan.channels.iter().collect();
         let makeup = (vec![(&*source.name, source.digest)], channels);
-        makeups.insert(format!("source {}", source.name), makeup);
+        makeups.insert(source.id.clone(), makeup);
     }
-    for SinkUnit {
-        title,
-        group,
-        members,
-    } in plan.sink_units()
-    {
+    for SinkUnit { id, group, members } in plan.sink_units() {
         let digests = members.iter().map(|sink| (&*sink.name, sink.digest));
         let digests = digests.chain(group.map(|group| (&*group.name, group.digest)));
         let channels = members.iter().map(|sink| &sink.plan.channel);
-        makeups.insert(title, (digests.collect(), channels.collect()));
+        makeups.insert(id, (digests.collect(), channels.collect()));
     }
     makeups
 }
@@ -115,8 +117,8 @@ impl fmt::Display for Changes {
         ];
         let parts = verbs.into_iter().filter_map(|(kind, verb)| {
             let concerned = self.changes.iter().filter(|(_, change)| **change == kind);
-            let titles: Vec<_> = concerned.map(|(title, _)| title.as_str()).collect();
-            (!titles.is_empty()).then(|| format!("{verb} {}", titles.join(", ")))
+            let names: Vec<_> = concerned.map(|(id, _)| id.to_string()).collect();
+            (!names.is_empty()).then(|| format!("{verb} {}", names.join(", ")))
         });
         match parts.collect::<Vec<_>>() {
             parts if parts.is_empty() => f.write_str("nothing has changed"),

@@ -10,13 +10,12 @@ use parking_lot::Mutex;
 
 use super::plan::Lineage;
 use super::status::last_error;
+use super::worker::POLL_INTERVAL;
 use super::{Changes, Observer, Plan};
 use crate::channel::Signal;
 use crate::config::{Diagnostics, Document, Environment, named_file};
 use crate::disk;
 
-/// How often channels are looked at while the agent waits for them to empty.
-pub(super) const GLANCE: Duration = Duration::from_millis(5);
 /// How long a reload may go on once the agent is asked to stop. Finishing it is best, since only
 /// then can memory channels drain.
 const LAST_RELOAD: Duration = Duration::from_secs(4);
@@ -162,7 +161,7 @@ impl Supervisor {
 
     pub fn wait_until(&self, deadline: Instant, mut is_done: impl FnMut() -> bool) {
         while !is_done() && Instant::now() < deadline {
-            self.rest(GLANCE);
+            self.rest(POLL_INTERVAL);
         }
     }
 
@@ -174,7 +173,7 @@ impl Supervisor {
 
     /// Has another thread do `work`, which may take long or hang. If the agent must stop first, the
     /// work is left to run, so ending the process must be safe at any point of it.
-    pub fn errand<T: Send + 'static>(
+    pub fn in_background<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> anyhow::Result<T> {
@@ -183,11 +182,11 @@ impl Supervisor {
             let _ = sender.send(disk::unless_panicking(work));
             signal.raise();
         };
-        let thread = std::thread::Builder::new().name("errand".into());
+        let thread = std::thread::Builder::new().name("background".into());
         thread.spawn(run).context("cannot start a thread")?;
         loop {
             self.rest(match self.stopper.is_requested() {
-                true => GLANCE,
+                true => POLL_INTERVAL,
                 false => Duration::MAX,
             });
             if let Ok(result) = answer.try_recv() {

@@ -1,19 +1,19 @@
 //! Which directories belong to which file channel.
 
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::State;
-use super::channels::{BACKUP_CHECKPOINT_DIR, CHECKPOINT_DIR, DATA_DIRS};
-use super::flume_keys::KeyStore;
-use super::import::{DefaultDirs, Takeover};
 use super::manifest::Manifest;
-use super::state::{absolute, home};
 use crate::channel::FileChannelConfig;
 use crate::channel::inspect::Inspector;
 use crate::config::Settings;
+use crate::config::paths::{home, resolved};
+use crate::connectors::channel::{BACKUP_CHECKPOINT_DIR, CHECKPOINT_DIR, DATA_DIRS};
 use crate::disk;
 use crate::flume::file_channel::LogFile;
+use crate::flume::import::{DefaultDirs, Takeover};
+use crate::flume::key_store::KeyStore;
 use crate::wording::counted;
 
 /// The directories that channels have claimed so far.
@@ -69,23 +69,23 @@ impl Directories {
     pub(super) fn takeover(&self, name: &str) -> Takeover {
         let takeover = self.takeovers.iter().find(|known| known.name == name);
         let mut takeover = takeover.cloned().unwrap_or_default();
-        if self.heirs().next().is_none() || self.rivals().is_some() {
+        if self.candidates().next().is_none() || self.ambiguity().is_some() {
             takeover.default_dirs = None;
         }
         takeover
     }
 
     /// The channels that Flume's default directory may belong to, unless one names it.
-    fn heirs(&self) -> impl Iterator<Item = (&str, &DefaultDirs)> {
+    fn candidates(&self) -> impl Iterator<Item = (&str, &DefaultDirs)> {
         let takeovers = self.takeovers.iter();
         takeovers
             .filter_map(|it| Some((it.name.as_str(), it.default_dirs.as_ref()?)))
             .filter(|(_, dirs)| !self.owners.contains_key(&resolved(&dirs.data())))
     }
 
-    /// The [heirs](Self::heirs) and that directory, if nothing says which of them Flume ran.
-    fn rivals(&self) -> Option<(Vec<&str>, PathBuf)> {
-        let (names, dirs): (Vec<_>, Vec<_>) = self.heirs().unzip();
+    /// The [candidates](Self::candidates) and that directory, if nothing says which of them Flume ran.
+    fn ambiguity(&self) -> Option<(Vec<&str>, PathBuf)> {
+        let (names, dirs): (Vec<_>, Vec<_>) = self.candidates().unzip();
         (names.len() > 1 && !dirs[0].has_heir(&*disk::os())).then(|| (names, dirs[0].data()))
     }
 
@@ -114,7 +114,7 @@ impl Directories {
                 ))
             })
             .collect();
-        if let Some((names, dir)) = self.rivals()
+        if let Some((names, dir)) = self.ambiguity()
             && LogFile::list(&*disk::os(), std::slice::from_ref(&dir))
                 .is_ok_and(|logs| !logs.is_empty())
         {
@@ -151,17 +151,4 @@ fn undelivered_events(dir: &Path) -> Option<u64> {
             .queued()
             .len(),
     )
-}
-
-/// One spelling for each directory, whether or not it exists yet.
-pub(super) fn resolved(dir: &Path) -> PathBuf {
-    absolute(dir)
-        .components()
-        .fold(PathBuf::new(), |mut path, part| {
-            match part {
-                Component::ParentDir => drop(path.pop()),
-                _ => path.push(part),
-            }
-            path.canonicalize().unwrap_or(path)
-        })
 }

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail};
 
 use super::Agent;
-use super::open_channels::OpenChannel;
+use super::open_channel::OpenChannel;
 use super::worker::{Condition, Worker};
+use crate::component::Role;
 use crate::component::metrics::COMMAND_FAILURES;
 
 /// How long no event may move before the agent looks for a reason to give up.
@@ -81,7 +82,7 @@ impl Agent {
             .workers()
             .find_map(|worker| Some((worker, worker.failure()?)))
         {
-            return Some(format!("{} keeps failing: {error}", worker.title));
+            return Some(format!("{} keeps failing: {error}", worker.id));
         }
         for open in &self.channels.open {
             if let Some(outage) = open.whole.outage() {
@@ -90,13 +91,13 @@ impl Agent {
         }
         // A source that retries by itself, as `exec` restarts its command, only counts its failures.
         for source in &self.plan.sources {
-            let (title, counters) = (format!("source {}", source.name), &source.counters);
+            let (id, counters) = (&source.id, &source.counters);
             let is_waiting =
-                |source: &Worker| source.title == title && source.condition() == Condition::Waiting;
+                |source: &Worker| source.id == *id && source.condition() == Condition::Waiting;
             let failures = counters.value(&COMMAND_FAILURES).unwrap_or(0);
             if failures > 0 && self.sources.iter().any(is_waiting) {
                 return Some(format!(
-                    "{title} keeps failing: {}",
+                    "{id} keeps failing: {}",
                     COMMAND_FAILURES.describe(failures)
                 ));
             }
@@ -132,7 +133,7 @@ impl Agent {
         (still > PATIENCE + keep_alive).then(|| {
             format!(
                 "{} is waiting for a channel that has no sink, or for room on the disk",
-                blocked.title
+                blocked.id
             )
         })
     }
@@ -144,7 +145,7 @@ impl Agent {
             let (_, status) = worker
                 .members
                 .first()
-                .filter(|_| worker.title.starts_with("source "))?;
+                .filter(|_| worker.id.role == Role::Source)?;
             Some(
                 status
                     .read()
@@ -155,9 +156,9 @@ impl Agent {
         };
         self.workers().find_map(|worker| {
             match worker.failure().or_else(|| lasting_failure(worker)) {
-                Some(error) => Some(anyhow!("{} failed: {error}", worker.title)),
+                Some(error) => Some(anyhow!("{} failed: {error}", worker.id)),
                 None if worker.condition() != Condition::Finished => {
-                    Some(anyhow!("{} did not stop cleanly", worker.title))
+                    Some(anyhow!("{} did not stop cleanly", worker.id))
                 }
                 None => None,
             }

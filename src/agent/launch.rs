@@ -6,18 +6,19 @@ use std::task::Waker;
 use anyhow::{Context, anyhow};
 use tracing::error;
 
-use super::plan::{Planned, WiredSink, WiredSource};
+use super::Agent;
+use super::plan::{Planned, SinkUnit, WiredSink, WiredSource};
 use super::status::Status;
 use super::supervised::{
     Recovery, SinkTask, StartedSource, SupervisedSink, SupervisedSource, Wiring,
 };
 use super::worker::{Condition, Job, Worker};
-use super::{Agent, Plan};
 use crate::channel::Signal;
+use crate::component::Role;
 use crate::config::Recipe;
 use crate::connectors;
 use crate::deliver;
-use crate::deliver::{Sink, group};
+use crate::deliver::Sink;
 use crate::disk;
 use crate::ingest::{Destinations, Routing};
 
@@ -72,41 +73,10 @@ impl Starter {
     }
 }
 
-/// What shares a thread: a group, or a sink that is in none.
-pub(super) struct SinkUnit<'a> {
-    pub title: String,
-    pub group: Option<&'a Planned<group::Plan>>,
-    pub members: Vec<&'a Planned<WiredSink>>,
-}
-
-impl Plan {
-    pub(super) fn sink_units(&self) -> Vec<SinkUnit<'_>> {
-        let mut alone: Vec<_> = self.sinks.iter().collect();
-        let mut units = Vec::new();
-        for group in &self.groups {
-            let take_member = |name: &String| {
-                Some(alone.remove(alone.iter().position(|sink| sink.name == *name)?))
-            };
-            units.push(SinkUnit {
-                title: format!("group {}", group.name),
-                group: Some(group),
-                members: group.plan.sinks().iter().filter_map(take_member).collect(),
-            });
-        }
-        units.retain(|unit| !unit.members.is_empty());
-        units.extend(alone.into_iter().map(|sink| SinkUnit {
-            title: format!("sink {}", sink.name),
-            group: None,
-            members: vec![sink],
-        }));
-        units
-    }
-}
-
 impl Agent {
     /// Starts them in order, and drops them all if one fails.
     pub(super) fn start_sources(&self, starters: Vec<Starter>) -> anyhow::Result<StartedSources> {
-        self.supervisor.errand(move || {
+        self.supervisor.in_background(move || {
             let start = |it: &Starter| Ok((it.name.clone(), it.judge(it.start())?));
             starters.iter().map(start).collect()
         })?
@@ -118,6 +88,7 @@ impl Agent {
     pub(super) fn launch(&mut self, started: StartedSources, is_first: bool) -> anyhow::Result<()> {
         self.stuck
             .retain(|it| it.condition() != Condition::Finished);
+        self.note_present_sources();
         let sources = self.source_jobs(started, is_first)?;
         let sinks = self.sink_jobs();
         for (jobs, workers) in [(sinks, &mut self.sinks), (sources, &mut self.sources)] {
@@ -129,6 +100,20 @@ impl Agent {
         Ok(())
     }
 
+    /// The sources or sinks that run, may yet run, or still hang. No other takes their cursors over.
+    fn names_in_use(&self, role: Role) -> impl Iterator<Item = String> {
+        let (plan, stuck) = (&self.plan, self.stuck.iter().flat_map(|it| &it.members));
+        let ids = (plan.sources.iter().map(|it| &it.id))
+            .chain(plan.sinks.iter().map(|it| &it.id))
+            .chain(&plan.left_out)
+            .chain(stuck.map(|(id, _)| id));
+        ids.filter_map(move |id| id.name_as(role).map(String::from))
+    }
+
+    pub(super) fn note_present_sources(&self) {
+        self.channels.records.lock().present_sources = self.names_in_use(Role::Source).collect();
+    }
+
     fn source_jobs(
         &mut self,
         mut started: StartedSources,
@@ -136,8 +121,8 @@ impl Agent {
     ) -> anyhow::Result<Vec<Job>> {
         let mut jobs = Vec::new();
         for source in &self.plan.sources {
-            let (title, signal) = (format!("source {}", source.name), Signal::new());
-            let is_running = self.sources.iter().any(|it| it.title == title);
+            let (id, signal) = (source.id.clone(), Signal::new());
+            let is_running = self.sources.iter().any(|it| it.id == id);
             let started = started.remove(&source.name);
             let is_due = !is_running && !matches!(started, Some(None));
             let Some(wiring) = is_due
@@ -148,12 +133,12 @@ impl Agent {
             };
             let mut task = SupervisedSource::new(wiring, started.flatten());
             if is_first {
-                task.connect().context(title.clone())?;
+                task.connect().context(id.clone())?;
             }
             source.status.started();
             jobs.push(Job {
-                members: vec![(title.clone(), source.status.clone())],
-                title,
+                members: vec![(id.clone(), source.status.clone())],
+                id,
                 task: Box::new(task),
                 signal,
             });
@@ -168,10 +153,6 @@ impl Agent {
         let remote = open.iter().filter(|it| !it.wanted.config.is_local());
         let (starter, shared) = (Starter::new(source, false), self.channels.records.clone());
         let mut records = self.channels.records.lock();
-        let titles = (self.plan.left_out.iter()).chain(self.stuck.iter().map(|it| &it.title));
-        let idle = titles.filter_map(|title| title.strip_prefix("source "));
-        let planned = self.plan.sources.iter().map(|it| &*it.name);
-        records.present_sources = planned.chain(idle).map(String::from).collect();
         Some(Wiring {
             name: name.clone(),
             state: self.plan.state.clone(),
@@ -199,16 +180,10 @@ impl Agent {
     fn sink_jobs(&self) -> Vec<Job> {
         let mut recoveries = HashMap::<&str, Recovery>::new();
         let mut jobs = Vec::new();
-        for SinkUnit {
-            title,
-            group,
-            members,
-        } in self.plan.sink_units()
-        {
+        for SinkUnit { id, group, members } in self.plan.sink_units() {
             let sinks = members.iter().map(|sink| self.supervised(sink));
             let sinks = sinks.collect::<Option<Vec<_>>>();
-            let Some(mut sinks) = sinks.filter(|_| self.sinks.iter().all(|it| it.title != title))
-            else {
+            let Some(mut sinks) = sinks.filter(|_| self.sinks.iter().all(|it| it.id != id)) else {
                 continue;
             };
             let sink = match group {
@@ -218,12 +193,12 @@ impl Agent {
             let channels = members.iter().map(|sink| sink.plan.channel.as_str());
             let own = channels.map(|name| recoveries.entry(name).or_default().clone());
             let signal = Signal::new();
-            let task = SinkTask::new(&title, sink, signal.waker(), own.collect());
+            let task = SinkTask::new(id.clone(), sink, signal.waker(), own.collect());
             let members = members.iter();
             jobs.push(Job {
-                title,
+                id,
                 members: members
-                    .map(|it| (format!("sink {}", it.name), it.status.clone()))
+                    .map(|it| (it.id.clone(), it.status.clone()))
                     .collect(),
                 task: Box::new(task),
                 signal,
@@ -242,11 +217,7 @@ impl Agent {
         let mut context = deliver::Context::new(&sink.name, channel, disk::os(), dead_letters);
         context.ledger = Some(self.side_channels.open_files.clone());
         context.pace = pace.clone();
-        let stuck = self.stuck.iter().flat_map(|it| &it.members);
-        let titles = self.plan.left_out.iter().chain(stuck.map(|it| &it.0));
-        let idle = titles.filter_map(|title| title.strip_prefix("sink "));
-        let planned = self.plan.sinks.iter().map(|it| &*it.name);
-        context.agent_sinks = Some(planned.chain(idle).map(String::from).collect());
+        context.agent_sinks = Some(self.names_in_use(Role::Sink).collect());
         let (context, plan) = (
             context.one_of(self.plan.sinks.len()),
             sink.plan.sink.clone(),

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::directories::resolved;
-use super::packing::LEND_KEY;
 use crate::channel::view::Origin;
 use crate::channel::{Cursors, Seq, record};
+use crate::config::paths::resolved;
+pub(super) use crate::connectors::channel::ChannelKind;
+use crate::connectors::channel::encryption::LEND_KEY;
 use crate::ingest::SavedCursors;
 use crate::wal::LogId;
 use crate::wording::counted;
@@ -34,13 +35,6 @@ pub(super) struct Entry {
     pub checkpoint_dir: Option<OsString>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum ChannelKind {
-    File,
-    Memory,
-    Kafka,
-}
-
 /// A log's data directories, or else one cursor file.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Files {
@@ -57,6 +51,13 @@ pub(super) struct Backlog {
     /// Set once the channel has returned to this log, and puts newer events into it.
     pub end: Option<Seq>,
     pub origin: Option<Origin>,
+}
+
+/// The log of a removed channel, which waits for the next channel of that name.
+#[derive(Clone, PartialEq)]
+pub(super) struct Leftover {
+    pub channel: String,
+    pub log: Files,
 }
 
 /// A source's current stream cursors are those in its `channels` and those that are `saved`.

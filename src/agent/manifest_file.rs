@@ -8,12 +8,13 @@ use anyhow::{Context, bail, ensure};
 use tracing::warn;
 
 use super::State;
-use super::directories::resolved;
-use super::manifest::{Backlog, Contents, Files, MARKER, Manifest};
+use super::manifest::{Backlog, Contents, Files, Leftover, MARKER, Manifest};
 use crate::channel::inspect::Inspector;
 use crate::channel::record::{self, Unusable};
 use crate::channel::{FileChannel, Seq};
+use crate::config::paths::resolved;
 use crate::disk::{self, Access, Context as _, Disk};
+use crate::wording::counted;
 
 const NAME: &str = "manifest";
 const VERSION: u32 = 1;
@@ -205,4 +206,30 @@ pub(super) fn look_at(state: &State, log: &Files) -> Result<Contents, String> {
 pub(super) fn clear(disk: &dyn Disk, dir: &Path) -> std::io::Result<()> {
     let names = disk::if_present(disk.list(dir))?.unwrap_or_default();
     names.iter().try_for_each(|it| disk.remove(&dir.join(it)))
+}
+
+/// The backlogs that no channel of the manifest delivers, with a warning for each.
+pub(super) fn report_leftovers(manifest: &Manifest, state: &State) -> Vec<Leftover> {
+    let mut all = Vec::new();
+    for Backlog { channel, log, .. } in &manifest.backlogs {
+        let (channel, log) = (channel.clone(), log.clone());
+        let (place, marker) = (log.place(), state.own_dir().join(log.marker()));
+        let it = Leftover { channel, log };
+        if manifest.channels.contains_key(&it.channel) || all.contains(&it) {
+            continue;
+        }
+        let events = look_at(state, &it.log).map_or("some".into(), |it| it.events.to_string());
+        let events = counted(
+            events,
+            "undelivered event, which is",
+            "undelivered events, which are",
+        );
+        tracing::warn!(
+            "channel {} was removed with {events} kept in {place}. A channel of that name will \
+             deliver them, and `penstock take` reads them. To give them up, create the file {marker:?}",
+            it.channel,
+        );
+        all.push(it);
+    }
+    all
 }

@@ -27,12 +27,9 @@
 //! ```
 
 mod changes;
-mod channels;
 mod control;
 mod directories;
-pub mod flume_keys;
 mod idle;
-pub mod import;
 mod launch;
 mod manifest;
 mod manifest_file;
@@ -40,9 +37,8 @@ pub mod metrics;
 pub mod monitor;
 mod observer;
 mod open;
+mod open_channel;
 mod open_channels;
-mod overlaps;
-mod packing;
 mod plan;
 mod records;
 mod reference;

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::monitor::Leftover;
+use super::manifest::Leftover;
 use super::status::Status;
 use crate::agent::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
 

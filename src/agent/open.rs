@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::control::Supervisor;
-use super::monitor::Leftover;
+use super::manifest_file::report_leftovers;
 use super::open_channels::OpenChannels;
 use super::side_channels::SideChannels;
 use super::target::Target;
@@ -36,7 +36,9 @@ impl Agent {
     /// Fails if its state directory or a channel cannot be used, or if it would forget events.
     /// Ending the process while this runs is safe.
     pub fn open(plan: Plan) -> anyhow::Result<Self> {
-        let lock = plan.state.lock(&plan.directories)?;
+        let lock = plan
+            .state
+            .lock(&Vec::from_iter(plan.directories.owners.keys()))?;
         let side_channels = SideChannels::new(&plan.state, &plan.observer);
         side_channels.open_existing()?;
         let mut channels = OpenChannels::new(&plan.state, side_channels.clone())?;
@@ -46,10 +48,10 @@ impl Agent {
             warn!("{message}");
         }
         plan.observer
-            .show_leftovers(Leftover::report(&manifest, &plan.state));
+            .show_leftovers(report_leftovers(&manifest, &plan.state));
         let draining_pace = Pace::default();
         draining_pace.set_draining(true);
-        Ok(Self {
+        let agent = Self {
             side_channels,
             observer: plan.observer(),
             plan,
@@ -61,7 +63,9 @@ impl Agent {
             sinks: Vec::new(),
             stuck: Vec::new(),
             _state_lock: lock,
-        })
+        };
+        agent.note_present_sources();
+        Ok(agent)
     }
 
     /// What stops [`Agent::run`].

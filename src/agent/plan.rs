@@ -4,35 +4,24 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::channels::{self, ChannelConfig};
 use super::directories::Directories;
 use super::observer::Shown;
 use super::status::Status;
-use super::{Observer, State, Topology, overlaps};
+use super::{Observer, State, Topology};
 use crate::agent::metrics::{Counters, Kind};
+use crate::component::{ComponentId, Need, Role};
 use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
-use crate::config::{
-    Diagnostics, Document, Environment, KeyName, Name, Recipe, Settings, TYPE, Table, closest, key,
-    keys,
-};
+use crate::config::{Diagnostics, Document, Environment, KeyName, Recipe, Settings, TYPE, closest};
 use crate::connectors;
+use crate::connectors::channel::encryption::SideKeys;
+use crate::connectors::channel::{
+    self, ChannelConfig, SINK_CHANNEL, SINK_KEYS, SOURCE_CHANNELS, SOURCE_KEYS,
+};
 use crate::deliver;
 use crate::deliver::group;
 use crate::ingest::Routing;
 
-keys! {
-    pub(super) SOURCE_KEYS;
-    /// The channels that it writes to.
-    pub(super) SOURCE_CHANNELS: Vec<String> = key("channels");
-}
-
-keys! {
-    pub(super) SINK_KEYS;
-    /// The channel that it takes from.
-    pub(super) SINK_CHANNEL: Name = key("channel");
-}
-
-/// The keys that say what a source reads, as opposed to how.
+/// The keys after which an earlier release named a cursor file. They are part of its format.
 const INPUT_KEYS: &[&str] = &["spoolDir", "filegroups", "positionFile"];
 
 /// The components of an agent that can run. Making it opens and creates nothing.
@@ -48,13 +37,13 @@ pub struct Plan {
     pub(super) sources: Vec<Planned<WiredSource>>,
     pub(super) sinks: Vec<Planned<WiredSink>>,
     pub(super) groups: Vec<Planned<group::Plan>>,
-    /// The titles of the listed components that cannot run.
-    pub(super) left_out: HashSet<String>,
+    /// The listed components that cannot run.
+    pub(super) left_out: HashSet<ComponentId>,
     records: Records,
 }
 
-/// What outlives a component's restarts, by its title and type.
-type Records = HashMap<(String, u64), (Counters, Status)>;
+/// What outlives a component's restarts, by its id and type.
+type Records = HashMap<(ComponentId, u64), (Counters, Status)>;
 
 /// What a plan passes on to the one that replaces it.
 pub(super) struct Lineage {
@@ -64,6 +53,7 @@ pub(super) struct Lineage {
 }
 
 pub(super) struct Planned<T> {
+    pub id: ComponentId,
     pub name: String,
     /// The alias of its type; empty for a group.
     pub alias: &'static str,
@@ -71,6 +61,7 @@ pub(super) struct Planned<T> {
     pub status: Status,
     /// It differs if the component must restart.
     pub digest: u64,
+    pub needs: Vec<Need>,
     pub plan: T,
 }
 
@@ -90,8 +81,6 @@ impl<T> Planned<T> {
 pub(super) struct WiredSource {
     /// A source is configured anew for each start.
     pub recipe: Recipe,
-    /// The ports that it listens on, as written.
-    pub ports: Vec<String>,
     pub channels: Vec<String>,
     /// A fingerprint of what it reads.
     pub input: u64,
@@ -100,6 +89,13 @@ pub(super) struct WiredSource {
 pub(super) struct WiredSink {
     pub sink: deliver::Plan,
     pub channel: String,
+}
+
+/// What shares a thread: a group, or a sink that is in none.
+pub(super) struct SinkUnit<'a> {
+    pub id: ComponentId,
+    pub group: Option<&'a Planned<group::Plan>>,
+    pub members: Vec<&'a Planned<WiredSink>>,
 }
 
 impl Plan {
@@ -151,21 +147,21 @@ impl Plan {
             left_out: HashSet::new(),
             records: Records::new(),
         };
-        let kinds = [
-            ("source", &sources),
-            ("channel", &channels),
-            ("sink", &sinks),
-            ("group", &groups),
+        let roles = [
+            (Role::Source, &sources),
+            (Role::Channel, &channels),
+            (Role::Sink, &sinks),
+            (Role::Group, &groups),
         ];
-        for (kind, components) in kinds {
+        for (role, components) in roles {
             for settings in components {
-                let key = record_key(kind, settings);
+                let key = record_key(role, settings);
                 let (counters, status) = lineage.records.get(&key).cloned().unwrap_or_default();
                 settings.count_in(counters.clone());
                 plan.records.insert(key, (counters, status));
             }
         }
-        overlaps::check(&sources, &sinks);
+        connectors::spooldir::overlaps::check(&sources, &sinks);
         let shared_environment = Arc::new(environment.clone());
         let fed: HashSet<_> = sources
             .iter()
@@ -195,7 +191,7 @@ impl Plan {
         groups
             .iter()
             .for_each(|settings| plan.add_group(settings, &sinks, &mut memberships));
-        plan.state.side_keys = super::packing::SideKeys::of(&plan);
+        plan.state.side_keys = SideKeys::of(plan.channels.iter().map(|it| &it.plan));
         plan.topology.draw(&sources, &channels, &sinks, &groups);
         section.finish(diagnostics);
         plan
@@ -212,6 +208,28 @@ impl Plan {
             state: self.state.clone(),
             records: self.records.clone(),
         }
+    }
+
+    pub(super) fn sink_units(&self) -> Vec<SinkUnit<'_>> {
+        let mut alone: Vec<_> = self.sinks.iter().collect();
+        let mut units = Vec::new();
+        for group in &self.groups {
+            let take_member = |name: &String| {
+                Some(alone.remove(alone.iter().position(|sink| sink.name == *name)?))
+            };
+            units.push(SinkUnit {
+                id: group.id.clone(),
+                group: Some(group),
+                members: group.plan.sinks().iter().filter_map(take_member).collect(),
+            });
+        }
+        units.retain(|unit| !unit.members.is_empty());
+        units.extend(alone.into_iter().map(|sink| SinkUnit {
+            id: sink.id.clone(),
+            group: None,
+            members: vec![sink],
+        }));
+        units
     }
 
     pub(super) fn sinks_of(&self, channel: &str) -> impl Iterator<Item = &Planned<WiredSink>> {
@@ -248,7 +266,7 @@ impl Plan {
     }
 
     fn add_channel(&mut self, settings: &Settings, is_fed: bool, is_drained: bool) {
-        let mut config = channels::ALL.build(settings);
+        let mut config = channel::ALL.build(settings);
         if !is_fed && !is_drained {
             settings.warn(
                 TYPE,
@@ -266,8 +284,8 @@ impl Plan {
         if let Some(ChannelConfig::File(config)) = &mut config {
             self.directories.claim(settings, config, &self.state);
         }
-        let alias = alias(settings, &channels::ALL);
-        let planned = self.planned("channel", settings, alias, config);
+        let alias = channel::ALL.alias_of(settings);
+        let planned = self.planned(Role::Channel, settings, alias, config);
         self.channels.extend(planned);
     }
 
@@ -288,18 +306,13 @@ impl Plan {
         let routing = Routing::configure(settings, &channels);
         let source = connectors::SOURCES.build(settings).filter(|_| is_connected);
         let input = settings.fingerprint(INPUT_KEYS);
-        let ports = ["port", "ports"]
-            .into_iter()
-            .filter_map(|key| settings.value(key));
-        let ports = ports.flat_map(|text| text.split([' ', '\t', ',']));
         let wired = source.zip(routing).map(|_| WiredSource {
             recipe: settings.recipe(environment),
-            ports: ports.map(String::from).collect(),
             channels,
             input,
         });
-        let alias = alias(settings, &connectors::SOURCES);
-        let planned = self.planned("source", settings, alias, wired);
+        let alias = connectors::SOURCES.alias_of(settings);
+        let planned = self.planned(Role::Source, settings, alias, wired);
         self.sources.extend(planned);
     }
 
@@ -317,8 +330,8 @@ impl Plan {
         let wired = sink
             .zip(channel)
             .map(|(sink, channel)| WiredSink { sink, channel });
-        let alias = alias(settings, &connectors::SINKS);
-        let planned = self.planned("sink", settings, alias, wired);
+        let alias = connectors::SINKS.alias_of(settings);
+        let planned = self.planned(Role::Sink, settings, alias, wired);
         self.sinks.extend(planned);
     }
 
@@ -395,35 +408,37 @@ impl Plan {
                 );
             }
         }
-        match self.planned("group", settings, "", group) {
+        match self.planned(Role::Group, settings, "", group) {
             Some(group) => self.groups.push(group),
             // On their own they would compete for events, which is not what was asked for.
             None => {
                 self.sinks.retain(|sink| !members.contains(&sink.name));
                 self.left_out
-                    .extend(members.iter().map(|name| format!("sink {name}")));
+                    .extend(members.iter().map(|name| ComponentId::sink(name)));
             }
         }
     }
 
     fn planned<T>(
         &mut self,
-        kind: &str,
+        role: Role,
         settings: &Settings,
         alias: &'static str,
         plan: Option<T>,
     ) -> Option<Planned<T>> {
         settings.report_unknown_keys();
-        let key = record_key(kind, settings);
+        let key = record_key(role, settings);
         let Some(plan) = plan.filter(|_| !settings.has_errors()) else {
             // A channel that nothing uses is not opened either.
-            if kind != "channel" || settings.has_errors() {
+            if role != Role::Channel || settings.has_errors() {
                 self.left_out.insert(key.0);
             }
             return None;
         };
         let (counters, status) = self.records.get(&key)?.clone();
         Some(Planned {
+            id: key.0,
+            needs: settings.declared_needs(),
             name: settings.name().into(),
             alias,
             counters,
@@ -434,16 +449,9 @@ impl Plan {
     }
 }
 
-pub(super) fn alias<T>(settings: &Settings, table: &Table<T>) -> &'static str {
-    let component = settings
-        .value(TYPE)
-        .and_then(|name| table.find(name.split('#').next()?.trim_end()));
-    component.map_or("", |component| component.alias)
-}
-
-fn record_key(kind: &str, settings: &Settings) -> (String, u64) {
+fn record_key(role: Role, settings: &Settings) -> (ComponentId, u64) {
     (
-        format!("{kind} {}", settings.name()),
+        ComponentId::new(role, settings.name()),
         settings.fingerprint(&["type"]),
     )
 }

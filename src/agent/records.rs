@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use super::State;
 use super::manifest::Backlog;
 use super::manifest_file::{ManifestFile, clear, find_log};
-use super::open_channels::{OpenChannel, close_or_warn};
+use super::open_channel::{OpenChannel, close_or_warn};
 use super::side_channels::SideChannels;
 use super::storage::Storage;
 use super::supervised::HandoverSlot;

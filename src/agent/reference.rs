@@ -1,11 +1,10 @@
 //! The reference of every component.
 
-use super::channels;
-use super::plan::{SINK_KEYS, SOURCE_KEYS};
 use crate::codec::{read, serializer};
 use crate::config::filter::FILTERS;
 use crate::config::{Description, TYPE_KEYS};
 use crate::connectors;
+use crate::connectors::channel::{self, SINK_KEYS, SOURCE_KEYS};
 use crate::deliver::{group, path_manager};
 use crate::ingest::{Routing, interceptor, selector};
 
@@ -21,7 +20,7 @@ pub fn descriptions() -> Vec<Description> {
         connectors::http::source::HANDLERS.describe("AGENT.sources.NAME.handler.", &[]),
         interceptor::ALL.describe("AGENT.sources.NAME.interceptors.NAME.", &[TYPE_KEYS]),
         selector::ALL.describe("AGENT.sources.NAME.selector.", &[]),
-        channels::ALL.describe("AGENT.channels.NAME.", &[TYPE_KEYS]),
+        channel::ALL.describe("AGENT.channels.NAME.", &[TYPE_KEYS]),
         connectors::SINKS.describe("AGENT.sinks.NAME.", &[TYPE_KEYS, SINK_KEYS]),
         serializer::ALL.describe("AGENT.sinks.NAME.sink.serializer.", &[]),
         path_manager::ALL.describe("AGENT.sinks.NAME.sink.pathManager.", &[]),

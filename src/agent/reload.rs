@@ -9,14 +9,14 @@ use std::time::Duration;
 use anyhow::bail;
 use tracing::warn;
 
-use super::channels::ChannelConfig;
 use super::control::Supervisor;
 use super::launch::{StartedSources, Starter};
 use super::manifest::ChannelKind;
-use super::monitor::Leftover;
+use super::manifest_file::report_leftovers;
 use super::target::Target;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Changes, Plan};
+use crate::connectors::channel::ChannelConfig;
 
 /// How long the sources, and then the sinks, have to stop by themselves.
 const STOP_WAIT: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ impl Agent {
     /// The inner error is a refusal, after which the agent runs on. The outer one means that it
     /// could neither make the change nor go back.
     pub(super) fn reload(&mut self, mut new: Plan) -> anyhow::Result<anyhow::Result<Changes>> {
-        let changes = Changes::between(self, &new);
+        let changes = self.changes_to(&new);
         let (mut shown, added) = (self.plan.shown(), new.shown());
         let added: Vec<_> = added
             .into_iter()
@@ -52,6 +52,10 @@ impl Agent {
         Ok(result)
     }
 
+    pub(super) fn changes_to(&self, new: &Plan) -> Changes {
+        Changes::between(&self.plan, new, &self.sources, &self.channels.open)
+    }
+
     /// Stops what has to stop, and changes the channels.
     fn prepare(
         &mut self,
@@ -64,17 +68,17 @@ impl Agent {
         };
         self.drain_leaving(new);
         let stuck = stop(&self.supervisor, &mut self.sinks, |it| {
-            changes.concerns(&it.title)
+            changes.concerns(&it.id)
         });
         self.stuck.extend(stuck);
 
         let (mut channels, changed) = (self.channels.clone(), changes.channels());
         let [before, after] = [&self.plan, new].map(|plan| Target::new(plan, &changed));
         let observer = self.observer.clone();
-        let converged = self.supervisor.errand(move || {
+        let converged = self.supervisor.in_background(move || {
             let result = channels.change(&before, &after, &changed)?;
             let records = channels.records.lock();
-            observer.show_leftovers(Leftover::report(&records.file.manifest, &records.state));
+            observer.show_leftovers(report_leftovers(&records.file.manifest, &records.state));
             drop(records);
             anyhow::Ok((channels, result))
         });
@@ -89,24 +93,24 @@ impl Agent {
     }
 
     fn replace_sources(&mut self, new: &Plan, changes: &Changes) -> anyhow::Result<StartedSources> {
-        let members = self
-            .workers()
-            .flat_map(|it| &it.members)
-            .map(|(title, _)| title);
-        let channels = (self.plan.channels.iter()).map(|it| format!("channel {}", it.name));
-        let running: Vec<_> = members.cloned().chain(channels).collect();
-        if let Some(title) = running.iter().find(|title| new.left_out.contains(*title)) {
-            bail!("{title} is running, and would have to be left out");
+        let members = self.workers().flat_map(|it| &it.members).map(|(id, _)| id);
+        let channels = self.plan.channels.iter().map(|it| &it.id);
+        if let Some(id) = members
+            .chain(channels)
+            .find(|id| new.left_out.contains(*id))
+        {
+            bail!("{id} is running, and would have to be left out");
         }
         let mut started = self.try_out(new, changes)?;
-        let rest = new.sources.iter().filter(|it| {
-            changes.concerns(&format!("source {}", it.name)) && !started.contains_key(&it.name)
-        });
+        let rest = new
+            .sources
+            .iter()
+            .filter(|it| changes.concerns(&it.id) && !started.contains_key(&it.name));
         let rest = rest
             .map(|it| Starter::new(it, self.may_skip(&it.name)))
             .collect();
         let stuck = stop(&self.supervisor, &mut self.sources, |it| {
-            changes.concerns(&it.title)
+            changes.concerns(&it.id)
         });
         self.stuck.extend(stuck);
         started.extend(self.start_sources(rest)?);
@@ -126,8 +130,8 @@ impl Agent {
                 .is_some_and(|it| it.has_sinks_on_predecessor())
         });
         let sinks = moving.flat_map(|name| self.plan.sinks_of(name));
-        let titles: Vec<_> = sinks.map(|it| format!("sink {}", it.name)).collect();
-        let is_concerned = |it: &Worker| it.members.iter().any(|it| titles.contains(&it.0));
+        let ids: Vec<_> = sinks.map(|it| it.id.clone()).collect();
+        let is_concerned = |it: &Worker| it.members.iter().any(|it| ids.contains(&it.0));
         let stuck = stop(&self.supervisor, &mut self.sinks, is_concerned);
         self.stuck.extend(stuck);
         for open in (self.channels.open.iter_mut()).filter(|it| due.contains(&it.wanted.name)) {
@@ -178,7 +182,7 @@ fn stop(
     leaving.iter().for_each(|it| it.ask_to_stop(Ending::Reload));
     wait(&mut leaving, STOP_WAIT);
     for worker in &leaving {
-        warn!("{} did not stop in time, and is dropped", worker.title);
+        warn!("{} did not stop in time, and is dropped", worker.id);
         worker.abort();
     }
     wait(&mut leaving, ABORT_WAIT);

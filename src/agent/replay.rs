@@ -25,7 +25,7 @@ impl Agent {
         }
         let can_wait = |name: &str| channel(name).is_none_or(|it| it.is_durable());
         let idle = (self.plan.sinks).extract_if(.., |it| can_wait(&it.plan.channel));
-        (self.plan.left_out).extend(idle.map(|it| format!("sink {}", it.name)));
+        (self.plan.left_out).extend(idle.map(|it| it.id));
         if self.plan.sinks.is_empty() {
             return work(replay);
         }

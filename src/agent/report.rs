@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::channel::Stats;
+use crate::component::ComponentId;
 use crate::component::metrics::{Counters, EVENTS_READ, MetricKind};
 use crate::config::{Secrecy, printable, redact};
 
@@ -16,14 +17,14 @@ pub struct Report {
 
 impl Report {
     /// Adds the counters that are not zero, after the events that a source has read.
-    pub(super) fn add_counters(&mut self, title: &str, counters: &Counters) {
+    pub(super) fn add_counters(&mut self, id: &ComponentId, counters: &Counters) {
         let mut counts = counters.values();
         counts
             .retain(|&(it, count)| it.kind != MetricKind::Gauge && count > 0 || *it == EVENTS_READ);
         counts.sort_by_key(|&(metric, _)| *metric != EVENTS_READ);
         let counts: Vec<_> = (counts.iter().map(|(it, count)| it.describe(count))).collect();
         if !counts.is_empty() {
-            self.lines.push(format!("{title}: {}", counts.join(", ")));
+            self.lines.push(format!("{id}: {}", counts.join(", ")));
         }
     }
 

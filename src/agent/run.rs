@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use tracing::{error, info, warn};
 
-use super::control::GLANCE;
 use super::launch::Starter;
-use super::open_channels::OpenChannel;
+use super::open_channel::OpenChannel;
 use super::storage::Storage;
+use super::worker::POLL_INTERVAL;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
 use crate::agent::metrics::{Health, Outlook};
@@ -89,8 +89,8 @@ impl Agent {
             let is_draining = (self.channels.open.iter()).any(|it| !it.predecessors.is_empty());
             match until {
                 Until::Idle if self.is_done(&mut movement)? => break,
-                Until::Idle => self.supervisor.rest(GLANCE),
-                Until::Stopped if is_draining => self.supervisor.rest(4 * GLANCE),
+                Until::Idle => self.supervisor.rest(POLL_INTERVAL),
+                Until::Stopped if is_draining => self.supervisor.rest(4 * POLL_INTERVAL),
                 Until::Stopped => self.supervisor.rest(Duration::MAX),
             }
         }
@@ -169,7 +169,7 @@ impl Agent {
             .workers()
             .filter(|it| it.condition() != Condition::Finished)
         {
-            warn!("{} did not stop in time", worker.title);
+            warn!("{} did not stop in time", worker.id);
         }
         totals
     }
@@ -193,12 +193,12 @@ impl Agent {
     pub(super) fn close(&self, totals: Vec<Stats>, until: Until) -> Report {
         let mut report = Report::default();
         // A reload or a source that hangs may have the lock.
-        let records = self.channels.records.try_lock_for(GLANCE);
+        let records = self.channels.records.try_lock_for(POLL_INTERVAL);
         if let Some(Err(error)) = records.map(|mut it| it.save_handovers()) {
             warn!("{error:#}; so a source may repeat events");
         }
         for source in &self.plan.sources {
-            report.add_counters(&format!("source {}", source.name), &source.counters);
+            report.add_counters(&source.id, &source.counters);
         }
         let own = self.channels.open.iter().zip(totals).map(|(open, totals)| {
             let name = &open.wanted.name;
@@ -235,10 +235,10 @@ impl Agent {
             warn!("{error}");
         }
         for sink in &self.plan.sinks {
-            report.add_counters(&format!("sink {}", sink.name), &sink.counters);
+            report.add_counters(&sink.id, &sink.counters);
         }
         for group in &self.plan.groups {
-            report.add_counters(&format!("group {}", group.name), &group.counters);
+            report.add_counters(&group.id, &group.counters);
         }
         report
     }

@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::observer::Shown;
-use super::packing::{LEND_KEY, expect_readable};
 use super::status::Status;
 use super::{Observer, State};
 use crate::agent::metrics::{Counters, Health, Kind};
 use crate::channel::{Channel, Error};
+use crate::connectors::channel::encryption::{LEND_KEY, expect_readable};
 use crate::ingest::SideChannel;
 
 pub(super) const KINDS: [(&str, Kind); 2] = [

@@ -11,10 +11,10 @@ use std::sync::{Arc, Once};
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::directories::Directories;
 use super::manifest::Files;
-use super::packing::{LEND_KEY, SideKeys};
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
+use crate::config::paths::{absolute, home};
+use crate::connectors::channel::encryption::{LEND_KEY, SideKeys};
 use crate::disk::{self, Access, Context, Disk, Open};
 use crate::ingest::SideChannel;
 
@@ -54,8 +54,8 @@ impl State {
     }
 
     /// Keeps other agents from this one's state, once that is found to be usable.
-    pub(super) fn lock(&self, channels: &Directories) -> anyhow::Result<disk::Lock> {
-        self.expect_own_files(channels)?;
+    pub(super) fn lock(&self, channel_dirs: &[&PathBuf]) -> anyhow::Result<disk::Lock> {
+        self.expect_own_files(channel_dirs)?;
         let (disk, dir) = (&*self.disk, self.own_dir());
         let lock = || {
             disk.create_dirs(&dir, Access::Private)?;
@@ -85,7 +85,7 @@ impl State {
     }
 
     /// Root could write among another user's files, who could not then read what it wrote.
-    fn expect_own_files(&self, channels: &Directories) -> anyhow::Result<()> {
+    fn expect_own_files(&self, channel_dirs: &[&PathBuf]) -> anyhow::Result<()> {
         let owner = |path: &Path| Some(path.metadata().ok()?.uid());
         let entries = self.dir.read_dir().into_iter().flatten().flatten();
         let has_run_here = entries.map(|it| owner(&it.path())).any(|it| it == Some(0));
@@ -97,7 +97,7 @@ impl State {
         };
         let own = self.own_dir();
         let state = own.ancestors().take(levels).find(|it| it.exists());
-        let stamps = channels.owners.keys().map(|it| it.join("penstock.id"));
+        let stamps = channel_dirs.iter().map(|it| it.join("penstock.id"));
         let paths = stamps.chain(state.map(PathBuf::from));
         for path in paths.filter(|_| rustix::process::geteuid().is_root()) {
             if let Some(user @ 1..) = owner(&path) {
@@ -303,15 +303,6 @@ fn side_channel_config(dir: &Path, keys: &SideKeys) -> FileChannelConfig {
     config.memory_bytes = SIDE_CHANNEL_MEMORY_BYTES;
     keys.apply(&mut config);
     config
-}
-
-/// Without a home, this is a place that cannot be created, and that says why in the error.
-pub(super) fn home() -> PathBuf {
-    std::env::home_dir().unwrap_or_else(|| "/dev/null/no-home-directory".into())
-}
-
-pub(super) fn absolute(path: &Path) -> PathBuf {
-    std::path::absolute(path).unwrap_or_else(|_| path.into())
 }
 
 /// A component's name as one part of a path, different for different names.

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::channels::ChannelConfig;
-use super::directories::resolved;
-use super::import::Takeover;
 use super::manifest::{ChannelKind, Contents, Entry, Files, Manifest, Survey};
 use super::manifest_file::{ManifestFile, find_log, look_at};
 use super::status::Status;
 use super::{Plan, State};
 use crate::channel::{FileChannel, FileChannelConfig, record};
+use crate::component::Role;
+use crate::config::paths::resolved;
+use crate::connectors::channel::ChannelConfig;
+use crate::flume::import::Takeover;
 
 /// The buffers of all file channels together, unless that leaves each too little.
 const CHANNELS_MEMORY_BYTES: usize = 32 << 20;
@@ -103,8 +104,8 @@ pub(super) struct Target {
 
 impl Target {
     pub fn new(plan: &Plan, removable: &[String]) -> Self {
-        let titles = plan.left_out.iter();
-        let left_out = titles.filter_map(|it| Some(it.strip_prefix("channel ")?.to_owned()));
+        let left_out = plan.left_out.iter();
+        let left_out = left_out.filter_map(|it| it.name_as(Role::Channel).map(String::from));
         Self {
             wanted: Wanted::all(plan),
             state: plan.state.clone(),

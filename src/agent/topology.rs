@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::{self, Write};
 
-use super::plan::{SINK_CHANNEL, SOURCE_CHANNELS};
+use crate::component::Role;
 use crate::config::{Secrecy, Settings, printable, redact};
+use crate::connectors::channel::{SINK_CHANNEL, SOURCE_CHANNELS};
 use crate::deliver::group;
 
 /// An agent's components and connections, including those with errors.
@@ -16,8 +17,7 @@ pub struct Topology {
 
 #[derive(Debug)]
 struct Node {
-    /// "source", "channel", "sink" or "group".
-    kind: &'static str,
+    kind: Role,
     name: String,
     /// Its type, and those of its parts.
     detail: String,
@@ -35,7 +35,7 @@ struct Link {
 
 impl Node {
     fn new(
-        kind: &'static str,
+        kind: Role,
         settings: &Settings,
         type_key: &str,
         links: impl IntoIterator<Item = Link>,
@@ -49,11 +49,11 @@ impl Node {
         }
     }
 
-    fn target_kind(&self) -> &'static str {
-        if self.kind == "source" {
-            "channel"
+    fn target_kind(&self) -> Role {
+        if self.kind == Role::Source {
+            Role::Channel
         } else {
-            "sink"
+            Role::Sink
         }
     }
 
@@ -91,7 +91,7 @@ impl Topology {
                 to,
             };
             let mut node = Node::new(
-                "source",
+                Role::Source,
                 source,
                 "type",
                 source.get(SOURCE_CHANNELS).into_iter().map(link),
@@ -119,17 +119,20 @@ impl Topology {
         }
         for channel in channels {
             self.nodes.push(Node::new(
-                "channel",
+                Role::Channel,
                 channel,
                 "type",
                 takers.remove(channel.name()).unwrap_or_default(),
             ));
         }
-        self.nodes
-            .extend(sinks.iter().map(|sink| Node::new("sink", sink, "type", [])));
+        self.nodes.extend(
+            sinks
+                .iter()
+                .map(|sink| Node::new(Role::Sink, sink, "type", [])),
+        );
         for settings in groups {
             self.nodes.push(Node::new(
-                "group",
+                Role::Group,
                 settings,
                 "processor.type",
                 settings.get(group::SINKS).into_iter().map(plain),
@@ -171,7 +174,11 @@ impl fmt::Display for Topology {
                 shown(&node.name),
                 shown(&node.description())
             )?;
-            let arrow = if node.kind == "group" { "has" } else { "->" };
+            let arrow = if node.kind == Role::Group {
+                "has"
+            } else {
+                "->"
+            };
             for Link { to, label } in &node.links {
                 let label = if label.is_empty() {
                     String::new()
@@ -196,8 +203,8 @@ pub fn mermaid(topologies: &[Topology]) -> String {
         );
         for (index, node) in topology.nodes.iter().enumerate() {
             let (open, close) = match node.kind {
-                "channel" => ("[(", ")]"),
-                "group" => ("{{", "}}"),
+                Role::Channel => ("[(", ")]"),
+                Role::Group => ("{{", "}}"),
                 _ => ("[", "]"),
             };
             let (name, description) = (escaped(&node.name), escaped(&node.description()));
@@ -207,7 +214,11 @@ pub fn mermaid(topologies: &[Topology]) -> String {
             );
         }
         for (from, node) in topology.nodes.iter().enumerate() {
-            let arrow = if node.kind == "group" { "-.-" } else { "-->" };
+            let arrow = if node.kind == Role::Group {
+                "-.-"
+            } else {
+                "-->"
+            };
             for link in &node.links {
                 let is_target =
                     |other: &Node| other.kind == node.target_kind() && other.name == link.to;

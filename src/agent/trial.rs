@@ -1,22 +1,18 @@
 //! Finding out, before a reload stops anything, whether its new components can start.
 
-use std::io;
-
 use anyhow::Context;
 
-use super::channels::ChannelConfig;
-use super::directories::resolved;
 use super::launch::{StartedSources, Starter};
-use super::packing::expect_readable;
+use super::plan::Planned;
 use super::target::Target;
+use super::worker::Worker;
 use super::{Agent, Changes, Plan};
 use crate::channel::{Channel, Limits, MemoryChannel};
+use crate::component::{ErrorKind, Need, Role};
+use crate::config::paths::resolved;
+use crate::connectors::channel::ChannelConfig;
+use crate::connectors::channel::encryption::expect_readable;
 use crate::{deliver, disk};
-
-/// Starting these has no effect but to check their input or load their TLS stores.
-const HARMLESS_SOURCES: &[&str] = &["kafka", "spooldir", "taildir"];
-/// Recovering these has no effect but to load their TLS stores.
-const TLS_SINKS: &[&str] = &["avro", "http", "kafka", "thrift"];
 
 type Trial = Box<dyn FnOnce(&mut StartedSources) -> anyhow::Result<()> + Send>;
 
@@ -27,7 +23,7 @@ impl Agent {
         let mut trials = sink_trials(new, changes);
         trials.push(self.channel_trial(new, changes));
         trials.extend(self.source_trials(new, changes));
-        self.supervisor.errand(move || {
+        self.supervisor.in_background(move || {
             let mut started = StartedSources::new();
             let tried = trials.into_iter().try_for_each(|trial| trial(&mut started));
             tried.map(|()| started)
@@ -35,32 +31,27 @@ impl Agent {
     }
 
     pub(super) fn may_skip(&self, source: &str) -> bool {
-        let title = format!("source {source}");
-        self.plan.skips_invalid && self.sources.iter().all(|it| it.title != title)
+        let is_it = |it: &Worker| it.id.name_as(Role::Source) == Some(source);
+        self.plan.skips_invalid && !self.sources.iter().any(is_it)
     }
 
     fn source_trials(&self, new: &Plan, changes: &Changes) -> Vec<Trial> {
-        let is_concerned = |name: &str| changes.concerns(&format!("source {name}"));
-        let leaving = self.plan.sources.iter().filter(|it| is_concerned(&it.name));
-        let freed_ports: Vec<_> = leaving.flat_map(|it| &it.plan.ports).collect();
+        let is_concerned = |it: &&Planned<_>| changes.concerns(&it.id);
+        let leaving = self.plan.sources.iter().filter(is_concerned);
+        let freed: Vec<_> = leaving.flat_map(|it| &it.needs).collect();
         let mut trials = Vec::<Trial>::new();
-        for source in new.sources.iter().filter(|it| is_concerned(&it.name)) {
-            let ports = &source.plan.ports;
-            let (listens, awaits_port) = (
-                !ports.is_empty(),
-                ports.iter().any(|it| freed_ports.contains(&it)),
-            );
-            if !listens
-                && !HARMLESS_SOURCES
-                    .iter()
-                    .any(|it| it.eq_ignore_ascii_case(source.alias))
-            {
+        for source in new.sources.iter().filter(is_concerned) {
+            let mut ports = source.needs.iter().filter(|it| matches!(it, Need::Port(_)));
+            let listens = ports.clone().next().is_some();
+            let awaits_port = ports.any(|it| freed.contains(&it));
+            if !listens && !source.needs.contains(&Need::Preflight) {
                 continue;
             }
             let starter = Starter::new(source, self.may_skip(&source.name));
             trials.push(Box::new(move |started| {
                 match starter.start() {
-                    Err(error) if awaits_port && is_port_taken(&error) => {}
+                    Err(error)
+                        if awaits_port && ErrorKind::of(&error) == ErrorKind::AddressInUse => {}
                     // It starts again once its predecessor has written its position file.
                     Ok(_) if !listens => {}
                     result => drop(started.insert(starter.name.clone(), starter.judge(result)?)),
@@ -116,9 +107,9 @@ impl Agent {
 fn sink_trials(new: &Plan, changes: &Changes) -> Vec<Trial> {
     let units = new.sink_units().into_iter();
     let sinks = units
-        .filter(|unit| changes.concerns(&unit.title))
+        .filter(|unit| changes.concerns(&unit.id))
         .flat_map(|unit| unit.members);
-    let sinks = sinks.filter(|sink| TLS_SINKS.contains(&sink.alias));
+    let sinks = sinks.filter(|sink| sink.needs.contains(&Need::Preflight));
     let trials = sinks.map(|sink| -> Trial {
         let (name, plan) = (sink.name.clone(), sink.plan.sink.clone());
         Box::new(move |_| {
@@ -129,9 +120,4 @@ fn sink_trials(new: &Plan, changes: &Changes) -> Vec<Trial> {
         })
     });
     trials.collect()
-}
-
-fn is_port_taken(error: &anyhow::Error) -> bool {
-    let cause = error.downcast_ref::<io::Error>();
-    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::AddrInUse)
 }

@@ -10,9 +10,11 @@ use tracing::{error, info, warn};
 use super::status::{RELAPSE, Status};
 use crate::agent::metrics::gist;
 use crate::channel::Signal;
-use crate::component::Activity;
+use crate::component::{Activity, ComponentId};
 use crate::disk::unless_panicking;
 
+/// How often the agent looks at what it waits for, if nothing wakes it.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How often a repeating failure is mentioned.
@@ -42,10 +44,9 @@ pub(super) enum Ending {
 
 /// What one thread is to run.
 pub(super) struct Job {
-    /// Such as "sink k1".
-    pub title: String,
-    /// The source or sinks that it is made of, by title.
-    pub members: Vec<(String, Status)>,
+    pub id: ComponentId,
+    /// The source or sinks that it is made of.
+    pub members: Vec<(ComponentId, Status)>,
     pub task: Box<dyn Task>,
     /// What the task's waker raises.
     pub signal: Arc<Signal>,
@@ -74,8 +75,8 @@ struct Shared {
 }
 
 pub(super) struct Worker {
-    pub title: String,
-    pub members: Vec<(String, Status)>,
+    pub id: ComponentId,
+    pub members: Vec<(ComponentId, Status)>,
     shared: Arc<Shared>,
     signal: Arc<Signal>,
 }
@@ -85,14 +86,14 @@ impl Worker {
     /// name would fight over their cursors. `supervisor` is raised when the thread ends.
     pub fn start(job: Job, stuck: &[Self], supervisor: Arc<Signal>) -> std::io::Result<Self> {
         let Job {
-            title,
+            id,
             members,
             task,
             signal,
         } = job;
         let mut predecessors = Vec::new();
         for (member, status) in &members {
-            let has_it = |worker: &&Self| worker.members.iter().any(|(title, _)| title == member);
+            let has_it = |worker: &&Self| worker.members.iter().any(|(id, _)| id == member);
             for worker in stuck.iter().filter(has_it) {
                 let error = anyhow::anyhow!(
                     "{member} still hangs in a call, and restarts when that returns"
@@ -104,7 +105,7 @@ impl Worker {
         }
         let shared = Arc::<Shared>::default();
         let mut thread = Thread {
-            title: title.clone(),
+            id: id.clone(),
             shared: shared.clone(),
             signal: signal.clone(),
             supervisor,
@@ -112,10 +113,10 @@ impl Worker {
             streak: None,
             owes_good_news: false,
         };
-        let builder = std::thread::Builder::new().name(title.replace('\0', ""));
+        let builder = std::thread::Builder::new().name(id.to_string().replace('\0', ""));
         builder.spawn(move || thread.run(task, predecessors))?;
         Ok(Self {
-            title,
+            id,
             members,
             shared,
             signal,
@@ -163,15 +164,15 @@ struct Streak {
 }
 
 impl Streak {
-    fn summarise(&mut self, title: &str) {
+    fn summarise(&mut self, id: &ComponentId) {
         if let repeats @ 1.. = std::mem::take(&mut self.unlogged) {
-            error!(repeats, "{title}: {}", self.logged);
+            error!(repeats, "{id}: {}", self.logged);
         }
     }
 }
 
 struct Thread {
-    title: String,
+    id: ComponentId,
     shared: Arc<Shared>,
     signal: Arc<Signal>,
     supervisor: Arc<Signal>,
@@ -219,7 +220,7 @@ impl Thread {
                 }
             }
         }
-        warn!("{} could not stop cleanly", self.title);
+        warn!("{} could not stop cleanly", self.id);
     }
 
     fn must_stop(&self) -> bool {
@@ -228,14 +229,14 @@ impl Thread {
 
     fn end_old_streak(&mut self) -> bool {
         let ended = self.streak.take_if(|it| it.last.elapsed() > RELAPSE);
-        ended.map(|mut it| it.summarise(&self.title)).is_some()
+        ended.map(|mut it| it.summarise(&self.id)).is_some()
     }
 
     fn rest(&mut self, activity: Activity, is_blocked: bool) {
         self.owes_good_news |= self.end_old_streak();
         if self.owes_good_news && !self.statuses.iter().all(Status::is_failing) {
             self.owes_good_news = false;
-            info!("{} has stopped failing", self.title);
+            info!("{} has stopped failing", self.id);
         }
         let (condition, timeout) = match activity {
             Activity::Busy => return,
@@ -257,7 +258,7 @@ impl Thread {
     fn fail(&mut self, error: &anyhow::Error) -> Duration {
         self.end_old_streak();
         self.owes_good_news = false;
-        let (title, text, now) = (&self.title, format!("{error:#}"), Instant::now());
+        let (id, text, now) = (&self.id, format!("{error:#}"), Instant::now());
         let streak = self.streak.get_or_insert_with(|| Streak {
             pause: FIRST_PAUSE / 2,
             last: now,
@@ -274,11 +275,11 @@ impl Thread {
             streak.logged.clone_from(&text);
         }
         if !is_repeat || now - streak.logged_at >= REMINDER {
-            streak.summarise(title);
+            streak.summarise(id);
             streak.logged_at = now;
         }
         if !is_repeat {
-            error!("{title}: {text}");
+            error!("{id}: {text}");
             streak.logged.clone_from(&text);
         }
         *self.shared.failure.lock() = Some((now, text));
@@ -295,7 +296,7 @@ fn surviving(step: impl FnOnce() -> anyhow::Result<Activity>) -> anyhow::Result<
 impl Drop for Thread {
     fn drop(&mut self) {
         if let Some(streak) = &mut self.streak {
-            streak.summarise(&self.title);
+            streak.summarise(&self.id);
         }
         *self.shared.condition.lock() = Condition::Finished;
         self.supervisor.raise();

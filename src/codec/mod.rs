@@ -1,7 +1,6 @@
 //! Turning bytes into events, and events into bytes.
 
 pub mod avro;
-pub(crate) mod calendar;
 mod collector;
 pub mod escapes;
 #[cfg(feature = "net")]

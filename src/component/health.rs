@@ -22,6 +22,7 @@ pub(crate) struct SelfReport {
     /// With the time when it was last set.
     pub failure: Option<(SystemTime, Error)>,
     pub advice: Option<&'static str>,
+    pub is_holding_back: bool,
     waiting: Vec<(Dependency, Instant)>,
     blocking_calls: Vec<(Dependency, Instant)>,
 }
@@ -63,6 +64,12 @@ impl Counters {
         self.report.lock().advice = advice;
     }
 
+    /// Says whether a sink holds events back on purpose, as for a rate limit or until a file rolls.
+    /// Meanwhile a backlog that stands is no fault.
+    pub fn set_held_back(&self, is_holding_back: bool) {
+        self.report.lock().is_holding_back = is_holding_back;
+    }
+
     pub(crate) fn self_report(&self) -> SelfReport {
         self.report.lock().clone()
     }
@@ -70,7 +77,7 @@ impl Counters {
     /// Forgets what an instance that has ended said of itself.
     pub(crate) fn clear_self_report(&self) {
         let mut report = self.report.lock();
-        (report.failure, report.advice) = (None, None);
+        (report.failure, report.advice, report.is_holding_back) = (None, None, false);
         report.waiting.clear();
     }
 }

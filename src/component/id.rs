@@ -6,14 +6,14 @@ use std::sync::Arc;
 /// What a component does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Role {
-    /// A source.
-    Source,
     /// A channel.
     Channel,
-    /// A sink.
-    Sink,
     /// A sink group.
     Group,
+    /// A sink.
+    Sink,
+    /// A source.
+    Source,
 }
 
 /// One component. It displays as, for example, "sink k1".
@@ -30,6 +30,11 @@ impl ComponentId {
     pub fn new(role: Role, name: &str) -> Self {
         let name = name.into();
         Self { role, name }
+    }
+
+    /// Its name, if it has that role.
+    pub fn name_as(&self, role: Role) -> Option<&str> {
+        (self.role == role).then_some(&self.name)
     }
 
     /// The source of that name.
@@ -55,12 +60,17 @@ impl ComponentId {
 
 impl fmt::Display for ComponentId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let role = match self.role {
-            Role::Source => "source",
-            Role::Channel => "channel",
-            Role::Sink => "sink",
-            Role::Group => "group",
-        };
-        write!(f, "{role} {}", self.name)
+        write!(f, "{} {}", self.role, self.name)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Source => "source",
+            Self::Channel => "channel",
+            Self::Sink => "sink",
+            Self::Group => "group",
+        })
     }
 }

@@ -6,8 +6,10 @@ mod error;
 pub(crate) mod health;
 mod id;
 pub mod metrics;
+mod need;
 
 pub use activity::Activity;
 pub use error::{Error, ErrorKind};
 pub use health::{Dependency, WaitGuard};
 pub use id::{ComponentId, Role};
+pub use need::Need;

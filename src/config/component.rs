@@ -76,6 +76,13 @@ impl<T> Table<T> {
             .find(|component| is_called(component.alias, component.classes, name))
     }
 
+    /// The alias of the component that the key `type` names; empty if there is none.
+    pub(crate) fn alias_of(&self, settings: &Settings) -> &'static str {
+        let name = settings.value(TYPE).and_then(|it| it.split('#').next());
+        let component = name.and_then(|name| self.find(name.trim_end()));
+        component.map_or("", |component| component.alias)
+    }
+
     /// Configures the component that the key `type` names.
     pub fn build(&self, settings: &Settings) -> Option<T> {
         settings.declare(TYPE_KEYS);

@@ -79,6 +79,7 @@ pub(crate) mod filter;
 mod foreign;
 mod key;
 pub(crate) mod named_file;
+pub(crate) mod paths;
 mod properties;
 mod reference;
 mod secret;

@@ -1,5 +1,6 @@
 //! The sources and sinks, in one module for each outside system.
 
+pub(crate) mod channel;
 mod exec;
 mod file_roll;
 mod generate;
@@ -15,7 +16,7 @@ mod netcat;
 mod null;
 #[cfg(feature = "net")]
 mod rpc;
-mod spooldir;
+pub(crate) mod spooldir;
 #[cfg(feature = "net")]
 mod syslog;
 mod taildir;

@@ -47,7 +47,7 @@ pub(crate) const NETCAT: Component<SourcePlan> = Component {
         let max_length = settings.get(MAX_LINE_LENGTH).saturating_sub(1);
         let service = TcpService {
             host: settings.get(BIND).0,
-            ports: vec![settings.get(PORT)],
+            ports: vec![settings.get_port(PORT)],
             limits: stream_limits(settings),
             tls: None,
             origin: OriginHeaders::default(),
@@ -67,7 +67,7 @@ pub(crate) const NETCAT_UDP: Component<SourcePlan> = Component {
     configure: |settings| {
         let service = UdpService {
             host: settings.get(UDP_BIND).0,
-            port: settings.get(UDP_PORT),
+            port: settings.get_port(UDP_PORT),
             origin: OriginHeaders {
                 address: settings.get(REMOTE_ADDRESS),
                 ..OriginHeaders::default()

@@ -3,6 +3,7 @@
 use jiff::tz::TimeZone;
 
 use crate::codec::syslog::{CustomShape, Dialect, Format, Keep, Syslog};
+use crate::component::Need;
 use crate::config::{Component, Family, Name, Settings, key, keys};
 use crate::flume::java_date::DateFormat;
 use crate::flume::java_regex::{Finder, Replacement};
@@ -66,7 +67,14 @@ pub(crate) const SYSLOG_TCP: Component<SourcePlan> = Component {
     classes: &["org.apache.flume.source.SyslogTcpSource"],
     help: "Receives syslog messages over TCP, framed by line feeds, zero bytes or octet counts.",
     keys: &[ONE_PORT, KEYS, SIZE_KEYS, STREAM_KEYS, SERVER_KEYS],
-    configure: |settings| tcp(settings, Dialect::Plain, vec![settings.get(PORT)], None),
+    configure: |settings| {
+        tcp(
+            settings,
+            Dialect::Plain,
+            vec![settings.get_port(PORT)],
+            None,
+        )
+    },
 };
 
 pub(crate) const MULTIPORT_SYSLOG_TCP: Component<SourcePlan> = Component {
@@ -78,7 +86,7 @@ pub(crate) const MULTIPORT_SYSLOG_TCP: Component<SourcePlan> = Component {
         let ports: Result<_, _> = settings
             .get(PORTS)
             .iter()
-            .map(|port| port.parse())
+            .map(|port| port.parse().inspect(|&it| settings.needs(Need::Port(it))))
             .collect();
         let ports = ports.unwrap_or_else(|_| {
             settings.error(
@@ -105,7 +113,7 @@ pub(crate) const SYSLOG_UDP: Component<SourcePlan> = Component {
     configure: |settings| {
         let service = UdpService {
             host: settings.get(HOST).0,
-            port: settings.get(PORT),
+            port: settings.get_port(PORT),
             origin: origin(settings, None),
             decoder: decoder(settings, Dialect::Plain),
         };

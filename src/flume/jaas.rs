@@ -5,7 +5,10 @@
 use std::iter::Peekable;
 use std::vec::IntoIter;
 
-use crate::codec::Malformed;
+/// What is wrong with a login's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);
 
 /// A login module and its options.
 #[derive(Clone, PartialEq, Eq)]

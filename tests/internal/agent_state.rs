@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::supervised::{StartedSource, SupervisedSource};
 use super::target::Target;
 use super::worker::{Ending, Task};
-use super::{Agent, Changes, Plan, State, Until};
+use super::{Agent, Plan, State, Until};
 use crate::channel::inspect::Inspector;
 use crate::component::Activity;
 use crate::config::{Diagnostics, Document, Environment};
@@ -319,6 +319,7 @@ impl World<'_> {
                     unacknowledged: Vec::new(),
                 }),
             };
+            agent.note_present_sources();
             let wiring = agent.wiring(planned, Waker::noop().clone()).unwrap();
             let mut source = SupervisedSource::new(wiring, Some(started));
             source.connect()?;
@@ -351,7 +352,7 @@ impl World<'_> {
     fn reload(&mut self, config: Config) -> anyhow::Result<()> {
         tracing::info!("reloading with {config:?}");
         let (new, agent) = (self.plan(&config), &self.running.as_ref().unwrap().agent);
-        let changed = Changes::between(agent, &new).channels();
+        let changed = agent.changes_to(&new).channels();
         let is_concerned = |input: &usize| {
             let old = self.config.sources.get(input);
             let mut channels = old.iter().flat_map(|it| &it.1);

@@ -13,6 +13,7 @@ mod hdfs;
 mod import;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod layout;
 #[cfg(feature = "net")]
 mod lifecycle;
 #[cfg(feature = "net")]

@@ -17,10 +17,15 @@ mod snapshot;
 
 pub use gist::gist;
 pub(crate) use overview::Audience;
-pub use overview::{Backlog, Cursor, Loss, Overview, Part, Phase, Problem};
+pub use overview::{Backlog, Cursor, Loss, Overview, Part, Problem};
 pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};
 pub use remedy::remedy;
-pub use snapshot::{ComponentState, Health, Kind, LastError, Snapshot};
+pub use snapshot::{ComponentState, Health, Kind, LastError, Phase, Snapshot};
 
 pub(crate) use crate::component::metrics::Outlook;
 pub use crate::component::metrics::{Counter, Counters};
+
+/// `text` without the secrets that a configuration has put into it.
+pub(crate) fn conceal(text: &str) -> String {
+    crate::config::redact(text, crate::config::Secrecy::Certain).into()
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::reading::{ChannelReading, ComponentReading, Reading, epoch_millis, fill};
-use super::{Health, Kind, LastError, remedy};
+use super::{Health, Kind, LastError, Phase, remedy};
 use crate::component::metrics::{LossRecord, MetricKind};
 use crate::config::{Secrecy, clip, redact};
 
@@ -27,20 +27,6 @@ pub struct Overview {
     pub reload_error: Option<Problem>,
     /// Its sources, channels and sinks, then the side channels and the leftovers.
     pub components: Vec<Part>,
-}
-
-/// Where an agent is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    /// It is opening its channels.
-    Starting,
-    /// It is ready.
-    Running,
-    /// It was asked to stop.
-    Stopping,
-    /// No process answers for it.
-    Stopped,
 }
 
 /// One source, channel or sink.

@@ -115,3 +115,17 @@ pub struct LastError {
     /// What, without secrets.
     pub text: String,
 }
+
+/// Where an agent is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    /// It is opening its channels.
+    Starting,
+    /// It is ready.
+    Running,
+    /// It was asked to stop.
+    Stopping,
+    /// No process answers for it.
+    Stopped,
+}

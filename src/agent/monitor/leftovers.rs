@@ -7,10 +7,8 @@ use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use super::probe::{Errand, Slot, paced};
-use super::stopped::conceal;
-use crate::agent::State;
-use crate::agent::manifest::{Backlog, Files, Manifest};
-use crate::agent::manifest_file::look_at;
+use crate::agent::manifest::{Files, Leftover};
+use crate::agent::metrics::conceal;
 use crate::agent::metrics::{
     ChannelReading, ComponentReading, ComponentState, Counters, Health, Kind, LastError, Overview,
 };
@@ -18,45 +16,11 @@ use crate::agent::status::last_error;
 use crate::channel::inspect::{self, Inspector};
 use crate::channel::{Limits, Result, Stats, Usage};
 use crate::disk;
-use crate::wording::counted;
 
 /// What they show as their type.
 pub(super) const ALIAS: &str = "leftover";
 
-/// A log that waits for the next channel of some name.
-#[derive(Clone, PartialEq)]
-pub(in crate::agent) struct Leftover {
-    pub channel: String,
-    pub log: Files,
-}
-
 impl Leftover {
-    /// Those that no channel of the manifest delivers, with a warning for each.
-    pub fn report(manifest: &Manifest, state: &State) -> Vec<Self> {
-        let mut all = Vec::new();
-        for Backlog { channel, log, .. } in &manifest.backlogs {
-            let (channel, log) = (channel.clone(), log.clone());
-            let (place, marker) = (log.place(), state.own_dir().join(log.marker()));
-            let it = Self { channel, log };
-            if manifest.channels.contains_key(&it.channel) || all.contains(&it) {
-                continue;
-            }
-            let events = look_at(state, &it.log).map_or("some".into(), |it| it.events.to_string());
-            tracing::warn!(
-                "channel {} was removed with {} kept in {place}. A channel of that name will \
-                 deliver them, and `penstock take` reads them. To give them up, create the file {marker:?}",
-                it.channel,
-                counted(
-                    events,
-                    "undelivered event, which is",
-                    "undelivered events, which are"
-                ),
-            );
-            all.push(it);
-        }
-        all
-    }
-
     fn look(&self) -> Result<Holdings, LastError> {
         let inspector = Inspector::open(disk::os(), &self.log.paths());
         let held = inspector.and_then(|it| Holdings::of(&it, &self.log.paths()));

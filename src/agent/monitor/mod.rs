@@ -17,7 +17,6 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 pub use address::{flume_address, parse_address};
-pub(super) use leftovers::Leftover;
 pub use rewind::{Rewound, rewind};
 use sampler::{Sampler, TICK};
 pub use socket::{Running, Wanted};

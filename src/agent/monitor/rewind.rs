@@ -8,11 +8,11 @@ use std::task::Waker;
 use anyhow::{Context, bail, ensure};
 
 use super::overview_of_stopped;
-use crate::agent::directories::resolved;
 use crate::agent::{Agent, Plan, Until};
 use crate::channel::cursors::CursorChanges;
 use crate::channel::record;
 use crate::config::closest;
+use crate::config::paths::resolved;
 use crate::ingest::source::FileCursor;
 use crate::ingest::{StreamCursor, cursor_names};
 

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use crate::agent::State;
-use crate::agent::directories::resolved;
 use crate::agent::metrics::Overview;
+use crate::config::paths::resolved;
 
 /// Names the only run directory to use.
 const VARIABLE: &str = "PENSTOCK_RUN_DIR";

@@ -5,19 +5,20 @@ use std::time::SystemTime;
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::leftovers::{self, Holdings, Leftover};
-use crate::agent::channels::ChannelConfig;
-use crate::agent::import::Takeover;
-use crate::agent::manifest::{ChannelKind, Entry, Manifest};
+use super::leftovers::{self, Holdings};
+use crate::agent::manifest::{ChannelKind, Entry, Leftover, Manifest};
 use crate::agent::manifest_file::{ManifestFile, find_log};
+use crate::agent::metrics::conceal;
 use crate::agent::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
 use crate::agent::target::Wanted;
-use crate::agent::{Plan, State, import, side_channels};
+use crate::agent::{Plan, State, side_channels};
 use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, Error, FileChannelConfig, record};
-use crate::config::{Secrecy, redact};
+use crate::connectors::channel::ChannelConfig;
 use crate::deliver;
 use crate::disk::{self, LOCK_FILE};
+use crate::flume::import;
+use crate::flume::import::Takeover;
 use crate::ingest::StreamCursor;
 use crate::ingest::source::FileCursor;
 
@@ -166,10 +167,6 @@ fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Part) -> Result<()
         ..Backlog::new(&config.limits, held.events, held.bytes)
     });
     Ok(())
-}
-
-pub(super) fn conceal(text: &str) -> String {
-    redact(text, Secrecy::Certain).into()
 }
 
 /// Only asks, since taking the lock could keep an agent from starting.

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use crate::agent::control::GLANCE;
 use crate::agent::metrics::Health;
 use crate::agent::status::Status;
+use crate::agent::worker::POLL_INTERVAL;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Usage;
-use crate::component::Activity;
+use crate::component::{Activity, ComponentId};
 use crate::deliver::{Probe, Sink, is_channel_failure};
 use crate::disk::unless_panicking;
 
@@ -157,7 +157,7 @@ pub type Recovery = Arc<()>;
 
 /// A sink or a group, as a worker runs it.
 pub struct SinkTask {
-    title: String,
+    id: ComponentId,
     sink: Box<dyn Sink>,
     waker: Waker,
     own_recoveries: Option<Vec<Recovery>>,
@@ -165,9 +165,14 @@ pub struct SinkTask {
 }
 
 impl SinkTask {
-    pub fn new(title: &str, sink: Box<dyn Sink>, waker: Waker, recoveries: Vec<Recovery>) -> Self {
+    pub fn new(
+        id: ComponentId,
+        sink: Box<dyn Sink>,
+        waker: Waker,
+        recoveries: Vec<Recovery>,
+    ) -> Self {
         Self {
-            title: title.into(),
+            id,
             sink,
             waker,
             awaited: recoveries.iter().map(Arc::downgrade).collect(),
@@ -182,11 +187,11 @@ impl Task for SinkTask {
             && let Err(error) = self.sink.recover()
         {
             // Its polls try again, so the others need not wait for it.
-            warn!("{} cannot recover yet: {error:#}", self.title);
+            warn!("{} cannot recover yet: {error:#}", self.id);
         }
         self.awaited.retain(|others| others.strong_count() > 0);
         if !self.awaited.is_empty() {
-            return Ok(Activity::Waiting(Some(4 * GLANCE)));
+            return Ok(Activity::Waiting(Some(4 * POLL_INTERVAL)));
         }
         self.sink.poll(&self.waker)
     }

@@ -5,9 +5,9 @@ use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 
 use crate::agent::State;
-use crate::agent::control::GLANCE;
 use crate::agent::metrics::Counters;
 use crate::agent::status::Status;
+use crate::agent::worker::POLL_INTERVAL;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Channel;
 use crate::component::Activity;
@@ -94,7 +94,7 @@ impl SupervisedSource {
         self.connect()?;
         self.wiring.awaited.retain(|log| log.stats().events > 0);
         if !self.wiring.awaited.is_empty() {
-            return Ok(Activity::Waiting(Some(10 * GLANCE)));
+            return Ok(Activity::Waiting(Some(10 * POLL_INTERVAL)));
         }
         let Some(runner) = &mut self.runner else {
             return Ok(Activity::Busy);

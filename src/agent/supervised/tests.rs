@@ -10,7 +10,7 @@ use crate::agent::metrics::{Counters, Health};
 use crate::agent::status::Status;
 use crate::agent::worker::{Condition, Ending, Job, Task, Worker};
 use crate::channel::{Channel, Limits, MemoryChannel, Signal};
-use crate::component::Activity;
+use crate::component::{Activity, ComponentId};
 use crate::config::Settings;
 use crate::deliver::{Sink, group};
 use crate::ingest::source::Source;
@@ -35,8 +35,8 @@ fn wait_for(mut condition: impl FnMut() -> bool) {
 
 fn run(task: impl Task, signal: Arc<Signal>, status: &Status, stuck: &[Worker]) -> Worker {
     let job = Job {
-        title: "test".into(),
-        members: vec![("test".into(), status.clone())],
+        id: ComponentId::sink("test"),
+        members: vec![(ComponentId::sink("test"), status.clone())],
         task: Box::new(task),
         signal,
     };
@@ -122,7 +122,7 @@ impl Sinks {
 
 fn run_sink(sink: Box<dyn Sink>, status: &Status, stuck: &[Worker]) -> Worker {
     let signal = Signal::new();
-    let task = SinkTask::new("test", sink, signal.waker(), Vec::new());
+    let task = SinkTask::new(ComponentId::sink("test"), sink, signal.waker(), Vec::new());
     run(task, signal, status, stuck)
 }
 

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 
-use crate::codec::calendar::{MONTHS, WEEKDAYS};
 use crate::config::{choices, clip};
+use crate::flume::java_date::calendar::{MONTHS, WEEKDAYS};
 
 /// Those that [`Moment::write`] knows.
 pub(super) const LETTERS: &str = "aAbBcdDeHIjklmMnpsSyYz";

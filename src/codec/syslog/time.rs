@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{Offset, TimeZone};
 
-use crate::codec::calendar::MONTHS;
+use crate::flume::java_date::calendar::MONTHS;
 
 /// How far ahead of this machine a sender's clock may be before its year is taken as the last.
 const AHEAD_MILLIS: i64 = 31 * 24 * 3_600_000;

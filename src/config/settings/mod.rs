@@ -15,6 +15,7 @@ use super::{
     Declaration, Diagnostic, Diagnostics, Environment, KeyName, Origin, Property, Severity,
     parse_properties,
 };
+use crate::component::Need;
 use crate::component::metrics::Counters;
 pub(crate) use recipe::Recipe;
 
@@ -32,6 +33,7 @@ struct Shared {
     hidden: RefCell<HashSet<String>>,
     batch_limit: Cell<Option<usize>>,
     counters: OnceCell<Counters>,
+    needs: RefCell<Vec<Need>>,
     /// The global settings that were asked for and have a value.
     globals: RefCell<BTreeMap<String, String>>,
     environment: OnceCell<Rc<Environment>>,

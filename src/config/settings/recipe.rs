@@ -1,29 +1,16 @@
-//! Telling whether a component has changed, and configuring it again.
+//! What a component needs, whether it has changed, and configuring it again.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Settings;
+use crate::component::Need;
 use crate::component::metrics::Counters;
-use crate::config::{Environment, Origin, Property};
+use crate::config::{Environment, Key, Origin, Property};
 use crate::disk;
 
-/// A key with one of these in its name may name a file that the component reads when it starts.
-const FILE_WORDS: &[&str] = &[
-    "cert",
-    "credential",
-    "key",
-    "login",
-    "password",
-    "schema",
-    "script",
-    "secret",
-    "ssl",
-    "store",
-    "token",
-];
 /// No component reads a larger one.
 const FILE_BYTES: usize = 16 << 20;
 
@@ -50,6 +37,28 @@ impl Recipe {
 }
 
 impl Settings {
+    /// Declares what the component needs.
+    pub fn needs(&self, need: Need) {
+        self.shared.needs.borrow_mut().push(need);
+    }
+
+    /// Reads a port that the component listens on, and declares it.
+    pub fn get_port(&self, key: Key<u16>) -> u16 {
+        let port = self.get(key);
+        self.needs(Need::Port(port));
+        port
+    }
+
+    /// Reads the path of a file that the component reads when it starts, and declares it.
+    pub fn get_file(&self, key: Key<Option<PathBuf>>) -> Option<PathBuf> {
+        self.get(key)
+            .inspect(|it| self.needs(Need::File(it.clone())))
+    }
+
+    pub(crate) fn declared_needs(&self) -> Vec<Need> {
+        self.shared.needs.borrow().clone()
+    }
+
     /// Makes `counters` the component's, unless it has been configured already.
     pub(crate) fn count_in(&self, counters: Counters) {
         self.shared.counters.get_or_init(|| counters);
@@ -67,25 +76,21 @@ impl Settings {
         }
     }
 
-    /// A hash of a configured component's keys and values, and of the key files, stores and scripts
-    /// that they name. It can be compared only within one process.
+    /// A hash of a configured component's keys and values, and of the
+    /// [files that it needs](Need::File). It can be compared only within one process.
     pub(crate) fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         let globals = self.shared.globals.borrow();
         let own = self.properties().map(|(key, it)| (key, it.value.as_str()));
-        for (key, value) in own.chain(globals.iter().map(|(key, value)| (&**key, &**value))) {
-            (key, value).hash(&mut hasher);
-            let key = key.to_ascii_lowercase();
-            let may_name_files = FILE_WORDS.iter().any(|word| key.contains(word));
-            if !may_name_files || key.starts_with("filegroups") {
-                continue;
-            }
-            let words = value.split([',', ' ', '"']).filter(|word| *word != value);
-            for name in words.chain([value]) {
-                let path = Path::new(name.strip_prefix("file:").unwrap_or(name));
-                if path.is_file() {
-                    disk::os().read(path, FILE_BYTES).ok().hash(&mut hasher);
-                }
+        for property in own.chain(globals.iter().map(|(key, value)| (&**key, &**value))) {
+            property.hash(&mut hasher);
+        }
+        for need in self.declared_needs() {
+            // Reading a pipe would wait for its writer.
+            if let Need::File(path) = need
+                && path.is_file()
+            {
+                disk::os().read(&path, FILE_BYTES).ok().hash(&mut hasher);
             }
         }
         hasher.finish()

@@ -15,6 +15,7 @@ use super::record::{Encoder, PARTITION_KEYS, Topic, check_topic};
 use crate::channel::{Chain, Events};
 use crate::codec::escapes::{Clock, Template};
 use crate::component::Activity;
+use crate::component::Need;
 use crate::component::metrics::{Counter, ROLLBACKS};
 use crate::config::{Component, Family, Name, Settings, key, keys};
 use crate::deliver::commits::{Commits, Step, cost_of};
@@ -50,6 +51,7 @@ pub(crate) const SINK: Component<Plan> = Component {
 };
 
 fn configure(settings: &Settings) -> Option<Plan> {
+    settings.needs(Need::Preflight);
     let acks = settings.get(REQUIRED_ACKS).map(|acks| acks.0);
     let old = acks.map(|acks| (REQUIRED_ACKS.declaration.name, "acks", acks));
     let client = ClientSettings::configure(settings, Side::Producer, old);

@@ -16,6 +16,7 @@ use super::consumer::{self, Chunk, Consumer, Partition, Reading, Topics};
 use super::record::{Decoder, check_topic};
 use crate::channel::record;
 use crate::component::Activity;
+use crate::component::Need;
 use crate::config::{Component, Family, Settings, key, keys};
 use crate::flume::java_regex::Pattern;
 use crate::ingest::source::{BACKOFF_KEYS, BATCHES_PER_POLL, Source, SourcePlan};
@@ -55,6 +56,7 @@ const LARGEST_BATCH: usize = 100_000;
 const STOP_LIMIT: Duration = Duration::from_millis(2500);
 
 fn configure(settings: &Settings) -> Option<SourcePlan> {
+    settings.needs(Need::Preflight);
     let client = ClientSettings::configure(settings, Side::Consumer(Reset::Latest), None);
     let copied = settings.members(COPIED_HEADERS).into_iter();
     let decoder = Decoder {

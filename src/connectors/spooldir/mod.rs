@@ -7,6 +7,7 @@ mod claims;
 mod late;
 mod listing;
 mod opening;
+pub(crate) mod overlaps;
 mod retire;
 mod settings;
 mod writers;

@@ -9,6 +9,7 @@ use super::claims::Claims;
 use super::listing::{Listing, Order};
 use super::retire::{Policy, Retirer};
 use crate::codec::read::{Charset, DESERIALIZERS, DecodePolicy, Format, Layout};
+use crate::component::Need;
 use crate::config::{Component, Name, Settings, choices, key, keys};
 use crate::disk::{self, Access, Disk, Purpose};
 use crate::flume::java_regex::Pattern;
@@ -93,6 +94,7 @@ pub(super) struct Options {
 }
 
 fn configure(settings: &Settings) -> Option<SourcePlan> {
+    settings.needs(Need::Preflight);
     let dir = settings.get(SPOOL_DIR);
     settings.expect_directory(SPOOL_DIR, &dir);
     let suffix = settings.get(SUFFIX);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::positions::PositionFile;
 use super::{Phase, Tailer};
 use crate::codec::read::{Charset, DecodePolicy, Format, Lines, MULTILINE_KEYS, Multiline};
+use crate::component::Need;
 use crate::config::{Component, Family, Settings, key, keys};
 use crate::ingest::file;
 use crate::ingest::file::{FILE_KEYS, Reader};
@@ -70,6 +71,7 @@ pub(crate) const TAILDIR: Component<SourcePlan> = Component {
 };
 
 fn configure(settings: &Settings) -> Option<SourcePlan> {
+    settings.needs(Need::Preflight);
     let groups = configure_groups(settings);
     let mut lines = Lines::new(settings.get(MAX_LINE_LENGTH));
     lines.multiline = Multiline::configure(settings);

@@ -9,6 +9,7 @@
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 
+pub(crate) mod calendar;
 mod fields;
 mod piece;
 
@@ -16,7 +17,7 @@ use crate::config::clip;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::tz::TimeZone;
 
-use crate::codec::calendar::{MONTHS, WEEKDAYS};
+use calendar::{MONTHS, WEEKDAYS};
 use fields::{Field, Fields};
 use piece::Piece;
 

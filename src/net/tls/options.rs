@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::store::Store;
 use super::suites::{self, Suites};
+use crate::component::Need;
 use crate::config::{Declaration, Key, Settings, Value, choices, key, keys};
 
 choices! {
@@ -175,7 +176,7 @@ fn is_on(settings: &Settings) -> bool {
 fn keystore(settings: &Settings) -> Option<Store> {
     let keys = (KEYSTORE, KEYSTORE_PASSWORD, KEYSTORE_TYPE);
     let mut store = store(settings, "keyStore", keys)?;
-    store.key_path = settings.get(KEYSTORE_KEY);
+    store.key_path = settings.get_file(KEYSTORE_KEY);
     Some(store)
 }
 
@@ -201,6 +202,7 @@ fn store(settings: &Settings, java_name: &str, (path, password, kind): StoreKeys
     }
     let file = settings.get(path);
     let file = file.or_else(|| global("", "PATH").map(PathBuf::from))?;
+    settings.needs(Need::File(file.clone()));
     if !file.is_file() {
         let problem = format!("there is no file {} on this machine", file.display());
         settings.warn(path, problem, "correct the path");

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::container::{Blocks, Container};
 use crate::codec::avro::schema::Schema;
 use crate::codec::serializer::{Format, Serializer};
-use crate::config::{Component, key, keys};
+use crate::component::Need;
+use crate::config::{Component, Settings, key, keys};
 use crate::disk;
 use crate::event::{EventRef, Headers};
 
@@ -33,7 +34,7 @@ pub(in super::super) const DATUM: Component<Serializer> = Component {
     keys: &[super::KEYS, KEYS],
     configure: |settings| {
         let blocks = super::blocks(settings);
-        let load = |url: &str| load(url, blocks).map(|schema| (url.to_owned(), schema));
+        let load = |url: &str| load(settings, url, blocks).map(|schema| (url.to_owned(), schema));
         Some(Serializer(Format::AvroDatum(Datums {
             blocks,
             configured: settings.parse(SCHEMA_URL, load),
@@ -42,13 +43,15 @@ pub(in super::super) const DATUM: Component<Serializer> = Component {
     },
 };
 
-fn load(url: &str, blocks: Blocks) -> Result<Arc<Parsed>, String> {
+fn load(settings: &Settings, url: &str, blocks: Blocks) -> Result<Arc<Parsed>, String> {
     let prefixes = ["file://localhost", "file://", "file:"];
     let path = prefixes.iter().find_map(|prefix| url.strip_prefix(prefix));
     if path.is_none() && url.contains("://") {
         return Err("only a local file can hold the schema, so copy it to one".into());
     }
-    let text = disk::os().read(Path::new(path.unwrap_or(url)), SCHEMA_BYTES);
+    let path = Path::new(path.unwrap_or(url));
+    settings.needs(Need::File(path.into()));
+    let text = disk::os().read(path, SCHEMA_BYTES);
     let text = text.map_err(|error| format!("cannot read the schema: {error}"))?;
     Parsed::new(&text, blocks).map_err(|problem| format!("the schema is not valid: {problem}"))
 }

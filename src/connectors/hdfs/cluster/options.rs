@@ -105,7 +105,7 @@ impl Options {
 }
 
 fn login(settings: &Settings) -> Option<(String, String)> {
-    match (settings.get(PRINCIPAL), settings.get(KEYTAB)) {
+    match (settings.get(PRINCIPAL), settings.get_file(KEYTAB)) {
         (None, None) => {}
         (Some(_), None) => {
             settings.error(PRINCIPAL, "it has no keytab", "set `hdfs.kerberosKeytab`")

@@ -8,6 +8,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use super::HttpSink;
 use super::delivery::Format;
 use super::policy::{POLICY_KEYS, Policy};
+use crate::component::Need;
 use crate::component::metrics::{Counter, DEAD_LETTERS, EVENTS_DISCARDED, EVENTS_SENT};
 use crate::config::{Component, Family, KeyName, Settings, key, keys};
 use crate::deliver::Plan;
@@ -61,6 +62,7 @@ pub(super) struct Options {
 }
 
 fn configure(settings: &Settings) -> Option<Plan> {
+    settings.needs(Need::Preflight);
     let endpoint = settings.parse(ENDPOINT, Endpoint::parse);
     let is_https = endpoint.as_ref().is_none_or(|endpoint| endpoint.is_https);
     let (tls, format) = (

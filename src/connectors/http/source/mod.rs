@@ -58,7 +58,7 @@ pub(crate) const HTTP: Component<SourcePlan> = Component {
 };
 
 fn configure(settings: &Settings) -> Option<SourcePlan> {
-    let (host, port) = (settings.get(BIND), settings.get(PORT));
+    let (host, port) = (settings.get(BIND), settings.get_port(PORT));
     let limits = Limits::with_idle_key(settings, IDLE_TIMEOUT);
     let tls = ServerOptions::configure(settings);
     let token = settings.get(TOKEN);

@@ -7,6 +7,7 @@ use rdkafka::ClientConfig;
 
 use super::ClientSettings;
 use super::java::Java;
+use crate::component::Need;
 use crate::config::{Secrecy, conceal};
 use crate::flume::jaas;
 use crate::flume::jaas::Login;
@@ -128,6 +129,7 @@ fn store(
     let (path, password) = (java.take(location), secret(java, password));
     let global = |property, variable| pem::global(java.settings, global_name, property, variable);
     let path = PathBuf::from(path.or_else(|| global("", "PATH"))?);
+    java.settings.needs(Need::File(path.clone()));
     if is_used && !path.is_file() {
         let problem = format!("there is no file {} on this machine", path.display());
         let key = java.key(location);
@@ -173,7 +175,11 @@ fn translate_sasl(java: &mut Java<'_>, is_on: bool, client: &mut ClientSettings)
             "build with `--features kafka-gssapi`, or set sasl.mechanism to PLAIN or SCRAM",
         );
     }
-    let translated = login(java, line).and_then(|login| match mechanism {
+    let login = login(java, line);
+    if let Some(keytab) = login.as_ref().ok().and_then(|it| it.option("keyTab")) {
+        java.settings.needs(Need::File(keytab.into()));
+    }
+    let translated = login.and_then(|login| match mechanism {
         "GSSAPI" => kerberos(&login, service, client),
         _ => user_and_password(&login, client),
     });
@@ -194,6 +200,7 @@ fn login(java: &Java<'_>, line: Option<String>) -> anyhow::Result<Login> {
     // With `==` Java reads that file alone, and it takes a URL too.
     let path = path.trim_start_matches('=');
     let path = path.strip_prefix("file:").unwrap_or(path);
+    java.settings.needs(Need::File(path.into()));
     let read = || {
         let text = crate::config::named_file::read_text(path.as_ref())?;
         let logins = jaas::parse_section(&text, "KafkaClient")?;

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crate::codec::Collector;
 use crate::codec::rpc::{Dialect, ThriftProtocol};
+use crate::component::Need;
 use crate::config::{Component, Name, Settings, key, keys};
 use crate::deliver::Plan;
 use crate::net::tls::{CLIENT_KEYS, ClientOptions};
@@ -133,6 +134,7 @@ fn plan(
         deflate_level,
         tls: ClientOptions::configure(settings),
     });
+    settings.needs(Need::Preflight);
     let counters = settings.counters().clone();
     Plan::new(move |context| Sender::new(context, options.clone(), &counters))
 }

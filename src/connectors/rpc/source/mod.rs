@@ -99,7 +99,7 @@ fn plan(
     deflates: bool,
     filter: Option<IpFilter>,
 ) -> SourcePlan {
-    let (host, port) = (settings.get(BIND), settings.get(PORT));
+    let (host, port) = (settings.get(BIND), settings.get_port(PORT));
     let (limits, tls) = (
         Limits::configure(settings),
         ServerOptions::configure(settings),

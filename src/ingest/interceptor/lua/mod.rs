@@ -58,7 +58,7 @@ fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
             max_memory,
         })
     };
-    let (key, sandbox) = match (settings.get(SCRIPT_FILE), settings.get(SCRIPT)) {
+    let (key, sandbox) = match (settings.get_file(SCRIPT_FILE), settings.get(SCRIPT)) {
         (Some(path), None) => (
             SCRIPT_FILE.declaration.name,
             read(&path).and_then(|source| load(format!("@{}", path.display()), source)),

@@ -14,13 +14,13 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use tracing::{info, warn};
 
-use super::flume_keys::KeyStore;
+use super::key_store::KeyStore;
 use crate::channel::inspect::Inspector;
 use crate::channel::{Cursors, FileChannel, FileChannelConfig, Limits};
 use crate::disk::{Disk, Open};
 use crate::flume::file_channel::LogFile;
-pub(super) use default_dirs::DefaultDirs;
-pub(super) use marks::CURSOR_PREFIX;
+pub(crate) use default_dirs::DefaultDirs;
+pub(crate) use marks::CURSOR_PREFIX;
 use marks::Marks;
 
 /// Where Flume may have left a channel's events.
@@ -33,7 +33,7 @@ pub struct Takeover {
     /// The keys of Flume's logs, if they are encrypted.
     pub key_store: Option<KeyStore>,
     /// Set if the logs lie there, rather than in the channel's own data directories.
-    pub(super) default_dirs: Option<DefaultDirs>,
+    pub(crate) default_dirs: Option<DefaultDirs>,
 }
 
 impl Takeover {
@@ -88,7 +88,7 @@ impl Takeover {
     }
 
     /// Whether [opening](Self::open) the channel, which has these cursors, would import something.
-    pub(super) fn is_pending(
+    pub(crate) fn is_pending(
         &self,
         config: &FileChannelConfig,
         cursors: &Cursors,

@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Plan;
-use super::channels::ChannelConfig;
-use super::flume_keys::KeyStore;
+use super::ChannelConfig;
 use crate::channel::inspect::Inspector;
 use crate::channel::{BadKey, Compression, Encryption, Error, FileChannelConfig, Key};
+use crate::component::Need;
 use crate::config::{self, Settings, choices, key, keys, named_file};
+use crate::flume::key_store::KeyStore;
 
 choices! {
     enum Codec { None = "none", Lz4 = "lz4", Zstd = "zstd" }
 }
 
 keys! {
-    pub(super) KEYS;
+    pub(crate) KEYS;
     /// The file with the key that encrypts new events: 16, 24 or 32 random bytes, raw, in hexadecimal or in base64.
     KEY_FILE: Option<PathBuf> = key("encryption.keyFile");
     /// The files of earlier keys, which only decrypt; commas separate several.
@@ -24,10 +24,10 @@ keys! {
 }
 
 /// What to do when a channel with no `encryption.*` of its own lacks a key.
-pub(super) const LEND_KEY: &str = "add that key to `encryption.oldKeyFiles` of a file channel";
+pub(crate) const LEND_KEY: &str = "add that key to `encryption.oldKeyFiles` of a file channel";
 
 /// Reads the keys now, so that a configuration with a bad one never replaces a working one.
-pub(super) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
+pub(crate) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
     config.compression = Some(match settings.get(COMPRESSION) {
         Codec::None => Compression::None,
         Codec::Lz4 => Compression::Lz4,
@@ -64,6 +64,7 @@ fn read<T>(settings: &Settings, key: config::Key<T>, path: &Path) -> Option<Key>
         settings.error(key, problem, remedy);
         return None;
     }
+    settings.needs(Need::File(path.into()));
     let report = |error: BadKey| {
         let remedy = "name a file that this user can read; `openssl rand -hex 32` makes a new key";
         settings.error(key, format!("cannot use {path:?}: {error}"), remedy);
@@ -97,7 +98,7 @@ impl KeyStore {
 
 /// Fails if the channel would not open for want of a key, or of one of its directories. It only
 /// looks, so the channel may be open. Whatever else is wrong is left for the opening to find.
-pub(super) fn expect_readable(config: &FileChannelConfig) -> Result<(), Error> {
+pub(crate) fn expect_readable(config: &FileChannelConfig) -> Result<(), Error> {
     let keys = active_key(config).into_iter().chain(&config.keys);
     let inspector = Inspector::open(config.disk.clone(), &config.data_dirs);
     match inspector.and_then(|it| it.with_keys(keys.cloned().collect()).check_keys()) {
@@ -116,17 +117,17 @@ fn active_key(config: &FileChannelConfig) -> Option<&Key> {
 /// The keys of the channels that have none of their own: dead letters, unrouted events and
 /// backlogs.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct SideKeys {
+pub(crate) struct SideKeys {
     active: Option<Key>,
     named: Vec<Key>,
 }
 
 impl SideKeys {
     /// An event of any channel may end up there, so they are encrypted if any channel is.
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of<'a>(channels: impl Iterator<Item = &'a ChannelConfig>) -> Self {
         let mut keys = Self::default();
-        for channel in &plan.channels {
-            if let ChannelConfig::File(config) = &channel.plan {
+        for channel in channels {
+            if let ChannelConfig::File(config) = channel {
                 if let Some(key) = active_key(config) {
                     keys.active.get_or_insert_with(|| key.clone());
                     keys.named.push(key.clone());

@@ -18,7 +18,7 @@ const HEIR_FILE: &str = "penstock.heir";
 const BELOW_HOME: &str = ".flume/file-channel";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::agent) struct DefaultDirs(PathBuf);
+pub(crate) struct DefaultDirs(PathBuf);
 
 impl DefaultDirs {
     pub fn under(home: &Path) -> Self {

@@ -13,7 +13,7 @@ use crate::disk::Disk;
 use crate::flume::file_channel::{LogFile, Pointer};
 
 /// What the names of these cursors start with.
-pub(in crate::agent) const CURSOR_PREFIX: &str = "flume-import/";
+pub(crate) const CURSOR_PREFIX: &str = "flume-import/";
 const SUMMARY: &str = "flume-import/summary";
 /// The exceptions in this much of a log share a cursor, which they cannot outgrow.
 const PAGE_BYTES: u32 = 4 << 20;

@@ -1,18 +1,41 @@
-//! The channel components.
+//! The types of channel, and their keys.
+
+pub(crate) mod encryption;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::manifest::ChannelKind;
-use super::{flume_keys, packing};
+use serde::{Deserialize, Serialize};
+
 use crate::channel::{FileChannelConfig, Limits};
-use crate::config::{Component, Key, Settings, Table, key, keys};
+use crate::config::{Component, Key, Name, Settings, Table, key, keys};
 #[cfg(feature = "kafka")]
 use crate::connectors::kafka::channel as kafka;
+use crate::flume::key_store;
+
+keys! {
+    pub(crate) SOURCE_KEYS;
+    /// The channels that it writes to.
+    pub(crate) SOURCE_CHANNELS: Vec<String> = key("channels");
+}
+
+keys! {
+    pub(crate) SINK_KEYS;
+    /// The channel that it takes from.
+    pub(crate) SINK_CHANNEL: Name = key("channel");
+}
+
+/// The manifest stores it.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) enum ChannelKind {
+    File,
+    Memory,
+    Kafka,
+}
 
 /// How a channel is to be opened.
 #[derive(Clone)]
-pub(super) enum ChannelConfig {
+pub(crate) enum ChannelConfig {
     /// With no data directories if it is to have the default one.
     File(FileChannelConfig),
     Memory(Limits),
@@ -21,7 +44,7 @@ pub(super) enum ChannelConfig {
 }
 
 impl ChannelConfig {
-    pub(super) fn kind(&self) -> ChannelKind {
+    pub(crate) fn kind(&self) -> ChannelKind {
         match self {
             Self::File(_) => ChannelKind::File,
             Self::Memory(_) => ChannelKind::Memory,
@@ -31,11 +54,11 @@ impl ChannelConfig {
     }
 
     /// Whether only this agent can take its events.
-    pub(super) fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::File(_) | Self::Memory(_))
     }
 
-    pub(super) fn limits(&self) -> &Limits {
+    pub(crate) fn limits(&self) -> &Limits {
         match self {
             Self::File(config) => &config.limits,
             Self::Memory(limits) => limits,
@@ -57,9 +80,9 @@ keys! {
 keys! {
     DISK_KEYS;
     /// Where the log goes; commas separate several directories. By default `channels/NAME` in the state directory.
-    pub(super) DATA_DIRS: Option<Vec<PathBuf>> = key("dataDirs");
+    pub(crate) DATA_DIRS: Option<Vec<PathBuf>> = key("dataDirs");
     /// Where checkpoints go. They only shorten recovery: deleting them loses nothing.
-    pub(super) CHECKPOINT_DIR: Option<PathBuf> = key("checkpointDir");
+    pub(crate) CHECKPOINT_DIR: Option<PathBuf> = key("checkpointDir");
     /// The most events in one transaction.
     FILE_TRANSACTION_CAPACITY: usize = key("transactionCapacity").default("10000").at_least(1).lenient();
     /// The time between checkpoints.
@@ -73,7 +96,7 @@ keys! {
     /// Every segment holds a checkpoint.
     _DUAL_CHECKPOINTS: () = key("useDualCheckpoints").old(&["compressBackupCheckpoint"]);
     /// Where Flume kept a copy of its checkpoint. Only the import of its backlog looks there.
-    pub(super) BACKUP_CHECKPOINT_DIR: Option<PathBuf> = key("backupCheckpointDir");
+    pub(crate) BACKUP_CHECKPOINT_DIR: Option<PathBuf> = key("backupCheckpointDir");
     /// Every commit is synced.
     _FSYNC: () = key("fsyncPerTransaction").old(&["fsyncInterval"]);
     /// There is one way to recover.
@@ -112,7 +135,7 @@ keys! {
     _BYTES: () = key("byteCapacity").old(&["byteCapacityBufferPercentage"]);
 }
 
-pub(super) const ALL: Table<ChannelConfig> = Table {
+pub(crate) const ALL: Table<ChannelConfig> = Table {
     kind: "channel",
     components: &[
         Component {
@@ -122,8 +145,8 @@ pub(super) const ALL: Table<ChannelConfig> = Table {
             keys: &[
                 FILE_KEYS,
                 DISK_KEYS,
-                packing::KEYS,
-                flume_keys::KEYS,
+                encryption::KEYS,
+                key_store::KEYS,
                 LIMIT_KEYS,
             ],
             configure: |settings| {
@@ -163,8 +186,8 @@ pub(super) const ALL: Table<ChannelConfig> = Table {
             keys: &[
                 SPILLABLE_KEYS,
                 DISK_KEYS,
-                packing::KEYS,
-                flume_keys::KEYS,
+                encryption::KEYS,
+                key_store::KEYS,
                 LIMIT_KEYS,
             ],
             configure: |settings| {
@@ -231,6 +254,6 @@ fn on_disk(settings: &Settings, limits: Limits) -> ChannelConfig {
     config.max_file_size = settings.get(MAX_FILE_SIZE);
     config.minimum_required_space = settings.get(MINIMUM_REQUIRED_SPACE);
     config.limits = limits;
-    packing::configure(settings, &mut config);
+    encryption::configure(settings, &mut config);
     ChannelConfig::File(config)
 }

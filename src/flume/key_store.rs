@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use crate::component::Need;
 use crate::config::{Family, Name, Settings, choices, key, keys, named_file};
 use crate::flume::jceks;
 
@@ -68,8 +69,8 @@ impl KeyStore {
         let (_, _) = (settings.get(CIPHER), settings.get(PROVIDER));
         // Every key in the store is tried, as in Flume, so the list only has to be well formed.
         let _ = settings.get(ALIASES);
-        let (active, file) = (settings.get(ACTIVE_KEY), settings.get(STORE_FILE));
-        let password_file = settings.get(STORE_PASSWORD_FILE);
+        let (active, file) = (settings.get(ACTIVE_KEY), settings.get_file(STORE_FILE));
+        let password_file = settings.get_file(STORE_PASSWORD_FILE);
         let is_asked_for = |name| KEYS.iter().any(|key| key.matches(name));
         let mut names = settings.key_names();
         if !names.any(|name| is_asked_for(name) && settings.is_set(name)) {
@@ -89,6 +90,8 @@ impl KeyStore {
             );
         }
         let own_passwords = settings.members(KEY_PASSWORD_FILE).into_iter();
+        let own_passwords =
+            own_passwords.inspect(|(_, file)| settings.needs(Need::File(file.clone())));
         Some(Self {
             file: file?,
             password_file: password_file?,

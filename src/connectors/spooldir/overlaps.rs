@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::directories::resolved;
-use super::plan::{SINK_CHANNEL, SOURCE_CHANNELS, alias};
 use crate::config::Settings;
+use crate::config::paths::resolved;
 use crate::connectors;
+use crate::connectors::channel::{SINK_CHANNEL, SOURCE_CHANNELS};
 
 const SPOOL_DIR: &str = "spoolDir";
 const ROLL_DIR: &str = "sink.directory";
@@ -33,12 +33,12 @@ impl Spool<'_> {
 
 /// Records an error where events would surely be repeated, and a warning where patterns or the
 /// wiring may keep the two apart.
-pub(super) fn check(sources: &[Settings], sinks: &[Settings]) {
+pub(crate) fn check(sources: &[Settings], sinks: &[Settings]) {
     let directory = |settings: &Settings, key| Some(resolved(Path::new(settings.value(key)?)));
     let mut spools = Vec::<Spool>::new();
     for settings in sources
         .iter()
-        .filter(|it| alias(it, &connectors::SOURCES) == "spooldir")
+        .filter(|it| connectors::SOURCES.alias_of(it) == "spooldir")
     {
         let Some(dir) = directory(settings, SPOOL_DIR) else {
             continue;
@@ -78,7 +78,7 @@ pub(super) fn check(sources: &[Settings], sinks: &[Settings]) {
     }
     for settings in sinks
         .iter()
-        .filter(|it| alias(it, &connectors::SINKS) == "file_roll")
+        .filter(|it| connectors::SINKS.alias_of(it) == "file_roll")
     {
         let Some(dir) = directory(settings, ROLL_DIR) else {
             continue;

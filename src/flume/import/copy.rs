@@ -11,11 +11,11 @@ use tracing::{error, info, warn};
 use super::Takeover;
 use super::marks::{Marks, Summary};
 use super::progress::Progress;
-use crate::agent::flume_keys;
 use crate::channel::{Channel, FileChannelConfig};
 use crate::disk::Context;
 use crate::event::EventBatch;
 use crate::flume::file_channel::{Backlog, Entry, LogFile, Pointer};
+use crate::flume::key_store;
 use crate::wording::counted;
 
 const BATCH_BYTES: u64 = 1 << 20;
@@ -107,7 +107,7 @@ pub(super) fn run(
         disk.clone(),
         logs.clone(),
         &takeover.checkpoint_dirs,
-        &mut flume_keys::lookup(takeover.key_store.as_ref()),
+        &mut key_store::lookup(takeover.key_store.as_ref()),
         |plan: &mut Plan, entry| {
             plan.add(entry, &marks, batch_bytes);
             progress.reach(entry.index + 1);
