@@ -127,6 +127,20 @@ pub(super) fn are_alike(first: &Path, second: &Path) -> bool {
     first == second
 }
 
+/// Whether two names are of one form, and have different dates. No rotator changes a file's date.
+pub(super) fn differ_in_date(first: &Path, second: &Path) -> bool {
+    let dates = [first, second].map(|path| {
+        let numbers = numbers_in(path.file_name()?.as_bytes());
+        let date = |at: usize| match numbers[at..] {
+            [year @ 1970..2200, month, day, ..] => Some([year, month, day]),
+            [date @ 19_700_101..22_000_000, ..] => Some([date, 0, 0]),
+            _ => None,
+        };
+        (0..numbers.len()).find_map(date)
+    });
+    matches!(dates, [Some(a), Some(b)] if a != b) && are_alike(first, second)
+}
+
 /// Whether a rotator would write `archive` while it compresses `plain`.
 pub(super) fn is_archive_of(archive: &Path, plain: &Path) -> bool {
     let archive = archive.as_os_str().as_bytes();

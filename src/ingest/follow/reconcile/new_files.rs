@@ -245,6 +245,30 @@ impl<C: Contents> Reconciler<'_, C> {
         Ok(is_finished && (is_rotated || may_have_moved))
     }
 
+    /// Whether a short file, with which the log begins too, is an earlier generation even so.
+    fn is_bare_banner(&mut self, at: usize, own: usize) -> Answer<bool> {
+        let (files, born) = (self.log.files, self.log.files[own].stamp.identity);
+        // A writer goes on in its rotated file until it reopens the log.
+        if born.was_born_during(&files[at].stamp) {
+            return Ok(true);
+        }
+        // An archive has no such times, but earlier generations show what the banner is.
+        for (stream, home) in self.log.streams.iter().zip(self.homes.clone()) {
+            let is_earlier = |home: &usize| match stream.state.role {
+                Role::Read => *home != own,
+                Role::Ignored => !born.may_be_born_before(files[*home].stamp.modified_nanos + 1),
+                _ => false,
+            };
+            if let Some(home) = home.filter(is_earlier)
+                && self.contents.is_compressed(&files[at])?
+                && self.is_prefix(at, home)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The verdict on a file that says what another one does. `len` is how much it has at least.
     fn as_copy(&mut self, at: usize, len: u64, is_generation: bool) -> Answer<Option<Verdict>> {
         let (files, file) = (self.log.files, &self.log.files[at]);
@@ -277,12 +301,7 @@ impl<C: Contents> Reconciler<'_, C> {
                 || is_own
                 || !(name.relation == Relation::Backup
                     || matches!(self.verdicts[other], Some(Verdict::Pending(_))));
-            // A writer goes on in its rotated file until it reopens the log, so that is no copy.
-            let came_before = is_own
-                && !is_backup
-                && len < BANNER_BYTES
-                && files[other].stamp.identity.was_born_during(&file.stamp);
-            if !could_be_original || !is_read || came_before {
+            if !could_be_original || !is_read {
                 continue;
             }
             if !self.is_prefix(at, other)? {
@@ -295,6 +314,9 @@ impl<C: Contents> Reconciler<'_, C> {
                 {
                     return Ok(pending);
                 }
+                continue;
+            }
+            if is_own && !is_backup && len < BANNER_BYTES && self.is_bare_banner(at, other)? {
                 continue;
             }
             let is_sure =

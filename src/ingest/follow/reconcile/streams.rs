@@ -42,8 +42,9 @@ impl<C: Contents> Reconciler<'_, C> {
             let is_void = match stream.state.role {
                 // A reused inode would put another generation, or a copy, in its place.
                 Role::Read => {
-                    let is_in_doubt =
-                        stream.proof.len() == 0 || file.name.relation == Relation::Backup;
+                    let is_in_doubt = stream.proof.len() == 0
+                        || file.name.relation == Relation::Backup
+                        || names::is_archive(&file.path) != names::is_archive(stream.path);
                     is_in_doubt
                         && !fail_point!("follow/distrust-bare-inode")
                         && !file.stamp.identity.is_unique()
@@ -159,7 +160,10 @@ impl<C: Contents> Reconciler<'_, C> {
                             || fail_point!("follow/short-log-is-new"))
                 }
                 _ if self.log.is_first_scan && is_older => false,
-                Relation::Rotated => true,
+                Relation::Rotated => {
+                    stream.proof.len() >= BANNER_BYTES
+                        || !names::differ_in_date(&file.path, stream.path)
+                }
                 Relation::Unrelated => {
                     let is_alike = |own: &File| names::are_alike(&own.path, &file.path);
                     names::is_archive(&file.path) && (is_distinctive || files.iter().any(is_alike))

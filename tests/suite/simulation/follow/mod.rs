@@ -364,14 +364,20 @@ fn every_line_that_is_still_on_disk_arrives_once_and_in_order() {
     });
 }
 
-/// A log is copied and truncated before it is read, and a kill comes while the channel is full.
 #[test]
-fn a_stream_that_moved_to_its_copy_is_not_sent_again_after_a_kill() {
-    run_schedule(&mut Rng::with_seed(57_630));
-}
-
-/// The writer puts only its banner into a file that was rotated, and then reopens the log.
-#[test]
-fn a_generation_with_nothing_but_its_banner_is_no_copy() {
-    run_schedule(&mut Rng::with_seed(67_234));
+fn rare_scenarios_hold_too() {
+    let seeds = [
+        // A log is copied and truncated unread, and a kill comes while the channel is full.
+        57_630,
+        // A rotated file gets nothing but its banner, and stays plain or is compressed.
+        67_234, 88_995, 93_844,
+        // An expired generation and a later one have the same banner and nothing else.
+        45_873,
+        // An archive that is being written has the inode that its original once had.
+        78_404,
+    ];
+    for seed in seeds {
+        println!("seed {seed}");
+        run_schedule(&mut Rng::with_seed(seed));
+    }
 }
