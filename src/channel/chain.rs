@@ -188,6 +188,23 @@ impl Link {
         Ok(())
     }
 
+    /// Gives back its events that are not in `kept`.
+    #[cfg(feature = "agent")]
+    pub fn give_back_all_but(&mut self, kept: &super::SeqSet) -> Result<()> {
+        let mut state = self.chain.state.lock();
+        let index = state.index_of(self.id).ok_or(Error::RolledBack)?;
+        let (runs, mut returned) = (&mut state.open[index].1, Vec::new());
+        for run in std::mem::take(runs) {
+            let others = kept.missing_from(run.seqs());
+            returned.extend(others.iter().map(|seqs| run.slice(seqs)));
+            runs.extend(kept.within(run.seqs()).map(|seqs| run.slice(seqs)));
+        }
+        let events = events_in(&returned);
+        self.meter().count(|usage| usage.given_back += events);
+        self.store().give_back(self.epoch(), returned);
+        Ok(())
+    }
+
     /// Takes over the events and cursors of the transaction that comes next in the chain.
     pub fn absorb(&mut self, next: &mut Self) -> Result<()> {
         let mut state = self.chain.state.lock();

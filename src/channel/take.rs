@@ -80,6 +80,20 @@ impl Take {
         self.submit()
     }
 
+    /// Like [`Take::submit_with`], for the events in `kept`. The others return to the channel.
+    #[cfg(feature = "agent")]
+    pub(crate) fn submit_only(
+        mut self,
+        later: impl IntoIterator<Item = Take>,
+        kept: &super::SeqSet,
+    ) -> Result<Ticket> {
+        for mut take in later {
+            self.link.absorb(&mut take.link)?;
+        }
+        self.link.give_back_all_but(kept)?;
+        self.submit()
+    }
+
     /// Returns the events to the channel, as dropping the transaction does.
     pub fn rollback(self) {}
 

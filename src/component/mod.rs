@@ -1,6 +1,7 @@
 //! What all sources, channels and sinks share.
 
 mod activity;
+mod backoff;
 mod error;
 #[allow(dead_code)]
 pub(crate) mod health;
@@ -9,6 +10,7 @@ pub mod metrics;
 mod need;
 
 pub use activity::Activity;
+pub use backoff::Backoff;
 pub use error::{Error, ErrorKind};
 pub use health::{Dependency, WaitGuard};
 pub use id::{ComponentId, Role};

@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
+use crate::channel::Events;
 use crate::codec::serializer::write_headers;
 use crate::component::metrics::EVENTS_LOGGED;
 use crate::config::{Component, key, keys, printable};
 use crate::deliver::Plan;
-use crate::deliver::drain::Drain;
+use crate::deliver::driver::{DRIVER_KEYS, Immediate};
 use crate::event::EventRef;
 
 /// Flume pads a shorter body's hexadecimal to this many bytes.
@@ -22,17 +23,14 @@ pub(crate) const LOGGER: Component<Plan> = Component {
     alias: "logger",
     classes: &["org.apache.flume.sink.LoggerSink"],
     help: "Logs each event's headers and the start of its body at level INFO, and discards it.",
-    keys: &[KEYS],
+    keys: &[KEYS, DRIVER_KEYS],
     configure: |settings| {
         let max_bytes = settings.get(MAX_BYTES);
-        let logged = settings.counters().counter(&EVENTS_LOGGED);
-        Some(Plan::new(move |context| {
-            let logged = logged.clone();
-            Drain::new(context, move |events| {
+        Some(Plan::driven_as(settings, &EVENTS_LOGGED, move |_| {
+            Immediate(move |events: &Events| {
                 for event in events.iter() {
                     tracing::info!("{}", describe(event, max_bytes));
                 }
-                logged.add(events.len() as u64);
             })
         }))
     },

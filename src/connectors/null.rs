@@ -1,9 +1,10 @@
 //! The sink that discards.
 
+use crate::channel::Events;
 use crate::component::metrics::{EVENTS_DISCARDED, Metric};
 use crate::config::{Component, key, keys};
 use crate::deliver::Plan;
-use crate::deliver::drain::Drain;
+use crate::deliver::driver::{DRIVER_KEYS, Immediate};
 
 /// Discarding is this sink's job, so unlike [`EVENTS_DISCARDED`] it counts as delivery.
 const DISCARDED: Metric = Metric {
@@ -23,12 +24,9 @@ pub(crate) const NULL: Component<Plan> = Component {
     alias: "null",
     classes: &["org.apache.flume.sink.NullSink"],
     help: "Discards every event.",
-    keys: &[KEYS],
+    keys: &[KEYS, DRIVER_KEYS],
     configure: |settings| {
-        let discarded = settings.counters().counter(&DISCARDED);
-        Some(Plan::new(move |context| {
-            let discarded = discarded.clone();
-            Drain::new(context, move |events| discarded.add(events.len() as u64))
-        }))
+        let discard = |_: &_| Immediate(|_: &Events| {});
+        Some(Plan::driven_as(settings, &DISCARDED, discard))
     },
 };

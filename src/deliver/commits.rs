@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
-use crate::channel::{Chain, Events, Result, Take, Ticket};
+use crate::channel::{Chain, Events, Result, SeqSet, Take, Ticket};
 
 /// The memory that a channel spends on an event beyond its size.
 const EVENT_OVERHEAD_BYTES: usize = 40;
@@ -38,6 +38,12 @@ impl Step {
     pub fn push(&mut self, take: Take, events: &Events) {
         self.takes.push(take);
         self.bytes += cost_of(events);
+    }
+
+    /// Adds the takes that follow its own.
+    pub fn append(&mut self, mut later: Self) {
+        self.takes.append(&mut later.takes);
+        self.bytes += later.bytes;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,10 +107,25 @@ impl Commits {
 
     /// Commits the step's takes atomically, without waiting for the sync.
     pub fn submit(&mut self, step: Step) -> Result<()> {
+        self.submit_by(step, |first, later| first.submit_with(later))
+    }
+
+    /// The same for the events in `kept`. The others go back to the channel.
+    pub fn submit_only(&mut self, step: Step, kept: &SeqSet) -> Result<()> {
+        if kept.is_empty() {
+            return Ok(());
+        }
+        self.submit_by(step, |first, later| first.submit_only(later, kept))
+    }
+
+    fn submit_by(
+        &mut self,
+        step: Step,
+        submit: impl FnOnce(Take, std::vec::IntoIter<Take>) -> Result<Ticket>,
+    ) -> Result<()> {
         let mut takes = step.takes.into_iter();
         if let Some(first) = takes.next() {
-            self.pending
-                .push_back((first.submit_with(takes)?, step.bytes));
+            self.pending.push_back((submit(first, takes)?, step.bytes));
             self.pending_bytes += step.bytes;
             self.submitted += 1;
         }

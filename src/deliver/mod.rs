@@ -16,7 +16,7 @@
 pub(crate) mod commits;
 pub(crate) mod counted;
 pub(crate) mod dead_letters;
-pub(crate) mod drain;
+pub mod driver;
 pub mod group;
 mod pace;
 pub mod path_manager;

@@ -3,9 +3,11 @@
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use crate::component::Activity;
 use crate::component::metrics::Counter;
+use crate::component::{Activity, Backoff};
 use crate::deliver::Sink;
+
+const FIRST_PENALTY: Duration = Duration::from_secs(2);
 
 /// Which sink is asked first.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,16 +21,16 @@ pub(super) enum Order {
 struct Member {
     name: String,
     sink: Box<dyn Sink>,
-    /// Failures since it last delivered.
-    failures: u32,
-    benched_until: Option<Instant>,
+    /// Reset when it delivers.
+    backoff: Backoff,
+    penalized_until: Option<Instant>,
     /// It may have commits under way or a file open.
     is_active: bool,
 }
 
 impl Member {
     fn penalty_left(&self, now: Instant) -> Option<Duration> {
-        let left = self.benched_until?.saturating_duration_since(now);
+        let left = self.penalized_until?.saturating_duration_since(now);
         (!left.is_zero()).then_some(left)
     }
 
@@ -36,18 +38,14 @@ impl Member {
         result.map_err(|error| error.context(format!("sink {}", self.name)))
     }
 
-    fn poll(&mut self, waker: &Waker, max_penalty: Duration) -> anyhow::Result<Activity> {
+    fn poll(&mut self, waker: &Waker) -> anyhow::Result<Activity> {
         let result = self.sink.poll(waker);
         self.is_active = result.is_ok();
-        self.benched_until = None;
+        self.penalized_until = None;
         match result {
-            Ok(Activity::Busy) => self.failures = 0,
+            Ok(Activity::Busy) => self.backoff.reset(),
             Ok(_) => {}
-            Err(_) => {
-                self.failures = self.failures.saturating_add(1);
-                let penalty = Duration::from_secs(1 << self.failures.min(16));
-                self.benched_until = Some(Instant::now() + penalty.min(max_penalty));
-            }
+            Err(_) => self.penalized_until = Some(Instant::now() + self.backoff.next_pause()),
         }
         self.named(result)
     }
@@ -64,7 +62,6 @@ pub(super) struct Group {
     order: Order,
     /// The member after the one that last delivered.
     next: usize,
-    max_penalty: Duration,
     failures: Counter,
 }
 
@@ -78,15 +75,14 @@ impl Group {
         let member = |(name, sink)| Member {
             name,
             sink,
-            failures: 0,
-            benched_until: None,
+            backoff: Backoff::new(FIRST_PENALTY, max_penalty),
+            penalized_until: None,
             is_active: false,
         };
         Self {
             members: sinks.into_iter().map(member).collect(),
             order,
             next: 0,
-            max_penalty,
             failures,
         }
     }
@@ -99,7 +95,7 @@ impl Group {
             Order::RoundRobin => turns.rotate_left(self.next),
             Order::Random => fastrand::shuffle(&mut turns),
         }
-        // With all of them benched, the pause after the group's own error is penalty enough.
+        // With all of them penalized, the pause after the group's own error is penalty enough.
         let is_available = |&index: &usize| self.members[index].penalty_left(now).is_none();
         if turns.iter().any(is_available) {
             turns.retain(is_available);
@@ -110,12 +106,13 @@ impl Group {
     /// Lets the sinks that stood in for `chosen` finish their commits and files. If it had nothing
     /// to deliver, it may still be broken, so they go on rather than start a file at every retry.
     fn stand_down(&mut self, chosen: usize, own: Activity, waker: &Waker) -> Activity {
-        let is_untried = self.members[chosen].failures > 0 && matches!(own, Activity::Idle(_));
+        let is_untried =
+            self.members[chosen].backoff.is_failing() && matches!(own, Activity::Idle(_));
         let mut activity = own;
         for (index, member) in self.members.iter_mut().enumerate() {
             if index != chosen && member.is_active {
                 let result = if is_untried {
-                    member.poll(waker, self.max_penalty)
+                    member.poll(waker)
                 } else {
                     member.stop(waker)
                 };
@@ -123,7 +120,7 @@ impl Group {
                     tracing::warn!("{error:#}");
                     Activity::Busy
                 }));
-            } else if index > chosen && member.failures > 0 {
+            } else if index > chosen && member.backoff.is_failing() {
                 // It gets no turn while a better sink works, and so no other chance to recover.
                 activity = activity.and(member.sink.probe(waker).activity());
             }
@@ -155,7 +152,7 @@ impl Sink for Group {
         let now = Instant::now();
         let (mut activity, mut errors) = (None::<Activity>, Vec::new());
         for index in self.turns(now) {
-            match self.members[index].poll(waker, self.max_penalty) {
+            match self.members[index].poll(waker) {
                 Ok(own) if self.order == Order::Priority => {
                     activity = Some(self.stand_down(index, own, waker));
                     break;
