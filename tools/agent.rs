@@ -53,6 +53,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(script) = args.options.script() {
         flume_ng::restart_after(&script)?;
     }
+    crate::logging::never_block();
     let running = Arc::default();
     let hangups = handle_signals(Arc::clone(&running))?;
     raise_descriptor_limit();
@@ -146,10 +147,7 @@ fn handle_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<Arc<Si
                 None => std::process::exit(0),
             }
             std::thread::sleep(STOP_LIMIT - LAST_WORDS);
-            // What hangs may be the log itself, when nobody reads its pipe.
-            let _ = std::thread::Builder::new().spawn(|| {
-                warn!("exiting without waiting any longer; file channels recover at the next start")
-            });
+            warn!("exiting without waiting any longer; file channels recover at the next start");
             std::thread::sleep(LAST_WORDS);
             std::process::exit(0);
         })?;

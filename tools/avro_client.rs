@@ -247,10 +247,10 @@ impl Client {
             self.signal.clone(),
         );
         let (outcome, read) = std::sync::mpsc::channel();
-        std::thread::spawn(move || {
+        std::thread::Builder::new().spawn(move || {
             let _ = outcome.send(put_lines(input, &headers, &channel));
             signal.raise();
-        });
+        })?;
         let before = self.channel.stats().taken_events;
         let (mut sent, mut failures, mut healthy_at, mut ended) = (before, 0, Instant::now(), None);
         let waker = self.signal.waker();

@@ -100,6 +100,8 @@ fn main() -> ExitCode {
     allocator::limit_arenas();
     let cli = Cli::parse_from(flume_ng::translate(std::env::args_os().collect()));
     logging::start(cli.log_level, cli.log_format);
+    // Past `ulimit -f`, a write then fails instead of ending the process.
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     let is_agent = matches!(cli.command, Command::Agent(_));
     let result = match cli.command {
         Command::Agent(args) => agent::run(args),
@@ -119,13 +121,15 @@ fn main() -> ExitCode {
         Command::Completions(args) => manual::print_completions(args),
     };
     logging::finish();
-    result.unwrap_or_else(|error| {
+    let code = result.unwrap_or_else(|error| {
         logging::report(&error);
         if is_agent {
             logging::advise(&error);
         }
         ExitCode::FAILURE
-    })
+    });
+    logging::flush();
+    code
 }
 
 /// Writes to standard output, whose reader may have seen enough and gone.

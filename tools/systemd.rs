@@ -1,5 +1,9 @@
 //! Notices to systemd, for a unit with `Type=notify`. Without `NOTIFY_SOCKET` they do nothing.
 
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::{Once, mpsc};
 use std::time::Duration;
 
@@ -10,6 +14,8 @@ use sd_notify::NotifyState;
 /// How often a long start or reload asks for more time, and how much it asks for.
 const EXTENSION_INTERVAL: Duration = Duration::from_secs(1);
 const EXTENSION_MICROS: u32 = 30_000_000;
+/// How long a manager that does not read may hold up a notice.
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Once set, the end of a reload must not say that the agent is ready.
 static IS_STOPPING: Mutex<bool> = Mutex::new(false);
@@ -71,7 +77,22 @@ fn send_unless_stopping(states: &[NotifyState<'_>]) {
 
 fn send(states: &[NotifyState<'_>]) {
     static WARNING: Once = Once::new();
-    if let Err(error) = sd_notify::notify(states) {
+    if let Err(error) = notify(states) {
         WARNING.call_once(|| tracing::warn!("cannot send notices to NOTIFY_SOCKET: {error}"));
     }
+}
+
+/// `sd_notify::notify` takes an abstract address for a path, and may block for ever.
+fn notify(states: &[NotifyState<'_>]) -> io::Result<()> {
+    let Some(address) = std::env::var_os("NOTIFY_SOCKET") else {
+        return Ok(());
+    };
+    let address = match address.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(&address)?,
+    };
+    let notice: String = states.iter().map(|state| format!("{state}\n")).collect();
+    let socket = UnixDatagram::unbound()?;
+    socket.set_write_timeout(Some(SEND_TIMEOUT))?;
+    socket.send_to_addr(notice.as_bytes(), &address).map(drop)
 }

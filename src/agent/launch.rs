@@ -162,8 +162,8 @@ impl Agent {
                     .iter()
                     .map(|it| (it.wanted.name.clone(), it.channel.clone())))
                 .collect(),
-                dead_letters: self.side_channels.dead_letters.clone(),
-                unrouted: self.side_channels.unrouted.clone(),
+                dead_letters: self.side_channels.dead_letters(format!("source {name}")),
+                unrouted: self.side_channels.unrouted(format!("source {name}")),
             },
             counters: source.counters.clone(),
             status: source.status.clone(),
@@ -213,7 +213,9 @@ impl Agent {
             true => (open.head.clone(), &self.draining_pace),
             false => (open.channel.clone(), &self.pace),
         };
-        let dead_letters = self.side_channels.dead_letters.clone();
+        let dead_letters = self
+            .side_channels
+            .dead_letters(format!("sink {}", sink.name));
         let mut context = deliver::Context::new(&sink.name, channel, disk::os(), dead_letters);
         context.ledger = Some(self.side_channels.open_files.clone());
         context.pace = pace.clone();

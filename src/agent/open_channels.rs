@@ -188,7 +188,10 @@ impl OpenChannels {
             }
             #[cfg(feature = "kafka")]
             (ChannelConfig::Kafka(config), _) => {
-                Storage::Kafka(config.open(path, &records.side_channels.dead_letters)?)
+                let dead_letters = records
+                    .side_channels
+                    .dead_letters(format!("channel {name}"));
+                Storage::Kafka(config.open(path, &dead_letters)?)
             }
         };
         let earlier = closed.map(|(was, _)| &was.whole);

@@ -31,11 +31,12 @@ impl Agent {
         }
         let stopper = self.stopper();
         std::thread::scope(|scope| {
-            let working = scope.spawn(move || {
+            let working = std::thread::Builder::new().spawn_scoped(scope, move || {
                 let result = crate::disk::unless_panicking(|| work(replay));
                 stopper.stop();
                 result
             });
+            let working = working.context("cannot start a thread")?;
             let failure = self.run(Until::Stopped).failure;
             let result = working.join().ok().context("the replay has panicked")??;
             failure.map_or(result, Err)

@@ -12,21 +12,26 @@ use super::observer::Shown;
 use super::status::Status;
 use super::{Observer, State};
 use crate::agent::metrics::{Counters, Health, Kind};
-use crate::channel::{Channel, Error};
-use crate::connectors::channel::encryption::{LEND_KEY, expect_readable};
+use crate::channel::{Channel, Error, FileChannelConfig};
+use crate::connectors::channel::encryption::{LEND_KEY, expect_readable, inspect};
 use crate::ingest::SideChannel;
+use crate::ingest::quotas::Quotas;
 
 pub(super) const KINDS: [(&str, Kind); 2] = [
     ("dead-letters", Kind::DeadLetters),
     ("unrouted", Kind::Unrouted),
 ];
 
+/// What each component may keep in each of the two.
+const QUOTA_BYTES: u64 = 1 << 30;
+
 type Opened = Arc<Mutex<BTreeMap<&'static str, (PathBuf, Channel, Status)>>>;
 
 #[derive(Clone)]
 pub(super) struct SideChannels {
-    pub dead_letters: SideChannel,
-    pub unrouted: SideChannel,
+    dead_letters: SideChannel,
+    unrouted: SideChannel,
+    quotas: [Quotas; 2],
     /// It has no events, only the cursors of sinks whose own channels cannot commit them.
     pub open_files: SideChannel,
     /// What those two open, under the present keys.
@@ -39,7 +44,8 @@ pub(super) struct SideChannels {
 impl SideChannels {
     pub fn new(state: &State, observer: &Observer) -> Self {
         let opened = Opened::default();
-        let openers = Arc::new(Mutex::new(openers(state, &opened, observer)));
+        let quotas = KINDS.map(|(name, _)| Quotas::new(name, QUOTA_BYTES));
+        let openers = Arc::new(Mutex::new(openers(state, &opened, &quotas, observer)));
         let [dead_letters, unrouted] = [0, 1].map(|index| {
             let openers = Arc::clone(&openers);
             SideChannel::new(move |create| {
@@ -50,11 +56,22 @@ impl SideChannels {
         Self {
             dead_letters,
             unrouted,
+            quotas,
             open_files: state.open_files(),
             openers,
             opened,
             observer: observer.clone(),
         }
+    }
+
+    /// The dead letters, for the component that messages call `origin`.
+    pub fn dead_letters(&self, origin: String) -> SideChannel {
+        self.dead_letters.with_quota(self.quotas[0].of(origin))
+    }
+
+    /// The unrouted events, for the source that messages call `origin`.
+    pub fn unrouted(&self, origin: String) -> SideChannel {
+        self.unrouted.with_quota(self.quotas[1].of(origin))
     }
 
     /// Under names that no configured channel can have.
@@ -87,7 +104,7 @@ impl SideChannels {
     /// Has them opened again with the keys of `state`. Those who use them take that as they take
     /// any reopening of a channel.
     pub fn change_keys(&self, state: &State) -> anyhow::Result<()> {
-        let new = openers(state, &self.opened, &self.observer);
+        let new = openers(state, &self.opened, &self.quotas, &self.observer);
         let _old = std::mem::replace(&mut *self.openers.lock(), new);
         for channel in [&self.dead_letters, &self.unrouted] {
             if let Err(error) = channel.close() {
@@ -126,14 +143,24 @@ fn unreadable(name: &str, error: &Error) -> anyhow::Error {
     )
 }
 
-fn openers(state: &State, opened: &Opened, observer: &Observer) -> [SideChannel; 2] {
-    KINDS.map(|(name, kind)| {
+fn openers(
+    state: &State,
+    opened: &Opened,
+    quotas: &[Quotas; 2],
+    observer: &Observer,
+) -> [SideChannel; 2] {
+    [0, 1].map(|index| {
+        let ((name, kind), quotas, keys) =
+            (KINDS[index], quotas[index].clone(), state.side_keys.clone());
         let (opened, observer) = (Arc::clone(opened), observer.clone());
         state.side_channel(name, move |dir, mut channel| {
             info!("{} is open", title(name, dir));
             if let Some((_, predecessor, _)) = opened.lock().get(name) {
                 channel = channel.succeeding(predecessor);
             }
+            let mut config = FileChannelConfig::new(dir);
+            keys.apply(&mut config);
+            quotas.reset(channel.stats().bytes, move || inspect(&config));
             let status = Status::default();
             status.opened(&channel);
             observer.show_side_channel(Shown {

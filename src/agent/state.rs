@@ -13,13 +13,12 @@ use anyhow::{Context as _, bail, ensure};
 
 use super::manifest::Files;
 use crate::channel::{Channel, Error, FileChannel, FileChannelConfig, Result};
+use crate::component::resources;
 use crate::config::paths::{absolute, home};
 use crate::connectors::channel::encryption::{LEND_KEY, SideKeys};
 use crate::disk::{self, Access, Context, Disk, Open};
 use crate::ingest::SideChannel;
 
-/// What dead letters and unrouted events may each hold.
-const SIDE_CHANNEL_BYTES: u64 = 1 << 30;
 const SIDE_CHANNEL_MEMORY_BYTES: usize = 4 << 20;
 
 /// Where an agent keeps its manifest, dead letters, unrouted events, memory channels' events and
@@ -129,6 +128,7 @@ impl State {
 
     pub(super) fn put_on_disk(&self, config: &mut FileChannelConfig) {
         (config.disk, config.background_thread) = (self.disk.clone(), self.has_threads);
+        fit_file_limit(config);
     }
 
     /// Where agents keep their state unless they are told otherwise.
@@ -207,7 +207,6 @@ impl State {
     pub(super) fn backlog_config(&self, dirs: &[PathBuf]) -> FileChannelConfig {
         let mut config = side_channel_config(Path::new(""), &self.side_keys);
         config.data_dirs = dirs.into();
-        config.limits.byte_capacity = u64::MAX;
         self.put_on_disk(&mut config);
         config
     }
@@ -296,13 +295,18 @@ impl State {
 fn side_channel_config(dir: &Path, keys: &SideKeys) -> FileChannelConfig {
     let mut config = FileChannelConfig::new(dir);
     config.limits.capacity = u64::MAX;
-    config.limits.byte_capacity = SIDE_CHANNEL_BYTES;
+    fit_file_limit(&mut config);
     // It must take whatever the other channels could not.
     config.limits.transaction_capacity = usize::MAX;
     config.limits.max_event_bytes = crate::Limits::TRANSACTION_BYTES;
     config.memory_bytes = SIDE_CHANNEL_MEMORY_BYTES;
     keys.apply(&mut config);
     config
+}
+
+/// A segment over `ulimit -f` could never be created.
+fn fit_file_limit(config: &mut FileChannelConfig) {
+    config.max_file_size = config.max_file_size.min(resources::max_file_bytes());
 }
 
 /// A component's name as one part of a path, different for different names.

@@ -15,6 +15,8 @@ mod meter;
 mod overdraft;
 mod put;
 pub(crate) mod queue;
+#[cfg(feature = "agent")]
+pub(crate) mod quota;
 mod ranges;
 pub(crate) mod record;
 pub(crate) mod signal;

@@ -8,6 +8,7 @@ pub(crate) mod health;
 mod id;
 pub mod metrics;
 mod need;
+pub(crate) mod resources;
 
 pub use activity::Activity;
 pub use backoff::Backoff;

@@ -55,7 +55,10 @@ pub(crate) fn send_from(
     put(channel, letters)
         .with_context(|| format!("cannot move an event to dead letters ({reason})"))?;
     let count = letters.len();
-    tracing::warn!("{origin}: events moved to dead letters: {count} (the first: {reason})");
+    tracing::warn!(
+        topic = origin,
+        "{origin}: events moved to dead letters: {count} (the first: {reason})"
+    );
     Ok(())
 }
 

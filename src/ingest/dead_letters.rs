@@ -5,6 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Routing;
+use crate::channel::quota::Quota;
 use crate::channel::{Channel, Result};
 use crate::config::clip;
 use crate::event::{EventRef, HeaderMap, Headers};
@@ -144,6 +145,7 @@ type Opener = dyn Fn(bool) -> Result<Option<Channel>> + Send + Sync;
 pub struct SideChannel {
     opened: Arc<Mutex<Option<Channel>>>,
     open: Arc<Opener>,
+    quota: Option<Arc<dyn Quota>>,
 }
 
 impl SideChannel {
@@ -153,6 +155,16 @@ impl SideChannel {
         Self {
             opened: Arc::default(),
             open: Arc::new(open),
+            quota: None,
+        }
+    }
+
+    /// The same channel, for a component that has `quota`.
+    pub(crate) fn with_quota(&self, quota: Arc<dyn Quota>) -> Self {
+        let quota = Some(quota);
+        Self {
+            quota,
+            ..self.clone()
         }
     }
 
@@ -177,7 +189,10 @@ impl SideChannel {
         if opened.is_none() {
             *opened = (self.open)(create)?;
         }
-        Ok(opened.clone())
+        Ok(opened.as_ref().map(|channel| match &self.quota {
+            Some(quota) => channel.with_quota(Arc::clone(quota)),
+            None => channel.clone(),
+        }))
     }
 }
 

@@ -5,9 +5,10 @@ pub(crate) mod cursor_names;
 mod dead_letters;
 pub(crate) mod file;
 pub(crate) mod follow;
-#[cfg(feature = "net")]
-pub mod intake;
 pub mod interceptor;
+#[cfg(feature = "net")]
+pub mod network;
+pub(crate) mod quotas;
 mod replay;
 mod routing;
 pub mod selector;

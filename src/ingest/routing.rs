@@ -101,7 +101,14 @@ impl Router {
         let mut split = Split::default();
         let received = batch.len() as u64;
         let mut dead = SetAside::new(&self.origin);
-        let mut reject = |batch: &mut EventBatch, rejections, by: &str, stage: &Stage| {
+        let mut reject = |batch: &mut EventBatch, rejections: Vec<_>, by: &str, stage: &Stage| {
+            // A reason may quote what a later interceptor would have masked, so none is logged.
+            let (source, count) = (&self.origin, rejections.len());
+            tracing::warn!(
+                topic = %format_args!("{source} {by}"),
+                remedy = "`penstock dump` shows each reason, in the header `penstock.reason`",
+                "{source}: {by}events moved to dead letters: {count}"
+            );
             remove_rejected(batch, rejections, |origin, event, reason| {
                 split.dead_letters += 1;
                 if wants(dead_target, origin) {
@@ -127,7 +134,9 @@ impl Router {
         }
         if batch.size() > self.max_event_bytes {
             let oversized = oversized(&batch, self.max_event_bytes);
-            reject(&mut batch, oversized, "", last_stage);
+            if !oversized.is_empty() {
+                reject(&mut batch, oversized, "", last_stage);
+            }
         }
         split.filtered = received.saturating_sub(batch.len() as u64 + split.dead_letters);
 

@@ -3,17 +3,16 @@
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
 use rustix::net::SendFlags;
-use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::slots::Slots;
 use super::{Budget, Scope, Socket, Throttle, runtime};
 use crate::component::metrics::{CONNECTIONS, Counter, Links, Metric};
+use crate::component::resources;
 use crate::config::{Declaration, Key, Settings, key, keys, printable};
 
 const CONNECTIONS_REFUSED: Metric = Metric::counter(
@@ -23,19 +22,18 @@ const CONNECTIONS_REFUSED: Metric = Metric::counter(
 );
 
 const BACKLOG: u32 = 4096;
-/// Files that connections leave for channels and sinks to open.
-const RESERVED_FILES: u64 = 256;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const LAST_QUIET: Duration = Duration::from_millis(1);
 const YEAR_MILLIS: i64 = 365 * 24 * 3_600_000;
 
 keys! {
     pub LIMIT_KEYS;
-    /// The most connections at once. Further ones are closed at once.
+    /// The most connections at once. A further one replaces an idle one, or is closed.
     MAX_CONNECTIONS: usize = key("maxConnections").default("10000").at_least(1).at_most(1 << 24);
     /// A connection with no traffic for this long is closed.
     IDLE_TIMEOUT: Duration = Limits::idle_key().default("3600000");
     /// The most bytes of unfinished requests and uncommitted events, over all connections.
+    /// Under a memory limit, the default is lower.
     MAX_BUFFERED: usize = key("maxBufferedBytes").default("268435456").at_least(1 << 16);
 }
 
@@ -50,8 +48,7 @@ pub struct Limits {
     pub budget: Budget,
     /// For whatever its clients do wrong.
     pub warnings: Throttle,
-    max_connections: usize,
-    places: Arc<Semaphore>,
+    slots: Arc<Slots>,
     idle: Duration,
     accepted: Counter,
     refused: Counter,
@@ -69,42 +66,23 @@ impl Limits {
     }
 
     pub(crate) fn with_idle_key(settings: &Settings, idle: Key<Duration>) -> Self {
-        let max_connections = settings.get(MAX_CONNECTIONS);
         Self {
-            budget: Budget::new(settings.get(MAX_BUFFERED)),
+            budget: Budget::new(max_buffered(settings)),
             warnings: Throttle::new(&format!("source {}", settings.name())),
-            max_connections,
-            places: Arc::new(Semaphore::new(max_connections)),
+            slots: Slots::new(settings.get(MAX_CONNECTIONS)),
             idle: settings.get(idle),
             accepted: settings.counters().counter(&CONNECTIONS),
             refused: settings.counters().counter(&CONNECTIONS_REFUSED),
             links: settings.counters().flow().links.clone(),
         }
     }
-
-    fn admit(&self) -> Result<Place, String> {
-        let permit = self.places.clone().try_acquire_owned();
-        let permit = permit.map_err(|_| format!("maxConnections is {}", self.max_connections))?;
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let open = ALL_CONNECTIONS.fetch_add(1, Ordering::Relaxed);
-        let place = Place { _permit: permit };
-        if open >= files - RESERVED_FILES.min(files / 2) {
-            return Err(format!("the process may open only {files} files"));
-        }
-        Ok(place)
-    }
 }
 
-static ALL_CONNECTIONS: AtomicU64 = AtomicU64::new(0);
-
-/// One connection's place, among those of its source and those of the process.
-struct Place {
-    _permit: OwnedSemaphorePermit,
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        ALL_CONNECTIONS.fetch_sub(1, Ordering::Relaxed);
+/// The default, or less if the process has little memory.
+fn max_buffered(settings: &Settings) -> usize {
+    match settings.get(MAX_BUFFERED) {
+        bytes if settings.is_set(MAX_BUFFERED) => bytes,
+        bytes => bytes.min(resources::max_buffer_bytes()),
     }
 }
 
@@ -216,8 +194,8 @@ impl Listener {
     {
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let warnings = self.limits.warnings.clone();
-        let place = match self.limits.admit() {
-            Ok(place) => place,
+        let slot = match self.limits.slots.admit() {
+            Ok(slot) => slot,
             Err(why) => {
                 self.limits.refused.add(1);
                 warnings.warn(format_args!("refused a connection from {peer}: {why}"));
@@ -228,7 +206,7 @@ impl Listener {
         self.limits.accepted.add(1);
         let counted = self.limits.links.open();
         let handled = Box::pin(handle(Connection {
-            socket: Socket::new(stream, self.limits.idle),
+            socket: Socket::new(stream, self.limits.idle).with_slot(slot),
             peer,
             scope: scope.clone(),
         }));
@@ -236,7 +214,7 @@ impl Listener {
             if let Err(error) = handled.await {
                 warnings.warn(format_args!("the connection from {peer} ended: {error:#}"));
             }
-            drop((place, counted));
+            drop(counted);
         });
     }
 }

@@ -1,7 +1,7 @@
 //! What the network components share: the runtime, listeners, limits and TLS.
 //!
 //! Sockets are served by tasks on one [`runtime`]. Those tasks never touch a channel or a disk:
-//! they hand batches to the component's own thread, as [`crate::ingest::intake`] does for sources.
+//! they hand batches to the component's own thread, as [`crate::ingest::network`] does for sources.
 
 mod budget;
 mod datagrams;
@@ -10,11 +10,12 @@ pub(crate) mod http_client;
 mod kerberos;
 mod listener;
 mod runtime;
+mod slots;
 mod socket;
 mod throttle;
 pub mod tls;
 
-pub use budget::{Budget, Exhausted, Lease};
+pub use budget::{Budget, Evicted, Exhausted, Reservation};
 pub(crate) use datagrams::Datagrams;
 pub(crate) use deflate::{COMPRESSION_TYPE, CompressionType, DEFLATE_KEYS, Deflated};
 pub(crate) use kerberos::{KERBEROS_KEYS, refuse_kerberos};

@@ -10,6 +10,8 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 
+use super::slots::Slot;
+
 /// How long a connection is silent before the kernel checks that its peer still exists.
 const PROBE_AFTER: Duration = Duration::from_secs(120);
 
@@ -17,6 +19,9 @@ const PROBE_AFTER: Duration = Duration::from_secs(120);
 const LINGER: Duration = Duration::from_secs(2);
 /// How long a request may stop arriving.
 pub(crate) const STALL: Duration = Duration::from_secs(30);
+/// At a limit on connections, one that has sent nothing in this time may be closed to admit
+/// another. One that has had traffic may be closed after a [`STALL`].
+const FIRST_BYTE: Duration = Duration::from_millis(100);
 
 /// A connection with any layers, such as TLS, on top.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -59,7 +64,8 @@ pub(super) fn timed_out(what: &str, after: Duration) -> io::Error {
 
 /// A connection. A read or write fails with [`io::ErrorKind::TimedOut`] once it has
 /// waited for the idle time with nothing moving either way. Time in which the source itself reads
-/// nothing, because it pushes back, does not count.
+/// nothing, because it pushes back, does not count. One that is closed to admit another fails
+/// with [`io::ErrorKind::UnexpectedEof`], so its handler still answers what it has read.
 ///
 /// It has one timer, so both directions belong in one task.
 pub struct Socket {
@@ -68,6 +74,8 @@ pub struct Socket {
     waiting_since: Option<Instant>,
     /// Never later than the true deadline, and moved only when it fires.
     timer: Pin<Box<Sleep>>,
+    slot: Option<Slot>,
+    evictable_after: Duration,
 }
 
 impl Socket {
@@ -78,7 +86,14 @@ impl Socket {
             idle,
             waiting_since: None,
             timer: Box::pin(tokio::time::sleep(idle)),
+            slot: None,
+            evictable_after: FIRST_BYTE,
         }
+    }
+
+    pub(super) fn with_slot(self, slot: Slot) -> Self {
+        let slot = Some(slot);
+        Self { slot, ..self }
     }
 
     fn watch<T>(
@@ -87,10 +102,19 @@ impl Socket {
         operation: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         if let Poll::Ready(result) = operation(Pin::new(&mut self.stream), context) {
-            self.waiting_since = None;
+            if self.waiting_since.take().is_some() {
+                self.slot.iter().for_each(Slot::resume);
+            }
+            self.evictable_after = STALL;
             return Poll::Ready(result);
         }
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
+        if let Some(slot) = &self.slot
+            && !slot.wait((since + self.evictable_after).into(), context.waker())
+        {
+            let message = "it was idle, and was closed to admit another";
+            return Poll::Ready(Err(io::Error::new(io::ErrorKind::UnexpectedEof, message)));
+        }
         loop {
             ready!(self.timer.as_mut().poll(context));
             if since.elapsed() >= self.idle {

@@ -1,16 +1,16 @@
 //! Log lines on standard error, as text or JSON, free of secrets and control characters.
 
 mod repeats;
+mod stderr;
 
 use std::fmt::{self, Write as _};
-use std::io::Write as _;
 use std::sync::{LazyLock, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use penstock::component::ErrorKind;
 use penstock::config::{Diagnostics, Secrecy, Severity, printable, redact};
-use penstock::metrics::remedy;
-use tracing::field::Field;
+use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -39,6 +39,19 @@ pub fn start(level: Level, format: Format) {
     std::panic::set_hook(Box::new(|panic| tracing::error!("internal error: {panic}")));
 }
 
+/// Keeps a reader of the log that stalls from holding up the agent.
+pub fn never_block() {
+    stderr::start_writer(|dropped| {
+        let message = format!("log lines dropped, since standard error was not read: {dropped}");
+        line(Level::WARN, &message, None, 0)
+    });
+}
+
+/// Gives the last lines a moment to be written.
+pub fn flush() {
+    stderr::flush();
+}
+
 /// Logs the repeats that have not been summarised yet.
 pub fn finish() {
     let summaries = REPEATS.lock().end_windows(Instant::now() + WINDOW);
@@ -50,14 +63,14 @@ pub fn report(error: &anyhow::Error) {
     let text = format!("{error:#}");
     let text = redact(&text, Secrecy::Possible);
     match FORMAT.get() {
-        Some(Format::Json) => write(Level::ERROR, &text, remedy(&text), 0),
+        Some(Format::Json) => write(Level::ERROR, &text, ErrorKind::of(error).remedy(), 0),
         _ => to_stderr(format_args!("error: {}\n", printable(&text))),
     }
 }
 
 /// Follows [`report`] with what an agent's operator can do. A JSON record has that already.
 pub fn advise(error: &anyhow::Error) {
-    if let Some(remedy) = remedy(&format!("{error:#}"))
+    if let Some(remedy) = ErrorKind::of(error).remedy()
         && FORMAT.get() != Some(&Format::Json)
     {
         to_stderr(format_args!("    remedy: {remedy}\n"));
@@ -78,24 +91,48 @@ pub fn diagnose(diagnostics: &Diagnostics) {
     }
 }
 
-/// Unlike `eprint!`, writes once and does not panic when nobody reads.
 pub fn to_stderr(text: impl fmt::Display) {
-    let _ = std::io::stderr().write_all(text.to_string().as_bytes());
+    stderr::write(text.to_string().as_bytes());
+}
+
+#[derive(Default)]
+struct Fields {
+    message: String,
+    remedy: Option<String>,
+    /// Warnings from one place with the same topic are repeats, whatever their text.
+    topic: Option<String>,
+    repeats: Option<u64>,
+}
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        match field.name() {
+            "message" => _ = write!(self.message, "{value:?}"),
+            "remedy" => self.remedy = Some(format!("{value:?}")),
+            "topic" => self.topic = Some(format!("{value:?}")),
+            "repeats" => self.repeats = format!("{value:?}").parse().ok(),
+            name if name.starts_with("log.") => {}
+            name => _ = write!(self.message, " {name}={value:?}"),
+        }
+    }
 }
 
 struct Lines;
 
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let (mut message, mut repeats) = (String::new(), String::new());
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            let _ = match field.name() {
-                "message" => write!(message, "{value:?}"),
-                "repeats" => write!(repeats, "{value:?}"),
-                name if name.starts_with("log.") => Ok(()),
-                name => write!(message, " {name}={value:?}"),
-            };
-        });
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        let Fields {
+            message,
+            remedy,
+            topic,
+            repeats,
+        } = fields;
         // The logger sink exists to show events, and an ordinary variable may be part of one.
         let shows_events = event
             .metadata()
@@ -110,25 +147,32 @@ impl<S: Subscriber> Layer<S> for Lines {
             },
         );
         let level = *event.metadata().level();
-        if level > Level::WARN {
-            return write(level, &message, None, 0);
+        // Its events must not be dropped, and it holds up only itself.
+        if shows_events {
+            return stderr::write_blocking(&line(level, &message, None, 0));
         }
         // Whoever asks for a reload is waiting for its answer, even if it is the last one's.
-        if event.metadata().target() == "penstock::reloading" {
-            return write(level, &message, remedy(&message), 0);
+        if level > Level::WARN || event.metadata().target() == "penstock::reloading" {
+            return write(level, &message, remedy.as_deref(), 0);
         }
+        let summary = Summary {
+            level,
+            message: message.into(),
+            remedy,
+            repeats: repeats.unwrap_or(0),
+        };
         // A component that pauses between its attempts counts them itself.
-        if let Ok(repeats) = repeats.parse() {
-            return summarise(&Summary {
-                level,
-                message: message.into(),
-                repeats,
-            });
+        if repeats.is_some() {
+            return summarise(&summary);
         }
-        let (verdict, ended) = REPEATS.lock().judge(level, &message, Instant::now());
+        let key = match topic {
+            Some(topic) => format!("{} {topic}", event.metadata().name()),
+            None => summary.message.clone(),
+        };
+        let (verdict, ended) = REPEATS.lock().judge(key, &summary, Instant::now());
         ended.iter().for_each(summarise);
         match verdict {
-            Verdict::Log => write(level, &message, remedy(&message), 0),
+            Verdict::Log => write(level, &summary.message, summary.remedy.as_deref(), 0),
             Verdict::Count => {}
             Verdict::CountAndRemind => {
                 // Without a thread, the next warning or the end of the process brings the summary.
@@ -149,7 +193,10 @@ fn remind() {
 }
 
 fn summarise(summary: &Summary) {
-    let remedy = remedy(&summary.message).unwrap_or("`penstock status` shows what this holds up");
+    let remedy = summary
+        .remedy
+        .as_deref()
+        .unwrap_or("`penstock status` shows what this holds up");
     write(
         summary.level,
         &summary.message,
@@ -170,6 +217,10 @@ struct Record<'a> {
 }
 
 fn write(level: Level, message: &str, remedy: Option<&str>, repeats: u64) {
+    stderr::write(&line(level, message, remedy, repeats));
+}
+
+fn line(level: Level, message: &str, remedy: Option<&str>, repeats: u64) -> Vec<u8> {
     let now = jiff::Timestamp::now();
     if FORMAT.get() == Some(&Format::Json) {
         let record = Record {
@@ -182,8 +233,7 @@ fn write(level: Level, message: &str, remedy: Option<&str>, repeats: u64) {
         let mut line = serde_json::to_vec(&record).unwrap_or_default();
         line.push(b'\n');
         escape_json_lines(&mut line);
-        let _ = std::io::stderr().write_all(&line);
-        return;
+        return line;
     }
     let repeats = match repeats {
         0 => String::new(),
@@ -193,7 +243,5 @@ fn write(level: Level, message: &str, remedy: Option<&str>, repeats: u64) {
         .map(|it| format!("; remedy: {it}"))
         .unwrap_or_default();
     let message = printable(message);
-    to_stderr(format_args!(
-        "{now:.3} {level:5} {message}{repeats}{remedy}\n"
-    ));
+    format!("{now:.3} {level:5} {message}{repeats}{remedy}\n").into_bytes()
 }

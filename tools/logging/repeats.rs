@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use penstock::metrics::gist;
 use tracing::Level;
 
 pub const WINDOW: Duration = Duration::from_secs(60);
@@ -15,21 +14,22 @@ const MESSAGE_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub struct Repeats {
-    /// By the gist of the message.
+    /// By topic, or else by the message.
     seen: HashMap<String, Seen>,
     has_reminder: bool,
 }
 
 struct Seen {
-    level: Level,
-    latest: String,
+    latest: Summary,
     window_end: Instant,
     count: u64,
 }
 
+#[derive(Clone)]
 pub struct Summary {
     pub level: Level,
     pub message: String,
+    pub remedy: Option<String>,
     pub repeats: u64,
 }
 
@@ -42,14 +42,13 @@ pub enum Verdict {
 
 impl Repeats {
     /// Also returns the summaries that are due.
-    pub fn judge(&mut self, level: Level, message: &str, now: Instant) -> (Verdict, Vec<Summary>) {
+    pub fn judge(&mut self, key: String, line: &Summary, now: Instant) -> (Verdict, Vec<Summary>) {
         let ended = self.end_windows(now);
-        if message.len() > MESSAGE_BYTES {
+        if line.message.len() > MESSAGE_BYTES {
             return (Verdict::Log, ended);
         }
-        let gist = gist(message);
-        if let Some(seen) = self.seen.get_mut(&gist) {
-            message.clone_into(&mut seen.latest);
+        if let Some(seen) = self.seen.get_mut(&key) {
+            seen.latest.clone_from(line);
             seen.count += 1;
             if seen.count > IN_FULL {
                 return match std::mem::replace(&mut self.has_reminder, true) {
@@ -59,12 +58,11 @@ impl Repeats {
             }
         } else if self.seen.len() < MESSAGES {
             let seen = Seen {
-                level,
-                latest: message.into(),
+                latest: line.clone(),
                 window_end: now + WINDOW,
                 count: 1,
             };
-            self.seen.insert(gist, seen);
+            self.seen.insert(key, seen);
         }
         (Verdict::Log, ended)
     }
@@ -75,9 +73,8 @@ impl Repeats {
         self.seen.retain(|_, seen| {
             if seen.window_end <= now && seen.count > IN_FULL {
                 summaries.push(Summary {
-                    level: seen.level,
-                    message: seen.latest.clone(),
                     repeats: seen.count - IN_FULL,
+                    ..seen.latest.clone()
                 });
                 (seen.window_end, seen.count) = (now + WINDOW, IN_FULL);
             }

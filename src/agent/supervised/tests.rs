@@ -303,10 +303,11 @@ fn a_panic_on_the_network_runtime_restarts_its_source() {
     let (status, panics) = (Status::default(), Panics::new(2));
     let worker = run_source(&[memory(10)], &status, move || {
         let budget = crate::net::Budget::new(1 << 20);
-        let intake = crate::ingest::intake::Intake::new(&budget, &Counters::default()).unwrap();
+        let source =
+            crate::ingest::network::NetworkSource::new(&budget, &Counters::default()).unwrap();
         let panics = panics.clone();
-        intake.scope().spawn(async move { panics.strike() });
-        Box::new(intake)
+        source.scope().spawn(async move { panics.strike() });
+        Box::new(source)
     });
     wait_for(|| status.read().restarts == 2 && status.read().health == Health::Healthy);
     assert!(

@@ -99,12 +99,16 @@ impl KeyStore {
 /// Fails if the channel would not open for want of a key, or of one of its directories. It only
 /// looks, so the channel may be open. Whatever else is wrong is left for the opening to find.
 pub(crate) fn expect_readable(config: &FileChannelConfig) -> Result<(), Error> {
-    let keys = active_key(config).into_iter().chain(&config.keys);
-    let inspector = Inspector::open(config.disk.clone(), &config.data_dirs);
-    match inspector.and_then(|it| it.with_keys(keys.cloned().collect()).check_keys()) {
+    match inspect(config).and_then(|it| it.check_keys()) {
         Err(error @ (Error::MissingKey { .. } | Error::WrongDirectories { .. })) => Err(error),
         _ => Ok(()),
     }
+}
+
+pub(crate) fn inspect(config: &FileChannelConfig) -> Result<Inspector, Error> {
+    let keys = active_key(config).into_iter().chain(&config.keys);
+    let inspector = Inspector::open(config.disk.clone(), &config.data_dirs)?;
+    Ok(inspector.with_keys(keys.cloned().collect()))
 }
 
 fn active_key(config: &FileChannelConfig) -> Option<&Key> {

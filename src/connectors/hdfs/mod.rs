@@ -20,6 +20,7 @@ use self::paths::Paths;
 use crate::codec::escapes::{Clock, Rounding};
 use crate::codec::hadoop::{Codec, SequenceFile, Wrapping};
 use crate::codec::serializer;
+use crate::component::resources::Descriptors;
 use crate::config::{Component, Settings, Value};
 use crate::deliver::Plan;
 use crate::deliver::rolling::{Format, Roll, RollingSink, Setup, WriteMode};
@@ -55,11 +56,14 @@ fn configure(settings: &Settings) -> Option<Plan> {
         // Sources and channels get the other half of the descriptors.
         let files = (net::raise_file_limit() / 2 / context.sinks).max(2);
         let files_per_step = FILES_PER_STEP.min(files / 2);
+        let descriptors =
+            Descriptors::reserve(files.min(roll.open_files.saturating_add(files_per_step)));
         let setup = Setup {
             store: location.store(&context.disk),
             root: paths.root.clone().into(),
             sorter: Some(paths.sorter()),
             names: Mutex::new(Box::new(move |bucket, failures| {
+                let _held_by_the_sink = &descriptors;
                 namer.next(bucket, failures)
             })),
             format: format.clone(),

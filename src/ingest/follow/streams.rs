@@ -11,6 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use super::cursor::{LogState, Role, State};
 use super::proof::{Proof, STORED_EVENTS};
 use crate::channel::record;
+use crate::component::resources::Descriptors;
 use crate::disk::{Disk, FileId, Kind, Metadata, Open, if_present};
 use crate::ingest::file::{Content, Identity, Place, Stamp};
 use crate::ingest::{BatchId, ChannelWriter, Position};
@@ -227,6 +228,7 @@ pub(super) struct Streams {
     /// The open files by their last use.
     opened: BTreeMap<u64, Key>,
     max_open: usize,
+    _descriptors: Descriptors,
     clock: u64,
     last_key: Key,
 }
@@ -235,6 +237,7 @@ impl Streams {
     pub fn new() -> Self {
         // Channels, sinks and other sources need descriptors too.
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let max_open = (limit / 8).clamp(4, 512) as usize;
         Self {
             all: BTreeMap::new(),
             logs: BTreeMap::new(),
@@ -242,7 +245,8 @@ impl Streams {
             queue: VecDeque::new(),
             timers: Default::default(),
             opened: BTreeMap::new(),
-            max_open: (limit / 8).clamp(4, 512) as usize,
+            max_open,
+            _descriptors: Descriptors::reserve(max_open),
             clock: 0,
             last_key: 0,
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use tokio::io::{AsyncWriteExt, WriteHalf};
 
-use crate::ingest::intake::Receipt;
+use crate::ingest::network::Receipt;
 use crate::net::BoxStream;
 
 /// How many acknowledgements one write holds.

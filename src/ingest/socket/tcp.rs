@@ -17,10 +17,10 @@ use crate::codec::messages::{Decoder, Sequel};
 use crate::component::metrics::Counters;
 use crate::config::{Settings, keys};
 use crate::event::EventBatch;
-use crate::ingest::intake::{ConnectionQueue, Intake, Submission, WhenFull};
+use crate::ingest::network::{ConnectionQueue, NetworkSource, Submission, WhenFull};
 use crate::ingest::source::SourcePlan;
 use crate::net::tls::{self, ServerOptions, ServerTls};
-use crate::net::{BoxStream, Budget, Connection, Lease, Limits, Listener, Scope};
+use crate::net::{BoxStream, Budget, Connection, Limits, Listener, Reservation, Scope};
 
 const READ_BYTES: usize = 128 << 10;
 /// An unfinished message up to this size goes in front of the next read, which spares copying that.
@@ -60,7 +60,7 @@ pub struct TcpService<D> {
 struct Running<D> {
     service: TcpService<D>,
     tls: Option<ServerTls>,
-    /// The half of the budget that the intake leaves, kept apart so that a full channel never ends
+    /// The half of the budget that the source leaves, kept apart so that a full channel never ends
     /// a connection.
     unfinished: Budget,
     /// Many times the acknowledgement.
@@ -74,7 +74,7 @@ impl<D: Decoder> TcpService<D> {
             let tls = self.tls.as_ref().map(ServerOptions::load).transpose()?;
             let bind = |&port: &u16| Listener::bind(&self.host, port, &self.limits);
             let listeners = self.ports.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
-            let intake = Intake::new(&self.limits.budget, &counters)?;
+            let source = NetworkSource::new(&self.limits.budget, &counters)?;
             let running = Arc::new(Running {
                 acks: self.ack.repeat(ACKS_PER_WRITE),
                 unfinished: Budget::new(self.limits.budget.limit() / 2),
@@ -84,11 +84,11 @@ impl<D: Decoder> TcpService<D> {
             for listener in listeners {
                 let (running, port) = (running.clone(), listener.address().port());
                 let listener = listener.with_refusal(running.service.refusal);
-                intake.serve(listener, move |client, lane| {
-                    running.clone().serve(client, port, lane)
+                source.serve(listener, move |client, queue| {
+                    running.clone().serve(client, port, queue)
                 });
             }
-            Ok(Box::new(intake))
+            Ok(Box::new(source))
         })
     }
 }
@@ -98,7 +98,7 @@ impl<D: Decoder> Running<D> {
         self: Arc<Self>,
         client: Connection,
         port: u16,
-        lane: ConnectionQueue,
+        queue: ConnectionQueue,
     ) -> anyhow::Result<()> {
         let stream = tls::accept(self.tls.as_ref(), client.socket).await?;
         let mut decoder = self.service.decoder.clone();
@@ -114,18 +114,18 @@ impl<D: Decoder> Running<D> {
             input,
             decoder,
             unfinished: Vec::new(),
-            lease: self.unfinished.lease(),
-            lane,
+            queue,
             last_waits: LAST_WAITS,
             last_bytes: None,
         };
+        let mut reservation = self.unfinished.reserve();
         let mut acks = Acks::new(output, &self.acks);
         let ending = loop {
             // Both futures keep their state outside, so either may be dropped.
             tokio::select! {
                 biased;
                 () = acks.advance(), if !acks.are_done() => {}
-                read = reader.read(&client.scope) => match read {
+                read = reader.read(&client.scope, &mut reservation) => match read {
                     Read::Batch(batch) => acks.expect(batch),
                     Read::End => break Ok(Sequel::End),
                     Read::Stop => break Ok(Sequel::Break),
@@ -134,7 +134,7 @@ impl<D: Decoder> Running<D> {
             }
         };
         acks.expect(reader.decode(&[], *ending.as_ref().unwrap_or(&Sequel::Break)));
-        drop(reader);
+        drop((reader, reservation));
         acks.finish().await;
         ending.map(drop)
     }
@@ -152,25 +152,27 @@ struct Reader<D> {
     decoder: D,
     /// The start of a message. An idle connection holds no other buffer.
     unfinished: Vec<u8>,
-    lease: Lease,
-    lane: ConnectionQueue,
+    queue: ConnectionQueue,
     /// What is left of these. The bytes are set once the source is stopping.
     last_waits: usize,
     last_bytes: Option<usize>,
 }
 
 impl<D: Decoder> Reader<D> {
-    async fn read(&mut self, scope: &Scope) -> Read {
-        if self.lease.resize(self.unfinished.len()).is_err() {
+    async fn read(&mut self, scope: &Scope, reservation: &mut Reservation) -> Read {
+        if reservation.resize(self.unfinished.len()).is_err() {
             return Read::Failure(anyhow!(
                 "unfinished messages fill their half of maxBufferedBytes"
             ));
         }
-        self.lane.ready().await;
+        self.queue.ready().await;
         if self.last_bytes.is_none() {
+            let read = reservation.wait_for(poll_fn(|context| self.poll_read(context)));
             tokio::select! {
                 biased;
-                read = poll_fn(|context| self.poll_read(context)), if !scope.is_stopping() => return read,
+                read = read, if !scope.is_stopping() => {
+                    return read.unwrap_or_else(|evicted| Read::Failure(evicted.into()));
+                }
                 () = scope.stopping() => {}
             }
         }
@@ -191,8 +193,8 @@ impl<D: Decoder> Reader<D> {
         thread_local! {
             static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_BYTES]);
         }
-        // The intake may have filled while this connection waited for input.
-        if !self.lane.is_ready() {
+        // The source may have filled while this connection waited for input.
+        if !self.queue.is_ready() {
             return Poll::Ready(Read::Batch(None));
         }
         BUFFER.with_borrow_mut(|buffer| {
@@ -231,7 +233,7 @@ impl<D: Decoder> Reader<D> {
             0 if !joined.is_empty() => joined,
             used => input[used..].to_vec(),
         };
-        let submit = || self.lane.submit(Submission::new(events, WhenFull::Wait));
+        let submit = || self.queue.submit(Submission::new(events, WhenFull::Wait));
         (decoded.bytes > 0)
             .then(submit)
             .map(|receipt| (receipt, decoded.messages))

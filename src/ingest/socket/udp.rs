@@ -8,7 +8,7 @@ use crate::codec::messages::Decoder;
 use crate::component::metrics::{Counter, DATAGRAMS_DROPPED};
 use crate::config::{Settings, key, keys};
 use crate::event::EventBatch;
-use crate::ingest::intake::{ConnectionQueue, Intake, Submission, WhenFull};
+use crate::ingest::network::{ConnectionQueue, NetworkSource, Submission, WhenFull};
 use crate::ingest::source::SourcePlan;
 use crate::net::{Budget, Datagrams, Scope, Throttle};
 use crate::wording::counted;
@@ -41,18 +41,18 @@ pub struct UdpService<D> {
 
 impl<D: Decoder> UdpService<D> {
     pub fn plan(self, settings: &Settings) -> SourcePlan {
-        // An intake takes half of its budget, and no datagram is ever unfinished.
+        // A network source takes half of its budget, and no datagram is ever unfinished.
         let budget = Budget::new(2 * settings.get(MAX_BUFFERED));
         let buffer_bytes = settings.get(RECEIVE_BUFFER);
         let warnings = Throttle::new(&format!("source {}", settings.name()));
         let counters = settings.counters().clone();
         SourcePlan::new(move |_| {
             let socket = Datagrams::bind(&self.host, self.port, buffer_bytes, warnings.origin())?;
-            let intake = Intake::new(&budget, &counters)?;
+            let source = NetworkSource::new(&budget, &counters)?;
             let receiver = Receiver {
                 service: self,
                 socket,
-                lane: intake.lane(),
+                queue: source.queue(),
                 names: Names::default(),
                 last_batches: 8 + buffer_bytes / LEAST_BATCH_COST,
                 buffer: vec![0; DATAGRAM_BYTES],
@@ -60,8 +60,8 @@ impl<D: Decoder> UdpService<D> {
                 counted: 0,
                 warnings,
             };
-            intake.scope().spawn(receiver.run(intake.scope().clone()));
-            Ok(Box::new(intake))
+            source.scope().spawn(receiver.run(source.scope().clone()));
+            Ok(Box::new(source))
         })
     }
 }
@@ -69,7 +69,7 @@ impl<D: Decoder> UdpService<D> {
 struct Receiver<D> {
     service: UdpService<D>,
     socket: Datagrams,
-    lane: ConnectionQueue,
+    queue: ConnectionQueue,
     names: Names,
     last_batches: usize,
     buffer: Vec<u8>,
@@ -82,11 +82,11 @@ struct Receiver<D> {
 impl<D: Decoder> Receiver<D> {
     async fn run(mut self, scope: Scope) {
         while !scope.is_stopping() {
-            let is_ready = self.lane.is_ready();
+            let is_ready = self.queue.is_ready();
             tokio::select! {
                 () = scope.stopping() => {}
                 () = self.socket.readable(), if is_ready => drop(self.receive().await),
-                _ = tokio::time::timeout(COUNT_INTERVAL, self.lane.ready()), if !is_ready => {}
+                _ = tokio::time::timeout(COUNT_INTERVAL, self.queue.ready()), if !is_ready => {}
             }
             self.count_drops();
         }
@@ -128,7 +128,7 @@ impl<D: Decoder> Receiver<D> {
             }
         }
         if !events.is_empty() {
-            drop(self.lane.submit(Submission::new(events, WhenFull::Wait)));
+            drop(self.queue.submit(Submission::new(events, WhenFull::Wait)));
         }
         tokio::task::yield_now().await;
         last_peer.is_some()
@@ -139,7 +139,7 @@ impl<D: Decoder> Receiver<D> {
         let new = total.wrapping_sub(std::mem::replace(&mut self.counted, total));
         if new > 0 {
             self.dropped.add(new.into());
-            let cause = match self.lane.is_ready() {
+            let cause = match self.queue.is_ready() {
                 true => "they came faster than they were read; see receiveBufferBytes",
                 false => "a channel is full or slow",
             };

@@ -1,8 +1,9 @@
 //! Notices to the service manager, which a socket of the test stands for.
 
-use std::io::{Read, Write};
-use std::os::unix::net::UnixDatagram;
-use std::process::Command;
+use std::io::Write;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rustix::fs::{OFlags, fcntl_setfl};
@@ -92,18 +93,25 @@ fn the_watchdog_starves_while_the_supervisor_hangs() {
     let manager = Manager::new(&sandbox);
     let clean = pipeline(&[MEMORY]).replace("a1.channels.c1.dataDirs = data\n", "");
     sandbox.write("agent.conf", clean);
-    // The supervisor logs that the agent has started, and this pipe is full.
-    let (mut log, mut pipe) = std::io::pipe().unwrap();
+    // The supervisor's thread prints the summary, and this pipe is full.
+    let (_unread, mut pipe) = std::io::pipe().unwrap();
     fcntl_setfl(&pipe, OFlags::NONBLOCK).unwrap();
     while pipe.write(&[b'\n'; 4096]).is_ok() {}
     fcntl_setfl(&pipe, OFlags::empty()).unwrap();
-    let mut agent = service(&sandbox).stderr(pipe).spawn().unwrap();
+    let mut agent = service(&sandbox)
+        .arg("--until-idle")
+        .stdout(pipe)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let notices = std::panic::catch_unwind(move || {
         manager.expect("READY=1");
-        assert_eq!(manager.next_within(Duration::from_millis(600)), None);
-        log.read_exact(&mut [0; 8192]).unwrap();
-        manager.expect("WATCHDOG=1");
+        manager.expect("STOPPING=1");
+        wait_for("silence", || {
+            manager.next_within(Duration::from_millis(600)).is_none()
+        });
     });
+    assert!(agent.try_wait().unwrap().is_none());
     agent.kill().unwrap();
     agent.wait().unwrap();
     notices.unwrap();
@@ -121,4 +129,15 @@ fn a_long_recovery_asks_for_more_time() {
         let first = manager.next_within(Duration::from_secs(60)).unwrap();
         first == "EXTEND_TIMEOUT_USEC=30000000\n"
     });
+}
+
+#[test]
+fn the_socket_may_have_an_abstract_address() {
+    let (sandbox, name) = (Sandbox::new(&[]), format!("penstock-{}", fastrand::u64(..)));
+    let address = SocketAddr::from_abstract_name(&name).unwrap();
+    let manager = Manager(UnixDatagram::bind_addr(&address).unwrap());
+    let source = "a1.sources.r1.type = seq\na1.sources.r1.totalEvents = 1";
+    sandbox.write("agent.conf", pipeline(&[source]));
+    let _agent = Process::start(service(&sandbox).env("NOTIFY_SOCKET", format!("@{name}")));
+    manager.expect("READY=1");
 }

@@ -68,13 +68,15 @@ fn a_full_channel_pushes_back_and_a_client_that_reads_late_misses_nothing() {
 fn netcat_tells_a_client_past_the_limit_and_closes_an_idle_one() {
     let source = Served::new("netcat", "maxConnections = 1");
     let mut first = connect(source.address);
+    first.write_all(b"a\n").unwrap();
+    assert_eq!(bodies(&source.expect(1)), ["a"]);
     let mut refusal = String::new();
     connect(source.address)
         .read_to_string(&mut refusal)
         .unwrap();
     assert_eq!(refusal, "FAILED: too many connections\n");
-    first.write_all(b"a\n").unwrap();
-    assert_eq!(bodies(&source.expect(1)), ["a"]);
+    first.write_all(b"b\n").unwrap();
+    assert_eq!(bodies(&source.expect(1)), ["b"]);
 
     let source = Served::new("netcat", "idleTimeout = 50");
     assert_eq!(connect(source.address).read(&mut [0]).unwrap(), 0);

@@ -8,7 +8,7 @@ use hyper::body::{Body as _, Incoming};
 use hyper::{HeaderMap, StatusCode, header};
 
 use super::rejection::Rejection;
-use crate::net::{Budget, Lease, STALL};
+use crate::net::{Budget, Reservation, STALL};
 
 /// The most that is allocated on a client's word alone.
 const FIRST_BYTES: usize = 64 << 10;
@@ -18,7 +18,7 @@ const INFLATE_STEP: u64 = 256 << 10;
 /// A whole body, and its share of the budget.
 pub(super) struct Body {
     pub bytes: Vec<u8>,
-    lease: Lease,
+    reservation: Reservation,
     max_bytes: usize,
 }
 
@@ -37,14 +37,12 @@ impl Body {
             .unwrap_or(usize::MAX);
         let mut body = Self::new(budget, max_bytes, announced);
         body.check_size(announced)?;
-        let stalled = |_| Rejection::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
-        while let Some(frame) = tokio::time::timeout(STALL, incoming.frame())
-            .await
-            .map_err(stalled)?
-        {
+        while let Some(frame) = body.next(incoming.frame()).await? {
             let frame = frame
                 .map_err(|_| Rejection::bad_request("the body is cut short or badly framed"))?;
             if let Some(data) = frame.data_ref() {
+                body.check_size(body.bytes.len() + data.len())?;
+                body.allocate(data.len())?;
                 body.bytes.extend_from_slice(data);
                 body.account()?;
             }
@@ -59,7 +57,7 @@ impl Body {
     fn new(budget: &Budget, max_bytes: usize, expected: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(expected.min(FIRST_BYTES)),
-            lease: budget.lease(),
+            reservation: budget.reserve(),
             max_bytes,
         }
     }
@@ -74,9 +72,23 @@ impl Body {
         Ok(())
     }
 
+    async fn next<T>(&mut self, frame: impl Future<Output = T>) -> Result<T, Rejection> {
+        let frame = self
+            .reservation
+            .wait_for(tokio::time::timeout(STALL, frame))
+            .await;
+        let frame = frame.map_err(Rejection::unavailable)?;
+        frame.map_err(|_| Rejection::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving"))
+    }
+
+    fn allocate(&mut self, more: usize) -> Result<(), Rejection> {
+        let allocated = self.bytes.try_reserve(more);
+        allocated.map_err(|_| Rejection::unavailable("the agent is short of memory"))
+    }
+
     fn account(&mut self) -> Result<(), Rejection> {
         self.check_size(self.bytes.len())?;
-        self.lease
+        self.reservation
             .resize(self.bytes.len())
             .map_err(Rejection::unavailable)
     }
@@ -85,6 +97,10 @@ impl Body {
         let mut inflated = Self::new(budget, self.max_bytes, self.bytes.len() * 4);
         let mut gzip = MultiGzDecoder::new(&*self.bytes);
         loop {
+            // Most bodies fit the first step, and take only what they need.
+            if !inflated.bytes.is_empty() {
+                inflated.allocate(INFLATE_STEP as usize)?;
+            }
             let read = gzip
                 .by_ref()
                 .take(INFLATE_STEP)

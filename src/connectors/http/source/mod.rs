@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::component::metrics::Metric;
 use crate::config::{Component, Family, Name, Settings, key, keys};
-use crate::ingest::intake::Intake;
+use crate::ingest::network::NetworkSource;
 use crate::ingest::source::SourcePlan;
 use crate::net::tls::{SERVER_KEYS, ServerOptions};
 use crate::net::{Limits, Listener, SIZE_KEYS};
@@ -80,7 +80,7 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
         if tls.is_none() {
             listener = listener.with_refusal(TOO_MANY_CONNECTIONS);
         }
-        let intake = Intake::new(&limits.budget, &counters)?;
+        let source = NetworkSource::new(&limits.budget, &counters)?;
         let server = Arc::new(Server {
             tls,
             token,
@@ -90,9 +90,9 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             rejected: counters.counter(&REQUESTS_REFUSED),
             unreadable: counters.flow().peer_failures.clone(),
         });
-        intake.serve(listener, move |client, lane| {
-            server.clone().serve(client, lane)
+        source.serve(listener, move |client, queue| {
+            server.clone().serve(client, queue)
         });
-        Ok(Box::new(intake))
+        Ok(Box::new(source))
     }))
 }

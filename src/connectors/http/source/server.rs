@@ -17,7 +17,7 @@ use super::body::Body;
 use super::handler::Handler;
 use super::rejection::Rejection;
 use crate::component::metrics::Counter;
-use crate::ingest::intake::{ConnectionQueue, Submission, WhenFull};
+use crate::ingest::network::{ConnectionQueue, Submission, WhenFull};
 use crate::net::tls::{self, ServerTls};
 use crate::net::{Connection, Throttle, close_gently};
 
@@ -44,11 +44,11 @@ impl Server {
     pub async fn serve(
         self: Arc<Self>,
         client: Connection,
-        lane: ConnectionQueue,
+        queue: ConnectionQueue,
     ) -> anyhow::Result<()> {
         let mut stream = tls::accept(self.tls.as_ref(), client.socket).await?;
         let served = {
-            let answer = |request| Box::pin(self.answer(request, client.peer, lane.another()));
+            let answer = |request| Box::pin(self.answer(request, client.peer, queue.another()));
             let mut builder = http1::Builder::new();
             builder
                 .half_close(true)
@@ -80,9 +80,9 @@ impl Server {
         &self,
         request: Request<Incoming>,
         peer: SocketAddr,
-        lane: ConnectionQueue,
+        queue: ConnectionQueue,
     ) -> Result<Response<String>, Infallible> {
-        let Err(rejection) = self.accept(request, lane).await else {
+        let Err(rejection) = self.accept(request, queue).await else {
             return Ok(Response::default());
         };
         self.rejected.add(1);
@@ -97,7 +97,7 @@ impl Server {
     async fn accept(
         &self,
         request: Request<Incoming>,
-        lane: ConnectionQueue,
+        queue: ConnectionQueue,
     ) -> Result<(), Rejection> {
         let (head, incoming) = request.into_parts();
         self.authorise(&head.headers)?;
@@ -108,8 +108,8 @@ impl Server {
             _ => return wrong_method(StatusCode::METHOD_NOT_ALLOWED),
         }
         // In a burst, bodies wait in their sockets. A full channel must still get to answer 503.
-        let _ = tokio::time::timeout(BURST_PAUSE, lane.ready()).await;
-        let body = Body::read(&head.headers, incoming, lane.budget(), self.max_bytes).await?;
+        let _ = tokio::time::timeout(BURST_PAUSE, queue.ready()).await;
+        let body = Body::read(&head.headers, incoming, queue.budget(), self.max_bytes).await?;
         let content_type = head.headers.get(header::CONTENT_TYPE);
         let content_type =
             String::from_utf8_lossy(content_type.map_or(b"", |value| value.as_bytes()));
@@ -119,7 +119,7 @@ impl Server {
             ..QUICK_BYTES => parse()?,
             _ => tokio::task::block_in_place(parse)?,
         };
-        let receipt = lane.submit(Submission::new(events, WhenFull::Refuse));
+        let receipt = queue.submit(Submission::new(events, WhenFull::Refuse));
         drop(body);
         drop(head);
         receipt.await.map_err(Rejection::unavailable)

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::codec::rpc::{Dialect, ThriftProtocol};
 use crate::config::{Component, Name, Settings, key, keys};
-use crate::ingest::intake::{ConnectionQueue, Intake};
+use crate::ingest::network::{ConnectionQueue, NetworkSource};
 use crate::ingest::source::SourcePlan;
 use crate::net::tls::{self, SERVER_KEYS, ServerOptions, ServerTls};
 use crate::net::{
@@ -116,12 +116,12 @@ fn plan(
             filter,
             warnings: limits.warnings.clone(),
         });
-        let intake = Intake::new(&limits.budget, &counters)?;
+        let source = NetworkSource::new(&limits.budget, &counters)?;
         let listener = Listener::bind(&host, port, &limits)?;
-        intake.serve(listener, move |client, lane| {
-            service.clone().serve(client, lane)
+        source.serve(listener, move |client, queue| {
+            service.clone().serve(client, queue)
         });
-        Ok(Box::new(intake))
+        Ok(Box::new(source))
     })
 }
 
@@ -129,14 +129,14 @@ impl Service {
     async fn serve(
         self: Arc<Self>,
         client: Connection,
-        lane: ConnectionQueue,
+        queue: ConnectionQueue,
     ) -> anyhow::Result<()> {
         let Connection {
             socket,
             peer,
             scope,
         } = client;
-        let session = Session::new(&self, peer, lane);
+        let session = Session::new(&self, peer, queue);
         let service = self.clone();
         let admits = move || {
             service

@@ -1,4 +1,4 @@
-//! One client's calls: read as fast as the intake takes them, and answered in order.
+//! One client's calls: read as fast as the source takes them, and answered in order.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -8,14 +8,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context as _, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Service;
 use crate::codec::rpc::{Answer, BadFrame, Envelope, Frames, Offer, Request, Server};
 use crate::ingest::Hop;
-use crate::ingest::intake::{ConnectionQueue, Receipt, Submission, WhenFull};
-use crate::net::{BoxStream, Lease, Scope, close_gently};
+use crate::ingest::network::{ConnectionQueue, Receipt, Submission, WhenFull};
+use crate::net::{BoxStream, Reservation, Scope, close_gently};
 
 /// The read buffer starts small, and grows while reads fill it.
 const LEAST_READ_BYTES: usize = 2 << 10;
@@ -34,8 +34,8 @@ pub(super) struct Session<'a> {
     service: &'a Service,
     peer: SocketAddr,
     connected: Instant,
-    lane: ConnectionQueue,
-    lease: Lease,
+    queue: ConnectionQueue,
+    reservation: Reservation,
     frames: Frames,
     server: Server,
     unanswered: VecDeque<(Envelope, Outcome)>,
@@ -44,14 +44,14 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(service: &'a Service, peer: SocketAddr, lane: ConnectionQueue) -> Self {
+    pub fn new(service: &'a Service, peer: SocketAddr, queue: ConnectionQueue) -> Self {
         let (dialect, request_bytes) = (service.dialect, service.request_bytes);
         Self {
             service,
             peer,
             connected: Instant::now(),
-            lease: lane.budget().lease(),
-            lane,
+            reservation: queue.budget().reserve(),
+            queue,
             frames: Frames::new(dialect, request_bytes),
             server: Server::new(dialect, Offer { request_bytes }),
             unanswered: VecDeque::new(),
@@ -67,31 +67,35 @@ impl<'a> Session<'a> {
             let may_read = is_reading && self.unanswered.len() < UNANSWERED_CALLS;
             let may_trim = input.len() > LEAST_READ_BYTES && self.unanswered.is_empty();
             let read = async {
-                self.lane.ready().await;
+                self.queue.ready().await;
                 let read = stream.read(&mut input);
-                match self.frames.held_bytes() {
-                    0 => Some(read.await),
-                    _ => tokio::time::timeout(self.service.stall, read).await.ok(),
+                if self.frames.held_bytes() == 0 {
+                    return Ok(read.await);
                 }
+                let read = tokio::time::timeout(self.service.stall, read);
+                self.reservation
+                    .wait_for(read)
+                    .await?
+                    .context("the call stopped arriving")
             };
             tokio::select! {
                 biased;
                 has_failed = poll_fn(|context| answer(&mut self.unanswered, &mut replies, context)) => {
                     if has_failed && !self.is_hop {
-                        self.lane.resume();
+                        self.queue.resume();
                     }
-                    stream.write_all(&replies).await?;
-                    stream.flush().await?;
+                    self.reservation.wait_for(stream.write_all(&replies)).await??;
+                    self.reservation.wait_for(stream.flush()).await??;
                     replies.clear();
                 }
                 () = &mut stopping, if is_reading => is_reading = false,
                 count = read, if may_read => {
                     let count = match count {
                         // Java's clients often end TLS without a word.
-                        Some(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => 0,
-                        Some(count) => count?,
-                        None => {
-                            (is_reading, refusal) = (false, Some(anyhow!("the call stopped arriving")));
+                        Ok(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => 0,
+                        Ok(count) => count?,
+                        Err(why) => {
+                            (is_reading, refusal) = (false, Some(why));
                             continue;
                         }
                     };
@@ -127,7 +131,7 @@ impl<'a> Session<'a> {
                     let connected = self.connected;
                     submission.hop = call.claim.map(|claim| Hop { claim, connected });
                     self.is_hop |= submission.hop.is_some();
-                    Outcome::Awaited(self.lane.submit(submission))
+                    Outcome::Awaited(self.queue.submit(submission))
                 }
                 Some(Err(why)) if self.is_hop => return Err(why.into()),
                 Some(Err(why)) => {
@@ -138,7 +142,7 @@ impl<'a> Session<'a> {
             };
             self.unanswered.push_back((envelope, outcome));
         }
-        Ok(self.lease.resize(self.frames.held_bytes())?)
+        Ok(self.reservation.resize(self.frames.held_bytes())?)
     }
 
     /// Tells the client why its connection ends.

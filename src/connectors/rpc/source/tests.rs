@@ -21,17 +21,21 @@ fn go_silent(bytes: &[u8], keys: &str) -> String {
         filter: None,
         warnings: limits.warnings.clone(),
     });
-    let intake = Intake::new(&limits.budget, settings.counters()).unwrap();
+    let source = NetworkSource::new(&limits.budget, settings.counters()).unwrap();
     let listener = Listener::bind("127.0.0.1", 0, &limits).unwrap();
     let mut client = TcpStream::connect(listener.address()).unwrap();
-    intake.serve(listener, move |client, lane| {
-        service.clone().serve(client, lane)
+    source.serve(listener, move |client, queue| {
+        service.clone().serve(client, queue)
     });
     let (deadline, mut answer) = (Duration::from_secs(60), Vec::new());
     client.set_read_timeout(Some(deadline)).unwrap();
     client.write_all(bytes).unwrap();
     client.read_to_end(&mut answer).unwrap();
-    limits.budget.lease().resize(limits.budget.limit()).unwrap();
+    limits
+        .budget
+        .reserve()
+        .resize(limits.budget.limit())
+        .unwrap();
     String::from_utf8_lossy(&answer).into()
 }
 

@@ -1,4 +1,4 @@
-//! The intake, stepped by hand.
+//! The source, stepped by hand.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -8,7 +8,9 @@ use penstock::channel::Signal;
 use penstock::component::Activity;
 use penstock::config::Settings;
 use penstock::disk::SimDisk;
-use penstock::ingest::intake::{ConnectionQueue, Intake, Receipt, Refusal, Submission, WhenFull};
+use penstock::ingest::network::{
+    ConnectionQueue, NetworkSource, Receipt, Refusal, Submission, WhenFull,
+};
 use penstock::ingest::source::SourceRunner;
 use penstock::net::Budget;
 use penstock::{Channel, FileChannel, FileChannelConfig};
@@ -20,14 +22,14 @@ const AT_ONCE: Duration = Duration::ZERO;
 
 fn start(keys: &str, channels: &[Channel]) -> (SourceRunner, ConnectionQueue) {
     let settings = Settings::from_text(keys);
-    let intake = Intake::new(&Budget::new(1 << 20), settings.counters()).unwrap();
-    let lane = intake.lane();
+    let source = NetworkSource::new(&Budget::new(1 << 20), settings.counters()).unwrap();
+    let queue = source.queue();
     let writer = writer(&settings, channels, &Signal::new());
-    (SourceRunner::new(Box::new(intake), writer), lane)
+    (SourceRunner::new(Box::new(source), writer), queue)
 }
 
-fn submit(lane: &ConnectionQueue, words: &str, when_full: WhenFull) -> Receipt {
-    lane.submit(Submission::new(words.split(' ').collect(), when_full))
+fn submit(queue: &ConnectionQueue, words: &str, when_full: WhenFull) -> Receipt {
+    queue.submit(Submission::new(words.split(' ').collect(), when_full))
 }
 
 fn settle(runner: &mut SourceRunner) {
@@ -44,8 +46,8 @@ fn answers_follow_the_sync_and_connections_share_it() {
     config.disk = SimDisk::new(1).shared();
     config.background_thread = false;
     let channel = FileChannel::open_with(config).unwrap();
-    let (mut runner, lane) = start("", &[channel.clone().into()]);
-    let send = |n: usize| submit(&lane.another(), &n.to_string(), WhenFull::Refuse);
+    let (mut runner, queue) = start("", &[channel.clone().into()]);
+    let send = |n: usize| submit(&queue.another(), &n.to_string(), WhenFull::Refuse);
     let mut receipts: Vec<_> = (0..50).map(send).collect();
     settle(&mut runner);
     assert!(
@@ -67,13 +69,13 @@ fn answers_follow_the_sync_and_connections_share_it() {
 #[test]
 fn a_refused_batch_reaches_no_channel_and_takes_those_after_it_along() {
     let channels = [memory(100, AT_ONCE), memory(3, AT_ONCE)];
-    let (mut runner, mut lane) = start("", &channels);
-    let mut receipts = ["a b", "c d", "e"].map(|words| submit(&lane, words, WhenFull::Refuse));
+    let (mut runner, mut queue) = start("", &channels);
+    let mut receipts = ["a b", "c d", "e"].map(|words| submit(&queue, words, WhenFull::Refuse));
     settle(&mut runner);
     let expected = [Ok(()), Err(Refusal::Full), Err(Refusal::AfterRefusal)];
     assert_eq!(receipts.each_mut().map(answer), expected.map(Poll::Ready));
-    lane.resume();
-    let mut receipt = submit(&lane, "f", WhenFull::Refuse);
+    queue.resume();
+    let mut receipt = submit(&queue, "f", WhenFull::Refuse);
     settle(&mut runner);
     assert_eq!(answer(&mut receipt), Poll::Ready(Ok(())));
     for channel in &channels {
@@ -84,8 +86,8 @@ fn a_refused_batch_reaches_no_channel_and_takes_those_after_it_along() {
 #[test]
 fn a_batch_over_the_transaction_capacity_is_split_and_never_half_refused() {
     let channel = memory(2, AT_ONCE);
-    let (mut runner, lane) = start("", std::slice::from_ref(&channel));
-    let mut receipt = submit(&lane, "a b c d e", WhenFull::Refuse);
+    let (mut runner, queue) = start("", std::slice::from_ref(&channel));
+    let mut receipt = submit(&queue, "a b c d e", WhenFull::Refuse);
     for part in [["a", "b"], ["c", "d"]] {
         settle(&mut runner);
         assert!(answer(&mut receipt).is_pending());
@@ -93,7 +95,7 @@ fn a_batch_over_the_transaction_capacity_is_split_and_never_half_refused() {
     }
     settle(&mut runner);
     assert_eq!(answer(&mut receipt), Poll::Ready(Ok(())));
-    let mut receipt = submit(&lane, "f g h", WhenFull::Refuse);
+    let mut receipt = submit(&queue, "f g h", WhenFull::Refuse);
     settle(&mut runner);
     assert_eq!(answer(&mut receipt), Poll::Ready(Err(Refusal::Full)));
     assert_eq!(bodies(&drain(&channel)), ["e"]);
@@ -105,8 +107,8 @@ fn a_batch_over_the_transaction_capacity_is_split_and_never_half_refused() {
 fn a_full_optional_channel_refuses_nothing() {
     let keep_alive = Duration::from_millis(20);
     let channels = [memory(100, keep_alive), memory(1, keep_alive)];
-    let (mut runner, lane) = start("selector.optional = c2", &channels);
-    let mut receipts = ["a", "b", "c"].map(|word| submit(&lane, word, WhenFull::Refuse));
+    let (mut runner, queue) = start("selector.optional = c2", &channels);
+    let mut receipts = ["a", "b", "c"].map(|word| submit(&queue, word, WhenFull::Refuse));
     wait_for("the answers", || {
         runner.poll().unwrap() == Activity::Idle(None)
     });
@@ -117,24 +119,24 @@ fn a_full_optional_channel_refuses_nothing() {
 #[test]
 fn waiting_batches_push_back_and_are_answered_before_the_source_stops() {
     let channel = memory(1, AT_ONCE);
-    let (mut runner, lane) = start("", std::slice::from_ref(&channel));
+    let (mut runner, queue) = start("", std::slice::from_ref(&channel));
     let large = "x".repeat(600_000);
-    let mut receipts = ["a", &large].map(|word| submit(&lane, word, WhenFull::Wait));
+    let mut receipts = ["a", &large].map(|word| submit(&queue, word, WhenFull::Wait));
     settle(&mut runner);
-    assert!(!lane.is_ready());
+    assert!(!queue.is_ready());
     wait_for("the stop", || {
         runner.stop().unwrap() == Activity::Idle(None)
     });
     assert_eq!(receipts.each_mut().map(answer), [Poll::Ready(Ok(())); 2]);
-    assert!(lane.is_ready());
+    assert!(queue.is_ready());
 }
 
 #[test]
 fn a_dropped_source_acknowledges_nothing() {
-    let (runner, lane) = start("", &[roomy()]);
-    let before = submit(&lane, "a", WhenFull::Wait);
+    let (runner, queue) = start("", &[roomy()]);
+    let before = submit(&queue, "a", WhenFull::Wait);
     drop(runner);
-    for mut receipt in [before, submit(&lane, "b", WhenFull::Wait)] {
+    for mut receipt in [before, submit(&queue, "b", WhenFull::Wait)] {
         assert_eq!(answer(&mut receipt), Poll::Ready(Err(Refusal::Stopped)));
     }
 }

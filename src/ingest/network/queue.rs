@@ -1,4 +1,4 @@
-//! The connections' side of an intake.
+//! The connections' side of a network source.
 
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
@@ -13,7 +13,7 @@ use tokio::sync::{Notify, oneshot};
 use crate::component::metrics::Counter;
 use crate::event::EventBatch;
 use crate::ingest::Hop;
-use crate::net::{Budget, Lease};
+use crate::net::{Budget, Reservation};
 
 /// More than this in flight makes no sync larger in any useful way.
 const IN_FLIGHT_BYTES: usize = 16 << 20;
@@ -62,7 +62,13 @@ pub enum Refusal {
     /// No channel has any of it.
     #[error("a channel is full")]
     Full,
-    /// An earlier batch of its lane was refused. No channel has any of it.
+    /// No channel has any of it.
+    #[error("a channel's disk has too little free space")]
+    DiskFull,
+    /// No channel has any of it.
+    #[error("a channel is failing")]
+    Failing,
+    /// An earlier batch of its queue was refused. No channel has any of it.
     #[error("an earlier batch of this connection was refused")]
     AfterRefusal,
     /// The source was dropped first. The batch may or may not have been committed.
@@ -96,18 +102,18 @@ impl ConnectionQueue {
         Self { inbox, has_refusal }
     }
 
-    /// A lane into the same intake that owes nothing to this one.
+    /// A queue into the same source that owes nothing to this one.
     #[must_use]
     pub fn another(&self) -> Self {
         Self::new(self.inbox.clone())
     }
 
-    /// The source's budget, from which a connection leases room for an unfinished request.
+    /// The source's budget, from which a connection reserves room for an unfinished request.
     pub fn budget(&self) -> &Budget {
         &self.inbox.budget
     }
 
-    /// Whether the intake wants more. It takes at most half the budget, so that a full channel
+    /// Whether the source wants more. It takes at most half the budget, so that a full channel
     /// leaves the rest for requests that are still arriving.
     pub fn is_ready(&self) -> bool {
         self.inbox.load.bytes.load(Ordering::SeqCst) < self.inbox.load.limit
@@ -117,14 +123,14 @@ impl ConnectionQueue {
     /// back on a client that sends without waiting for answers.
     pub async fn ready(&self) {
         while !self.is_ready() {
-            let eased = pin!(self.inbox.load.eased.notified());
+            let has_room = pin!(self.inbox.load.has_room.notified());
             if !self.is_ready() {
-                eased.await;
+                has_room.await;
             }
         }
     }
 
-    /// Queues a batch, at once. From here on the intake counts it against the budget.
+    /// Queues a batch, at once. From here on the source counts it against the budget.
     pub fn submit(&self, submission: Submission) -> Receipt {
         let bytes = submission.events.memory_bytes() + ENTRY_BYTES;
         self.inbox.load.bytes.fetch_add(bytes, Ordering::SeqCst);
@@ -135,17 +141,17 @@ impl ConnectionQueue {
             since: Instant::now(),
             has_refusal: self.has_refusal.clone(),
             answer,
-            weight: Weight {
-                lease: self.inbox.budget.charge(bytes),
+            in_flight: InFlight {
+                reservation: self.inbox.budget.charge(bytes),
                 load: self.inbox.load.clone(),
             },
         };
-        let mut mail = self.inbox.mail.lock();
-        if !mail.is_closed {
-            mail.entries.push(entry);
+        let mut arrivals = self.inbox.arrivals.lock();
+        if !arrivals.is_closed {
+            arrivals.entries.push(entry);
         }
-        let waker = mail.waker.take();
-        drop(mail);
+        let waker = arrivals.waker.take();
+        drop(arrivals);
         if let Some(waker) = waker {
             waker.wake();
         }
@@ -160,13 +166,13 @@ impl ConnectionQueue {
 }
 
 pub(super) struct Inbox {
-    mail: Mutex<Mail>,
+    arrivals: Mutex<Arrivals>,
     budget: Budget,
     load: Arc<Load>,
 }
 
 #[derive(Default)]
-struct Mail {
+struct Arrivals {
     entries: Vec<Entry>,
     waker: Option<Waker>,
     is_closed: bool,
@@ -176,33 +182,33 @@ struct Mail {
 struct Load {
     bytes: AtomicUsize,
     limit: usize,
-    eased: Notify,
+    has_room: Notify,
 }
 
 impl Inbox {
     pub fn new(budget: &Budget) -> Self {
         Self {
-            mail: Mutex::default(),
+            arrivals: Mutex::default(),
             budget: budget.clone(),
             load: Arc::new(Load {
                 bytes: AtomicUsize::new(0),
                 limit: IN_FLIGHT_BYTES.min(budget.limit() / 2),
-                eased: Notify::new(),
+                has_room: Notify::new(),
             }),
         }
     }
 
     /// Moves what has arrived to `queue`. `waker` is woken by the next arrival.
     pub fn collect(&self, queue: &mut VecDeque<Entry>, waker: &Waker) {
-        let mut mail = self.mail.lock();
-        queue.extend(mail.entries.drain(..));
-        mail.waker.get_or_insert_with(|| waker.clone());
+        let mut arrivals = self.arrivals.lock();
+        queue.extend(arrivals.entries.drain(..));
+        arrivals.waker.get_or_insert_with(|| waker.clone());
     }
 
     pub fn close(&self) {
-        let mut mail = self.mail.lock();
-        mail.is_closed = true;
-        mail.entries.clear();
+        let mut arrivals = self.arrivals.lock();
+        arrivals.is_closed = true;
+        arrivals.entries.clear();
     }
 }
 
@@ -213,7 +219,7 @@ pub(super) struct Entry {
     pub events: u64,
     has_refusal: Arc<AtomicBool>,
     answer: oneshot::Sender<Result<(), Refusal>>,
-    weight: Weight,
+    in_flight: InFlight,
 }
 
 impl Entry {
@@ -233,25 +239,25 @@ impl Entry {
 
     fn answer(self, answer: Result<(), Refusal>) {
         // The client's next request must find the room free.
-        drop(self.weight);
+        drop(self.in_flight);
         // The connection may be gone, or want no answer.
         let _ = self.answer.send(answer);
     }
 }
 
-struct Weight {
-    lease: Lease,
+struct InFlight {
+    reservation: Reservation,
     load: Arc<Load>,
 }
 
-impl Drop for Weight {
+impl Drop for InFlight {
     fn drop(&mut self) {
-        let bytes = self.lease.bytes();
+        let bytes = self.reservation.bytes();
         // Whoever sees the load fall must find the budget free too.
-        let _ = self.lease.resize(0);
+        let _ = self.reservation.resize(0);
         let before = self.load.bytes.fetch_sub(bytes, Ordering::SeqCst);
         if before >= self.load.limit && before - bytes < self.load.limit {
-            self.load.eased.notify_waiters();
+            self.load.has_room.notify_waiters();
         }
     }
 }

@@ -4,27 +4,27 @@
 //! ```
 //! use penstock::config::Settings;
 //! use penstock::net::{Connection, Limits, Listener};
-//! use penstock::ingest::intake::{Intake, ConnectionQueue, Submission, WhenFull};
+//! use penstock::ingest::network::{NetworkSource, ConnectionQueue, Submission, WhenFull};
 //! use tokio::io::{AsyncReadExt, AsyncWriteExt};
 //!
-//! async fn serve(mut client: Connection, lane: ConnectionQueue) -> anyhow::Result<()> {
-//!     lane.ready().await;
+//! async fn serve(mut client: Connection, queue: ConnectionQueue) -> anyhow::Result<()> {
+//!     queue.ready().await;
 //!     let byte = client.socket.read_u8().await?;
 //!     let events = [&[byte]].into_iter().collect();
-//!     let answer = lane.submit(Submission::new(events, WhenFull::Refuse)).await;
+//!     let answer = queue.submit(Submission::new(events, WhenFull::Refuse)).await;
 //!     Ok(client.socket.write_u8(answer.is_ok().into()).await?)
 //! }
 //!
 //! // While configuring:
 //! let settings = Settings::from_text("");
 //! let (limits, counters) = (Limits::configure(&settings), settings.counters().clone());
-//! // In the `SourcePlan`, whose result is `Box::new(intake)`:
-//! let intake = Intake::new(&limits.budget, &counters)?;
-//! intake.serve(Listener::bind("127.0.0.1", 0, &limits)?, serve);
+//! // In the `SourcePlan`, whose result is `Box::new(source)`:
+//! let source = NetworkSource::new(&limits.budget, &counters)?;
+//! source.serve(Listener::bind("127.0.0.1", 0, &limits)?, serve);
 //! # anyhow::Ok(())
 //! ```
 
-mod lane;
+mod queue;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,8 +37,8 @@ use crate::ingest::source::{Broken, Source};
 use crate::ingest::{BatchId, ChannelWriter};
 use crate::net::{Budget, Connection, Listener, Scope, Tasks};
 use crate::wording::counted;
-pub use lane::{ConnectionQueue, Receipt, Refusal, Submission, WhenFull};
-use lane::{Entry, Inbox};
+pub use queue::{ConnectionQueue, Receipt, Refusal, Submission, WhenFull};
+use queue::{Entry, Inbox};
 
 const EVENTS_REFUSED: Metric = Metric::counter(
     "events_refused_total",
@@ -48,7 +48,7 @@ const EVENTS_REFUSED: Metric = Metric::counter(
 
 /// Carries the batches of all of a source's connections to its writer, without waiting for one to
 /// be committed before it sends the next, so that they share syncs.
-pub struct Intake {
+pub struct NetworkSource {
     tasks: Tasks,
     inbox: Arc<Inbox>,
     /// Not yet given to the writer.
@@ -71,8 +71,8 @@ struct Sent {
     may_withdraw: bool,
 }
 
-impl Intake {
-    /// An intake whose batches count against `budget` until they are answered.
+impl NetworkSource {
+    /// A network source whose batches count against `budget` until they are answered.
     pub fn new(budget: &Budget, counters: &Counters) -> anyhow::Result<Self> {
         Ok(Self {
             tasks: Tasks::new()?,
@@ -85,7 +85,7 @@ impl Intake {
         })
     }
 
-    /// Runs `handle` for each of the listener's connections, with a lane of its own.
+    /// Runs `handle` for each of the listener's connections, with a queue of its own.
     pub fn serve<F>(
         &self,
         listener: Listener,
@@ -93,8 +93,8 @@ impl Intake {
     ) where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        let lane = self.lane();
-        listener.serve(self.scope(), move |client| handle(client, lane.another()));
+        let queue = self.queue();
+        listener.serve(self.scope(), move |client| handle(client, queue.another()));
     }
 
     /// Where the source's tasks run. Stopping waits for them.
@@ -102,8 +102,8 @@ impl Intake {
         self.tasks.scope()
     }
 
-    /// A new lane.
-    pub fn lane(&self) -> ConnectionQueue {
+    /// A new queue.
+    pub fn queue(&self) -> ConnectionQueue {
         ConnectionQueue::new(self.inbox.clone())
     }
 
@@ -173,11 +173,15 @@ impl Intake {
             return None;
         }
         // A wait with an end, as for an optional channel, is no reason to refuse anything.
-        match writer.pump() {
+        let why = match writer.pump() {
             Ok(Activity::Waiting(Some(left))) => return Some(left),
             _ if writer.is_ready() => return Some(Duration::ZERO),
-            _ => {}
-        }
+            Ok(_) => Refusal::Full,
+            Err(error) => match error.downcast_ref() {
+                Some(crate::Error::DiskFull { .. }) => Refusal::DiskFull,
+                _ => Refusal::Failing,
+            },
+        };
         let (keep_alive, mut next) = (writer.keep_alive(), None::<Duration>);
         let mut is_overdue = |entry: &Entry| {
             let left = keep_alive.saturating_sub(entry.since.elapsed());
@@ -195,7 +199,7 @@ impl Intake {
             if writer.withdraw(sent.first)
                 && let Some(sent) = self.sent.pop_back()
             {
-                sent.entry.refuse(Refusal::Full, &self.refused);
+                sent.entry.refuse(why, &self.refused);
                 // The next may be for channels that have room.
                 return Some(Duration::ZERO);
             }
@@ -204,7 +208,7 @@ impl Intake {
             if entry.follows_refusal() {
                 entry.refuse(Refusal::AfterRefusal, &self.refused);
             } else if entry.submission.when_full == WhenFull::Refuse && is_overdue(&entry) {
-                entry.refuse(Refusal::Full, &self.refused);
+                entry.refuse(why, &self.refused);
             } else {
                 self.queued.push_back(entry);
             }
@@ -223,7 +227,7 @@ fn split(events: EventBatch, limit: usize) -> Vec<EventBatch> {
     parts.map(|_| rest.by_ref().take(limit).collect()).collect()
 }
 
-impl Source for Intake {
+impl Source for NetworkSource {
     fn poll(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity> {
         if self.tasks.take_panic(writer.waker()) {
             return Err(Broken.into());
@@ -262,7 +266,7 @@ impl Source for Intake {
     }
 }
 
-impl Drop for Intake {
+impl Drop for NetworkSource {
     fn drop(&mut self) {
         self.inbox.close();
     }
