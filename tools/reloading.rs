@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use penstock::agent::{Changes, Reloader, Stopper};
 use penstock::channel::Signal;
+use penstock::component::ErrorKind;
 use penstock::config::{Diagnostics, Document, Environment, Severity};
 use penstock::disk::{self, Open};
 use tracing::{error, info};
@@ -133,7 +134,11 @@ impl Reloading {
                 Err(error) => {
                     reloader.report(&error);
                     systemd::ready("running an earlier configuration, since a reload was refused");
-                    error!("not reloaded, so the agent runs on as it was: {error:#}");
+                    let remedy = ErrorKind::of(&error).remedy();
+                    error!(
+                        remedy,
+                        "not reloaded, so the agent runs on as it was: {error:#}"
+                    );
                 }
             }
         }

@@ -9,7 +9,6 @@ use anyhow::Context;
 use parking_lot::Mutex;
 
 use super::plan::Lineage;
-use super::status::last_error;
 use super::worker::POLL_INTERVAL;
 use super::{Changes, Observer, Plan};
 use crate::channel::Signal;
@@ -93,7 +92,7 @@ impl Reloader {
 
     /// Shows observers why the configuration on disk is not the one that runs.
     pub fn report(&self, error: &anyhow::Error) {
-        self.observer.set_reload_error(Some(last_error(error)));
+        self.observer.set_reload_error(Some(error.into()));
     }
 }
 

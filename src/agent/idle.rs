@@ -140,19 +140,13 @@ impl Agent {
 
     /// What is wrong with the first worker that did not stop cleanly.
     pub(super) fn unfinished(&self) -> Option<anyhow::Error> {
-        // A source can be idle and have failed, as when its command did.
+        // A source can be idle although its command has failed.
         let lasting_failure = |worker: &Worker| {
-            let (_, status) = worker
-                .members
-                .first()
-                .filter(|_| worker.id.role == Role::Source)?;
-            Some(
-                status
-                    .read()
-                    .last_error
-                    .filter(|_| status.is_failing())?
-                    .text,
-            )
+            let counters = &worker.members.first()?.1.counters;
+            let has_failed =
+                worker.id.role == Role::Source && counters.value(&COMMAND_FAILURES) > Some(0);
+            let (_, error) = counters.self_report().last_failure.filter(|_| has_failed)?;
+            Some(error.message)
         };
         self.workers().find_map(|worker| {
             match worker.failure().or_else(|| lasting_failure(worker)) {

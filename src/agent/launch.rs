@@ -14,7 +14,7 @@ use super::supervised::{
 };
 use super::worker::{Condition, Job, Worker};
 use crate::channel::Signal;
-use crate::component::Role;
+use crate::component::{ErrorKind, Role};
 use crate::config::Recipe;
 use crate::connectors;
 use crate::deliver;
@@ -64,7 +64,8 @@ impl Starter {
     ) -> anyhow::Result<Option<StartedSource>> {
         match started.with_context(|| format!("source {} cannot start", self.name)) {
             Err(error) if self.may_skip => {
-                error!("{error:#}; it is skipped");
+                let remedy = ErrorKind::of(&error).remedy();
+                error!(remedy, "{error:#}; it is skipped");
                 self.status.failed(&error);
                 Ok(None)
             }
@@ -165,7 +166,6 @@ impl Agent {
                 dead_letters: self.side_channels.dead_letters(format!("source {name}")),
                 unrouted: self.side_channels.unrouted(format!("source {name}")),
             },
-            counters: source.counters.clone(),
             status: source.status.clone(),
             handover: records.handovers.entry(name.clone()).or_default().clone(),
             gather: Box::new(move |it| shared.lock().gather_cursors(&name, &names, it)),

@@ -97,18 +97,18 @@ impl Shown {
     }
 
     fn state(&self) -> ComponentState {
-        let reading = self.status.read();
+        let status = self.status.read();
         ComponentState {
             kind: self.kind,
             name: self.name.clone(),
             alias: self.alias,
             channels: self.channels.clone(),
-            started_at: reading.started_at,
-            health: reading.health,
-            last_error: reading.last_error,
-            restarts: reading.restarts,
+            started_at: status.started_at,
+            health: status.health,
+            last_error: status.last_error,
+            restarts: status.restarts,
             counters: self.counters.clone(),
-            channel: reading.channel,
+            channel: status.channel,
         }
     }
 }

@@ -43,7 +43,7 @@ pub struct Plan {
 }
 
 /// What outlives a component's restarts, by its id and type.
-type Records = HashMap<(ComponentId, u64), (Counters, Status)>;
+type Records = HashMap<(ComponentId, u64), Status>;
 
 /// What a plan passes on to the one that replaces it.
 pub(super) struct Lineage {
@@ -156,9 +156,9 @@ impl Plan {
         for (role, components) in roles {
             for settings in components {
                 let key = record_key(role, settings);
-                let (counters, status) = lineage.records.get(&key).cloned().unwrap_or_default();
-                settings.count_in(counters.clone());
-                plan.records.insert(key, (counters, status));
+                let status = lineage.records.get(&key).cloned().unwrap_or_default();
+                settings.count_in(status.counters.clone());
+                plan.records.insert(key, status);
             }
         }
         connectors::spooldir::overlaps::check(&sources, &sinks);
@@ -435,13 +435,13 @@ impl Plan {
             }
             return None;
         };
-        let (counters, status) = self.records.get(&key)?.clone();
+        let status = self.records.get(&key)?.clone();
         Some(Planned {
             id: key.0,
             needs: settings.declared_needs(),
             name: settings.name().into(),
             alias,
-            counters,
+            counters: status.counters.clone(),
             status,
             digest: settings.digest(),
             plan,

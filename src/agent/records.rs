@@ -14,6 +14,7 @@ use super::storage::Storage;
 use super::supervised::HandoverSlot;
 use crate::channel::view::Origin;
 use crate::channel::{Events, FileChannel, FileChannelConfig, Ticket};
+use crate::component::ErrorKind;
 use crate::event::EventBatch;
 use crate::wording::counted;
 
@@ -45,7 +46,10 @@ impl Records {
             }
             // A full disk must not keep the rest from draining. The next start finds it empty.
             if let Err(error) = moved.and_then(|()| self.file.write(&self.state, next)) {
-                warn!("channel {name}: {error:#}");
+                warn!(
+                    remedy = ErrorKind::of(&error).remedy(),
+                    "channel {name}: {error:#}"
+                );
             }
         }
         if let Some(place) = open.predecessors.first().map(|it| it.0.log.place()) {

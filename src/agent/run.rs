@@ -11,8 +11,10 @@ use super::storage::Storage;
 use super::worker::POLL_INTERVAL;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
-use crate::agent::metrics::{Health, Outlook};
+use crate::agent::metrics::Health;
 use crate::channel::Stats;
+use crate::component::ErrorKind;
+use crate::component::metrics::Outlook;
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -131,7 +133,11 @@ impl Agent {
                     status.restarted();
                 }
             } else if let Some(outage) = open.whole.outage() {
-                status.failed(&anyhow!(outage));
+                let kind = match open.wanted.config.is_local() {
+                    true => ErrorKind::NotFound,
+                    false => ErrorKind::Unavailable,
+                };
+                status.failed(&kind.error(outage).into());
             } else if !stats.has_failed {
                 status.set(Health::Healthy);
             }
@@ -181,6 +187,7 @@ impl Agent {
             let is_on_disk = matches!(open.storage, Storage::Disk(_));
             if !is_on_disk && let Err(error) = self.channels.records.lock().set_aside(open) {
                 error!(
+                    remedy = ErrorKind::of(&error).remedy(),
                     "channel {name} cannot keep its undelivered events: {error:#}; only those read from files will be read again"
                 );
             }

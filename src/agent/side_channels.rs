@@ -13,6 +13,7 @@ use super::status::Status;
 use super::{Observer, State};
 use crate::agent::metrics::{Counters, Health, Kind};
 use crate::channel::{Channel, Error, FileChannelConfig};
+use crate::component::ErrorKind;
 use crate::connectors::channel::encryption::{LEND_KEY, expect_readable, inspect};
 use crate::ingest::SideChannel;
 use crate::ingest::quotas::Quotas;
@@ -117,7 +118,7 @@ impl SideChannels {
     pub fn show_outages(&self) {
         for (_, channel, status) in self.opened.lock().values() {
             match channel.outage() {
-                Some(outage) => status.failed(&anyhow!(outage)),
+                Some(outage) => status.failed(&ErrorKind::NotFound.error(outage).into()),
                 None => status.set(Health::Healthy),
             }
         }

@@ -1,117 +1,109 @@
 //! How one source, channel or sink is doing.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
 use crate::agent::metrics::{Health, LastError};
 use crate::channel::Channel;
 use crate::component::Activity;
-use crate::config::{Secrecy, redact};
-
-/// A failure this soon after another continues it, even if some steps succeeded in between.
-pub(super) const RELAPSE: Duration = Duration::from_secs(10);
+use crate::component::metrics::Counters;
 
 /// Written by whoever runs the component, and read by observers. Clones share it.
 #[derive(Clone)]
-pub(super) struct Status(Arc<Mutex<Reading>>);
+pub(super) struct Status {
+    value: Arc<Mutex<StatusValue>>,
+    pub counters: Counters,
+}
 
 #[derive(Clone)]
-pub(super) struct Reading {
+pub(super) struct StatusValue {
     pub started_at: SystemTime,
     pub health: Health,
     pub last_error: Option<LastError>,
     pub restarts: u64,
     pub channel: Option<Channel>,
-    /// When it took its first step after its last failure.
-    retrying_since: Option<Instant>,
+    committed_at_failure: u64,
     /// Whether it has failed since it was last started.
     has_failed: bool,
 }
 
 impl Default for Status {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new(Reading {
+        let value = StatusValue {
             started_at: SystemTime::now(),
             health: Health::Starting,
             last_error: None,
             restarts: 0,
             channel: None,
-            retrying_since: None,
+            committed_at_failure: 0,
             has_failed: false,
-        })))
+        };
+        Self {
+            value: Arc::new(Mutex::new(value)),
+            counters: Counters::default(),
+        }
     }
 }
 
 impl Status {
-    pub fn read(&self) -> Reading {
-        self.0.lock().clone()
+    pub fn read(&self) -> StatusValue {
+        self.value.lock().clone()
     }
 
     pub fn set(&self, health: Health) {
-        self.0.lock().health = health;
+        self.value.lock().health = health;
     }
 
     pub fn started(&self) {
-        let mut reading = self.0.lock();
-        reading.started_at = SystemTime::now();
-        reading.health = Health::Healthy;
-        reading.has_failed = false;
+        let mut value = self.value.lock();
+        value.started_at = SystemTime::now();
+        value.health = Health::Healthy;
+        value.has_failed = false;
     }
 
     /// It was made anew, which is no recovery. That counts as a restart if it follows a failure,
     /// and not if a refused reload has only put it back.
     pub fn restarted(&self) {
-        let mut reading = self.0.lock();
-        reading.started_at = SystemTime::now();
-        reading.restarts += u64::from(std::mem::take(&mut reading.has_failed));
+        let mut value = self.value.lock();
+        value.started_at = SystemTime::now();
+        value.restarts += u64::from(std::mem::take(&mut value.has_failed));
     }
 
     pub fn is_failing(&self) -> bool {
-        self.0.lock().health == Health::Failing
+        self.value.lock().health == Health::Failing
     }
 
     pub fn opened(&self, channel: &Channel) {
-        let _replaced = self.0.lock().channel.replace(channel.clone());
+        let _replaced = self.value.lock().channel.replace(channel.clone());
+        self.counters.clear_self_report();
         self.started();
     }
 
     pub fn failed(&self, error: &anyhow::Error) {
-        let error = last_error(error);
-        let mut reading = self.0.lock();
-        reading.health = Health::Failing;
-        reading.last_error = Some(error);
-        reading.retrying_since = None;
-        reading.has_failed = true;
+        let error = LastError::from(error);
+        let mut value = self.value.lock();
+        value.health = Health::Failing;
+        value.last_error = Some(error);
+        value.committed_at_failure = self.counters.flow().committed.get();
+        value.has_failed = true;
     }
 
     /// Records a step. A retry also takes steps before it fails again, so a component has recovered
-    /// only once it has finished its work, or has gone on working for a while.
+    /// only once it has committed events or finished its work.
     pub fn stepped(&self, step: &anyhow::Result<Activity>, is_blocked: bool) {
         let activity = match step {
             Ok(activity) => *activity,
             Err(error) => return self.failed(error),
         };
-        let mut reading = self.0.lock();
-        if reading.health == Health::Failing {
-            let since = *reading.retrying_since.get_or_insert_with(Instant::now);
-            match activity {
-                Activity::Idle(_) => {}
-                Activity::Busy if since.elapsed() > RELAPSE => {}
-                _ => return,
-            }
-        }
-        reading.health = match activity {
+        let mut value = self.value.lock();
+        let has_recovered = matches!(activity, Activity::Idle(_))
+            || self.counters.flow().committed.get() > value.committed_at_failure;
+        value.health = match activity {
+            _ if value.health == Health::Failing && !has_recovered => return,
             Activity::Waiting(_) if is_blocked => Health::Blocked,
             _ => Health::Healthy,
         };
-    }
-}
-
-pub(super) fn last_error(error: &anyhow::Error) -> LastError {
-    LastError {
-        at: SystemTime::now(),
-        text: redact(&format!("{error:#}"), Secrecy::Possible).into_owned(),
     }
 }

@@ -7,16 +7,15 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
-use super::status::{RELAPSE, Status};
-use crate::agent::metrics::gist;
+use super::status::Status;
 use crate::channel::Signal;
-use crate::component::{Activity, ComponentId};
+use crate::component::{Activity, Backoff, ComponentId, ErrorKind};
 use crate::disk::unless_panicking;
 
 /// How often the agent looks at what it waits for, if nothing wakes it.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(5);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A failure this soon after another continues it, even if some steps succeeded in between.
+const RELAPSE: Duration = Duration::from_secs(10);
 /// How often a repeating failure is mentioned.
 const REMINDER: Duration = Duration::from_secs(60);
 /// How often stopping is tried.
@@ -156,9 +155,10 @@ impl Worker {
 
 /// Failures in close succession.
 struct Streak {
-    pause: Duration,
+    backoff: Backoff,
     last: Instant,
     logged: String,
+    kind: ErrorKind,
     logged_at: Instant,
     unlogged: u64,
 }
@@ -166,7 +166,12 @@ struct Streak {
 impl Streak {
     fn summarise(&mut self, id: &ComponentId) {
         if let repeats @ 1.. = std::mem::take(&mut self.unlogged) {
-            error!(repeats, "{id}: {}", self.logged);
+            error!(
+                repeats,
+                remedy = self.kind.remedy(),
+                "{id}: {}",
+                self.logged
+            );
         }
     }
 }
@@ -188,7 +193,7 @@ impl Thread {
             if self.must_stop() {
                 return;
             }
-            self.signal.wait(Some(4 * FIRST_PAUSE));
+            self.signal.wait(Some(4 * Backoff::FIRST));
         }
         while !self.must_stop() {
             *self.shared.condition.lock() = Condition::Working;
@@ -197,9 +202,9 @@ impl Thread {
                 Err(error) => {
                     let pause = self.fail(&error);
                     let must_hurry = || self.shared.must_hurry.load(Ordering::Acquire);
-                    std::thread::sleep(FIRST_PAUSE);
+                    std::thread::sleep(Backoff::FIRST);
                     self.signal
-                        .wait_until(pause - FIRST_PAUSE, || must_hurry() || self.must_stop());
+                        .wait_until(pause - Backoff::FIRST, || must_hurry() || self.must_stop());
                 }
             }
         }
@@ -216,7 +221,7 @@ impl Thread {
                 Err(error) => {
                     self.fail(&error);
                     failures += 1;
-                    std::thread::sleep(FIRST_PAUSE);
+                    std::thread::sleep(Backoff::FIRST);
                 }
             }
         }
@@ -237,6 +242,12 @@ impl Thread {
         if self.owes_good_news && !self.statuses.iter().all(Status::is_failing) {
             self.owes_good_news = false;
             info!("{} has stopped failing", self.id);
+        }
+        // A component has recovered only if it has committed events, or has none.
+        if let Some(streak) = &mut self.streak
+            && !self.statuses.iter().any(Status::is_failing)
+        {
+            streak.backoff.reset();
         }
         let (condition, timeout) = match activity {
             Activity::Busy => return,
@@ -260,15 +271,17 @@ impl Thread {
         self.owes_good_news = false;
         let (id, text, now) = (&self.id, format!("{error:#}"), Instant::now());
         let streak = self.streak.get_or_insert_with(|| Streak {
-            pause: FIRST_PAUSE / 2,
+            backoff: Backoff::default(),
             last: now,
             logged: String::new(),
+            kind: ErrorKind::Other,
             logged_at: now,
             unlogged: 0,
         });
-        streak.pause = (streak.pause * 2).min(LONGEST_PAUSE);
         streak.last = now;
-        let is_repeat = gist(&text) == gist(&streak.logged);
+        // The text of one cause may vary, as with the bytes that are free.
+        let kind = ErrorKind::of(error);
+        let is_repeat = text == streak.logged || (kind == streak.kind && kind != ErrorKind::Other);
         if is_repeat {
             streak.unlogged += 1;
             // A summary has the latest figures.
@@ -279,12 +292,13 @@ impl Thread {
             streak.logged_at = now;
         }
         if !is_repeat {
-            error!("{id}: {text}");
+            error!(remedy = kind.remedy(), "{id}: {text}");
+            streak.kind = kind;
             streak.logged.clone_from(&text);
         }
         *self.shared.failure.lock() = Some((now, text));
         *self.shared.condition.lock() = Condition::Waiting;
-        streak.pause
+        streak.backoff.next_pause()
     }
 }
 

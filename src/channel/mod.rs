@@ -46,6 +46,8 @@ pub use put::Put;
 pub use ranges::SeqSet;
 pub use signal::Signal;
 pub use stats::{Stats, SyncLatency};
+#[cfg(feature = "agent")]
+pub(crate) use store::DiskState;
 pub use take::Take;
 pub use ticket::Ticket;
 
@@ -215,6 +217,12 @@ impl Channel {
     #[cfg(feature = "agent")]
     pub(crate) fn home(&self) -> Option<store::Home> {
         self.store.home()
+    }
+
+    /// `None` unless it is a file channel. This asks the file system for its free space.
+    #[cfg(feature = "agent")]
+    pub(crate) fn disk_state(&self) -> Option<DiskState> {
+        self.store.disk_state()
     }
 
     /// When the oldest undelivered event was put, to the second.

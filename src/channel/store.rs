@@ -27,6 +27,19 @@ pub(crate) struct Home {
     pub restores: u64,
 }
 
+/// How a file channel's disk is doing.
+#[cfg(feature = "agent")]
+#[derive(Clone, Default)]
+pub(crate) struct DiskState {
+    /// Whether a thread is writing to the log at this moment.
+    pub is_writing: bool,
+    /// Of the data directory that has most, since a segment can go to any.
+    pub free_bytes: Option<u64>,
+    pub minimum_free_bytes: u64,
+    /// What has stopped the channel, or a lack of space that has refused a put and still lasts.
+    pub error: Option<super::Error>,
+}
+
 /// A transaction's whole effect.
 #[derive(Default)]
 pub(crate) struct Commit {
@@ -132,6 +145,11 @@ pub(crate) trait Store: Send + Sync {
 
     #[cfg(feature = "agent")]
     fn home(&self) -> Option<Home> {
+        None
+    }
+
+    #[cfg(feature = "agent")]
+    fn disk_state(&self) -> Option<DiskState> {
         None
     }
 

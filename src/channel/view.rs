@@ -240,6 +240,16 @@ impl Store for View {
         self.all().find_map(|store| store.outage())
     }
 
+    fn disk_state(&self) -> Option<super::DiskState> {
+        self.all()
+            .filter_map(|it| it.disk_state())
+            .reduce(|earlier, mut it| {
+                it.is_writing |= earlier.is_writing;
+                it.error = it.error.or(earlier.error);
+                it
+            })
+    }
+
     fn home(&self) -> Option<Home> {
         self.main.home()
     }

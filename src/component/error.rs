@@ -54,6 +54,7 @@ pub enum ErrorKind {
     /// A program that the component runs has ended.
     ProgramEnded,
     /// None of the above.
+    #[serde(other)]
     Other,
 }
 
@@ -184,7 +185,7 @@ impl ErrorKind {
             Self::WatchLimit => ("a limit on inotify is reached", "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl"),
             Self::ResourceLimit => ("a limit on open files, threads or memory is reached", "raise the limit on open files, threads or memory"),
             Self::BadInput => ("the input cannot be read", "repair or remove the input that `penstock status` names"),
-            Self::ProgramEnded => ("its program has ended", "mend the command; for a source, then restart the agent, or set `restart = true` and reload; `logStdErr = true` logs what the command says"),
+            Self::ProgramEnded => ("its program has ended", "mend the command and restart the agent, or set `restart = true` on a source and reload; `logStdErr = true` logs what its command says"),
             Self::Other => ("an error occurred", ""),
         }
     }

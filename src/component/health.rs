@@ -8,19 +8,22 @@ use parking_lot::Mutex;
 use super::Error;
 use super::metrics::Counters;
 
-/// What a component may have to wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a component may have to wait for, from the most specific to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {
     /// The server or program that it delivers to.
     Destination,
     /// A file system.
     Disk,
+    /// Whatever keeps one of its steps from returning. The agent watches for this by itself.
+    Step,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SelfReport {
-    /// With the time when it was last set.
-    pub failure: Option<(SystemTime, Error)>,
+    pub is_failing: bool,
+    /// With its time. It is kept after the component has recovered.
+    pub last_failure: Option<(SystemTime, Error)>,
     pub advice: Option<&'static str>,
     pub is_holding_back: bool,
     waiting: Vec<(Dependency, Instant)>,
@@ -28,10 +31,9 @@ pub(crate) struct SelfReport {
 }
 
 impl SelfReport {
-    /// The wait that has lasted longest, and when it began.
-    pub fn oldest_wait(&self) -> Option<(Dependency, Instant)> {
-        let waits = self.waiting.iter().chain(&self.blocking_calls);
-        waits.copied().min_by_key(|&(_, since)| since)
+    /// What it waits for, and since when.
+    pub fn waits(&self) -> impl Iterator<Item = (Dependency, Instant)> {
+        self.waiting.iter().chain(&self.blocking_calls).copied()
     }
 }
 
@@ -55,7 +57,11 @@ impl Counters {
     /// Makes the component unhealthy although its steps succeed, until this is called with `None`.
     /// It is not logged.
     pub fn set_failure(&self, failure: Option<Error>) {
-        self.report.lock().failure = failure.map(|it| (SystemTime::now(), it));
+        let mut report = self.report.lock();
+        report.is_failing = failure.is_some();
+        if let Some(error) = failure {
+            report.last_failure = Some((SystemTime::now(), error));
+        }
     }
 
     /// Shows a fixed text that continues a sentence which starts with the component. It does not
@@ -77,7 +83,7 @@ impl Counters {
     /// Forgets what an instance that has ended said of itself.
     pub(crate) fn clear_self_report(&self) {
         let mut report = self.report.lock();
-        (report.failure, report.advice, report.is_holding_back) = (None, None, false);
+        (report.is_failing, report.advice, report.is_holding_back) = (false, None, false);
         report.waiting.clear();
     }
 }

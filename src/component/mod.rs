@@ -3,8 +3,7 @@
 mod activity;
 mod backoff;
 mod error;
-#[allow(dead_code)]
-pub(crate) mod health;
+mod health;
 mod id;
 pub mod metrics;
 mod need;

@@ -1,32 +1,38 @@
 //! An overview as a table, with notes below it.
 
 use indicatif::{HumanBytes, HumanCount};
-use penstock::component::metrics::{EVENTS_LOGGED, EVENTS_READ, EVENTS_SENT, EVENTS_WRITTEN};
+use penstock::component::metrics::{
+    EVENTS_LOGGED, EVENTS_READ, EVENTS_SENT, EVENTS_WRITTEN, UNREAD_BYTES, UNREAD_EVENTS,
+};
 use penstock::config::printable;
-use penstock::metrics::{Health, Kind, Overview, Part, Phase, Problem};
+use penstock::metrics::{Component, Health, Kind, Level, Overview, Phase, Problem};
 use penstock::wording::counted;
 
-const HEADINGS: [&str; 10] = [
+const HEADINGS: [&str; 12] = [
     "COMPONENT",
     "TYPE",
     "STATE",
     "IN/S",
     "OUT/S",
     "TOTAL",
+    "LAG",
     "WAITING",
     "FILL",
     "OLDEST",
     "DISK",
+    "FREE",
 ];
 /// The columns after these are numbers.
 const TEXT_COLUMNS: usize = 3;
 
-/// Counters that the table's total already tells.
-const IN_TOTAL: [&str; 4] = [
+/// What the table already tells.
+const IN_TABLE: [&str; 6] = [
     EVENTS_READ.plural,
     EVENTS_SENT.plural,
     EVENTS_WRITTEN.plural,
     EVENTS_LOGGED.plural,
+    UNREAD_BYTES.plural,
+    UNREAD_EVENTS.plural,
 ];
 
 pub fn show(overview: &Overview) -> String {
@@ -35,11 +41,17 @@ pub fn show(overview: &Overview) -> String {
     let rows = overview.components.iter().map(|part| row(part, is_stopped));
     lines.extend(table(rows.collect()));
     let mut parts: Vec<_> = overview.components.iter().collect();
-    parts.sort_by_key(|part| (part.last_error.is_none(), part.stuck.is_none()));
+    parts.sort_by_key(|part| {
+        (
+            std::cmp::Reverse(part.level),
+            part.last_error.is_none(),
+            part.cause.is_none(),
+        )
+    });
     let mut notes: Vec<_> = parts.into_iter().flat_map(notes).collect();
     if let Some(error) = &overview.reload_error {
         notes.push("the configuration on disk is not the one that runs".into());
-        notes.extend(problem(error));
+        notes.extend(problem(Some(error), error.remedy.as_ref()));
     }
     if !notes.is_empty() {
         lines.push(String::new());
@@ -59,19 +71,26 @@ fn headline(overview: &Overview) -> String {
     let mut line = format!("agent {} is {state}", overview.agent);
     if let Some((pid, seconds)) = overview.pid.zip(overview.uptime_seconds) {
         line += &format!(" (process {pid}, up {})", duration(seconds));
+        line += match overview.level {
+            Level::Green if overview.state != Phase::Running => "",
+            Level::Green => ": healthy",
+            Level::Amber => ": needs attention",
+            Level::Red => ": unhealthy",
+        };
     }
     line
 }
 
-fn title(part: &Part) -> String {
+fn title(part: &Component) -> String {
     format!("{} {}", part.kind.family(), part.name)
 }
 
-fn row(part: &Part, is_stopped: bool) -> [String; HEADINGS.len()] {
+fn row(part: &Component, is_stopped: bool) -> [String; HEADINGS.len()] {
     let state = match part.health {
         _ if is_stopped => "",
         Health::Failing => "FAILING",
         _ if part.stuck.is_some() => "STUCK",
+        _ if part.level == Level::Amber => "WARNING",
         Health::Starting => "starting",
         Health::Healthy => "ok",
         Health::Blocked => "waiting",
@@ -93,10 +112,16 @@ fn row(part: &Part, is_stopped: bool) -> [String; HEADINGS.len()] {
             Kind::Sink => count(part.events_out),
             _ => count(part.events_in),
         }),
+        (part
+            .gauges
+            .get(UNREAD_BYTES.plural)
+            .map(|&it| HumanBytes(it).to_string()))
+        .or_else(|| part.gauges.get(UNREAD_EVENTS.plural).map(|&it| count(it))),
         backlog.map(|backlog| count(backlog.events)),
         backlog.map(|backlog| format!("{:.1}%", backlog.fill * 100.0)),
         backlog.and_then(|backlog| backlog.oldest_age_seconds.map(duration)),
         backlog.and_then(|backlog| Some(HumanBytes(backlog.disk_bytes?).to_string())),
+        backlog.and_then(|backlog| Some(HumanBytes(backlog.disk_free_bytes?).to_string())),
     ]
     .map(Option::unwrap_or_default)
 }
@@ -119,11 +144,16 @@ fn table(rows: Vec<[String; HEADINGS.len()]>) -> Vec<String> {
     lines.iter().map(|line| line.trim_end().into()).collect()
 }
 
-fn notes(part: &Part) -> Vec<String> {
-    let mut details: Vec<_> = part.last_error.iter().flat_map(problem).collect();
+fn notes(part: &Component) -> Vec<String> {
+    // An earlier error's remedy need not suit the present cause.
+    let remedy = match &part.cause {
+        Some(cause) => cause.remedy.as_ref(),
+        None => part.last_error.as_ref().and_then(|it| it.remedy.as_ref()),
+    };
+    let mut details = problem(part.last_error.as_ref(), remedy);
     let damaged = part.backlog.as_ref().map_or(0, |it| it.damaged_events);
     let counts = (part.gauges.iter().chain(&part.counters))
-        .filter(|(name, _)| !IN_TOTAL.contains(&name.as_str()))
+        .filter(|(name, _)| !IN_TABLE.contains(&name.as_str()))
         .map(|(name, count)| (*count, &**part.singulars.get(name).unwrap_or(name), &**name))
         .chain([
             (part.restarts, "restart", "restarts"),
@@ -145,19 +175,27 @@ fn notes(part: &Part) -> Vec<String> {
     }));
     let cursors = part.cursors.iter();
     details.extend(cursors.map(|cursor| format!("    {} {}", cursor.owner, cursor.text)));
-    match &part.stuck {
-        Some(stuck) => details.insert(0, format!("{} {stuck}", title(part))),
-        None if details.is_empty() => {}
-        None => details.insert(0, title(part)),
+    let stuck = part.stuck.as_ref().map(|stuck| match &part.cause {
+        Some(cause) => format!("{stuck}: {}", cause.text),
+        None => stuck.clone(),
+    });
+    let sentences = part.warnings.iter().chain(&part.advice).chain(&stuck);
+    let mut lines: Vec<_> = sentences
+        .map(|it| format!("{} {it}", title(part)))
+        .collect();
+    if lines.is_empty() && !details.is_empty() {
+        lines.push(title(part));
     }
-    details
+    [lines, details].concat()
 }
 
-fn problem(problem: &Problem) -> Vec<String> {
-    let (age, text) = (duration(problem.age_seconds), problem.text.as_deref());
-    let error = format!("    last error, {age} ago: {}", text.unwrap_or_default());
-    let remedy = problem.remedy.iter().map(|it| format!("    remedy: {it}"));
-    [error].into_iter().chain(remedy).collect()
+fn problem(error: Option<&Problem>, remedy: Option<&String>) -> Vec<String> {
+    let error = error.map(|it| {
+        let (age, text) = (duration(it.age_seconds), it.text.as_deref());
+        format!("    last error, {age} ago: {}", text.unwrap_or_default())
+    });
+    let remedy = remedy.map(|it| format!("    remedy: {it}"));
+    error.into_iter().chain(remedy).collect()
 }
 
 fn duration(seconds: u64) -> String {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::reading::{ChannelReading, ComponentReading, Reading, epoch_millis, fill};
+use super::sample::{ChannelSample, ComponentSample, Sample, epoch_millis, fill};
 use super::{Health, Kind};
 use crate::component::metrics::{COMMAND_FAILURES, INVALID_MESSAGES, MetricKind};
 
@@ -15,7 +15,7 @@ pub(super) struct Figure {
     pub value: String,
 }
 
-pub(super) fn of(reading: &Reading, component: &ComponentReading) -> Vec<Figure> {
+pub(super) fn of(sample: &Sample, component: &ComponentSample) -> Vec<Figure> {
     let mut figures = Figures {
         prefix: "component",
         all: Vec::new(),
@@ -25,11 +25,11 @@ pub(super) fn of(reading: &Reading, component: &ComponentReading) -> Vec<Figure>
     match (component.state.kind, &component.channel) {
         (Kind::Source, _) => figures.source(component),
         (Kind::Sink, _) => figures.sink(component),
-        (Kind::Leftover, Some(channel)) => figures.backlog(reading, channel),
-        (_, Some(channel)) => figures.channel(reading, channel),
+        (Kind::Leftover, Some(channel)) => figures.backlog(sample, channel),
+        (_, Some(channel)) => figures.channel(sample, channel),
         (_, None) => {}
     }
-    for &(metric, value) in &component.named {
+    for &(metric, value) in &component.values {
         match metric.kind {
             MetricKind::Millis => figures.own(metric.name, value as f64 / 1000.0, metric.help),
             _ => figures.own(metric.name, value, metric.help),
@@ -59,16 +59,17 @@ struct Figures {
 // As tables, these read better than with an argument on each line.
 #[rustfmt::skip]
 impl Figures {
-    fn common(&mut self, component: &ComponentReading) {
+    fn common(&mut self, component: &ComponentSample) {
         let state = &component.state;
-        let is_healthy = matches!(component.health(), Health::Healthy | Health::Blocked) && component.trouble.is_none();
+        let is_healthy = matches!(state.health, Health::Healthy | Health::Blocked) && component.fault.is_none();
         self.own("healthy", u8::from(is_healthy), "1 if it has started, and is neither failing nor stuck.");
+        self.own("health_level", component.level() as u8, "0 for green, 1 for amber and 2 for red.");
         self.own("restarts_total", state.restarts, "How often it was started again after a failure.");
         self.own("start_time_seconds", epoch_millis(state.started_at) / 1000, "When it was last started.");
     }
 
-    fn source(&mut self, source: &ComponentReading) {
-        let (flow, named) = (source.state.counters.flow(), |name| source.named(name).unwrap_or(0));
+    fn source(&mut self, source: &ComponentSample) {
+        let flow = source.state.counters.flow();
         // A later stage is read first, so that it never seems to be ahead.
         let (closed, waited) = (flow.links.closed.get(), flow.waits.total());
         self.flume("EventAcceptedCount", "events_accepted_total", flow.committed.get(), "Events whose batch is committed, including those that interceptors dropped.");
@@ -78,15 +79,15 @@ impl Figures {
         self.flume("AppendAcceptedCount", "appends_accepted_total", flow.single_calls.accepted.get(), "Single-event calls committed.");
         self.flume("AppendReceivedCount", "appends_received_total", flow.single_calls.received.get(), "Single-event calls read.");
         self.flume("OpenConnectionCount", "open_connections", flow.links.opened.get().saturating_sub(closed), "Clients that are connected.");
-        self.flume("EventReadFail", "read_failures_total", flow.peer_failures.get() + named(&INVALID_MESSAGES), "Failures to read or to parse input.");
+        self.flume("EventReadFail", "read_failures_total", flow.peer_failures.get() + source.value(&INVALID_MESSAGES), "Failures to read or to parse input.");
         self.flume("ChannelWriteFail", "channel_failures_total", flow.channel_failures.get() + waited.timeouts, "Puts that failed, were refused, or waited a whole keep-alive for room.");
-        self.flume("GenericProcessingFail", "other_failures_total", flow.other_failures.get() + named(&COMMAND_FAILURES), "Other failures.");
+        self.flume("GenericProcessingFail", "other_failures_total", flow.other_failures.get() + source.value(&COMMAND_FAILURES), "Other failures.");
         self.own("blocked_seconds_total", waited.time.as_secs_f64(), "Time spent waiting for room in a channel.");
     }
 
-    fn sink(&mut self, sink: &ComponentReading) {
+    fn sink(&mut self, sink: &ComponentSample) {
         let flow = sink.state.counters.flow();
-        self.flume("EventDrainSuccessCount", "events_delivered_total", flow.committed.get(), "Events whose take is committed.");
+        self.flume("EventDrainSuccessCount", "events_delivered_total", sink.totals[1], "Events that arrived, and whose take is committed.");
         self.flume("EventDrainAttemptCount", "events_attempted_total", flow.attempted.get(), "Events that it tried to deliver, retries included.");
         self.flume("BatchCompleteCount", "full_batches_total", flow.full_batches.get(), "Takes that got as many events as it asked for.");
         self.flume("BatchUnderflowCount", "short_batches_total", flow.short_batches.get(), "Takes that got fewer.");
@@ -98,20 +99,20 @@ impl Figures {
         self.flume("ChannelReadFail", "channel_failures_total", flow.channel_failures.get(), "Attempts that failed at the channel.");
     }
 
-    fn backlog(&mut self, reading: &Reading, channel: &ChannelReading) {
+    fn backlog(&mut self, sample: &Sample, channel: &ChannelSample) {
         let [size, ..] = CHANNEL_KEYS;
         self.flume(size, "events", channel.stats.events, "Undelivered events, including those in open takes.");
         self.own("queued_bytes", channel.stats.bytes, "The size of the undelivered events.");
-        self.own("oldest_event_age_seconds", reading.oldest_age(channel).unwrap_or(0), "How long ago the oldest undelivered event was put; 0 if there is none.");
+        self.own("oldest_event_age_seconds", channel.oldest_put_at.map_or(0, |it| sample.age(it)), "How long ago the oldest undelivered event was put; 0 if there is none.");
         if let Some(bytes) = channel.disk_bytes {
             self.own("disk_bytes", bytes, "The size of its files.");
         }
     }
 
-    fn channel(&mut self, reading: &Reading, channel: &ChannelReading) {
-        let ChannelReading { stats, usage, limits, .. } = channel;
+    fn channel(&mut self, sample: &Sample, channel: &ChannelSample) {
+        let ChannelSample { stats, usage, limits, .. } = channel;
         let [_, capacity, put_attempts, puts, take_attempts, takes, put_errors, take_errors, checkpoint_errors] = CHANNEL_KEYS;
-        self.backlog(reading, channel);
+        self.backlog(sample, channel);
         if limits.capacity != u64::MAX {
             self.flume(capacity, "capacity_events", limits.capacity, "The most events that it holds.");
         }
@@ -119,6 +120,7 @@ impl Figures {
         self.flume(puts, "events_put_total", stats.put_events, "Events in puts that are committed.");
         self.flume(take_attempts, "take_attempts_total", usage.taken + usage.empty_takes, "Events handed to sinks, retries included, plus the takes that got none.");
         self.flume(takes, "events_taken_total", stats.taken_events, "Events in takes that are committed.");
+        self.own("events_in_flight", channel.in_flight(), "Undelivered events that sinks have taken.");
         self.own("fill_ratio", fill(limits, stats.events, stats.bytes), "How full it is, by events or by bytes, whichever is more.");
         if !channel.is_durable {
             return;
@@ -126,6 +128,9 @@ impl Figures {
         self.flume(put_errors, "put_errors_total", usage.put_errors + stats.failures, "Puts that the disk refused, and commits that failed.");
         self.flume(take_errors, "take_errors_total", usage.take_errors, "Takes that failed.");
         self.flume(checkpoint_errors, "checkpoint_errors_total", stats.checkpoint_failures, "Checkpoints that could not be written.");
+        if let Some(bytes) = channel.disk.as_ref().and_then(|it| it.free_bytes) {
+            self.own("disk_free_bytes", bytes, "The free space on its disk.");
+        }
         self.own("damaged_events_total", stats.damaged_events, "Events lost to damage.");
         self.own("quarantine_bytes", stats.quarantine_bytes, "The size of the damaged bytes kept for inspection.");
     }
@@ -140,7 +145,7 @@ impl Figures {
         self.add(None, name, value, help);
     }
 
-    /// If a named counter spells an earlier figure's name, the earlier one stands.
+    /// If a component's own metric has an earlier figure's name, the earlier one stands.
     fn add(&mut self, key: Option<&'static str>, name: &str, value: impl Display, help: &str) {
         let name = format!("{}_{name}", self.prefix);
         if self.all.iter().all(|figure| figure.name != name) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::figures::{self, CHANNEL_KEYS};
-use super::reading::{ComponentReading, Reading, epoch_millis};
+use super::sample::{ComponentSample, Sample, epoch_millis};
 use super::{Health, Kind};
 use crate::component::metrics::{EMPTY_POLLS, MS_COMMITTING, MS_FETCHING, MS_SENDING, ROLLBACKS};
 
@@ -16,23 +16,23 @@ const UNLISTED: &[&str] = &["netcat", "netcatudp", "stress", "logger", "null"];
 const DISK_KEYS: &[&str] = CHANNEL_KEYS.split_at(6).1;
 
 /// With `has_extras` it has what Flume lacks too: other components, and keys in lower case.
-pub(crate) fn json(reading: &Reading, has_extras: bool) -> serde_json::Result<String> {
+pub(crate) fn json(sample: &Sample, has_extras: bool) -> serde_json::Result<String> {
     let mut objects = BTreeMap::new();
-    for component in &reading.components {
+    for component in &sample.components {
         let state = &component.state;
         let is_listed = !state.kind.is_side_channel() && !UNLISTED.contains(&state.alias);
         if !is_listed && !has_extras {
             continue;
         }
         let mut object = Object::new();
-        for figure in figures::of(reading, component) {
+        for figure in figures::of(sample, component) {
             match figure.key {
                 Some(key) => object.insert(key.into(), figure.value),
                 None if has_extras => object.insert(figure.name, figure.value),
                 None => None,
             };
         }
-        add_flumes_own(&mut object, reading, component);
+        add_flumes_own(&mut object, sample, component);
         if !has_extras {
             object.retain(|key, _| !is_hidden(component, key));
         }
@@ -42,28 +42,28 @@ pub(crate) fn json(reading: &Reading, has_extras: bool) -> serde_json::Result<St
     serde_json::to_string(&objects)
 }
 
-fn is_kafka(component: &ComponentReading) -> bool {
+fn is_kafka(component: &ComponentSample) -> bool {
     component.state.alias.eq_ignore_ascii_case("kafka")
 }
 
 /// Flume's spillable channel has only a memory channel's keys.
-fn is_file_channel(component: &ComponentReading) -> bool {
+fn is_file_channel(component: &ComponentSample) -> bool {
     component.state.alias == "file"
 }
 
 /// Flume's Kafka components show no failures.
-fn is_hidden(component: &ComponentReading, key: &str) -> bool {
+fn is_hidden(component: &ComponentSample, key: &str) -> bool {
     is_kafka(component) && key.ends_with("Fail")
         || !is_file_channel(component) && DISK_KEYS.contains(&key)
 }
 
 /// The keys that have no counterpart in Prometheus, or another unit there.
-fn add_flumes_own(object: &mut Object, reading: &Reading, component: &ComponentReading) {
-    let (state, health) = (&component.state, component.health());
+fn add_flumes_own(object: &mut Object, sample: &Sample, component: &ComponentSample) {
+    let (state, health) = (&component.state, component.state.health);
     let mut add = |key: &str, value: &dyn ToString| {
         object.entry(key.into()).or_insert(value.to_string());
     };
-    let stopped_at = (health == Health::Stopped).then(|| epoch_millis(reading.read_at));
+    let stopped_at = (health == Health::Stopped).then(|| epoch_millis(sample.taken_at));
     add("Type", &state.kind.family().to_ascii_uppercase());
     add("StartTime", &epoch_millis(state.started_at));
     add("StopTime", &stopped_at.unwrap_or(0));
@@ -79,7 +79,7 @@ fn add_flumes_own(object: &mut Object, reading: &Reading, component: &ComponentR
             _ => &[fetching, sending, committing, rollbacks],
         };
         for (key, name) in keys {
-            add(key, &component.named(name).unwrap_or(0));
+            add(key, &component.value(name));
         }
     }
     if matches!(state.kind, Kind::Source | Kind::Sink) {

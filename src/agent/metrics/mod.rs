@@ -7,22 +7,18 @@
 mod figures;
 #[cfg(feature = "net")]
 pub(crate) mod flume;
-mod gist;
 mod overview;
 #[cfg(feature = "net")]
 pub(crate) mod prometheus;
-mod reading;
-mod remedy;
+mod sample;
 mod snapshot;
 
-pub use gist::gist;
 pub(crate) use overview::Audience;
-pub use overview::{Backlog, Cursor, Loss, Overview, Part, Problem};
-pub(crate) use reading::{ChannelReading, ComponentReading, Reading, Trouble};
-pub use remedy::remedy;
+pub use overview::{Backlog, Cause, Component, Cursor, Loss, Overview, Problem};
+pub(crate) use sample::{ChannelSample, ComponentSample, Fault, Sample};
+pub use sample::{Level, Totals};
 pub use snapshot::{ComponentState, Health, Kind, LastError, Phase, Snapshot};
 
-pub(crate) use crate::component::metrics::Outlook;
 pub use crate::component::metrics::{Counter, Counters};
 
 /// `text` without the secrets that a configuration has put into it.

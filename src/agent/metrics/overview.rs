@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::reading::{ChannelReading, ComponentReading, Reading, epoch_millis, fill};
-use super::{Health, Kind, LastError, Phase, remedy};
+use super::sample::{ChannelSample, ComponentSample, Level, Sample, Totals, fill};
+use super::{Health, Kind, LastError, Phase};
+use crate::component::ErrorKind;
 use crate::component::metrics::{LossRecord, MetricKind};
 use crate::config::{Secrecy, clip, redact};
 
@@ -19,20 +20,27 @@ pub struct Overview {
     pub agent: String,
     /// Whether it runs.
     pub state: Phase,
+    /// The worst of its components' levels, and at least amber after a refused reload.
+    #[serde(default)]
+    pub level: Level,
     /// Its process, if it runs and this is not for the network.
     pub pid: Option<u32>,
     /// For how long it has run.
     pub uptime_seconds: Option<u64>,
     /// Why the configuration on disk is not the one that runs.
     pub reload_error: Option<Problem>,
+    /// What has passed through it.
+    #[serde(default)]
+    pub totals: Totals,
     /// Its sources, channels and sinks, then the side channels and the leftovers.
-    pub components: Vec<Part>,
+    pub components: Vec<Component>,
 }
 
 /// One source, channel or sink.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
-pub struct Part {
+pub struct Component {
     /// Its place in the flow.
     pub kind: Kind,
     /// Its name in the configuration.
@@ -44,22 +52,29 @@ pub struct Part {
     pub channels: Vec<String>,
     /// How it is doing.
     pub health: Health,
+    /// Red if it is `stuck`, and otherwise amber if it has `warnings`.
+    pub level: Level,
     /// Why events do not get past it, as the rest of a sentence that starts with its name.
     pub stuck: Option<String>,
+    /// What makes it stuck, unless that is another component.
+    pub cause: Option<Cause>,
+    /// What else needs attention, each worded like `stuck`.
+    pub warnings: Vec<String>,
+    /// What would make it faster, worded likewise.
+    pub advice: Option<String>,
     /// The events committed since it started: a source's, or those put into a channel.
     pub events_in: u64,
-    /// The same for a sink, or for those taken from a channel.
+    /// The events that a sink has delivered, or those taken from a channel.
     pub events_out: u64,
-    /// Events a second, lately.
+    /// Events a second, over the last ten seconds.
     pub rate_in: f64,
-    /// Events a second, lately.
+    /// Events a second, over the last ten seconds.
     pub rate_out: f64,
     /// What a channel holds.
     pub backlog: Option<Backlog>,
     /// Its named counters.
     pub counters: BTreeMap<String, u64>,
     /// Its named gauges.
-    #[serde(default)]
     pub gauges: BTreeMap<String, u64>,
     /// For each counter or gauge that is 1, its name in the singular.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -79,6 +94,18 @@ pub struct Part {
     pub history: Vec<f64>,
 }
 
+/// A kind of failure, in fixed texts that the network may see.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cause {
+    /// Its kind.
+    pub kind: ErrorKind,
+    /// The same for people.
+    pub text: String,
+    /// What to do.
+    pub remedy: Option<String>,
+}
+
 /// What a channel holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -95,6 +122,9 @@ pub struct Backlog {
     pub oldest_age_seconds: Option<u64>,
     /// The size of its files.
     pub disk_bytes: Option<u64>,
+    /// The free space on its disk.
+    #[serde(default)]
+    pub disk_free_bytes: Option<u64>,
     /// The mean time of a sync since it was opened.
     pub sync_seconds: Option<f64>,
     /// Events lost to damage since it was opened.
@@ -149,92 +179,80 @@ pub(crate) enum Audience {
 }
 
 impl Overview {
-    pub(crate) fn of(reading: &Reading, audience: Audience) -> Self {
-        let is_private = audience == Audience::Owner;
-        let age = |time| epoch_millis(reading.read_at).saturating_sub(epoch_millis(time)) / 1000;
-        let problem = |error: &LastError| match is_private {
-            true => Problem::new(age(error.at), &error.text),
-            false => Problem {
-                age_seconds: age(error.at),
-                text: None,
-                remedy: None,
-            },
-        };
-        let part = |component: &ComponentReading| {
-            let (state, [events_in, events_out]) = (&component.state, component.totals());
-            let values = |are_gauges| {
-                let values = component
-                    .named
-                    .iter()
-                    .filter(|(it, _)| (it.kind == MetricKind::Gauge) == are_gauges);
-                values
-                    .map(|&(metric, value)| (metric.plural.into(), value))
-                    .collect()
-            };
-            let has_one = component.named.iter().filter(|(_, value)| *value == 1);
-            let mut losses = state.counters.losses();
-            losses.retain(|_| is_private);
-            let loss = |(at, name, bytes): LossRecord| Loss {
-                age_seconds: age(at),
-                name: clip(&redact(&name, Secrecy::Possible), LOSS_NAME_BYTES).into(),
-                bytes,
-            };
-            Part {
-                health: component.health(),
-                stuck: component.stuck().map(String::from),
-                events_in,
-                events_out,
-                rate_in: component.rates[0],
-                rate_out: component.rates[1],
-                backlog: (component.channel.as_ref()).map(|it| Backlog::of(reading, it)),
-                counters: values(false),
-                gauges: values(true),
-                singulars: has_one
-                    .map(|(it, _)| (it.plural.into(), it.singular.into()))
-                    .collect(),
-                losses: losses.into_iter().map(loss).collect(),
-                restarts: state.restarts,
-                last_error: state.last_error.as_ref().map(problem),
-                history: match is_private {
-                    true => Vec::new(),
-                    false => component.history.clone(),
-                },
-                ..Part::stopped(state.kind, &state.name, state.alias, &state.channels)
-            }
-        };
+    pub(crate) fn of(sample: &Sample, audience: Audience) -> Self {
+        let mut totals = sample.totals.clone();
+        totals.history.retain(|_| audience == Audience::Network);
+        let components = sample.components.iter();
         Self {
-            agent: reading.agent.clone(),
-            state: reading.phase,
-            pid: is_private.then(std::process::id),
-            uptime_seconds: Some(age(reading.started_at)),
-            reload_error: reading.reload_error.as_ref().map(problem),
-            components: reading.components.iter().map(part).collect(),
+            agent: sample.agent.clone(),
+            state: sample.phase,
+            level: sample.level(),
+            pid: (audience == Audience::Owner).then(std::process::id),
+            uptime_seconds: Some(sample.age(sample.started_at)),
+            reload_error: (sample.reload_error.as_ref()).map(|it| Problem::of(it, audience)),
+            totals,
+            components: components
+                .map(|it| Component::of(sample, it, audience))
+                .collect(),
         }
     }
 }
 
-impl Part {
+impl Component {
+    fn of(sample: &Sample, it: &ComponentSample, audience: Audience) -> Self {
+        let (state, is_private) = (&it.state, audience == Audience::Owner);
+        let values = |are_gauges| {
+            let values = it
+                .values
+                .iter()
+                .filter(|(it, _)| (it.kind == MetricKind::Gauge) == are_gauges);
+            values
+                .map(|&(metric, value)| (metric.plural.into(), value))
+                .collect()
+        };
+        let ones = it.values.iter().filter(|(_, value)| *value == 1);
+        let losses = state.counters.losses().into_iter().filter(|_| is_private);
+        let loss = |(at, name, bytes): LossRecord| Loss {
+            age_seconds: sample.age(at),
+            name: clip(&redact(&name, Secrecy::Possible), LOSS_NAME_BYTES).into(),
+            bytes,
+        };
+        Self {
+            health: state.health,
+            level: it.level(),
+            stuck: it.fault.map(|it| it.text.into()),
+            cause: it.fault.and_then(|it| it.cause).map(|kind| Cause {
+                kind,
+                text: kind.cause().into(),
+                remedy: kind.remedy().map(String::from),
+            }),
+            warnings: it.warnings.clone(),
+            advice: state.counters.self_report().advice.map(String::from),
+            events_in: it.totals[0],
+            events_out: it.totals[1],
+            rate_in: it.rates[0],
+            rate_out: it.rates[1],
+            backlog: it.channel.as_ref().map(|it| Backlog::of(sample, it)),
+            counters: values(false),
+            gauges: values(true),
+            singulars: ones
+                .map(|(it, _)| (it.plural.into(), it.singular.into()))
+                .collect(),
+            losses: losses.map(loss).collect(),
+            restarts: state.restarts,
+            last_error: (state.last_error.as_ref()).map(|it| Problem::of(it, audience)),
+            history: it.history.iter().copied().filter(|_| !is_private).collect(),
+            ..Self::stopped(state.kind, &state.name, state.alias, &state.channels)
+        }
+    }
+
     pub(crate) fn stopped(kind: Kind, name: &str, alias: &str, channels: &[String]) -> Self {
         Self {
             kind,
             name: name.into(),
             alias: alias.into(),
             channels: channels.to_vec(),
-            health: Health::Stopped,
-            stuck: None,
-            events_in: 0,
-            events_out: 0,
-            rate_in: 0.0,
-            rate_out: 0.0,
-            backlog: None,
-            counters: BTreeMap::new(),
-            gauges: BTreeMap::new(),
-            singulars: BTreeMap::new(),
-            losses: Vec::new(),
-            restarts: 0,
-            last_error: None,
-            cursors: Vec::new(),
-            history: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -250,11 +268,12 @@ impl Backlog {
         }
     }
 
-    fn of(reading: &Reading, channel: &ChannelReading) -> Self {
+    fn of(sample: &Sample, channel: &ChannelSample) -> Self {
         let stats = &channel.stats;
         let mean_sync = stats.sync_time.as_secs_f64() / stats.syncs as f64;
         Self {
-            oldest_age_seconds: reading.oldest_age(channel),
+            oldest_age_seconds: channel.oldest_put_at.map(|it| sample.age(it)),
+            disk_free_bytes: channel.disk.as_ref().and_then(|it| it.free_bytes),
             disk_bytes: channel.disk_bytes,
             sync_seconds: (stats.syncs > 0).then_some(mean_sync),
             damaged_events: stats.damaged_events,
@@ -264,11 +283,11 @@ impl Backlog {
 }
 
 impl Problem {
-    pub(crate) fn new(age_seconds: u64, text: &str) -> Self {
+    pub(crate) fn of(error: &LastError, audience: Audience) -> Self {
         Self {
-            age_seconds,
-            text: Some(text.into()),
-            remedy: remedy(text).map(String::from),
+            age_seconds: error.at.elapsed().unwrap_or_default().as_secs(),
+            text: (audience == Audience::Owner).then(|| error.text.clone()),
+            remedy: error.kind.remedy().map(String::from),
         }
     }
 }

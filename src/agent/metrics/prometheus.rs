@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
-use super::reading::{Reading, epoch_millis};
+use super::sample::{Sample, epoch_millis};
 use super::{Kind, Phase, figures};
 use crate::channel::Stats;
 
 pub(crate) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub(crate) fn text(reading: &Reading) -> String {
+pub(crate) fn text(sample: &Sample) -> String {
     let mut families = Families::default();
-    let (agent, version) = (label(&reading.agent), env!("CARGO_PKG_VERSION"));
+    let (agent, version) = (label(&sample.agent), env!("CARGO_PKG_VERSION"));
     let labels = format!("agent=\"{agent}\"");
     let about = format!("{labels},version=\"{version}\"");
-    let is_ready = u8::from(reading.phase == Phase::Running);
-    let is_current = u8::from(reading.reload_error.is_none());
-    let started_at = epoch_millis(reading.started_at) / 1000;
+    let is_ready = u8::from(sample.phase == Phase::Running);
+    let is_current = u8::from(sample.reload_error.is_none());
+    let started_at = epoch_millis(sample.started_at) / 1000;
     families.add("info", "The agent and its version.", &about, 1);
     families.add(
         "ready",
@@ -26,14 +26,16 @@ pub(crate) fn text(reading: &Reading) -> String {
     );
     let help = "0 while the configuration on disk is not the one that runs.";
     families.add("configuration_is_current", help, &labels, is_current);
+    let help = "0 for green, 1 for amber and 2 for red.";
+    families.add("health_level", help, &labels, sample.level() as u8);
     let help = "When the agent was launched.";
     families.add("start_time_seconds", help, &labels, started_at);
 
-    for component in &reading.components {
+    for component in &sample.components {
         let state = &component.state;
         let (kind, name, alias) = (state.kind.name(), label(&state.name), state.alias);
         let labels = format!("{labels},kind=\"{kind}\",component=\"{name}\",type=\"{alias}\"");
-        for figure in figures::of(reading, component) {
+        for figure in figures::of(sample, component) {
             families.add(&figure.name, &figure.help, &labels, figure.value);
         }
         let durable = component.channel.as_ref().filter(|it| it.is_durable);

@@ -4,8 +4,10 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::Counters;
 use crate::channel::Channel;
+use crate::component::ErrorKind;
+use crate::component::metrics::Counters;
+use crate::config::{Secrecy, redact};
 
 /// The components of an agent. Taking one never waits for a disk or a peer.
 #[derive(Clone)]
@@ -47,13 +49,38 @@ pub struct ComponentState {
     pub channel: Option<Channel>,
 }
 
+impl ComponentState {
+    /// A healthy one that has counted nothing.
+    pub(crate) fn new(
+        kind: Kind,
+        name: &str,
+        alias: &'static str,
+        channels: &[String],
+        started_at: SystemTime,
+    ) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            alias,
+            channels: channels.into(),
+            started_at,
+            health: Health::Healthy,
+            last_error: None,
+            restarts: 0,
+            counters: Counters::default(),
+            channel: None,
+        }
+    }
+}
+
 /// What a component is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// A source.
     Source,
     /// A channel of the configuration.
+    #[default]
     Channel,
     /// A channel of dead letters.
     DeadLetters,
@@ -92,7 +119,7 @@ impl Kind {
 }
 
 /// How a component is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     /// It is being opened, recovered or imported.
@@ -104,6 +131,7 @@ pub enum Health {
     /// Its last attempt failed.
     Failing,
     /// It was asked to stop, and has.
+    #[default]
     Stopped,
 }
 
@@ -112,8 +140,23 @@ pub enum Health {
 pub struct LastError {
     /// When.
     pub at: SystemTime,
+    /// Of what kind.
+    pub kind: ErrorKind,
     /// What, without secrets.
     pub text: String,
+}
+
+impl LastError {
+    pub(crate) fn new(at: SystemTime, kind: ErrorKind, error: &dyn std::fmt::Display) -> Self {
+        let text = redact(&format!("{error:#}"), Secrecy::Possible).into_owned();
+        Self { at, kind, text }
+    }
+}
+
+impl From<&anyhow::Error> for LastError {
+    fn from(error: &anyhow::Error) -> Self {
+        Self::new(SystemTime::now(), ErrorKind::of(error), error)
+    }
 }
 
 /// Where an agent is in its life.

@@ -22,7 +22,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use super::sampler::Sampler;
-use crate::agent::metrics::{Audience, Overview, Phase, Reading, flume, prometheus};
+use crate::agent::metrics::{Audience, Level, Overview, Phase, Sample, flume, prometheus};
 use crate::config::printable;
 
 /// A further one closes the oldest, so that idle clients cannot keep a health check out.
@@ -67,8 +67,7 @@ impl Server {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build()?;
+        let runtime = crate::net::runtime()?;
         let listener = {
             let _runtime = runtime.enter();
             TcpListener::from_std(listener)?
@@ -78,9 +77,13 @@ impl Server {
             worked: Mutex::default(),
         });
         let (_stop, stopped) = oneshot::channel();
-        runtime.spawn(site.accept(listener));
         let thread = std::thread::Builder::new().name("monitor-http".into());
-        thread.spawn(move || runtime.block_on(stopped))?;
+        // Taking a sample may block, so the connections stay off the runtime's own threads.
+        thread.spawn(move || {
+            let tasks = tokio::task::LocalSet::new();
+            tasks.spawn_local(site.accept(listener));
+            runtime.block_on(tasks.run_until(stopped))
+        })?;
         Ok(Self { address, _stop })
     }
 }
@@ -100,7 +103,9 @@ impl Site {
             {
                 oldest.abort();
             }
-            open.push_back(tokio::spawn(Arc::clone(&self).serve(stream)).abort_handle());
+            open.push_back(
+                tokio::task::spawn_local(Arc::clone(&self).serve(stream)).abort_handle(),
+            );
             let worked = std::mem::take(&mut *self.worked.lock());
             tokio::time::sleep((worked * REST_FACTOR).clamp(LEAST_REST, LONGEST_REST)).await;
         }
@@ -129,34 +134,34 @@ impl Site {
         if let Some((_, content_type, body)) = ASSETS.iter().find(|(known, ..)| *known == path) {
             return respond(StatusCode::OK, content_type, *body);
         }
-        let write: fn(&Reading, &Request<Incoming>) -> Response<String> = match &*path {
+        let write: fn(&Sample, &Request<Incoming>) -> Response<String> = match &*path {
             "/metrics" => metrics,
-            "/overview" => |reading, _| {
+            "/overview" => |sample, _| {
                 respond_with_json(serde_json::to_string(&Overview::of(
-                    reading,
+                    sample,
                     Audience::Network,
                 )))
             },
-            "/health" | "/healthz" => |reading, _| health(reading),
-            "/ready" | "/readyz" => |reading, _| readiness(reading),
+            "/health" | "/healthz" => |sample, _| health(sample),
+            "/ready" | "/readyz" => |sample, _| readiness(sample),
             "/live" | "/livez" => return respond(StatusCode::OK, TEXT, "ok\n"),
             _ => return respond(StatusCode::NOT_FOUND, TEXT, "not found\n"),
         };
         match self.sampler.upgrade().map(|sampler| sampler.lock().read()) {
-            Some(reading) => write(&reading, request),
+            Some(sample) => write(&sample, request),
             None => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopped\n"),
         }
     }
 }
 
-fn metrics(reading: &Reading, request: &Request<Incoming>) -> Response<String> {
+fn metrics(sample: &Sample, request: &Request<Incoming>) -> Response<String> {
     let query = request.uri().query().unwrap_or_default();
     let has = |wanted| query.split('&').any(|parameter| parameter == wanted);
     if has("format=prometheus") || prefers_prometheus(request.headers()) {
-        let text = prometheus::text(reading);
+        let text = prometheus::text(sample);
         return respond(StatusCode::OK, prometheus::CONTENT_TYPE, text);
     }
-    respond_with_json(flume::json(reading, has("all")))
+    respond_with_json(flume::json(sample, has("all")))
 }
 
 /// Many clients that expect Flume's JSON list `text/plain` beside it, so JSON wins a tie.
@@ -178,20 +183,32 @@ fn prefers_prometheus(headers: &HeaderMap) -> bool {
     text > json
 }
 
-fn health(reading: &Reading) -> Response<String> {
-    let troubles = reading.components.iter().filter_map(|component| {
-        let (state, trouble) = (&component.state, component.stuck()?);
-        let (kind, name) = (state.kind.family(), printable(&state.name));
-        Some(format!("{kind} {name} {trouble}\n"))
-    });
-    match troubles.collect::<String>() {
-        troubles if troubles.is_empty() => respond(StatusCode::OK, TEXT, "ok\n"),
-        troubles => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, troubles),
+/// A line for each fault, or else "ok". Then a line for each warning.
+fn health(sample: &Sample) -> Response<String> {
+    let (mut faults, mut warnings) = (String::new(), String::new());
+    for it in &sample.components {
+        let title = format!("{} {}", it.state.kind.family(), printable(&it.state.name));
+        if let Some(fault) = it.fault {
+            let cause = fault.cause.map(|it| format!(": {}", it.cause()));
+            faults += &format!("{title} {}{}\n", fault.text, cause.unwrap_or_default());
+        }
+        warnings.extend(
+            it.warnings
+                .iter()
+                .map(|it| format!("warning: {title} {it}\n")),
+        );
+    }
+    if sample.reload_error.is_some() {
+        warnings += "warning: the configuration on disk is not the one that runs\n";
+    }
+    match sample.level() {
+        Level::Red => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, faults + &warnings),
+        _ => respond(StatusCode::OK, TEXT, format!("ok\n{warnings}")),
     }
 }
 
-fn readiness(reading: &Reading) -> Response<String> {
-    match reading.phase {
+fn readiness(sample: &Sample) -> Response<String> {
+    match sample.phase {
         Phase::Running => respond(StatusCode::OK, TEXT, "ok\n"),
         Phase::Starting => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting\n"),
         _ => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "stopping\n"),

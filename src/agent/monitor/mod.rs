@@ -1,6 +1,7 @@
 //! Showing an agent to its operators: over a private socket always, and over HTTP if asked.
 
 mod address;
+mod health;
 #[cfg(feature = "net")]
 mod http;
 mod leftovers;

@@ -1,4 +1,4 @@
-//! Reading channels without waiting for a hung disk.
+//! Sample channels without waiting for a hung disk.
 //!
 //! A channel's figures lie behind a lock that is held while it reopens, and some are on its disk.
 //! So other threads fetch them. One that does not return is left behind, and no further thread is
@@ -10,44 +10,50 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::agent::metrics::ChannelReading;
-use crate::channel::{Channel, Stats, Usage};
+use crate::agent::metrics::ChannelSample;
+use crate::channel::{Channel, DiskState, Stats, Usage};
 
-/// After this, the remaining errands get a thread of their own.
+/// After this, the remaining jobs get a thread of their own.
 const PATIENCE: Duration = Duration::from_millis(50);
 const DEADLINE: Duration = Duration::from_millis(500);
 /// Listing a long backlog's files may take at most one part in this many of the time.
 const LISTING_SHARE: u32 = 50;
 
-pub(super) type Errand = Box<dyn FnOnce() + Send>;
+pub(super) type Job = Box<dyn FnOnce() + Send>;
 
 /// What is known of one channel.
 #[derive(Default)]
 pub(super) struct Probe {
     figures: Slot<(Stats, Usage)>,
-    files: Slot<()>,
+    disk: Slot<DiskState>,
     oldest: Slot<SystemTime>,
     /// With the time until which it serves.
     disk_bytes: Slot<(u64, Instant)>,
 }
 
 impl Probe {
-    pub fn fetch_figures(&self, channel: &Channel) -> Option<Errand> {
+    fn fetch_figures(&self, channel: &Channel) -> Option<Job> {
         // In this order, attempts are never fewer than successes.
         (self.figures).refill(channel, |channel| Some((channel.stats(), channel.usage())))
     }
 
-    /// Unlike the details, this is done whether or not anyone asks.
-    pub fn check_files(&self, channel: &Channel) -> Option<Errand> {
-        let errand = self.files.refill(channel, |channel| {
+    /// The figures come first, so that a disk that hangs does not hold up other channels' figures.
+    pub fn add_jobs(&self, channel: &Channel, wants_details: bool, jobs: &mut VecDeque<Job>) {
+        if let Some(job) = self.fetch_figures(channel) {
+            jobs.push_front(job);
+        }
+        let disk = self.disk.refill(channel, |channel| {
             channel.check_files();
-            None
+            channel.disk_state()
         });
-        errand.filter(|_| channel.is_durable())
+        jobs.extend(disk);
+        if wants_details {
+            jobs.extend(self.fetch_details(channel));
+        }
     }
 
     /// For what may take I/O, and so is only fetched for someone who asks.
-    pub fn fetch_details(&self, channel: &Channel) -> impl Iterator<Item = Errand> + use<> {
+    fn fetch_details(&self, channel: &Channel) -> impl Iterator<Item = Job> + use<> {
         let oldest = self.oldest.refill(channel, |channel| {
             // Asking a failed channel would reopen it, which is its sources' and sinks' business.
             let is_working = !channel.stats().has_failed;
@@ -62,13 +68,14 @@ impl Probe {
         oldest.into_iter().chain(disk_bytes)
     }
 
-    pub fn reading(&self, channel: &Channel) -> Option<ChannelReading> {
+    pub fn sample(&self, channel: &Channel) -> Option<ChannelSample> {
         let (stats, usage) = self.figures.get()?;
-        Some(ChannelReading {
+        Some(ChannelSample {
             limits: *channel.limits(),
             is_durable: channel.is_durable(),
             stats,
             usage,
+            disk: self.disk.get(),
             oldest_put_at: self.oldest.get().filter(|_| stats.events > 0),
             // A reload may have made it a memory channel.
             disk_bytes: (self.disk_bytes.get().map(|(bytes, _)| bytes))
@@ -80,7 +87,7 @@ impl Probe {
     pub fn silence(&self) -> Duration {
         let waits = [
             self.figures.wait(),
-            self.files.wait(),
+            self.disk.wait(),
             self.oldest.wait(),
             self.disk_bytes.wait(),
         ];
@@ -118,28 +125,28 @@ impl<T: Clone + Send + 'static> Slot<T> {
         &self,
         subject: &S,
         fetch: fn(&S) -> Option<T>,
-    ) -> Option<Errand> {
+    ) -> Option<Job> {
         let (slot, subject) = (Arc::clone(&self.0), subject.clone());
-        let errand = move || {
+        let job = move || {
             slot.lock().1 = Some(Instant::now());
             let value = fetch(&subject);
             *slot.lock() = (value, None);
         };
-        self.wait().is_none().then(|| Box::new(errand) as Errand)
+        self.wait().is_none().then(|| Box::new(job) as Job)
     }
 }
 
 struct Work {
-    waiting: VecDeque<Errand>,
+    waiting: VecDeque<Job>,
     unfinished: usize,
 }
 
 /// Returns when all are done, or at the deadline. Those not yet begun are then dropped.
-pub(super) fn run(errands: VecDeque<Errand>) {
+pub(super) fn run(jobs: VecDeque<Job>) {
     let deadline = Instant::now() + DEADLINE;
     let work = Work {
-        unfinished: errands.len(),
-        waiting: errands,
+        unfinished: jobs.len(),
+        waiting: jobs,
     };
     let shared = Arc::new((Mutex::new(work), Condvar::new()));
     let mut work = shared.0.lock();
@@ -157,8 +164,8 @@ pub(super) fn run(errands: VecDeque<Errand>) {
 
 fn help(work: &Mutex<Work>, all_done: &Condvar) {
     let mut work = work.lock();
-    while let Some(errand) = work.waiting.pop_front() {
-        parking_lot::MutexGuard::unlocked(&mut work, errand);
+    while let Some(job) = work.waiting.pop_front() {
+        parking_lot::MutexGuard::unlocked(&mut work, job);
         work.unfinished -= 1;
     }
     if work.unfinished == 0 {
@@ -187,11 +194,11 @@ mod tests {
         };
         let probes = [&hung, &sound].map(|channel| (Probe::default(), channel));
         let events = || {
-            let errands = probes
+            let jobs = probes
                 .iter()
                 .flat_map(|(it, channel)| it.fetch_figures(channel));
-            run(errands.collect());
-            (probes.each_ref()).map(|(it, channel)| Some(it.reading(channel)?.stats.events))
+            run(jobs.collect());
+            (probes.each_ref()).map(|(it, channel)| Some(it.sample(channel)?.stats.events))
         };
         put(&hung).unwrap();
         while events() != [Some(1), Some(0)] {}

@@ -1,40 +1,44 @@
-//! Following an agent over time: rates, recent history, and what is stuck.
+//! Following an agent over time: its rates, its recent history and its health.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
+use super::health::{self, Judge};
 use super::leftovers::{self, Leftovers};
 use super::probe::{self, Probe};
 use crate::agent::Observer;
 use crate::agent::metrics::{
-    Audience, ComponentReading, Health, Kind, Overview, Phase, Reading, Trouble,
+    Audience, ComponentSample, Kind, Overview, Phase, Sample, Totals, conceal,
 };
-use crate::config::{Secrecy, redact};
 
 /// The time between two points of the history. The page assumes it.
 pub(super) const TICK: Duration = Duration::from_secs(2);
 /// Five minutes.
 const POINTS: usize = 150;
-/// What has work and makes no progress for this long is stuck.
-const STUCK_AFTER: Duration = Duration::from_secs(10);
+/// A rate is the mean over this many ticks, so that batches do not make it flicker.
+const RATE_TICKS: usize = 5;
 
 pub(super) struct Sampler {
     observer: Observer,
     tracks: HashMap<(Kind, String), Track>,
     leftovers: Leftovers,
-    last_tick: Instant,
+    totals: Totals,
     has_been_ready: bool,
 }
 
 /// One component's past.
+#[derive(Default)]
 struct Track {
     probe: Probe,
-    totals_at_tick: [u64; 2],
+    judge: Judge,
+    /// Its totals when they were last looked at. A reload that changes its type resets them.
+    last_totals: [u64; 2],
+    /// The same, never reset.
+    totals: [u64; 2],
+    /// Those at the latest ticks.
+    recent: VecDeque<(Instant, [u64; 2])>,
     rates: [f64; 2],
-    history: VecDeque<f64>,
-    /// The events that it has committed, and the most that sinks have held since.
-    progress: (u64, u64),
-    progressed_at: Instant,
+    history: Vec<f64>,
 }
 
 impl Sampler {
@@ -43,95 +47,93 @@ impl Sampler {
             observer,
             tracks: HashMap::new(),
             leftovers: Leftovers::default(),
-            last_tick: Instant::now(),
+            totals: Totals::default(),
             has_been_ready: false,
         }
     }
 
     /// Adds a point to the history.
     pub fn tick(&mut self) {
-        let reading = self.look(false);
-        let elapsed = std::mem::replace(&mut self.last_tick, Instant::now()).elapsed();
-        for component in reading.components {
-            let (totals, state) = (component.totals(), component.state);
-            let backlog = component.channel.map(|channel| channel.stats.events);
-            if let Some(track) = self.tracks.get_mut(&(state.kind, state.name)) {
-                track.add_point(totals, backlog, elapsed);
+        let mut point = [0.0; 3];
+        for ComponentSample { state, channel, .. } in self.look(false).components {
+            let Some(track) = self.tracks.get_mut(&(state.kind, state.name)) else {
+                continue;
+            };
+            let [rate_in, rate_out] = track.update_rates(Instant::now());
+            let value = channel.map_or(rate_in + rate_out, |it| it.stats.events as f64);
+            push_point(&mut track.history, value);
+            let columns = [Kind::Source, Kind::Channel, Kind::Sink];
+            if let Some(column) = columns.iter().position(|it| *it == state.kind) {
+                point[column] += value;
             }
         }
+        push_point(&mut self.totals.history, point);
     }
 
     /// The agent as it is now, within a second whatever its disks do.
-    pub fn read(&mut self) -> Reading {
-        let mut reading = self.look(true);
-        let conceal = |name: &mut String| *name = redact(name, Secrecy::Certain).into_owned();
-        conceal(&mut reading.agent);
-        for component in &mut reading.components {
+    pub fn read(&mut self) -> Sample {
+        let mut sample = self.look(true);
+        sample.agent = conceal(&sample.agent);
+        for component in &mut sample.components {
             let state = &mut component.state;
             if let Some(track) = self.tracks.get(&(state.kind, state.name.clone())) {
-                component.rates = track.rates;
-                component.history = track.history.iter().copied().collect();
+                (component.rates, component.history) = (track.rates, track.history.clone());
             }
-            conceal(&mut state.name);
-            state.channels.iter_mut().for_each(conceal);
+            let names = state.channels.iter_mut().chain([&mut state.name]);
+            names.for_each(|name| *name = conceal(name));
         }
-        reading
+        sample
     }
 
     /// What `penstock status` gets, which may have paths.
     pub fn overview_for_owner(&mut self) -> Overview {
         let mut overview = Overview::of(&self.read(), Audience::Owner);
-        leftovers::add_whereabouts(&mut overview, &self.observer.leftovers());
+        leftovers::add_location(&mut overview, &self.observer.leftovers());
         overview
     }
 
-    fn look(&mut self, wants_details: bool) -> Reading {
-        let snapshot = self.observer.snapshot();
+    fn look(&mut self, wants_details: bool) -> Sample {
+        let (snapshot, leftovers) = (self.observer.snapshot(), self.observer.leftovers());
         // The tracks of components that a reload has removed end here.
         let mut earlier = std::mem::take(&mut self.tracks);
-        let (mut tracked, mut errands) = (Vec::new(), VecDeque::new());
-        for state in snapshot.components {
+        let (mut tracks, mut jobs) = (Vec::new(), VecDeque::new());
+        for state in &snapshot.components {
             let key = (state.kind, state.name.clone());
-            let track = earlier.remove(&key).unwrap_or_else(Track::new);
+            let track = earlier.remove(&key).unwrap_or_default();
             if let Some(channel) = &state.channel {
-                if let Some(errand) = track.probe.fetch_figures(channel) {
-                    errands.push_front(errand);
-                }
-                errands.extend(track.probe.check_files(channel));
-                if wants_details {
-                    errands.extend(track.probe.fetch_details(channel));
-                }
+                track.probe.add_jobs(channel, wants_details, &mut jobs);
             }
-            tracked.push((key, state, track));
+            tracks.push((key, track));
         }
-        let unattended = self.observer.leftovers();
         if wants_details {
-            errands.extend(self.leftovers.fetch(&unattended));
+            jobs.extend(self.leftovers.fetch(&leftovers));
         }
-        probe::run(errands);
+        probe::run(jobs);
 
         let mut components = Vec::new();
-        for (key, mut state, mut track) in tracked {
-            let channel = state.channel.take();
-            let mut component = ComponentReading {
-                channel: channel.and_then(|channel| track.probe.reading(&channel)),
-                named: state.counters.values(),
-                state,
-                trouble: None,
-                rates: [0.0; 2],
-                history: Vec::new(),
-            };
-            component.trouble = track.trouble(&component, snapshot.is_ready);
+        for (mut state, (_, track)) in snapshot.components.into_iter().zip(&mut tracks) {
+            let channel = state.channel.take().and_then(|it| track.probe.sample(&it));
+            let mut component = ComponentSample::new(state, channel);
+            let [more_in, more_out] = track.count(component.totals);
+            if component.channel.is_none() {
+                self.totals.accepted += more_in;
+                self.totals.delivered += more_out;
+            }
+            if !snapshot.is_ready {
+                track.judge.excuse();
+            }
+            (track.judge).judge(&mut component, track.probe.silence(), Instant::now());
             components.push(component);
-            self.tracks.insert(key, track);
         }
-        weigh_sinks(&mut components);
-        components.extend(self.leftovers.readings(&unattended, snapshot.started_at));
+        let judges: Vec<_> = tracks.iter().map(|(_, track)| &track.judge).collect();
+        health::judge_together(&mut components, &judges);
+        self.tracks.extend(tracks);
+        components.extend(self.leftovers.samples(&leftovers, snapshot.started_at));
         self.has_been_ready |= snapshot.is_ready;
-        Reading {
+        Sample {
             agent: snapshot.agent,
             started_at: snapshot.started_at,
-            read_at: SystemTime::now(),
+            taken_at: SystemTime::now(),
             phase: match (snapshot.is_ready, self.has_been_ready) {
                 (true, _) => Phase::Running,
                 (false, false) => Phase::Starting,
@@ -139,92 +141,57 @@ impl Sampler {
             },
             reload_error: snapshot.reload_error,
             components,
+            totals: self.totals.clone(),
         }
     }
 }
 
 impl Track {
-    fn new() -> Self {
-        Self {
-            probe: Probe::default(),
-            totals_at_tick: [0; 2],
-            rates: [0.0; 2],
-            history: VecDeque::with_capacity(POINTS),
-            progress: (0, 0),
-            progressed_at: Instant::now(),
-        }
+    /// Gives the events that have come in, and gone out, since the last call.
+    fn count(&mut self, totals: [u64; 2]) -> [u64; 2] {
+        let before = std::mem::replace(&mut self.last_totals, totals);
+        [0, 1].map(|way| {
+            let more = totals[way].checked_sub(before[way]).unwrap_or(totals[way]);
+            self.totals[way] += more;
+            more
+        })
     }
 
-    fn add_point(&mut self, totals: [u64; 2], backlog: Option<u64>, elapsed: Duration) {
-        let before = std::mem::replace(&mut self.totals_at_tick, totals);
-        self.rates = [0, 1].map(|way| {
-            // A component that a reload has replaced counts from zero again.
-            let events = totals[way].checked_sub(before[way]).unwrap_or(totals[way]);
-            (events as f64 / elapsed.max(TICK / 2).as_secs_f64() * 10.0).round() / 10.0
-        });
-        if self.history.len() == POINTS {
-            self.history.pop_front();
+    fn update_rates(&mut self, now: Instant) -> [f64; 2] {
+        if self.recent.is_empty() {
+            self.recent
+                .push_back((now.checked_sub(TICK).unwrap_or(now), [0; 2]));
         }
-        let rate = self.rates[0] + self.rates[1];
-        (self.history).push_back(backlog.map_or(rate, |events| events as f64));
-    }
-
-    /// What the component shows by itself.
-    fn trouble(&mut self, component: &ComponentReading, is_ready: bool) -> Option<Trouble> {
-        let [events_in, events_out] = component.totals();
-        let (waits_for, committed, held) = match &component.channel {
-            // A sink may hold events for long, as one does that uploads whole files.
-            Some(channel) => {
-                let held = channel.usage.dequeued() - channel.usage.submitted;
-                let has_more = channel.stats.events > held;
-                (has_more.then_some(Trouble::NotDrained), events_out, held)
-            }
-            None => {
-                let is_blocked = component.state.health == Health::Blocked;
-                (is_blocked.then_some(Trouble::NoRoom), events_in, 0)
-            }
-        };
-        let has_moved = committed != self.progress.0 || held > self.progress.1;
-        if waits_for.is_none() || has_moved || !is_ready {
-            (self.progress, self.progressed_at) = ((committed, held), Instant::now());
+        let (since, before) = self.recent[0];
+        self.recent.push_back((now, self.totals));
+        if self.recent.len() > RATE_TICKS {
+            self.recent.pop_front();
         }
-        if self.probe.silence() >= STUCK_AFTER {
-            Some(Trouble::Unresponsive)
-        } else if component.health() == Health::Failing {
-            Some(Trouble::Failing)
-        } else {
-            waits_for.filter(|_| self.progressed_at.elapsed() >= STUCK_AFTER)
-        }
+        let seconds = (now - since).max(TICK).as_secs_f64();
+        let rate = |way: usize| (self.totals[way] - before[way]) as f64 / seconds;
+        self.rates = [0, 1].map(|way| (rate(way) * 10.0).round() / 10.0);
+        self.rates
     }
 }
 
-/// A channel is stuck at once if all its sinks fail, and never for want of a sink. If it is stuck
-/// and they do not fail, they hang.
-fn weigh_sinks(components: &mut [ComponentReading]) {
-    let mut sinks = HashMap::<_, Vec<_>>::new();
-    for (index, component) in components.iter().enumerate() {
-        if let (Kind::Sink, [channel]) = (component.state.kind, &component.state.channels[..]) {
-            sinks.entry(channel.clone()).or_default().push(index);
-        }
+fn push_point<T>(history: &mut Vec<T>, point: T) {
+    if history.len() == POINTS {
+        history.remove(0);
     }
-    for index in 0..components.len() {
-        let component = &components[index];
-        let (Some(channel), None | Some(Trouble::NotDrained)) =
-            (&component.channel, component.trouble)
-        else {
-            continue;
-        };
-        let sinks = sinks.get(&component.state.name);
-        let Some(sinks) = sinks.filter(|_| component.state.kind == Kind::Channel) else {
-            components[index].trouble = None;
-            continue;
-        };
-        let fails = |&sink: &usize| components[sink].trouble.is_some();
-        if component.trouble.is_some() || channel.stats.events > 0 && sinks.iter().all(fails) {
-            components[index].trouble = Some(Trouble::NotDrained);
-            for &sink in sinks {
-                components[sink].trouble.get_or_insert(Trouble::NotTaking);
-            }
+    history.push(point);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_is_steady_although_events_come_in_batches() {
+        let (mut track, start) = (Track::default(), Instant::now());
+        for tick in 1..30 {
+            track.count([u64::from(tick * 2 / 5 * 50), 0]);
+            let [rate, _] = track.update_rates(start + TICK * tick);
+            assert!(tick < 5 || rate == 10.0, "{rate} at tick {tick}");
         }
     }
 }

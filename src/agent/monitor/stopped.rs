@@ -5,11 +5,13 @@ use std::time::SystemTime;
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::leftovers::{self, Holdings};
+use super::leftovers::{self, LogSummary};
 use crate::agent::manifest::{ChannelKind, Entry, Leftover, Manifest};
 use crate::agent::manifest_file::{ManifestFile, find_log};
 use crate::agent::metrics::conceal;
-use crate::agent::metrics::{Backlog, Cursor, Kind, Overview, Part, Phase, Problem};
+use crate::agent::metrics::{
+    Audience, Backlog, Component, Cursor, Kind, LastError, Level, Overview, Phase, Problem, Totals,
+};
 use crate::agent::target::Wanted;
 use crate::agent::{Plan, State, side_channels};
 use crate::channel::inspect::Inspector;
@@ -91,11 +93,11 @@ fn leftovers(plan: &Plan, manifest: &Manifest) -> Vec<Leftover> {
 pub fn overview_of_stopped(plan: &Plan) -> Overview {
     let states = plan.observer().snapshot().components;
     let mut parts: Vec<_> = (states.iter())
-        .map(|it| Part::stopped(it.kind, &it.name, it.alias, &it.channels))
+        .map(|it| Component::stopped(it.kind, &it.name, it.alias, &it.channels))
         .collect();
     for (kind, name, stored) in stored(plan) {
         if kind.is_side_channel() {
-            parts.push(Part::stopped(kind, name, "file", &[]));
+            parts.push(Component::stopped(kind, name, "file", &[]));
         }
         if let Some(part) = (parts.iter_mut()).find(|part| part.kind == kind && part.name == name) {
             let takeover = match kind {
@@ -106,12 +108,14 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
         }
     }
     let file = ManifestFile::read(&plan.state);
-    let problem = (file.as_ref().err()).map(|it| Problem::new(0, &conceal(&format!("{it:#}"))));
+    let problem = (file.as_ref().err()).map(|it| Problem::of(&it.into(), Audience::Owner));
     let leftovers = leftovers(plan, &file.unwrap_or_default().manifest);
     parts.extend(leftovers.iter().map(|it| part_of(it, &plan.state)));
     Overview {
         agent: plan.topology.agent.clone(),
         state: Phase::Stopped,
+        level: Level::Green,
+        totals: Totals::default(),
         pid: None,
         uptime_seconds: None,
         reload_error: problem,
@@ -119,21 +123,24 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
     }
 }
 
-fn part_of(leftover: &Leftover, state: &State) -> Part {
-    let mut part = Part::stopped(Kind::Leftover, &leftover.channel, leftovers::ALIAS, &[]);
-    part.stuck = Some(leftovers::whereabouts([leftover]));
+fn part_of(leftover: &Leftover, state: &State) -> Component {
+    let mut part = Component::stopped(Kind::Leftover, &leftover.channel, leftovers::ALIAS, &[]);
+    part.stuck = Some(leftovers::location([leftover]));
     let config = state.backlog_config(&leftover.log.paths());
     describe(&Stored::Log(config.into()), &Takeover::default(), &mut part);
     part
 }
 
-fn describe(stored: &Stored, takeover: &Takeover, part: &mut Part) {
+fn describe(stored: &Stored, takeover: &Takeover, part: &mut Component) {
     if let Err(error) = read_into(stored, takeover, part) {
-        part.last_error = Some(Problem::new(0, &conceal(&error.to_string())));
+        part.last_error = Some(Problem::of(
+            &LastError::from(&error.into()),
+            Audience::Owner,
+        ));
     }
 }
 
-fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Part) -> Result<(), Error> {
+fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Component) -> Result<(), Error> {
     let config = match stored {
         Stored::Log(config) => config,
         Stored::CursorFile(path) => {
@@ -158,7 +165,7 @@ fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Part) -> Result<()
     let Some(inspector) = inspector else {
         return Ok(());
     };
-    let held = Holdings::of(&inspector, &config.data_dirs)?;
+    let held = LogSummary::of(&inspector, &config.data_dirs)?;
     let age = |put_at| SystemTime::now().duration_since(put_at).unwrap_or_default();
     part.cursors = readable(&inspector.ledger().cursors);
     part.backlog = Some(Backlog {

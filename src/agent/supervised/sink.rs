@@ -9,7 +9,7 @@ use crate::agent::status::Status;
 use crate::agent::worker::POLL_INTERVAL;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Usage;
-use crate::component::{Activity, ComponentId};
+use crate::component::{Activity, ComponentId, Dependency, ErrorKind};
 use crate::deliver::{Probe, Sink, is_channel_failure};
 use crate::disk::unless_panicking;
 
@@ -48,6 +48,7 @@ impl SupervisedSink {
         &mut self,
         act: impl FnOnce(&mut dyn Sink) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
+        let _step = self.status.counters.waiting_on(Dependency::Step);
         let step = unless_panicking(|| act(&mut **self.sink.get_or_insert_with(&self.make)));
         let has_panicked = step.is_err();
         let step = step.unwrap_or_else(|panic| Err(panic.into()));
@@ -76,6 +77,7 @@ impl SupervisedSink {
     fn renew(&mut self) {
         let _ = unless_panicking(|| self.sink = None);
         self.delivered = Usage::default();
+        self.status.counters.clear_self_report();
         self.status.restarted();
         // At once, so that it undoes its writes before another sink takes their events.
         let renew = || self.sink.insert((self.make)()).recover();
@@ -151,6 +153,14 @@ impl Sink for SupervisedSink {
     }
 }
 
+impl Drop for SupervisedSink {
+    fn drop(&mut self) {
+        if self.sink.take().is_some() {
+            self.status.counters.clear_self_report();
+        }
+    }
+}
+
 /// Each sink of a channel holds one until it has recovered. None takes events before all have,
 /// since recovery compares a file with the events that the channel still has.
 pub type Recovery = Arc<()>;
@@ -187,7 +197,8 @@ impl Task for SinkTask {
             && let Err(error) = self.sink.recover()
         {
             // Its polls try again, so the others need not wait for it.
-            warn!("{} cannot recover yet: {error:#}", self.id);
+            let remedy = ErrorKind::of(&error).remedy();
+            warn!(remedy, "{} cannot recover yet: {error:#}", self.id);
         }
         self.awaited.retain(|others| others.strong_count() > 0);
         if !self.awaited.is_empty() {

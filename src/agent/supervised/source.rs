@@ -1,18 +1,17 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use parking_lot::Mutex;
 
 use crate::agent::State;
-use crate::agent::metrics::Counters;
 use crate::agent::status::Status;
 use crate::agent::worker::POLL_INTERVAL;
 use crate::agent::worker::{Ending, Task};
 use crate::channel::Channel;
-use crate::component::Activity;
+use crate::component::{Activity, Dependency};
 use crate::disk::unless_panicking;
-use crate::ingest::source::{Broken, Source, SourceRunner};
+use crate::ingest::source::{Broken, LAG_INTERVAL, Source, SourceRunner};
 use crate::ingest::{ChannelWriter, Destinations, Handover, Routing};
 
 /// Where a source leaves its place for the next of its name.
@@ -32,7 +31,6 @@ pub(in crate::agent) struct Wiring {
     pub state: State,
     pub start: Box<dyn Fn() -> anyhow::Result<StartedSource> + Send>,
     pub destinations: Destinations,
-    pub counters: Counters,
     pub status: Status,
     pub handover: HandoverSlot,
     /// Brings its cursors into its channels.
@@ -48,7 +46,6 @@ pub struct SupervisedSource {
     runner: Option<SourceRunner>,
     /// The runner only stores what it has read, and is then replaced.
     is_broken: bool,
-    shows_own_failure: bool,
 }
 
 impl SupervisedSource {
@@ -59,7 +56,6 @@ impl SupervisedSource {
             started,
             runner: None,
             is_broken: false,
-            shows_own_failure: false,
         }
     }
 
@@ -74,7 +70,7 @@ impl SupervisedSource {
             &wiring.name,
             routing,
             wiring.destinations.clone(),
-            &wiring.counters,
+            &wiring.status.counters,
             wiring.state.disk.clone(),
             wiring.waker.clone(),
         )
@@ -133,22 +129,22 @@ impl SupervisedSource {
         self.is_broken = false;
         if let Some(runner) = self.runner.take() {
             *self.wiring.handover.lock() = Some(runner.handover());
+            drop(runner);
+            self.wiring.status.counters.clear_self_report();
         }
     }
 }
 
 impl Task for SupervisedSource {
     fn poll(&mut self) -> anyhow::Result<Activity> {
+        let _step = self.wiring.status.counters.waiting_on(Dependency::Step);
         let step = self.guarded(Self::work);
-        let (status, runner) = (&self.wiring.status, self.runner.as_ref());
-        let own_failure = runner.and_then(SourceRunner::failure);
-        match own_failure {
-            Some(_) if self.shows_own_failure => {}
-            Some(failure) => status.failed(&anyhow!("{failure}")),
-            None => status.stepped(&step, runner.is_some_and(|runner| !runner.has_room())),
+        let is_blocked = self.runner.as_ref().is_some_and(|it| !it.has_room());
+        self.wiring.status.stepped(&step, is_blocked);
+        match step {
+            Ok(Activity::Waiting(None)) if is_blocked => Ok(Activity::Waiting(Some(LAG_INTERVAL))),
+            step => step,
         }
-        self.shows_own_failure = own_failure.is_some();
-        step
     }
 
     fn stop(&mut self, ending: Ending) -> anyhow::Result<Activity> {

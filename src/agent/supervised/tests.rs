@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::*;
-use crate::agent::metrics::{Counters, Health};
+use crate::agent::metrics::Health;
 use crate::agent::status::Status;
 use crate::agent::worker::{Condition, Ending, Job, Task, Worker};
 use crate::channel::{Channel, Limits, MemoryChannel, Signal};
@@ -256,7 +256,6 @@ fn run_source(
             dead_letters: memory(10).into(),
             unrouted: memory(10).into(),
         },
-        counters: Counters::default(),
         status: status.clone(),
         handover: HandoverSlot::default(),
         gather: Box::new(|_| Ok(())),
@@ -304,7 +303,7 @@ fn a_panic_on_the_network_runtime_restarts_its_source() {
     let worker = run_source(&[memory(10)], &status, move || {
         let budget = crate::net::Budget::new(1 << 20);
         let source =
-            crate::ingest::network::NetworkSource::new(&budget, &Counters::default()).unwrap();
+            crate::ingest::network::NetworkSource::new(&budget, &Default::default()).unwrap();
         let panics = panics.clone();
         source.scope().spawn(async move { panics.strike() });
         Box::new(source)

@@ -73,7 +73,9 @@ impl Engine {
         }
         let bytes = state.session.reserved_log_bytes();
         let kept_free = self.config.minimum_required_space / if is_urgent { 2 } else { 1 };
-        self.roll(state, writer, Purpose::Puts { bytes, kept_free })
+        let rolled = self.roll(state, writer, Purpose::Puts { bytes, kept_free })?;
+        state.put_refusal = rolled.clone().err();
+        Ok(rolled)
     }
 
     /// Enlarges the state file before the cursors outgrow it, since the disk may be full by the time

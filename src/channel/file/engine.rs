@@ -39,6 +39,8 @@ pub(super) struct State {
     pub epoch: Epoch,
     /// Why the session is over, if it is.
     pub failure: Option<Error>,
+    /// Why the last attempt to start a segment for puts was refused.
+    pub put_refusal: Option<Error>,
     /// When the channel was last reopened, unless a commit has succeeded since.
     pub reopened_at: Option<Instant>,
     pub is_closing: bool,
@@ -97,6 +99,7 @@ impl Engine {
             session: start_session_logged(&config, &damage, &mut totals)?,
             epoch: Epoch::default(),
             failure: None,
+            put_refusal: None,
             reopened_at: None,
             is_closing: false,
             read_ahead: ReadAhead::Off,

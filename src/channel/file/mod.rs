@@ -248,6 +248,27 @@ impl Store for FileStore {
         Some(self.engine.state.lock().presence.home.clone())
     }
 
+    #[cfg(feature = "agent")]
+    fn disk_state(&self) -> Option<super::DiskState> {
+        let config = &self.engine.config;
+        let dirs = config.data_dirs.iter();
+        let free_bytes = dirs
+            .filter_map(|dir| config.disk.free_bytes(dir).ok())
+            .max();
+        let lasts = |error: &&super::Error| matches!(error, super::Error::DiskFull { needed_bytes, .. } if free_bytes < Some(*needed_bytes));
+        let state = self.engine.state.lock();
+        let error = state
+            .failure
+            .as_ref()
+            .or(state.put_refusal.as_ref().filter(lasts));
+        (!state.is_closing).then(|| super::DiskState {
+            is_writing: state.failure.is_none() && state.session.writer.is_none(),
+            free_bytes,
+            minimum_free_bytes: config.minimum_required_space,
+            error: error.cloned(),
+        })
+    }
+
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
         Ok(self.engine.oldest_put_at()?.map(SystemTime::from))
     }

@@ -72,6 +72,7 @@ pub struct Counters {
     declared: Arc<Mutex<Vec<(&'static Metric, Counter)>>>,
     losses: Arc<Mutex<VecDeque<LossRecord>>>,
     flow: Arc<Flow>,
+    delivered: Arc<AtomicU64>,
     pub(super) report: Arc<Mutex<SelfReport>>,
 }
 
@@ -115,6 +116,15 @@ impl Counters {
 
     pub(crate) fn flow(&self) -> &Flow {
         &self.flow
+    }
+
+    /// A sink's events that have arrived: those whose takes are committed, less dead letters and
+    /// discards. Those are counted ahead of their commit, so the highest result so far is kept.
+    pub(crate) fn delivered(&self) -> u64 {
+        let committed = self.flow.committed.get();
+        let undelivered = self.values().into_iter().filter(|it| it.0.is_undelivered);
+        let delivered = committed.saturating_sub(undelivered.map(|it| it.1).sum());
+        delivered.max(self.delivered.fetch_max(delivered, Ordering::Relaxed))
     }
 
     /// The metric's value, if the component has it.

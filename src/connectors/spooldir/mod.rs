@@ -22,7 +22,7 @@ pub(crate) use settings::SPOOLDIR;
 
 use crate::codec::read::Ending;
 use crate::component::Activity;
-use crate::component::metrics::{Counter, Counters, LINES_CUT, Metric};
+use crate::component::metrics::{Counter, Counters, Gauge, LINES_CUT, Metric, UNREAD_BYTES};
 use crate::disk::{Disk, if_present};
 use crate::ingest::file::{Content, Fault, Mark, Place, Progress, Reader, Reading, Reports, Stamp};
 use crate::ingest::source::{BATCHES_PER_POLL, Source};
@@ -59,6 +59,8 @@ struct Spool {
     reports: Reports,
     completed: Counter,
     cuts: Counter,
+    unread: Gauge,
+    next_lag: Instant,
     /// When the directory was last listed, and whether to do so again without waiting.
     listed_at: Option<Instant>,
     is_listing_stale: bool,
@@ -117,6 +119,7 @@ impl Source for Spool {
             self.late.save(writer);
             self.retirer.sync(writer)?;
         }
+        self.measure_lag(!writer.is_ready());
         // Whatever ends an idle spell is a reason to look again.
         self.is_listing_stale |= matches!(activity, Ok(Activity::Idle(_)));
         activity
@@ -151,6 +154,8 @@ impl Spool {
             reports: Reports::new(&options.name, counters),
             completed: counters.counter(&FILES_COMPLETED),
             cuts: counters.counter(&LINES_CUT),
+            unread: counters.gauge(&UNREAD_BYTES),
+            next_lag: Instant::now(),
             inherited: retirer.flume_position(),
             disk,
             options,
@@ -319,8 +324,11 @@ impl Spool {
         if fault.is_in_content() {
             self.passed_over.insert(path.into(), stamp);
         }
-        self.reports
-            .warn_unreadable(path, format_args!("is left in place: {fault}"));
+        self.reports.warn_unreadable(
+            path,
+            fault.kind(),
+            format_args!("is left in place: {fault}"),
+        );
     }
 
     /// [`Activity::Busy`] if a file can be retired now.

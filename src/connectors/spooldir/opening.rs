@@ -9,8 +9,10 @@ use super::listing::Order;
 use super::retire::Noted;
 use super::{Current, Spool};
 use crate::codec::read::Ending;
+use crate::component::ErrorKind;
 use crate::disk::{Kind, Open, if_present};
 use crate::ingest::file::{Content, Fault, Mark, Place, Reading, Stamp};
+use crate::ingest::source::LAG_INTERVAL;
 use crate::ingest::{ChannelWriter, StreamId};
 
 /// A directory of this size with nothing but finished files is listed again only when
@@ -39,13 +41,17 @@ impl Spool {
             .is_some_and(|(stamp, since)| Some(stamp) == directory && since.elapsed() < TRUST)
         {
             (self.listed_at, self.is_listing_stale) = (Some(began), false);
+            self.reports.review_unreadable(|_| false);
             return Ok(());
         }
         self.writers.hear();
         let enter = |dir: &Path| self.writers.watch(dir);
         let mut files = self.listing.list(&*self.disk, enter, |path, error| {
-            self.reports
-                .warn_unreadable(path, format_args!("cannot be examined: {error}"));
+            self.reports.warn_unreadable(
+                path,
+                ErrorKind::of_io(&error),
+                format_args!("cannot be examined: {error}"),
+            );
         })?;
         self.listed_at = Some(Instant::now());
         self.is_listing_stale = false;
@@ -77,6 +83,7 @@ impl Spool {
             self.passed_over.retain(|name, _| names.contains(&**name));
             self.growing.retain(|name, _| names.contains(&**name));
         }
+        (self.reports).review_unreadable(|path| self.passed_over.contains_key(path.as_os_str()));
         let finished: BTreeSet<_> = (self.finished.iter())
             .map(|file| file.stamp.identity)
             .collect();
@@ -95,6 +102,40 @@ impl Spool {
         }
         self.queue = files.into();
         Ok(())
+    }
+
+    /// Shows how much is unread. While a channel is full the queue is not refilled, so the
+    /// directory is then listed for this alone.
+    pub(super) fn measure_lag(&mut self, is_blocked: bool) {
+        let is_done = self.current.is_none() && self.queue.is_empty() && !is_blocked;
+        if is_done {
+            return self.unread.set(0);
+        }
+        let began = Instant::now();
+        if began < self.next_lag {
+            return;
+        }
+        let is_stale = is_blocked
+            && self
+                .listed_at
+                .is_some_and(|it| it.elapsed() >= LAG_INTERVAL);
+        let listed = is_stale.then(|| self.listing.list(&*self.disk, |_| (), |_, _| ()).ok());
+        let files = listed
+            .flatten()
+            .unwrap_or_else(|| self.queue.clone().into());
+        let current = self
+            .current
+            .as_ref()
+            .map(|it| (&it.reading.place.mark, it.stamp));
+        let unread = files.iter().filter(|(path, stamp)| {
+            current.is_none_or(|(mark, _)| mark.path != *path)
+                && !self.finished_paths.contains(path.as_os_str())
+                && self.passed_over.get(path.as_os_str()) != Some(stamp)
+        });
+        let rest = current.map_or(0, |(mark, stamp)| stamp.len.saturating_sub(mark.offset));
+        self.unread
+            .set(unread.map(|it| it.1.len).sum::<u64>() + rest);
+        self.next_lag = began + (began.elapsed() * 100).max(LAG_INTERVAL / 2);
     }
 
     /// Moves the places of files that were renamed after a part was sent, as from `a.tmp` to `a.log`.

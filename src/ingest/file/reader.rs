@@ -5,6 +5,7 @@ use std::io;
 use super::mark::SAMPLE_BYTES;
 use super::{BATCH_SIZE, Content, Place};
 use crate::codec::read::{BadInput, Charset, Deserializer, Ending, Events, Format, Layout, Window};
+use crate::component::ErrorKind;
 use crate::component::metrics::{Counter, LINES_CUT, UNDECODABLE};
 use crate::config::Settings;
 use crate::event::{EventBatch, HeaderMap};
@@ -28,6 +29,14 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Changed | Self::Bad(_) => ErrorKind::BadInput,
+            Self::Io(error) => ErrorKind::of_io(error),
+            Self::Refused(error) => ErrorKind::of_channel(error),
+        }
+    }
+
     /// Whether trying again is futile until the file changes.
     pub fn is_in_content(&self) -> bool {
         match self {

@@ -36,8 +36,8 @@ pub(crate) use groups::{Group, Groups};
 pub(crate) use store::Offset;
 
 use super::file::{Reader, Reports};
-use crate::component::Activity;
 use crate::component::metrics::{Counter, Counters, Gauge, Metric, UNREAD_BYTES};
+use crate::component::{Activity, ErrorKind};
 use crate::disk::{Disk, parent_of};
 use crate::ingest::{BatchId, ChannelWriter, StreamId};
 use contents::Prober;
@@ -191,7 +191,16 @@ impl Follower {
         if self.options.watches {
             let name = &self.options.name;
             let warn = |error: &_| {
-                tracing::warn!("source {name}: cannot watch files, so it only polls them: {error}")
+                // The limit on inotify's instances gives the same error as that on open files.
+                let has_descriptors = std::fs::File::open("/").is_ok();
+                let kind = match ErrorKind::of_io(error) {
+                    ErrorKind::ResourceLimit if has_descriptors => ErrorKind::WatchLimit,
+                    kind => kind,
+                };
+                tracing::warn!(
+                    remedy = kind.remedy(),
+                    "source {name}: cannot watch files, so it only polls them: {error}"
+                )
             };
             self.watch = Watch::new(writer.waker().clone()).inspect_err(warn).ok();
         }

@@ -130,6 +130,12 @@ impl Follower {
             .values()
             .filter_map(|log| log.deadline)
             .min();
+        let streams = &self.streams;
+        self.reports.review_unreadable(|path| {
+            streams
+                .at(path)
+                .is_some_and(|it| streams.all[&it].is_unreadable)
+        });
         self.prober.end_scan(self.is_busy);
         self.forget_excess();
         if is_complete
@@ -189,7 +195,11 @@ impl Follower {
         problem: &str,
         error: &io::Error,
     ) -> bool {
-        (self.reports).warn_unreadable(path, format_args!("{problem}: {error}"));
+        (self.reports).warn_unreadable(
+            path,
+            crate::component::ErrorKind::of_io(error),
+            format_args!("{problem}: {error}"),
+        );
         !self.streams.relieve(error)
     }
 

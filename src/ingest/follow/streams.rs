@@ -56,6 +56,8 @@ pub(super) struct Stream {
     pub is_suspect: bool,
     /// Whether the last attempt to read it failed in a way that may pass.
     pub has_failed: bool,
+    /// Whether it failed in any way.
+    pub is_unreadable: bool,
     /// Whether another file has all that its deleted one had at the last scan.
     pub has_copy: bool,
     /// A batch whose last event ended only because time ran out.
@@ -98,6 +100,7 @@ impl Stream {
             changed_at: now,
             is_suspect: false,
             has_failed: false,
+            is_unreadable: false,
             has_copy: false,
             flush: None,
             precedence: Precedence::Unchecked,

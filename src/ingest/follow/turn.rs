@@ -89,8 +89,12 @@ impl Follower {
             }
             _ => {}
         }
-        stream.has_failed = !fault.is_in_content();
-        (self.reports).warn_unreadable(stream.path(), format_args!("cannot be read on: {fault}"));
+        (stream.has_failed, stream.is_unreadable) = (!fault.is_in_content(), true);
+        (self.reports).warn_unreadable(
+            stream.path(),
+            fault.kind(),
+            format_args!("cannot be read on: {fault}"),
+        );
         if stream.location == Location::Deleted {
             self.streams.close(key);
             self.is_scan_wanted = true;
@@ -133,7 +137,7 @@ impl Follower {
         let Some(mut content) = stream.content().map(|content| content.share()) else {
             return Ok(None);
         };
-        (stream.flush, stream.has_failed) = (None, false);
+        (stream.flush, stream.has_failed, stream.is_unreadable) = (None, false, false);
         let was_finished = stream.state.is_finished;
         if !stream.observe(&content.metadata()?, now) && was_finished {
             self.streams.close(key);

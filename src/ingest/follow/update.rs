@@ -149,8 +149,9 @@ impl Follower {
             self.interrupt(key);
             self.streams.locate(key, Location::Unknown, None);
         }
-        (self.reports).warn(
+        (self.reports).warn_unreadable(
             name,
+            crate::component::ErrorKind::NotFound,
             "is on a volume that is not mounted, and is read on when that is back",
         );
         true

@@ -26,6 +26,9 @@ keys! {
 /// The most batches that one poll sends, so that a stop is noticed.
 pub(crate) const BATCHES_PER_POLL: usize = 64;
 
+/// A source that waits for room is polled this often, so that it can measure its lag.
+pub(crate) const LAG_INTERVAL: std::time::Duration = std::time::Duration::from_secs(2);
+
 type Start = dyn FnOnce(Arc<dyn Disk>) -> anyhow::Result<Box<dyn Source>> + Send;
 
 /// A source that is configured, and has not touched anything yet.
@@ -56,11 +59,6 @@ pub trait Source: Send {
     ///
     /// An error is logged, and the source is polled again after a pause.
     fn poll(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity>;
-
-    /// What is wrong, if the source has logged a failure that polling again does not mend.
-    fn failure(&self) -> Option<&str> {
-        None
-    }
 
     /// Whether `place`, which some source stored, is in this source's input. If that source is
     /// gone, this one goes on from it. This is asked before the first poll.

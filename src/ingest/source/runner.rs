@@ -52,10 +52,6 @@ impl SourceRunner {
         drop(std::mem::replace(&mut self.source, Box::new(Gone)));
     }
 
-    pub(crate) fn failure(&self) -> Option<&str> {
-        self.source.failure()
-    }
-
     /// Whether a batch is waiting for room in a channel, or for a memory channel to deliver it.
     pub fn is_blocked(&self) -> bool {
         let [_, first_uncommitted, first_unsecured] = self.writer.progress();

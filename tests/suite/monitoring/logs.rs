@@ -179,7 +179,7 @@ fn warnings_that_differ_only_in_an_amount_are_one_warning() {
         sandbox.write("next", b"\xff\n".repeat(lines));
         std::fs::rename(sandbox.path("next"), sandbox.path(format!("in/{lines}"))).unwrap();
         let total = (1..=lines as u64).sum();
-        agent.wait_for_count("SINK.k1 EventDrainSuccessCount", total);
+        agent.wait_for_count("CHANNEL.c1 EventTakeSuccessCount", total);
     }
     let mut records = records(&agent.process.stop(Signal::TERM).exited(0).stderr);
     records.retain(|it| it["message"].as_str().unwrap().contains("moved to dead"));

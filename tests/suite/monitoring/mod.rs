@@ -2,6 +2,7 @@
 
 mod counters;
 mod health;
+pub mod levels;
 mod logs;
 mod reloads;
 pub mod rig;

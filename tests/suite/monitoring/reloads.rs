@@ -2,6 +2,7 @@
 
 use rustix::process::Signal;
 
+use super::levels::assert_level;
 use super::rig::{Watched, assert_counts, configuration, lines, penstock, sample};
 use crate::support::{Process, Sandbox, wait_for};
 
@@ -49,6 +50,12 @@ fn counts_go_on_through_reloads_and_a_refusal_shows_until_one_succeeds() {
     reload(text("type = nonsense", down), "not reloaded");
     assert!(!is_current());
     status().says("the configuration on disk is not the one that runs");
+    assert!(
+        agent
+            .get("/health")
+            .text()
+            .contains("warning: the configuration on disk")
+    );
 
     let earlier_syncs = syncs();
     reload(text("type = file; keep-alive = 9", up), "removed sink k1");
@@ -103,7 +110,12 @@ fn leftovers_show_everywhere_and_their_channel_does_not_return_without_them() {
     assert!(!leftover().to_string().contains("first"));
     assert_eq!(sample(&agent.prometheus(), "channel_events", "c1"), 200.0);
     assert!(agent.json("/metrics").get("LEFTOVER.c1").is_none());
-    assert_eq!(agent.get("/health").status(), 200);
+    assert_level(
+        &sandbox,
+        &agent,
+        "amber",
+        "channel c1 holds 200 events that no sink will",
+    );
 
     std::fs::rename(sandbox.path("first"), sandbox.path("unmounted")).unwrap();
     reload(text("c1", "third"), "not reloaded");
@@ -113,5 +125,10 @@ fn leftovers_show_everywhere_and_their_channel_does_not_return_without_them() {
     let taken = sandbox.run("take first").exited(0);
     assert_eq!(taken.stdout, lines(200));
     wait_for("its end", || leftover().is_null());
-    assert_eq!(agent.get("/health").status(), 200);
+    assert_level(
+        &sandbox,
+        &agent,
+        "amber",
+        "the configuration on disk is not the one that runs",
+    );
 }

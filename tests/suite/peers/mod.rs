@@ -10,6 +10,8 @@ pub mod flume;
 mod hadoop;
 #[cfg(feature = "hdfs")]
 mod hadoop_cluster;
+#[cfg(feature = "net")]
+mod hangs;
 #[cfg(feature = "kafka")]
 mod kafka;
 #[cfg(feature = "kafka")]
@@ -18,6 +20,8 @@ mod logrotate;
 #[cfg(feature = "net")]
 mod monitoring;
 mod mounts;
+#[cfg(feature = "net")]
+mod page;
 mod root;
 mod rotation;
 mod rotators;

@@ -1,14 +1,13 @@
-//! Monitoring against real Flume, promtool and Chromium.
+//! Monitoring against real Flume and promtool.
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::chromium::Chromium;
 use super::flume::{Flume, java};
 use crate::monitoring::rig::{Watched, at, configuration, count, lines, penstock};
 use crate::net::client::{Http, request};
@@ -18,7 +17,7 @@ use crate::support::{Process, Sandbox, wait_for};
 /// Runs `test`, and all that it starts, in a network namespace that has only loopback. Flume's
 /// monitoring server, and ours with Flume's options, listen on all interfaces.
 #[allow(unsafe_code)]
-fn with_only_loopback(test: fn()) {
+pub fn with_only_loopback(test: fn()) {
     let thread = std::thread::spawn(move || {
         // SAFETY: it takes no pointer, and changes only this thread's view of the network.
         let result = unsafe { libc::unshare(libc::CLONE_NEWNET) };
@@ -227,10 +226,10 @@ fn flumes_json_and_ours_have_the_same_keys_and_counts_for_the_same_pipeline() {
     });
 }
 
-const ODD_NAME: &str = "<img/src=x/onerror=alert(1)>\"\\北";
+pub const ODD_NAME: &str = "<img/src=x/onerror=alert(1)>\"\\北";
 
 /// [`ODD_NAME`] as a properties file needs it.
-fn odd_sink() -> String {
+pub fn odd_sink() -> String {
     format!(
         "sinks.{}",
         ODD_NAME.replace('\\', "\\\\").replace('=', "\\=")
@@ -255,111 +254,4 @@ fn promtool_accepts_the_prometheus_text() {
     promtool.stdin(fs::File::open(sandbox.path("metrics")).unwrap());
     let checked = Process::start(&mut promtool).wait().exited(0);
     assert_eq!(checked.stdout + &checked.stderr, "");
-}
-
-/// One source for 64 channels, each with its sink. The first sink has an odd name, and the last a
-/// peer that never answers.
-fn wide(hung: SocketAddr) -> String {
-    let names: Vec<_> = (0..64).map(|n| format!("c{n}")).collect();
-    let source = format!(
-        "type = stress; size = 9; maxEventsPerSecond = 20; channels = {}",
-        names.join(" ")
-    );
-    let mut components = vec![("sources.r1".into(), source)];
-    for (n, name) in names.iter().enumerate() {
-        components.push((
-            format!("channels.{name}"),
-            "type = memory; capacity = 100000".into(),
-        ));
-        let null = format!("type = null; channel = {name}");
-        components.push(match n {
-            0 => (odd_sink(), null),
-            63 => (
-                "sinks.hung".into(),
-                format!(
-                    "type = http; channel = c63; requestTimeout = 600000; endpoint = http://{hung}/"
-                ),
-            ),
-            _ => (format!("sinks.k{n}"), null),
-        });
-    }
-    let components = components
-        .iter()
-        .map(|(name, keys): &(String, String)| (&**name, &**keys));
-    configuration(&components.collect::<Vec<_>>())
-}
-
-#[test]
-#[ignore = "needs Chromium and root"]
-fn the_page_draws_the_agent_marks_what_is_stuck_and_notices_its_end() {
-    with_only_loopback(|| {
-        let sandbox = Sandbox::new(&[]);
-        let hung = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let agent = Watched::start(&sandbox, &wide(hung.local_addr().unwrap()));
-        let mut page = Chromium::start(&sandbox);
-        let health = || Http::connect(agent.address).send(&request("GET /health", "", b""));
-        wait_for("the sink to count as stuck", || {
-            health().unwrap().status() == 503
-        });
-
-        let url = format!("http://{}/", agent.address);
-        page.call("Page.navigate", json!({"url": url}));
-        page.wait_until("document.querySelectorAll('.card').length == 129");
-        let points = page.evaluate("document.querySelector('#in polyline').points.length");
-        assert!(
-            points.as_u64().unwrap() >= 4,
-            "history starts with the agent"
-        );
-        let texts = |page: &mut Chromium, selector: &str| {
-            page.evaluate(&format!(
-                "[...document.querySelectorAll('{selector}')].map(it => it.textContent)"
-            ))
-        };
-        assert_eq!(texts(&mut page, ".card.bad .name"), json!(["c63", "hung"]));
-        assert_eq!(
-            texts(&mut page, "#troubles a"),
-            json!(["sink hung", "channel c63"])
-        );
-        assert_eq!(texts(&mut page, ".sink .name")[0], ODD_NAME);
-        assert_eq!(
-            page.evaluate("document.querySelectorAll('main img').length"),
-            0
-        );
-        assert_eq!(
-            page.evaluate("document.querySelectorAll('.edges path[d]').length"),
-            128
-        );
-        page.wait_until("parseFloat(document.querySelector('#in b').textContent) > 0");
-        let waiting = page.evaluate("document.querySelector('#waiting b').textContent");
-        page.wait_until(&format!(
-            "document.querySelector('#waiting b').textContent != {waiting}"
-        ));
-
-        let mut backgrounds = BTreeSet::new();
-        for (width, scheme) in [(340, "dark"), (1400, "light")] {
-            let screen =
-                json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
-            page.call("Emulation.setDeviceMetricsOverride", screen);
-            let scheme = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-            page.call("Emulation.setEmulatedMedia", scheme);
-            page.wait_until(&format!(
-                "innerWidth == {width} && document.documentElement.scrollWidth <= innerWidth"
-            ));
-            backgrounds.insert(
-                page.evaluate("getComputedStyle(document.body).backgroundColor")
-                    .to_string(),
-            );
-        }
-        assert_eq!(backgrounds.len(), 2);
-        assert_eq!(page.complaints, [Value::Null; 0]);
-        assert!(
-            page.requested_urls
-                .iter()
-                .all(|requested| requested.starts_with(&url))
-        );
-
-        drop(agent);
-        page.wait_until("!document.querySelector('#unreachable').hidden");
-        assert_eq!(texts(&mut page, "#verdict"), json!(["Unreachable"]));
-    });
 }

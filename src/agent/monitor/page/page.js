@@ -5,10 +5,10 @@ const TICK_SECONDS = 2;
 const POINTS = 150;
 const TIMEOUT_MILLIS = 5000;
 const DENSE_FROM = 19;
-const LISTED_TROUBLES = 6;
-const NAMED_CHANNELS = 6;
-// Named counters of events that did not arrive as they came.
-const LOSSES = /dead letters|unrouted|missed|datagrams dropped|refused|cut$|invalid|incomplete|undecodable|not JSON|^lost /;
+// One for each source of a flow. None is near red or amber.
+const HUES = [210, 285, 165, 320, 250, 110, 190];
+// Metrics that a card shows in another form, or that are only of interest over time.
+const UNSHOWN = ["unread bytes", "unread events", "events read", "events sent", "events written", "events logged", "connections", "empty polls", "ms sending", "ms fetching", "ms committing"];
 
 const find = (selector, within = document) => within.querySelector(selector);
 const sum = (values) => values.reduce((a, b) => a + b, 0);
@@ -33,13 +33,14 @@ function setText(element, text) {
 }
 
 function setChildren(element, children) {
-  const text = children.map((child) => child.textContent).join("");
-  if (element.textContent !== text) element.replaceChildren(...children);
+  const shape = (elements) => Array.from(elements, (it) => it.outerHTML).join("");
+  if (shape(element.children) !== shape(children)) element.replaceChildren(...children);
 }
 
-const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const PLAIN = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const count = (n) => (n >= 1e5 ? COMPACT.format(n) : PLAIN.format(n >= 10 ? Math.round(n) : n));
+const count = (n) => PLAIN.format(n >= 10 ? Math.round(n) : n);
+const counted = (n, singular, plural) => `${count(n)} ${n === 1 ? singular : plural}`;
+const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
 
 function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
@@ -75,16 +76,31 @@ let shape = "";
 let cards = [];
 let edges = [];
 
-function makeCard(part, index) {
-  const name = make("bdi", "name", part.name);
-  name.title = part.name;
-  const head = make("div", "head", make("span", "dot"), name, make("span", "type", part.type), make("span", "figure"));
+// It follows from the name, so a link stays right when a reload adds or removes components.
+const idOf = (part) => `${part.kind}-${encodeURIComponent(part.name)}`;
+
+function makeCard(part, index, parts) {
+  const head = make("div", "head", make("span", "dot"), make("bdi", "name", part.name), make("span", "type", part.type), make("span", "figure"));
   const gauge = isChannel(part) ? [make("div", "gauge", make("div", "bar", make("i", "")), make("span", ""))] : [];
-  const targets = part.channels.length > NAMED_CHANNELS ? `${part.channels.length} channels` : part.channels.join(", ");
-  const route = part.kind === "source" ? [make("p", "route", `to ${targets}`)] : [];
-  const card = make("article", "", head, makeChart(), ...gauge, make("p", "facts"), ...route, make("p", "stuck"));
-  card.id = `part-${index}`;
+  const feeds = (source) => part.kind === "channel" && source.kind === "source" && source.channels.includes(part.name);
+  const feeders = parts.filter(feeds).map((source) => source.name);
+  const route = part.kind === "source" ? `to ${part.channels.join(", ")}` : feeders.length > 1 ? `from ${feeders.join(", ")}` : "";
+  const card = make("article", `card ${family(part)}`, head, makeChart(), ...gauge, make("p", "facts"), make("p", "route", route), make("div", "notes"));
+  Object.assign(card, { id: idOf(part), tabIndex: 0 });
+  for (const event of ["pointerenter", "focus"]) card.addEventListener(event, () => trace(index));
+  for (const event of ["pointerleave", "blur"]) card.addEventListener(event, () => trace(null));
   return card;
+}
+
+// Fades the lines that do not touch this card.
+function trace(index) {
+  for (const { from, to, path } of edges) path.classList.toggle("traced", from === index || to === index);
+  for (const canvas of document.querySelectorAll(".edges")) canvas.classList.toggle("tracing", Boolean(find(".traced", canvas)));
+}
+
+// The browser's own `:target` is lost when the cards are made anew.
+function markTarget() {
+  cards.forEach((card) => card.classList.toggle("target", location.hash === `#${card.id}`));
 }
 
 // Channels that share a source are one flow, with all their sources and sinks.
@@ -110,12 +126,21 @@ function build(parts) {
   const stack = (indexes) => make("div", "stack", ...indexes.map((index) => cards[index]));
   const flows = flowsOf(parts).map(({ sources, lanes }) => {
     const canvas = makeSvg("svg", { class: "edges", "aria-hidden": true });
-    // Each source has a trunk of its own, at this share of the gap, so that its edges can be told apart.
-    const connect = (from, to, trunk) => edges.push({ from, to, trunk, path: canvas.appendChild(makeSvg("path")) });
+    // Each source has a trunk of its own, at a share of the gap, and its own height on a channel's card.
+    const connect = (from, to, trunk, landing) => edges.push({ from, to, trunk, landing, path: canvas.appendChild(makeSvg("path")) });
     sources.forEach(([source, channels], place) => {
-      channels.forEach((channel) => connect(source, channel, 0.85 - (0.7 * (place + 1)) / (sources.length + 1)));
+      const first = edges.length;
+      for (const channel of channels) {
+        const feeders = sources.filter(([, fed]) => fed.includes(channel)).map(([feeder]) => feeder);
+        const landing = feeders.length > 1 ? feeders.indexOf(source) / (feeders.length - 1) : 0;
+        connect(source, channel, 0.1 + (0.8 * (place + 1)) / (sources.length + 1), landing);
+      }
+      for (const element of sources.length > 1 ? [cards[source], ...edges.slice(first).map((edge) => edge.path)] : []) {
+        element.classList.add("hued");
+        element.style.setProperty("--hue", HUES[place % HUES.length]);
+      }
     });
-    for (const [channel, sinks] of lanes) sinks.forEach((sink) => connect(channel, sink, 0.5));
+    for (const [channel, sinks] of lanes) sinks.forEach((sink) => connect(channel, sink, 0.5, 0));
     const rows = lanes.map(([channel, sinks]) => make("div", "lane", cards[channel], stack(sinks)));
     return make("div", "flow", canvas, stack(sources.map(([source]) => source)), make("div", "lanes", ...rows));
   });
@@ -123,16 +148,17 @@ function build(parts) {
   find("#flows").classList.toggle("dense", parts.length >= DENSE_FROM);
   find("#aside > div").replaceChildren(...cards.filter((_, index) => isAside(parts[index])));
   find("#aside").hidden = !parts.some(isAside);
+  markTarget();
 }
 
 function placeEdges() {
-  const paths = edges.map(({ from, to, trunk, path }) => {
+  const paths = edges.map(({ from, to, trunk, landing, path }) => {
     const origin = path.ownerSVGElement.getBoundingClientRect();
     const [start, end] = [from, to].map((index) => cards[index].getBoundingClientRect());
     const [x0, x1] = [start.right - origin.left, end.left - origin.left];
-    const [y0, y1] = [start, end].map((box) => box.top + 21 - origin.top);
+    const [y0, y1] = [start.top, end.top + landing * (end.height - 32)].map((top) => top + 18 - origin.top);
     const middle = x0 + (x1 - x0) * trunk;
-    const radius = Math.min(8, Math.abs(y1 - y0) / 2);
+    const radius = Math.min(6, Math.abs(y1 - y0) / 2);
     const bend = Math.sign(y1 - y0) * radius;
     return `M${x0},${y0}H${middle - radius}q${radius},0 ${radius},${bend}V${y1 - bend}q0,${bend} ${radius},${bend}H${x1}`;
   });
@@ -143,75 +169,95 @@ function factsOf(part) {
   const { backlog } = part;
   const facts = [];
   const add = (isShown, text, className = "") => isShown && facts.push(make("span", className, text));
-  add(part.health === "starting" || part.health === "stopped", part.health, "warn");
+  add(part.health === "starting" || part.health === "stopped", part.health);
   add(!isChannel(part), `${count(part.events_in + part.events_out)} ${part.kind === "sink" ? "delivered" : "accepted"}`);
+  add("unread bytes" in part.gauges, `lag ${size(part.gauges["unread bytes"])}`);
+  add("unread events" in part.gauges, `lag ${counted(part.gauges["unread events"], "event", "events")}`);
   if (backlog) {
-    add(true, `${count(part.rate_in)}/s in`);
+    add(part.kind !== "leftover", `${count(part.rate_in)}/s in`);
     add(!isAside(part), `${count(part.rate_out)}/s out`);
     add(backlog.oldest_age_seconds !== null, `oldest ${duration(backlog.oldest_age_seconds)}`);
-    add(backlog.disk_bytes !== null, `${size(backlog.disk_bytes)} on disk`, "minor");
-    add(backlog.sync_seconds !== null, `sync ${count(backlog.sync_seconds * 1000)} ms`, "minor");
-    add(backlog.damaged_events, `${count(backlog.damaged_events)} lost to damage`, "warn");
+    add(backlog.disk_bytes !== null, `${size(backlog.disk_bytes)} on disk`);
+    add(backlog.disk_free_bytes !== null, `${size(backlog.disk_free_bytes)} free`);
+    add(backlog.sync_seconds !== null, `sync ${count(backlog.sync_seconds * 1000)} ms`);
+    add(backlog.damaged_events, `${count(backlog.damaged_events)} lost to damage`);
   }
-  for (const [name, value] of Object.entries(part.gauges)) add(value, `${count(value)} ${name}`, "minor");
-  for (const [name, value] of Object.entries(part.counters)) {
-    add(value && part.type !== "null" && /dropped by|discarded/.test(name), `${count(value)} ${name}`, "minor");
-    add(value && LOSSES.test(name), `${count(value)} ${name}`, "warn");
+  for (const [name, value] of Object.entries({ ...part.gauges, ...part.counters })) {
+    add(value && !UNSHOWN.includes(name), counted(value, part.singulars?.[name], name));
   }
-  add(part.restarts, `${count(part.restarts)} restarts`, "warn");
-  add(part.last_error, `last error ${duration(part.last_error?.age_seconds)} ago`);
+  add(part.restarts, counted(part.restarts, "restart", "restarts"));
+  add(part.last_error && !part.stuck, `last error ${duration(part.last_error?.age_seconds)} ago`);
   return facts;
 }
 
-function toneOf(part) {
-  if (part.stuck) return "bad";
-  if (part.backlog?.damaged_events || part.backlog?.fill >= 0.8 || (isAside(part) && part.backlog?.events)) return "warn";
-  return part.health === "starting" || part.health === "stopped" ? "" : "good";
+// What the agent says of a component. The page makes no judgement of its own.
+function notesOf({ stuck, cause, warnings, advice }) {
+  const notes = warnings.map((text) => ({ level: "amber", text }));
+  if (stuck) notes.unshift({ level: "red", text: cause ? `${stuck}: ${cause.text}` : stuck, cause });
+  return advice ? [...notes, { level: "", text: advice }] : notes;
 }
 
 function drawCard(card, part, span) {
-  card.className = `card ${family(part)} ${toneOf(part)}`;
+  const isRunning = part.health !== "starting" && part.health !== "stopped";
+  for (const level of ["green", "amber", "red"]) card.classList.toggle(level, part.level === level && (isRunning || level !== "green"));
   const waiting = part.backlog ? `${count(part.backlog.events)} waiting` : "";
   setText(find(".figure", card), isChannel(part) ? waiting : `${count(rate(part))}/s`);
-  setText(find(".stuck", card), part.stuck ? `It ${part.stuck}.` : "");
+  setChildren(find(".notes", card), notesOf(part).map(({ level, text }) => make("p", level, `It ${text}.`)));
   setChildren(find(".facts", card), factsOf(part));
   drawChart(find(".chart", card), part.history ?? [], span);
   if (isChannel(part)) {
-    const percent = (part.backlog?.fill ?? 0) * 100;
-    find(".bar", card).classList.toggle("calm", percent < 80);
+    const isDiskFull = part.cause?.kind === "disk_full";
+    const percent = isDiskFull ? 100 : (part.backlog?.fill ?? 0) * 100;
+    find(".gauge", card).hidden = isAside(part) && !isDiskFull;
+    find(".bar", card).classList.toggle("high", percent >= 80);
     find(".bar i", card).style.width = percent ? `max(2px, ${percent}%)` : "0";
-    setText(find(".gauge span", card), `${percent > 0 && percent < 0.1 ? "<0.1" : count(percent)}% full`);
+    setText(find(".gauge span", card), isDiskFull ? "disk full" : `${percent > 0 && percent < 0.1 ? "<0.1" : count(percent)}% full`);
   }
 }
 
-function drawTotal(id, parts, value, span) {
+function drawTotal(id, now, per, exact, history, span) {
   const tile = find(id);
   if (!find(".chart", tile)) tile.append(makeChart(), make("div", "axis", make("span", ""), make("span", "")));
-  const histories = parts.map((part) => part.history ?? []);
-  const length = Math.max(0, ...histories.map((history) => history.length));
-  const history = Array.from({ length }, (_, index) => sum(histories.map((it) => it.at(index - length) ?? 0)));
-  const now = sum(parts.map(value));
   setText(find("b", tile), count(now));
+  setText(find(".unit", tile), `${now === 1 ? "event" : "events"}${per}`);
+  setText(find(".exact", tile), exact);
   setText(find(".axis :first-child", tile), `last ${duration(span * TICK_SECONDS)}`);
   setText(find(".axis :last-child", tile), `peak ${count(Math.max(now, ...history))}`);
   drawChart(find(".chart", tile), history, span);
 }
 
-// Causes come before their effects: sinks, then channels, then sources.
-function drawTroubles({ components, reload_error }) {
-  const rank = ([, part]) => ["sink", "channel", "source"].indexOf(family(part));
-  const stuck = [...components.entries()].filter(([, part]) => part.stuck).sort((a, b) => rank(a) - rank(b));
-  const items = stuck.slice(0, LISTED_TROUBLES).map(([index, part]) => {
-    const link = make("a", "", `${family(part)} `, make("bdi", "", part.name));
-    link.href = `#part-${index}`;
-    return make("li", "", link, ` ${part.stuck}.`);
+function drawTotals({ components, totals }, span) {
+  const total = (kind, value) => sum(components.filter((part) => part.kind === kind).map(value));
+  const history = (column) => (totals.history ?? []).map((point) => point[column]);
+  const backlog = (field) => total("channel", (part) => part.backlog?.[field] ?? 0);
+  drawTotal("#in", total("source", rate), "/s", `${count(totals.accepted)} since the start`, history(0), span);
+  drawTotal("#waiting", backlog("events"), "", size(backlog("bytes")), history(1), span);
+  drawTotal("#out", total("sink", rate), "/s", `${count(totals.delivered)} since the start`, history(2), span);
+}
+
+// Every component with a problem is named. Those with the same one share an item, and causes come
+// before their effects.
+function drawProblems({ components, reload_error, level }) {
+  const groups = new Map();
+  for (const part of components) {
+    for (const note of notesOf(part).filter((it) => it.level)) {
+      const key = `${family(part)} ${note.text}`;
+      if (!groups.has(key)) groups.set(key, { ...note, parts: [] });
+      groups.get(key).parts.push(part);
+    }
+  }
+  const rank = ({ level, cause, parts }) =>
+    (level === "red" ? 0 : 6) + (cause && cause.kind !== "channel_full" ? 0 : 3) + ["sink", "channel", "source"].indexOf(family(parts[0]));
+  const items = [...groups.values()].sort((a, b) => rank(a) - rank(b)).map(({ level, text, cause, parts }) => {
+    const links = parts.map((part) => Object.assign(make("a", "", `${family(part)} `, make("bdi", "", part.name)), { href: `#${idOf(part)}` }));
+    const names = links.flatMap((link) => [", ", link]).slice(1);
+    const remedy = cause?.remedy ? [make("p", "remedy", sentence(cause.remedy))] : [];
+    return make("li", level, ...(parts.length > 1 ? ["Each of ", ...names] : names), ` ${text}.`, ...remedy);
   });
-  if (stuck.length > items.length) items.push(make("li", "", `${stuck.length - items.length} more are marked below.`));
-  if (reload_error) items.push(make("li", "", "The configuration on disk was refused, so the earlier one still runs."));
-  setChildren(find("#troubles ul"), items);
-  find("#troubles").hidden = !items.length;
-  find("#troubles").className = `notice ${stuck.length ? "bad" : "warn"}`;
-  return stuck.length;
+  if (reload_error) items.push(make("li", "amber", "The configuration on disk was refused, so the earlier one still runs."));
+  setChildren(find("#problems ul"), items);
+  find("#problems").hidden = !items.length;
+  find("#problems").className = `notice ${level}`;
 }
 
 let agent = "";
@@ -219,7 +265,7 @@ let agent = "";
 function setVerdict(text, tone) {
   setText(find("#verdict"), text);
   find("#verdict").className = `pill ${tone}`;
-  document.title = `${tone === "good" ? "" : `${text} · `}${agent && `${agent} · `}Penstock`;
+  document.title = `${tone === "green" ? "" : `${text} · `}${agent && `${agent} · `}Penstock`;
 }
 
 function draw(overview) {
@@ -232,28 +278,23 @@ function draw(overview) {
   setText(find("#agent"), agent);
   setText(find("#uptime"), `up ${duration(overview.uptime_seconds)}`);
 
-  const longest = Math.max(0, ...parts.map((part) => part.history?.length ?? 0));
-  const span = [30, 60].find((points) => longest <= points) ?? POINTS;
-  const ofKind = (kind) => parts.filter((part) => part.kind === kind);
-  drawTotal("#in", ofKind("source"), rate, span);
-  drawTotal("#waiting", ofKind("channel"), (part) => part.backlog?.events ?? 0, span);
-  drawTotal("#out", ofKind("sink"), rate, span);
+  const span = [30, 60].find((points) => (overview.totals.history?.length ?? 0) <= points) ?? POINTS;
+  drawTotals(overview, span);
   parts.forEach((part, index) => drawCard(cards[index], part, span));
   for (const { from, to, path } of edges) {
     const [end, channel] = (parts[from].kind === "source" ? [from, to] : [to, from]).map((index) => parts[index]);
-    const isBad = end.stuck && (end.kind === "sink" || channel.stuck);
-    const isMoving = rate(end) > 0 && (end.kind === "sink" || rate(channel) > 0);
-    path.setAttribute("class", isBad ? "bad" : isMoving ? "moving" : "");
+    const isStuck = Boolean(end.stuck && (end.kind === "sink" || channel.stuck));
+    path.classList.toggle("red", isStuck);
+    path.classList.toggle("moving", !isStuck && rate(end) > 0 && (end.kind === "sink" || rate(channel) > 0));
   }
   // Where edges share a trunk, the later one shows.
-  for (const state of ["bad", "moving"]) {
-    for (const path of document.querySelectorAll(`.edges .${state}`)) path.ownerSVGElement.append(path);
-  }
+  for (const path of [".red", ".moving"].flatMap((state) => [...document.querySelectorAll(`.edges ${state}`)])) path.ownerSVGElement.append(path);
 
-  const stuck = drawTroubles(overview);
-  if (overview.state !== "running") setVerdict(overview.state === "starting" ? "Starting" : "Stopping", "warn");
-  else if (stuck) setVerdict(`${stuck} stuck`, "bad");
-  else setVerdict("Healthy", "good");
+  drawProblems(overview);
+  const { level, state } = overview;
+  if (level === "red") setVerdict("Unhealthy", level);
+  else if (state !== "running") setVerdict(state === "starting" ? "Starting" : "Stopping", "");
+  else setVerdict(level === "amber" ? "Needs attention" : "Healthy", level);
   placeEdges();
 }
 
@@ -273,8 +314,9 @@ async function refresh() {
   const since = answeredAt ? ` The figures below are from ${answeredAt.toLocaleTimeString()}.` : "";
   setText(find("#unreachable"), `The agent is not answering.${since} This page keeps trying.`);
   setText(find("#uptime"), "");
-  setVerdict("Unreachable", "bad");
+  setVerdict("Unreachable", "red");
 }
 
+addEventListener("hashchange", markTarget);
 new ResizeObserver(placeEdges).observe(find("#flows"));
 refresh();

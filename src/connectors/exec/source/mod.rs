@@ -12,8 +12,8 @@ use rustix::process::Signal;
 pub(crate) use settings::EXEC;
 
 use crate::codec::LineReader;
-use crate::component::Activity;
 use crate::component::metrics::{COMMAND_FAILURES, Counter, Counters, LINES_CUT, Outlook};
+use crate::component::{self, Activity};
 use crate::config::printable;
 use crate::ingest::ChannelWriter;
 use crate::ingest::source::readiness::Readiness;
@@ -33,8 +33,6 @@ struct Exec {
     restart_at: Option<Instant>,
     readiness: Option<Readiness>,
     stopping_since: Option<Instant>,
-    /// How the last run failed, until another starts.
-    failure: Option<String>,
     cuts: Counter,
     failures: Counter,
     counters: Counters,
@@ -121,7 +119,6 @@ impl Exec {
             run,
             readiness: None,
             stopping_since: None,
-            failure: None,
             cuts: counters.counter(&LINES_CUT),
             failures: counters.counter(&COMMAND_FAILURES),
             counters: counters.clone(),
@@ -201,18 +198,25 @@ impl Exec {
             }
             Some(status) if !is_stopping => {
                 let Options { name, program, .. } = &self.options;
+                let is_last_run = self.options.restart.is_none();
+                let mut ending = match status.success() {
+                    true => format!("{program:?} has ended"),
+                    false => format!("{program:?} has failed with {status}"),
+                };
+                if is_last_run {
+                    ending += ", and is not run again";
+                    self.counters.flow().set_outlook(Outlook::Ended);
+                }
+                let kind = component::ErrorKind::ProgramEnded;
                 if status.success() {
-                    tracing::info!("source {name}: {program:?} has ended");
+                    tracing::info!("source {name}: {ending}");
                 } else {
                     self.failures.add(1);
-                    let mut failure = format!("{program:?} has failed with {status}");
-                    if self.options.restart.is_none() {
-                        failure += ", and is not run again";
-                        self.counters.flow().set_outlook(Outlook::Ended);
-                    }
-                    tracing::warn!("source {name}: {failure}");
-                    self.failure = Some(failure);
+                    let remedy = kind.remedy().filter(|_| is_last_run);
+                    tracing::warn!(remedy, "source {name}: {ending}");
                 }
+                let has_failed = is_last_run || !status.success();
+                (self.counters).set_failure(has_failed.then(|| kind.error(ending)));
             }
             _ => {}
         }
@@ -230,7 +234,10 @@ impl Source for Exec {
             .is_some()
         {
             match Run::start(&self.options) {
-                Ok(run) => (self.run, self.failure) = (Some(run), None),
+                Ok(run) => {
+                    self.run = Some(run);
+                    self.counters.set_failure(None);
+                }
                 Err(error) => {
                     self.failures.add(1);
                     self.restart_at = self.options.restart.map(|pause| Instant::now() + pause);
@@ -243,10 +250,6 @@ impl Source for Exec {
             .restart_at
             .map(|time| time.saturating_duration_since(Instant::now()));
         Ok(pause.map_or(activity, |pause| Activity::Waiting(Some(pause))))
-    }
-
-    fn failure(&self) -> Option<&str> {
-        self.failure.as_deref()
     }
 
     fn stop(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity> {
