@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::flume::{Flume, java};
 use crate::monitoring::rig::{Watched, at, configuration, count, lines, penstock};
-use crate::net::client::{Http, request};
+use crate::net::client::Http;
 use crate::net::rig::own_address;
 use crate::support::{Process, Sandbox, wait_for};
 
