@@ -91,7 +91,7 @@ impl Agent {
         }
         // A source that retries by itself, as `exec` restarts its command, only counts its failures.
         for source in &self.plan.sources {
-            let (id, counters) = (&source.id, &source.counters);
+            let (id, counters) = (&source.id, &source.status.counters);
             let is_waiting =
                 |source: &Worker| source.id == *id && source.condition() == Condition::Waiting;
             let failures = counters.value(&COMMAND_FAILURES).unwrap_or(0);

@@ -7,37 +7,36 @@ use parking_lot::Mutex;
 
 use super::manifest::Leftover;
 use super::status::Status;
-use crate::agent::metrics::{ComponentState, Counters, Kind, LastError, Snapshot};
+use crate::agent::metrics::{ComponentState, Kind, LastError, Snapshot};
 
 /// Shows an agent from before it is opened until it has stopped, across all its reloads.
 /// It comes from [`Plan::observer`](super::Plan::observer). Clones share it.
 #[derive(Clone)]
-pub struct Observer(Arc<Mutex<Board>>);
+pub struct Observer(Arc<Mutex<Shared>>);
 
-struct Board {
+struct Shared {
     agent: String,
     started_at: SystemTime,
     is_ready: bool,
     reload_error: Option<LastError>,
-    components: Vec<Shown>,
-    side_channels: Vec<Shown>,
+    components: Vec<Observed>,
+    side_channels: Vec<Observed>,
     leftovers: Vec<Leftover>,
 }
 
 /// A component as an [`Observer`] knows it.
 #[derive(Clone)]
-pub(super) struct Shown {
+pub(super) struct Observed {
     pub kind: Kind,
     pub name: String,
     pub alias: &'static str,
     pub channels: Vec<String>,
-    pub counters: Counters,
     pub status: Status,
 }
 
 impl Observer {
     pub(super) fn new(agent: &str) -> Self {
-        Self(Arc::new(Mutex::new(Board {
+        Self(Arc::new(Mutex::new(Shared {
             agent: agent.into(),
             started_at: SystemTime::now(),
             is_ready: false,
@@ -50,26 +49,26 @@ impl Observer {
 
     /// The agent as it is now. This never waits for a disk or a peer.
     pub fn snapshot(&self) -> Snapshot {
-        let board = self.0.lock();
-        let shown = board.components.iter().chain(&board.side_channels);
+        let shared = self.0.lock();
+        let observed = shared.components.iter().chain(&shared.side_channels);
         Snapshot {
-            agent: board.agent.clone(),
-            started_at: board.started_at,
-            is_ready: board.is_ready,
-            reload_error: board.reload_error.clone(),
-            components: shown.map(Shown::state).collect(),
+            agent: shared.agent.clone(),
+            started_at: shared.started_at,
+            is_ready: shared.is_ready,
+            reload_error: shared.reload_error.clone(),
+            components: observed.map(Observed::state).collect(),
         }
     }
 
-    pub(super) fn show(&self, components: Vec<Shown>) {
+    pub(super) fn show(&self, components: Vec<Observed>) {
         // Dropping the last handle on a channel closes it, which must not hold snapshots up.
         let _replaced = std::mem::replace(&mut self.0.lock().components, components);
     }
 
-    pub(super) fn show_side_channel(&self, channel: Shown) {
-        let mut board = self.0.lock();
-        board.side_channels.retain(|it| it.kind != channel.kind);
-        board.side_channels.push(channel);
+    pub(super) fn show_side_channel(&self, channel: Observed) {
+        let mut shared = self.0.lock();
+        shared.side_channels.retain(|it| it.kind != channel.kind);
+        shared.side_channels.push(channel);
     }
 
     pub(super) fn show_leftovers(&self, leftovers: Vec<Leftover>) {
@@ -89,7 +88,7 @@ impl Observer {
     }
 }
 
-impl Shown {
+impl Observed {
     pub fn is_among(&self, others: &[Self]) -> bool {
         others
             .iter()
@@ -107,7 +106,7 @@ impl Shown {
             health: status.health,
             last_error: status.last_error,
             restarts: status.restarts,
-            counters: self.counters.clone(),
+            counters: self.status.counters.clone(),
             channel: status.channel,
         }
     }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::directories::Directories;
-use super::observer::Shown;
+use super::observer::Observed;
 use super::status::Status;
 use super::{Observer, State, Topology};
-use crate::agent::metrics::{Counters, Kind};
+use crate::agent::metrics::Kind;
 use crate::component::{ComponentId, Need, Role};
 use crate::config::document::{CHANNELS, List, SINK_GROUPS, SINKS, SOURCES, Section};
 use crate::config::{Diagnostics, Document, Environment, KeyName, Recipe, Settings, TYPE, closest};
@@ -57,7 +57,6 @@ pub(super) struct Planned<T> {
     pub name: String,
     /// The alias of its type; empty for a group.
     pub alias: &'static str,
-    pub counters: Counters,
     pub status: Status,
     /// It differs if the component must restart.
     pub digest: u64,
@@ -66,13 +65,12 @@ pub(super) struct Planned<T> {
 }
 
 impl<T> Planned<T> {
-    fn shown(&self, kind: Kind, channels: &[String]) -> Shown {
-        Shown {
+    fn observed(&self, kind: Kind, channels: &[String]) -> Observed {
+        Observed {
             kind,
             name: self.name.clone(),
             alias: self.alias,
             channels: channels.to_vec(),
-            counters: self.counters.clone(),
             status: self.status.clone(),
         }
     }
@@ -113,7 +111,7 @@ impl Plan {
             records: Records::new(),
         };
         let plan = Self::following(&lineage, document, environment, diagnostics);
-        plan.observer.show(plan.shown());
+        plan.observer.show(plan.observed());
         plan
     }
 
@@ -252,11 +250,14 @@ impl Plan {
         self.observer.clone()
     }
 
-    pub(super) fn shown(&self) -> Vec<Shown> {
-        let sources = (self.sources.iter()).map(|it| it.shown(Kind::Source, &it.plan.channels));
-        let channels = self.channels.iter().map(|it| it.shown(Kind::Channel, &[]));
+    pub(super) fn observed(&self) -> Vec<Observed> {
+        let sources = (self.sources.iter()).map(|it| it.observed(Kind::Source, &it.plan.channels));
+        let channels = self
+            .channels
+            .iter()
+            .map(|it| it.observed(Kind::Channel, &[]));
         let sinks = (self.sinks.iter())
-            .map(|it| it.shown(Kind::Sink, std::slice::from_ref(&it.plan.channel)));
+            .map(|it| it.observed(Kind::Sink, std::slice::from_ref(&it.plan.channel)));
         sources.chain(channels).chain(sinks).collect()
     }
 
@@ -441,7 +442,6 @@ impl Plan {
             needs: settings.declared_needs(),
             name: settings.name().into(),
             alias,
-            counters: status.counters.clone(),
             status,
             digest: settings.digest(),
             plan,

@@ -30,13 +30,13 @@ impl Agent {
     /// could neither make the change nor go back.
     pub(super) fn reload(&mut self, mut new: Plan) -> anyhow::Result<anyhow::Result<Changes>> {
         let changes = self.changes_to(&new);
-        let (mut shown, added) = (self.plan.shown(), new.shown());
+        let (mut observed, added) = (self.plan.observed(), new.observed());
         let added: Vec<_> = added
             .into_iter()
-            .filter(|it| !it.is_among(&shown))
+            .filter(|it| !it.is_among(&observed))
             .collect();
-        shown.extend(added);
-        self.observer.show(shown);
+        observed.extend(added);
+        self.observer.show(observed);
 
         let skipped = self.skipped_sources();
         let (started, result) = match self.prepare(&new, &changes)? {
@@ -47,7 +47,7 @@ impl Agent {
             }
             Err(error) => (skipped, Err(error)),
         };
-        self.observer.show(self.plan.shown());
+        self.observer.show(self.plan.observed());
         self.launch(started, false)?;
         Ok(result)
     }

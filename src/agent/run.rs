@@ -43,7 +43,7 @@ impl Agent {
         if until == Until::Idle && !self.supervisor.stopper.is_requested() {
             result = result.and(self.unfinished().map_or(Ok(()), Err));
         }
-        for component in self.plan.shown() {
+        for component in self.plan.observed() {
             component.status.set(Health::Stopped);
         }
         let mut report = self.close(totals, until);
@@ -102,7 +102,7 @@ impl Agent {
     /// A source without a thread has nobody to try again for it.
     fn mark_skipped(&self) {
         for source in &self.plan.sources {
-            let flow = source.counters.flow();
+            let flow = source.status.counters.flow();
             if self.may_skip(&source.name) {
                 flow.set_outlook(Outlook::Skipped);
             } else if flow.outlook() == Outlook::Skipped {
@@ -205,7 +205,7 @@ impl Agent {
             warn!("{error:#}; so a source may repeat events");
         }
         for source in &self.plan.sources {
-            report.add_counters(&source.id, &source.counters);
+            report.add_counters(&source.id, &source.status.counters);
         }
         let own = self.channels.open.iter().zip(totals).map(|(open, totals)| {
             let name = &open.wanted.name;
@@ -242,10 +242,10 @@ impl Agent {
             warn!("{error}");
         }
         for sink in &self.plan.sinks {
-            report.add_counters(&sink.id, &sink.counters);
+            report.add_counters(&sink.id, &sink.status.counters);
         }
         for group in &self.plan.groups {
-            report.add_counters(&group.id, &group.counters);
+            report.add_counters(&group.id, &group.status.counters);
         }
         report
     }

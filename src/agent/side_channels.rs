@@ -8,10 +8,10 @@ use anyhow::anyhow;
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::observer::Shown;
+use super::observer::Observed;
 use super::status::Status;
 use super::{Observer, State};
-use crate::agent::metrics::{Counters, Health, Kind};
+use crate::agent::metrics::{Health, Kind};
 use crate::channel::{Channel, Error, FileChannelConfig};
 use crate::component::ErrorKind;
 use crate::connectors::channel::encryption::{LEND_KEY, expect_readable, inspect};
@@ -164,12 +164,11 @@ fn openers(
             quotas.reset(channel.stats().bytes, move || inspect(&config));
             let status = Status::default();
             status.opened(&channel);
-            observer.show_side_channel(Shown {
+            observer.show_side_channel(Observed {
                 kind,
                 name: name.into(),
                 alias: "file",
                 channels: Vec::new(),
-                counters: Counters::default(),
                 status: status.clone(),
             });
             opened

@@ -184,7 +184,7 @@ impl ErrorKind {
             Self::AddressUnavailable => ("this machine does not have that address", "use an address that this machine has"),
             Self::WatchLimit => ("a limit on inotify is reached", "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl"),
             Self::ResourceLimit => ("a limit on open files, threads or memory is reached", "raise the limit on open files, threads or memory"),
-            Self::BadInput => ("the input cannot be read", "repair or remove the input that `penstock status` names"),
+            Self::BadInput => ("the input cannot be read", "correct the source's settings, or repair or remove that input"),
             Self::ProgramEnded => ("its program has ended", "mend the command and restart the agent, or set `restart = true` on a source and reload; `logStdErr = true` logs what its command says"),
             Self::Other => ("an error occurred", ""),
         }

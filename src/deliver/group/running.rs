@@ -4,7 +4,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crate::component::metrics::Counter;
-use crate::component::{Activity, Backoff};
+use crate::component::{Activity, Backoff, Error};
 use crate::deliver::Sink;
 
 const FIRST_PENALTY: Duration = Duration::from_secs(2);
@@ -164,17 +164,25 @@ impl Sink for Group {
                 Ok(own) => activity = Some(activity.map_or(own, |others| others.and(own))),
                 Err(error) => {
                     self.failures.add(1);
-                    errors.push(format!("{error:#}"));
+                    errors.push(Error::from(&error));
                     // Its events are back in the channel, where those asked before it missed them.
                     activity = activity.map(|_| Activity::Busy);
                 }
             }
         }
         if activity.is_none() && !errors.is_empty() {
-            anyhow::bail!("no sink of the group is working: {}", errors.join("; "));
+            let all = Vec::from_iter(errors.iter().map(|it| &*it.message)).join("; ");
+            anyhow::bail!(
+                errors[0]
+                    .kind
+                    .error(format_args!("no sink of the group is working: {all}"))
+            );
         }
         for error in errors {
-            tracing::warn!("{error}; the rest of its group takes over");
+            tracing::warn!(
+                remedy = error.kind.remedy(),
+                "{error}; the rest of its group takes over"
+            );
         }
         let penalties = self
             .members

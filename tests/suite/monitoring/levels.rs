@@ -54,7 +54,12 @@ const NULL: &str = "type = null";
 #[test]
 fn a_spool_file_that_cannot_be_read_is_red_until_it_is_removed() {
     let sandbox = Sandbox::new(&["in"]);
-    let agent = start(&sandbox, SPOOL, MEMORY, NULL);
+    let agent = start(
+        &sandbox,
+        &format!("{SPOOL}; inputCharset = UTF-8"),
+        MEMORY,
+        NULL,
+    );
     spool(&sandbox, "bad", b"fine\n\xff\n");
     let why = "source r1 cannot read some of its input: the input cannot be read";
     assert_level(&sandbox, &agent, "red", why);
@@ -81,7 +86,7 @@ fn a_missing_directory_or_an_unreadable_log_is_red_until_it_is_mended() {
     sandbox.write("logs/b.log", b"\xff\n");
     assert_level(&sandbox, &agent, "red", "the input cannot be read");
     fs::remove_file(sandbox.path("logs/b.log")).unwrap();
-    assert_level(&sandbox, &agent, "green", "ok");
+    assert_level(&sandbox, &agent, "amber", "1 lost file");
 }
 
 #[test]
