@@ -120,10 +120,8 @@ fn read_call(mut input: &[u8], is_compatible: bool) -> Result<Option<Call>, Malf
     if !input.is_empty() {
         return Err(Malformed("the call has bytes after its last event"));
     }
-    let mismatch = Malformed("the call's metadata does not name its events");
-    let claim = claim.map(|claim| Claim::decode(claim, events.len()).ok_or(mismatch));
     Ok(Some(Call {
-        claim: claim.transpose()?,
+        claim: Claim::read(claim, events.len())?,
         is_single: name == b"append",
         events,
     }))

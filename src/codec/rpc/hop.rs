@@ -1,12 +1,13 @@
-//! What two Penstock agents tell each other in Avro's metadata, so that no event arrives twice.
+//! What two Penstock agents tell each other beside a call's events, so that no event arrives twice.
 
 use std::ops::Range;
 
 use crate::channel::{Events, Seq};
+use crate::codec::Malformed;
 use crate::event::varint;
 use crate::wal::LogId;
 
-/// The name of the metadata, in handshakes and in calls.
+/// The name of Avro's metadata, in handshakes and in calls.
 pub(super) const KEY: &[u8] = b"penstock.hop.1";
 
 /// A receiver's limits. Stating them also promises that it runs a connection's calls in order, and
@@ -107,8 +108,15 @@ impl Claim {
         bytes
     }
 
+    /// The claim of a call of `events` events, if it came with one.
+    pub(super) fn read(bytes: Option<&[u8]>, events: usize) -> Result<Option<Self>, Malformed> {
+        let mismatch = Malformed("the call's metadata does not name its events");
+        let claim = bytes.map(|bytes| Self::decode(bytes, events).ok_or(mismatch));
+        claim.transpose()
+    }
+
     /// `None` unless it names exactly `events` events.
-    pub(super) fn decode(mut bytes: &[u8], events: usize) -> Option<Self> {
+    fn decode(mut bytes: &[u8], events: usize) -> Option<Self> {
         let low_water = Seq(varint::read(&mut bytes)?);
         let (mut spans, mut unnamed) = (Vec::new(), events as u64);
         while !bytes.is_empty() && spans.len() < Self::SPANS {

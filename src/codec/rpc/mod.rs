@@ -95,13 +95,18 @@ impl Envelope {
 pub struct Server {
     dialect: Dialect,
     avro: avro::Server,
+    /// Until it has been made.
+    thrift_offer: Option<Offer>,
 }
 
 impl Server {
     /// `offer` is what it tells a client that turns out to be Penstock.
     pub fn new(dialect: Dialect, offer: Offer) -> Self {
-        let avro = avro::Server::new(offer);
-        Self { dialect, avro }
+        Self {
+            dialect,
+            avro: avro::Server::new(offer),
+            thrift_offer: Some(offer),
+        }
     }
 
     /// For a last refusal, of a frame that cannot be read.
@@ -116,13 +121,15 @@ impl Server {
     pub fn read(&mut self, frame: Frame<'_>) -> Result<Request, Malformed> {
         match self.dialect {
             Dialect::Avro => self.avro.read(frame),
-            Dialect::Thrift(ref mut protocol) => thrift::read_request(frame.message, protocol),
+            Dialect::Thrift(ref mut protocol) => {
+                thrift::read_request(frame.message, protocol, &mut self.thrift_offer)
+            }
         }
     }
 }
 
 impl Dialect {
-    /// Appends the frame of an `appendBatch` of `count` events. Only Avro can carry the claim.
+    /// Appends the frame of an `appendBatch` of `count` events.
     pub fn write_call<'a>(
         self,
         serial: u32,
@@ -134,7 +141,17 @@ impl Dialect {
         let events = events.take(count);
         match self {
             Self::Avro => avro::write_call(serial, claim, count, events, out),
-            Self::Thrift(protocol) => thrift::write_call(protocol, serial, count, events, out),
+            Self::Thrift(protocol) => {
+                thrift::write_call(protocol, serial, claim, count, events, out)
+            }
+        }
+    }
+
+    /// The offer in a Thrift connection's first reply. Avro's is in its [`Greeting`].
+    pub fn read_offer(self, frame: Frame<'_>) -> Option<Offer> {
+        match self {
+            Self::Avro => None,
+            Self::Thrift(_) => thrift::read_offer(frame.message),
         }
     }
 

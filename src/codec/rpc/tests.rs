@@ -150,10 +150,7 @@ fn any_batch_and_claim_round_trip() {
             &mut bytes,
         );
         let (calls, _) = serve(dialect, &bytes, 50);
-        assert_eq!(
-            calls[0].as_ref().unwrap().claim,
-            Some(claim).filter(|_| dialect == Dialect::Avro)
-        );
+        assert_eq!(calls[0].as_ref().unwrap().claim, Some(claim));
         assert_eq!(events_of(calls), events);
     }
 }
@@ -202,6 +199,24 @@ fn two_agents_recognise_each_other() {
             read_greeting(&messages(Dialect::Avro, &reply)[0]),
             Ok(Greeting::Ready(Some(OFFER)))
         );
+    }
+}
+
+#[test]
+fn a_thrift_source_makes_its_offer_once_and_only_to_another_agent() {
+    let claim = Claim::default();
+    for dialect in [COMPACT, BINARY] {
+        let mut calls = Vec::new();
+        for claim in [None, Some(&claim), Some(&claim)] {
+            dialect.write_call(2, claim, 0, std::iter::empty(), &mut calls);
+        }
+        let replies = messages(dialect, &serve(dialect, &calls, 9).1);
+        let offers = replies.iter().map(|message| {
+            let frame = Frame { serial: 2, message };
+            assert_eq!(dialect.read_reply(frame), Ok((2, Answer::Ok)));
+            dialect.read_offer(frame)
+        });
+        assert_eq!(Vec::from_iter(offers), [None, Some(OFFER), None]);
     }
 }
 

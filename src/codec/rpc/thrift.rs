@@ -2,7 +2,7 @@
 
 use super::frames::write_buffer;
 use super::thrift_values::{Head, Kind, Reader, Writer};
-use super::{Addressed, Answer, Call, Request, ThriftProtocol};
+use super::{Addressed, Answer, Call, Claim, Offer, Request, ThriftProtocol};
 use crate::codec::{Collector, Malformed};
 use crate::event::{EventBatch, EventRef};
 
@@ -15,6 +15,10 @@ const EXCEPTION: u8 = 3;
 const UNKNOWN_METHOD: usize = 1;
 const PROTOCOL_ERROR: usize = 7;
 
+/// The field of a call's arguments that holds a claim, and of its result that holds an offer.
+/// Flume passes over it, and its own fields are numbered from 0.
+const HOP_FIELD: i16 = 0x7065;
+
 const APPEND: &[u8] = b"append";
 const APPEND_BATCH: &[u8] = b"appendBatch";
 /// How much of an unknown method's name a reply repeats.
@@ -26,12 +30,15 @@ pub(super) struct Envelope {
     protocol: ThriftProtocol,
     name: Vec<u8>,
     serial: u32,
+    offer: Option<Offer>,
 }
 
-/// Sets `protocol` to the request's.
+/// Sets `protocol` to the request's. Thrift has no handshake, so the reply to the first call with
+/// a claim takes the `offer`.
 pub(super) fn read_request(
     message: &[u8],
     protocol: &mut ThriftProtocol,
+    offer: &mut Option<Offer>,
 ) -> Result<Request, Malformed> {
     let mut input = Reader::new(message);
     *protocol = input.protocol;
@@ -39,12 +46,15 @@ pub(super) fn read_request(
         .head()
         .filter(|head| head.role == CALL)
         .ok_or(Malformed("this is not a Thrift call"))?;
+    let call = read_call(head.name, input);
+    let has_claim = call.as_ref().is_ok_and(|call| call.claim.is_some());
     let envelope = super::Envelope(Addressed::Thrift(Envelope {
-        protocol: input.protocol,
+        protocol: *protocol,
         name: head.name[..head.name.len().min(NAME_BYTES)].to_vec(),
         serial: head.serial,
+        offer: offer.take_if(|_| has_claim),
     }));
-    let call = Some(read_call(head.name, input));
+    let call = Some(call);
     Ok(Request { call, envelope })
 }
 
@@ -57,7 +67,7 @@ fn read_call(name: &[u8], mut input: Reader<'_>) -> Result<Call, Malformed> {
     let bytes = input.rest.len();
     let mut events = EventBatch::with_capacity((bytes / 5).min(100), bytes);
     let mut collector = Collector::new(&mut events);
-    let (mut id, mut has_argument) = (0, false);
+    let (mut id, mut has_argument, mut claim) = (0, false, None);
     loop {
         match input.field(&mut id).ok_or(UNDECODABLE)? {
             Kind::Stop if has_argument && input.rest.is_empty() => break,
@@ -78,13 +88,14 @@ fn read_call(name: &[u8], mut input: Reader<'_>) -> Result<Call, Malformed> {
                 (0..count).try_for_each(|_| read_event(&mut input, &mut collector))?;
                 has_argument = true;
             }
+            Kind::Bytes if id == HOP_FIELD => claim = Some(input.bytes().ok_or(UNDECODABLE)?),
             kind => input.skip_field(kind).ok_or(UNDECODABLE)?,
         }
     }
     Ok(Call {
         is_single: name == APPEND,
+        claim: Claim::read(claim, events.len())?,
         events,
-        claim: None,
     })
 }
 
@@ -120,6 +131,7 @@ impl Envelope {
             protocol,
             name: Vec::new(),
             serial: 0,
+            offer: None,
         }
     }
 
@@ -153,6 +165,10 @@ impl Envelope {
                 });
                 out.field(Kind::I32, 0);
                 out.int((*answer == Answer::Failed).into());
+                if let Some(offer) = self.offer {
+                    out.field_at(Kind::Bytes, HOP_FIELD);
+                    out.bytes(&offer.encode());
+                }
             }
             out.stop();
         });
@@ -162,6 +178,7 @@ impl Envelope {
 pub(super) fn write_call<'a>(
     protocol: ThriftProtocol,
     serial: u32,
+    claim: Option<&Claim>,
     count: usize,
     events: impl Iterator<Item = EventRef<'a>>,
     out: &mut Vec<u8>,
@@ -186,8 +203,24 @@ pub(super) fn write_call<'a>(
             out.bytes(event.body);
             out.stop();
         }
+        if let Some(claim) = claim {
+            out.field_at(Kind::Bytes, HOP_FIELD);
+            out.bytes(&claim.encode());
+        }
         out.stop();
     });
+}
+
+pub(super) fn read_offer(message: &[u8]) -> Option<Offer> {
+    let (mut input, mut id) = (Reader::new(message), 0);
+    input.head().filter(|head| head.role == REPLY)?;
+    loop {
+        match (input.field(&mut id)?, id) {
+            (Kind::Bytes, HOP_FIELD) => return Offer::decode(input.bytes()?),
+            // The struct's end cannot be skipped, so it ends the search.
+            (kind, _) => input.skip_field(kind)?,
+        }
+    }
 }
 
 pub(super) fn read_reply(message: &[u8]) -> Option<(u32, Answer)> {

@@ -227,11 +227,19 @@ impl Writer<'_> {
     /// Starts field 0, or the field whose id is one more than the last.
     #[inline]
     pub fn field(&mut self, kind: Kind, id: u8) {
-        let code = self.code(kind);
         match (self.protocol, id) {
-            (Binary, _) => self.out.extend_from_slice(&[code, 0, id]),
-            (Compact, 0) => self.out.extend_from_slice(&[code, 0]),
-            (Compact, _) => self.out.push(1 << 4 | code),
+            (Compact, 1..) => self.out.push(1 << 4 | self.code(kind)),
+            _ => self.field_at(kind, id.into()),
+        }
+    }
+
+    /// Starts a field whose id is not negative, whatever the last one was.
+    #[inline]
+    pub fn field_at(&mut self, kind: Kind, id: i16) {
+        self.out.push(self.code(kind));
+        match self.protocol {
+            Compact => write_count(self.out, id as usize),
+            Binary => self.out.extend_from_slice(&id.to_be_bytes()),
         }
     }
 

@@ -58,7 +58,9 @@ impl<D: Destination> Driver<D> {
                 .refused
                 .sort_by_key(|(event, _)| event.spans().next().map(|(_, seqs)| seqs.start));
             while !batch.refused.is_empty() {
-                let count = batch.refused.len().min(dead_letters::limit(channel)?);
+                // If there is no such channel, sending fails too, and names the first event's reason.
+                let limit = dead_letters::limit(channel).unwrap_or(1);
+                let count = batch.refused.len().min(limit);
                 let letters = batch.refused[..count].iter().flat_map(|(events, refusal)| {
                     (events.iter()).map(|event| DeadLetter::new(event, refusal.reason.clone()))
                 });

@@ -118,6 +118,25 @@ fn calls_overlap_and_a_failure_returns_its_batch_and_all_after_it() {
 }
 
 #[test]
+fn thrift_calls_overlap_once_the_receiver_has_made_its_offer() {
+    let (address, calls) = mock(THRIFT);
+    let mut sending = Sending::new(&numbered(0..50), "thrift", address, "batch-size = 10");
+    let first = await_calls(&mut sending, &calls, 1).remove(0);
+    assert_eq!(drain(&sending.channel), numbered(10..50));
+    put(&sending.channel, &numbered(10..50));
+    reply(first, &Answer::Ok);
+    let calls = await_calls(&mut sending, &calls, 4);
+    for (call, answer) in calls
+        .into_iter()
+        .zip([Answer::Ok, Answer::Failed, Answer::Ok])
+    {
+        reply(call, &answer);
+    }
+    assert!(sending.deliver().unwrap_err().contains("FAILED"));
+    assert_eq!(drain(&sending.channel), numbered(20..50));
+}
+
+#[test]
 fn a_receiver_that_hangs_times_out_and_does_not_hold_up_a_stop() {
     let (address, _calls) = mock(THRIFT);
     let mut sending = Sending::new(&numbered(0..5), "thrift", address, "request-timeout = 1000");
@@ -159,10 +178,7 @@ fn a_batch_that_is_too_large_is_split_and_such_an_event_is_set_aside() {
         let events = [&small[..150], std::slice::from_ref(&large), &small[150..]].concat();
         let mut sending = Sending::new(&events, kind, source.address, "");
         // Thrift has no handshake, so there the sink learns the limit by passing it.
-        assert_eq!(
-            sending.deliver_with_retries().len(),
-            usize::from(kind == "thrift")
-        );
+        sending.deliver().unwrap();
         assert!(drain(&source.channel) == small);
         let [letter] = &drain(&sending.dead_letters)[..] else {
             panic!("not one dead letter")
@@ -220,11 +236,17 @@ fn a_connection_is_renewed_after_its_interval_and_after_the_receiver_closes_it()
 
 #[test]
 fn several_sinks_on_one_channel_that_keep_rolling_back_send_each_event_once() {
-    let (source, channel) = (Served::new("avro", ""), roomy());
+    for (kind, _) in KINDS {
+        keep_rolling_back(kind);
+    }
+}
+
+fn keep_rolling_back(kind: &str) {
+    let (source, channel) = (Served::new(kind, ""), roomy());
     let mut rng = fastrand::Rng::with_seed(1);
     let start = |rng: &mut fastrand::Rng| {
         let keys = format!("batch-size = {}", rng.usize(1..60));
-        Sending::on(channel.clone(), "avro", source.address, &keys)
+        Sending::on(channel.clone(), kind, source.address, &keys)
     };
     let (mut sinks, mut total) = ([(); 3].map(|()| start(&mut rng)), 0);
     wait_for("many repeats", || {

@@ -1,20 +1,19 @@
 //! The `avro` and `thrift` sinks.
 
-mod link;
-mod sender;
-mod sizing;
+mod connection;
+mod destination;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::codec::Collector;
 use crate::codec::rpc::{Dialect, ThriftProtocol};
-use crate::component::Need;
 use crate::config::{Component, Name, Settings, key, keys};
 use crate::deliver::Plan;
+use crate::deliver::driver::DRIVER_KEYS;
 use crate::net::tls::{CLIENT_KEYS, ClientOptions};
 use crate::net::{COMPRESSION_TYPE, CompressionType, DEFLATE_KEYS, KERBEROS_KEYS, refuse_kerberos};
-use sender::Sender;
+use destination::Receiver;
 
 keys! {
     KEYS;
@@ -63,7 +62,7 @@ pub(crate) const AVRO: Component<Plan> = Component {
     alias: "avro",
     classes: &["org.apache.flume.sink.AvroSink"],
     help: "Sends events to an `avro` source. To another Penstock agent each event goes exactly once.",
-    keys: &[KEYS, DEFLATE_KEYS, AVRO_KEYS, CLIENT_KEYS],
+    keys: &[KEYS, DEFLATE_KEYS, AVRO_KEYS, CLIENT_KEYS, DRIVER_KEYS],
     configure: |settings| {
         let deflates = settings.get(COMPRESSION_TYPE) == CompressionType::Deflate;
         let level = Some(settings.get(LEVEL)).filter(|_| deflates);
@@ -79,8 +78,8 @@ pub(crate) const AVRO: Component<Plan> = Component {
 pub(crate) const THRIFT: Component<Plan> = Component {
     alias: "thrift",
     classes: &["org.apache.flume.sink.ThriftSink"],
-    help: "Sends events to a `thrift` source, at least once.",
-    keys: &[KEYS, THRIFT_KEYS, KERBEROS_KEYS, CLIENT_KEYS],
+    help: "Sends events to a `thrift` source. To another Penstock agent each event goes exactly once.",
+    keys: &[KEYS, THRIFT_KEYS, KERBEROS_KEYS, CLIENT_KEYS, DRIVER_KEYS],
     configure: |settings| {
         refuse_kerberos(settings);
         let protocol = match &*settings.get(PROTOCOL) {
@@ -134,7 +133,12 @@ fn plan(
         deflate_level,
         tls: ClientOptions::configure(settings),
     });
-    settings.needs(Need::Preflight);
     let counters = settings.counters().clone();
-    Plan::new(move |context| Sender::new(context, options.clone(), &counters))
+    Plan::driven(settings, move |context| {
+        Receiver::new(
+            &format!("sink {}", context.name),
+            options.clone(),
+            &counters,
+        )
+    })
 }

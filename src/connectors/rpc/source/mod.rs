@@ -68,7 +68,8 @@ pub(crate) const AVRO: Component<SourcePlan> = Component {
 pub(crate) const THRIFT: Component<SourcePlan> = Component {
     alias: "thrift",
     classes: &["org.apache.flume.source.ThriftSource"],
-    help: "Takes events over Thrift, from `thrift` sinks and Flume's clients.",
+    help: "Takes events over Thrift, from `thrift` sinks and Flume's clients. From another \
+           Penstock agent each event arrives exactly once.",
     keys: &[KEYS, THRIFT_KEYS, KERBEROS_KEYS, SERVER_KEYS, LIMIT_KEYS],
     configure: |settings| {
         refuse_kerberos(settings);

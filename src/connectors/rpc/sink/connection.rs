@@ -8,12 +8,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, bail};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::Options;
 use crate::codec::Malformed;
-use crate::codec::rpc::{Dialect, Frame, Frames, Greeting, Offer, read_greeting, write_greeting};
+use crate::codec::rpc::{
+    Answer, Dialect, Frame, Frames, Greeting, Offer, read_greeting, write_greeting,
+};
+use crate::component::ErrorKind;
 use crate::net::{self, BoxStream, Deflated};
 
 /// Far more than a protocol's text or an exception's.
@@ -22,7 +25,7 @@ const READ_BYTES: usize = 16 << 10;
 /// A larger call's memory is not kept for the next.
 const KEPT_BYTES: usize = 1 << 20;
 
-pub(super) struct Link {
+pub(super) struct Connection {
     stream: BoxStream,
     /// Whole frames to send, of which `written` bytes have gone.
     pub output: Vec<u8>,
@@ -30,22 +33,24 @@ pub(super) struct Link {
     input: Box<[u8]>,
     unread: Range<usize>,
     frames: Frames,
+    dialect: Dialect,
+    has_reply: bool,
     /// What a Penstock receiver said of itself.
     pub offer: Option<Offer>,
     pub opened: Instant,
 }
 
-impl Link {
+impl Connection {
     /// Connects and shakes hands. It must be polled within the runtime's context.
     pub async fn open(options: Arc<Options>) -> anyhow::Result<Self> {
         let timeout = options.connect_timeout;
         let opened = tokio::time::timeout(timeout, Self::open_layers(&options)).await;
         opened.map_err(|_| {
-            anyhow!(
+            ErrorKind::Timeout.error(format_args!(
                 "no connection and handshake within {} ms; \
                  if the receiver is up, both ends must agree on ssl and compression-type",
                 timeout.as_millis()
-            )
+            ))
         })?
     }
 
@@ -62,22 +67,24 @@ impl Link {
         if let Some(tls) = tls {
             stream = tls.connect(&options.host, stream).await?;
         }
-        let mut link = Self {
+        let mut connection = Self {
             stream,
             output: Vec::new(),
             written: 0,
             input: vec![0; READ_BYTES].into(),
             unread: 0..0,
             frames: Frames::new(options.dialect, REPLY_BYTES),
+            dialect: options.dialect,
+            has_reply: false,
             offer: None,
             opened: Instant::now(),
         };
         if options.dialect == Dialect::Avro {
             let failed =
                 "the Avro handshake failed; both ends must agree on ssl and compression-type";
-            link.offer = link.shake_hands().await.context(failed)?;
+            connection.offer = connection.shake_hands().await.context(failed)?;
         }
-        Ok(link)
+        Ok(connection)
     }
 
     async fn shake_hands(&mut self) -> anyhow::Result<Option<Offer>> {
@@ -86,12 +93,12 @@ impl Link {
             poll_fn(|context| self.poll_send(context)).await?;
             let read = |frame: Frame<'_>| read_greeting(frame.message);
             if let Greeting::Ready(offer) =
-                poll_fn(|context| self.poll_reply(context, read)).await?
+                poll_fn(|context| self.poll_frame(context, read)).await?
             {
                 return Ok(offer);
             }
         }
-        bail!("the receiver does not accept the protocol")
+        bail!(ErrorKind::Protocol.error("the receiver does not accept the protocol"))
     }
 
     pub fn unsent_bytes(&self) -> usize {
@@ -118,26 +125,43 @@ impl Link {
         Pin::new(&mut self.stream).poll_flush(context)
     }
 
+    /// The next reply, with the serial of its call.
+    pub fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<anyhow::Result<(u32, Answer)>> {
+        let (dialect, is_first) = (self.dialect, !self.has_reply);
+        let read = |frame: Frame<'_>| {
+            let offer = is_first.then(|| dialect.read_offer(frame)).flatten();
+            Ok((dialect.read_reply(frame)?, offer))
+        };
+        let (reply, offer) = ready!(self.poll_frame(context, read))?;
+        (self.offer, self.has_reply) = (self.offer.or(offer), true);
+        Poll::Ready(Ok(reply))
+    }
+
     /// The next frame, as `read` decodes it. The end of the connection is an error.
-    pub fn poll_reply<T>(
+    fn poll_frame<T>(
         &mut self,
         context: &mut Context<'_>,
         read: impl FnOnce(Frame<'_>) -> Result<T, Malformed>,
     ) -> Poll<anyhow::Result<T>> {
         loop {
             let mut input = &self.input[self.unread.clone()];
-            let frame = self.frames.read(&mut input)?;
+            let frame = self
+                .frames
+                .read(&mut input)
+                .map_err(|it| ErrorKind::Protocol.error(it))?;
             self.unread.start = self.unread.end - input.len();
             if let Some(frame) = frame {
-                return Poll::Ready(Ok(read(frame)?));
+                return Poll::Ready(Ok(read(frame).map_err(|it| ErrorKind::Protocol.error(it))?));
             }
             let mut room = ReadBuf::new(&mut self.input);
             ready!(Pin::new(&mut self.stream).poll_read(context, &mut room))?;
             self.unread = 0..room.filled().len();
             if self.unread.is_empty() {
-                return Poll::Ready(Err(
-                    io::Error::other("the receiver closed the connection").into()
-                ));
+                return Poll::Ready(Err(io::Error::new(
+                    io::ErrorKind::ConnectionAborted,
+                    "the receiver closed the connection",
+                )
+                .into()));
             }
         }
     }
