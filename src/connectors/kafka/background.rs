@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
+use super::errors::{code_of, kind_of};
 use crate::channel::Signal;
+use crate::component::{Error, ErrorKind};
 use crate::net::Throttle;
 
 /// How long closing waits for a client. One whose broker hangs ends later, when its requests
@@ -99,8 +101,8 @@ pub(super) struct Reporter {
 
 #[derive(Default)]
 struct Reported {
-    last_reason: String,
-    is_cut_off: bool,
+    last_error: Option<Error>,
+    is_disconnected: bool,
     logged: Vec<(Instant, String)>,
 }
 
@@ -140,28 +142,30 @@ impl Reporter {
     /// Takes an error of librdkafka's.
     pub fn error(&self, error: &KafkaError, reason: &str) {
         let mut state = self.state.lock();
-        match error.rdkafka_error_code() {
-            Some(RDKafkaErrorCode::AllBrokersDown) => state.is_cut_off = true,
-            _ => state.last_reason = without_timing(reason).into(),
+        match code_of(error) {
+            RDKafkaErrorCode::AllBrokersDown => state.is_disconnected = true,
+            code => state.last_error = Some(kind_of(code).error(without_timing(reason))),
         }
     }
 
     /// The explanation that came with the last error.
     pub fn last_reason(&self) -> String {
-        self.state.lock().last_reason.clone()
+        let last = self.state.lock().last_error.clone();
+        last.map(|error| error.message).unwrap_or_default()
     }
 
     /// Why no broker can be reached, if none has answered since that was so.
-    pub fn outage(&self) -> Option<String> {
+    pub fn outage(&self) -> Option<Error> {
+        const TEXT: &str = "no Kafka broker can be reached";
         let state = self.state.lock();
-        state.is_cut_off.then(|| match state.last_reason.as_str() {
-            "" => "no Kafka broker can be reached".into(),
-            reason => format!("no Kafka broker can be reached: {reason}"),
+        state.is_disconnected.then(|| match &state.last_error {
+            None => ErrorKind::Unreachable.error(TEXT),
+            Some(last) => last.kind.error(format_args!("{TEXT}: {last}")),
         })
     }
 
     pub fn note_answer(&self) {
-        self.state.lock().is_cut_off = false;
+        self.state.lock().is_disconnected = false;
     }
 }
 

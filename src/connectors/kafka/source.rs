@@ -12,7 +12,7 @@ use anyhow::bail;
 
 use super::background::Reporter;
 use super::client::{CONSUMER_KEYS, ClientSettings, KEY_KEYS, List, Reset, SERVER_KEYS, Side};
-use super::consumer::{self, Chunk, Consumer, Partition, Reading, Topics};
+use super::consumer::{self, Chunk, Consumer, Partition, ReadEpoch, Topics};
 use super::record::{Decoder, check_topic};
 use crate::channel::record;
 use crate::component::Activity;
@@ -116,7 +116,7 @@ struct KafkaSource {
     /// The id of each partition's latest reading, and its stream.
     streams: BTreeMap<Partition, (u64, StreamId)>,
     /// Batches that a crash could still lose, each with the offset after it.
-    unsecured: VecDeque<(BatchId, Reading, u64)>,
+    unsecured: VecDeque<(BatchId, ReadEpoch, u64)>,
     stopping_since: Option<Instant>,
 }
 
@@ -124,7 +124,7 @@ impl KafkaSource {
     fn start(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Consumer> {
         let mut resumed = Vec::new();
         for resume in writer.take_resumed() {
-            match record::deserialize::<(String, Reading)>(&resume.from.state) {
+            match record::deserialize::<(String, ReadEpoch)>(&resume.from.state) {
                 Some((group, reading))
                     if group == self.options.client.group
                         && self.options.topics.includes(&reading.partition.topic)
@@ -165,12 +165,12 @@ impl KafkaSource {
             }
         };
         let offset = chunk.end();
-        let stretch = SourceRange {
+        let range = SourceRange {
             stream,
             event_ends: &chunk.ends,
             end: Position { offset, state },
         };
-        let batch = writer.send_but(chunk.events, chunk.rejections, Some(stretch))?;
+        let batch = writer.send_but(chunk.events, chunk.rejections, Some(range))?;
         self.unsecured.push_back((batch, chunk.reading, offset));
         Ok(())
     }
@@ -197,6 +197,7 @@ impl Source for KafkaSource {
                     self.consumer.insert(consumer)
                 }
             };
+            self.options.counters.set_failure(consumer.partial_outage());
             if !writer.is_ready() {
                 return Ok(Activity::Waiting(None));
             }

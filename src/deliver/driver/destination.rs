@@ -28,6 +28,12 @@ pub trait Destination: Send + 'static {
         Ok(())
     }
 
+    /// Whether `poll_ready` does anything. If so the driver first looks whether events wait, which
+    /// its channel counts as a rollback.
+    fn connects(&self) -> bool {
+        true
+    }
+
     /// Connects if need be. It is called before each request, and so only while events wait. At
     /// first and after an outage the sink holds no events meanwhile, so that others can take them.
     fn poll_ready(&mut self, _cx: &mut Context<'_>) -> Poll<Result<(), Outage>> {

@@ -64,7 +64,8 @@ impl<D: Destination> Driver<D> {
             if self.must_wait(self.paused_until) {
                 return Ok(false);
             }
-            let is_wanted = self.connecting_since.is_some()
+            let is_wanted = !self.destination.connects()
+                || self.connecting_since.is_some()
                 || !self
                     .context
                     .channel

@@ -1,4 +1,4 @@
-//! Runs a real Apache Kafka broker on loopback, and reads and writes its topics with a plain
+//! Runs real Apache Kafka brokers on loopback, and reads and writes their topics with a plain
 //! client. It uses nothing else of the suite, so that the benchmarks can include it too.
 
 #![allow(dead_code)]
@@ -23,6 +23,8 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 const DEADLINE: Duration = Duration::from_secs(180);
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+/// These start sooner and leave the other tests some processor.
+const SMALL: &[&str] = &["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 
 fn home() -> PathBuf {
     let in_checkout = || Path::new(CHECKOUT).join(".peers");
@@ -63,47 +65,90 @@ pub struct Broker {
 impl Broker {
     /// Starts a small broker, with its data and log in `dir`.
     pub fn start(dir: &Path) -> Self {
-        // These start sooner and leave the other tests some processor.
-        let options = &["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
-        Self::start_with(dir, options)
+        Self::launch(dir, SMALL, 1, None, "").started()
+    }
+
+    /// Starts three small brokers with the ids 1 to 3, of which the first is the controller too.
+    /// Clients that log in may do only what [`Broker::allow`] grants.
+    pub fn start_cluster(dir: &Path) -> [Self; 3] {
+        let settings = "offsets.topic.replication.factor=3
+            authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+            super.users=User:ANONYMOUS
+            # Kafka's defaults, which decide how soon a dead broker's partitions get new leaders.
+            broker.session.timeout.ms=9000
+            broker.heartbeat.interval.ms=2000";
+        let launch = |id: u8, controller| {
+            Self::launch(&dir.join(id.to_string()), SMALL, id, controller, settings)
+        };
+        let first = launch(1, None);
+        let controller = Some(first.ports[3]);
+        [first, launch(2, controller), launch(3, controller)].map(Self::started)
     }
 
     /// Starts a broker that is to be measured.
     pub fn start_at_full_speed(dir: &Path) -> Self {
-        Self::start_with(dir, &["-Xmx1g"])
+        Self::launch(dir, &["-Xmx1g"], 1, None, "").started()
     }
 
-    fn start_with(dir: &Path, java_options: &'static [&'static str]) -> Self {
-        let data = dir.join("data");
+    /// Without the port of a `controller`, the node is one itself.
+    fn launch(
+        dir: &Path,
+        java_options: &'static [&'static str],
+        id: u8,
+        controller: Option<u16>,
+        settings: &str,
+    ) -> Self {
+        let (data, formatted) = (dir.join("data"), home().join("formatted"));
         fs::create_dir_all(&data).unwrap();
-        for name in ["meta.properties", "bootstrap.checkpoint"] {
-            fs::copy(home().join("formatted").join(name), data.join(name)).unwrap();
-        }
+        let checkpoint = "bootstrap.checkpoint";
+        fs::copy(formatted.join(checkpoint), data.join(checkpoint)).unwrap();
+        // A node gives its directory an id when it first starts.
+        let meta = fs::read_to_string(formatted.join("meta.properties")).unwrap();
+        let cluster = meta
+            .lines()
+            .find(|it| it.starts_with("cluster.id"))
+            .unwrap();
+        let meta = format!("version=1\nnode.id={id}\n{cluster}\n");
+        fs::write(data.join("meta.properties"), meta).unwrap();
         let sockets = [(); 4].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
         let ports = sockets.map(|socket| socket.local_addr().unwrap().port());
-        let [plain, tls, sasl, controller] = ports;
+        let [plain, tls, sasl, own] = ports;
+        let (roles, listener) = match controller {
+            None => (
+                "broker,controller",
+                format!(",CONTROLLER://127.0.0.1:{own}"),
+            ),
+            Some(_) => ("broker", String::new()),
+        };
+        let controller = controller.unwrap_or(own);
         let config = format!(
             "{}\n\
+             node.id={id}\n\
+             process.roles={roles}\n\
              log.dirs={}\n\
              listeners=PLAINTEXT://127.0.0.1:{plain},SSL://127.0.0.1:{tls},\
-                 SASL_SSL://127.0.0.1:{sasl},CONTROLLER://127.0.0.1:{controller}\n\
+                 SASL_SSL://127.0.0.1:{sasl}{listener}\n\
              advertised.listeners=PLAINTEXT://127.0.0.1:{plain},SSL://localhost:{tls},\
                  SASL_SSL://localhost:{sasl}\n\
              controller.quorum.voters=1@127.0.0.1:{controller}\n\
              ssl.keystore.location={CHECKOUT}/tests/suite/net/stores/server.p12\n\
-             ssl.truststore.location={CHECKOUT}/tests/suite/net/stores/trust.jks\n",
+             ssl.truststore.location={CHECKOUT}/tests/suite/net/stores/trust.jks\n\
+             {settings}\n",
             fs::read_to_string(format!("{CHECKOUT}/tests/peers/kafka/server.properties")).unwrap(),
             data.display()
         );
         fs::write(dir.join("server.properties"), config).unwrap();
-        let mut broker = Self {
+        Self {
             child: spawn(dir, java_options),
             dir: dir.into(),
             java_options,
             ports,
-        };
-        broker.wait_until_started();
-        broker
+        }
+    }
+
+    fn started(mut self) -> Self {
+        self.wait_until_started();
+        self
     }
 
     fn wait_until_started(&mut self) {
@@ -182,11 +227,32 @@ impl Broker {
     pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
         let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
         topic.config = settings.to_vec();
+        self.create(&topic);
+    }
+
+    /// Creates a topic from the ids of each partition's replicas, the leader first.
+    pub fn create_topic_on(&self, name: &str, replicas: &[&[i32]]) {
+        let replication = TopicReplication::Variable(replicas);
+        self.create(&NewTopic::new(name, replicas.len() as i32, replication));
+    }
+
+    fn create(&self, topic: &NewTopic<'_>) {
         let admin = self.admin();
-        for result in block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap() {
+        for result in block_on(admin.create_topics([topic], &AdminOptions::new())).unwrap() {
             result.unwrap();
         }
-        self.wait_for_partitions(name, partitions as usize);
+        self.wait_for_partitions(topic.name, topic.num_partitions as usize);
+    }
+
+    /// Grants the user `agent` an operation, such as `Write`, on the topics with that prefix.
+    pub fn allow(&self, operation: &str, prefix: &str) {
+        let granted = java(SMALL, "kafka.admin.AclCommand")
+            .args(["--bootstrap-server", &self.address(), "--add"])
+            .args(["--allow-principal", "User:agent", "--operation", operation])
+            .args(["--topic", prefix, "--resource-pattern-type", "prefixed"])
+            .output()
+            .unwrap();
+        assert!(granted.status.success(), "{granted:?}");
     }
 
     /// Gives a topic more partitions.
@@ -291,15 +357,18 @@ impl Drop for Broker {
     }
 }
 
+fn java(options: &[&str], class: &str) -> Command {
+    let mut java = Command::new("java");
+    let class_path = format!("{}/broker/*", home().display());
+    java.args(options).args(["-cp", &class_path, class]);
+    java.stdin(Stdio::null());
+    java
+}
+
 fn spawn(dir: &Path, java_options: &[&str]) -> Child {
     let log = File::create(dir.join("broker.log")).unwrap();
-    Command::new("java")
-        .args(java_options)
-        .arg("-cp")
-        .arg(format!("{}/broker/*", home().display()))
-        .arg("kafka.Kafka")
+    java(java_options, "kafka.Kafka")
         .arg(dir.join("server.properties"))
-        .stdin(Stdio::null())
         .stdout(log.try_clone().unwrap())
         .stderr(log)
         .spawn()

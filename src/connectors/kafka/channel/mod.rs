@@ -7,6 +7,7 @@
 //! - A sink's cursor is durable before the group's offsets may pass its take. So whatever a sink
 //!   finds beyond its cursor after a crash was never committed, here or on its behalf.
 
+mod outbox;
 mod puts;
 mod store;
 mod takes;

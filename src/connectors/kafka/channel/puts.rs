@@ -7,24 +7,31 @@ use crate::channel::cursor_file::CursorFile;
 use crate::channel::queue::Queue;
 use crate::channel::store::Commit;
 use crate::channel::ticket::Outcome;
-use crate::channel::{Error, Ticket};
+use crate::channel::{Error, Seq, Ticket};
 use crate::event::EventBatch;
 
 #[derive(Default)]
 pub(super) struct Puts {
     /// Only its account of room is used.
     pub room: Queue,
-    unacknowledged: VecDeque<(Commit, Arc<Outcome>)>,
+    /// Each with the number after its last event in the outbox.
+    unacknowledged: VecDeque<(Commit, Arc<Outcome>, Seq)>,
+    next_seq: Seq,
+    delivered_before: Seq,
     /// The events that Kafka has acknowledged.
     pub total: u64,
     pub is_closed: bool,
 }
 
 impl Puts {
-    pub fn add(&mut self, commit: Commit) -> Ticket {
+    /// For a put whose events the outbox has just been given.
+    pub fn add(&mut self, commit: Commit, file: &CursorFile) -> Ticket {
+        self.next_seq = self.next_seq + commit.put.iter().map(|it| it.len() as u64).sum::<u64>();
         let outcome = Arc::<Outcome>::default();
         self.unacknowledged
-            .push_back((commit, Arc::clone(&outcome)));
+            .push_back((commit, Arc::clone(&outcome), self.next_seq));
+        // It may have only cursors.
+        self.acknowledge(self.delivered_before, file);
         Ticket::in_memory(Some(Arc::clone(&outcome)), outcome)
     }
 
@@ -36,9 +43,11 @@ impl Puts {
         self.unacknowledged.iter().flat_map(|it| &it.0.put)
     }
 
-    /// Commits the oldest, unless it has ended otherwise.
-    pub fn acknowledge(&mut self, file: &CursorFile) {
-        if let Some((commit, outcome)) = self.unacknowledged.pop_front() {
+    /// Commits those whose events are all before that number, unless they have ended otherwise.
+    pub fn acknowledge(&mut self, before: Seq, file: &CursorFile) {
+        self.delivered_before = before;
+        while let Some((commit, outcome, _)) = self.unacknowledged.pop_front_if(|it| it.2 <= before)
+        {
             file.apply(commit.cursors);
             self.total += commit.reserved.events;
             self.room.release(commit.reserved);
@@ -49,7 +58,7 @@ impl Puts {
     /// Commits them all, since their events are durable somewhere else.
     pub fn close_as_kept(&mut self, file: &CursorFile) {
         self.is_closed = true;
-        for (commit, outcome) in self.unacknowledged.drain(..) {
+        for (commit, outcome, _) in self.unacknowledged.drain(..) {
             file.apply(commit.cursors);
             outcome.finish(Ok(()));
         }
@@ -60,7 +69,7 @@ impl Puts {
         self.is_closed = true;
         // This wakes whoever waits for room.
         self.room = Queue::default();
-        for (_, outcome) in self.unacknowledged.drain(..) {
+        for (_, outcome, _) in self.unacknowledged.drain(..) {
             outcome.finish(Err(Error::Closed));
         }
     }

@@ -8,22 +8,24 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::Config;
+use super::outbox::Outbox;
 use super::puts::Puts;
 use super::takes::Takes;
 use crate::channel::cursor_file::CursorFile;
 use crate::channel::events::Run;
 use crate::channel::queue::{Queue, Room};
 use crate::channel::store::{Commit, Epoch, Store};
-use crate::channel::{Cursors, Error, Events, Limits, Result, Stats, Ticket};
+use crate::channel::{Cursors, Error, Limits, Result, Stats, Ticket};
+use crate::component;
 use crate::component::metrics::{Counter, DEAD_LETTERS, ROLLBACKS};
 use crate::connectors::kafka::background::Reporter;
 use crate::connectors::kafka::consumer::{Chunk, Consumer};
-use crate::connectors::kafka::producer::{EVENTS_IN_FLIGHT, Producer};
+use crate::connectors::kafka::producer::EVENTS_IN_FLIGHT;
 use crate::deliver::dead_letters;
 use crate::deliver::dead_letters::DeadLetter;
 use crate::disk;
 use crate::ingest::SideChannel;
-use crate::wal::{LogId, Seq, Timestamp};
+use crate::wal::LogId;
 
 /// How much may await Kafka's acknowledgement.
 pub(super) const BYTES_IN_FLIGHT: u64 = 8 << 20;
@@ -35,14 +37,14 @@ pub(super) struct KafkaStore {
     /// The limits on puts that are under way.
     window: Limits,
     reporter: Arc<Reporter>,
-    producer: Producer,
-    consumer: Consumer,
+    outbox: Outbox,
+    consumer: Arc<Consumer>,
     dead_letters: SideChannel,
     pub file: Arc<CursorFile>,
     pub puts: Arc<Mutex<Puts>>,
     taking: Mutex<Taking>,
     /// A chunk whose dead letters found no room. Locked while chunks move, to keep their order.
-    held_up: Mutex<Option<Chunk>>,
+    blocked: Mutex<Option<Chunk>>,
     rollbacks: Counter,
     rejected: Counter,
 }
@@ -59,6 +61,18 @@ impl KafkaStore {
         let counters = config.producer.counters.clone();
         // Each client has its own view of the brokers.
         let [reporter, for_consumer] = [(); 2].map(|()| Reporter::new(&origin));
+        let file = Arc::new(CursorFile::open(disk::os(), path, SAVE_INTERVAL)?);
+        let consumer = Arc::new(Consumer::start(config.consumer, &for_consumer, [])?);
+        let puts = Arc::<Mutex<Puts>>::default();
+        let report = {
+            let (puts, file) = (Arc::clone(&puts), Arc::clone(&file));
+            let (consumer, counters) = (Arc::clone(&consumer), counters.clone());
+            move |delivered_before, failure: Option<&component::Error>| {
+                puts.lock().acknowledge(delivered_before, &file);
+                let of_consumer = || consumer.outage().or_else(|| consumer.partial_outage());
+                counters.set_failure(failure.cloned().or_else(of_consumer));
+            }
+        };
         Ok(Self {
             limits: config.limits,
             window: Limits {
@@ -66,18 +80,23 @@ impl KafkaStore {
                 byte_capacity: BYTES_IN_FLIGHT,
                 ..config.limits
             },
-            producer: Producer::start(config.producer, &reporter, dead_letters.clone())?,
-            consumer: Consumer::start(config.consumer, &for_consumer, [])?,
+            outbox: Outbox::start(
+                config.producer,
+                Arc::clone(&reporter),
+                dead_letters.clone(),
+                report,
+            )?,
+            consumer,
             reporter,
             dead_letters,
-            file: Arc::new(CursorFile::open(disk::os(), path, SAVE_INTERVAL)?),
-            puts: Arc::default(),
+            file,
+            puts,
             taking: Mutex::new(Taking {
                 takes: Takes::new(LogId(disk::os().random())),
                 total: 0,
                 is_closed: false,
             }),
-            held_up: Mutex::default(),
+            blocked: Mutex::default(),
             rollbacks: counters.counter(&ROLLBACKS),
             rejected: counters.counter(&DEAD_LETTERS),
         })
@@ -87,17 +106,14 @@ impl KafkaStore {
         let mut puts = self.puts.lock();
         if puts.is_closed {
             return Err(Error::Closed);
-        } else if let Err(error) = self.file.with_cursors(|all| commit.check_cursors(all)) {
+        }
+        let checked = self.file.with_cursors(|all| commit.check_cursors(all));
+        // Still under the lock, so that the outbox has the puts in their order.
+        if let Err(error) = checked.and_then(|()| self.outbox.send(&commit.put)) {
             puts.room.release(commit.reserved);
             return Err(error);
         }
-        let run = |batch| Run::new(Seq(0), Timestamp::now(), None, Arc::clone(batch));
-        let runs = commit.put.iter().map(run).collect();
-        let (shared, file) = (Arc::clone(&self.puts), Arc::clone(&self.file));
-        // Still under the lock, so that puts are acknowledged in their order.
-        let when_done = move || shared.lock().acknowledge(&file);
-        self.producer.send(Events { runs }, when_done);
-        Ok(puts.add(commit))
+        Ok(puts.add(commit, &self.file))
     }
 
     fn submit_take(&self, epoch: Epoch, commit: Commit) -> Result<Ticket> {
@@ -117,8 +133,8 @@ impl KafkaStore {
 
     /// Moves a chunk from the consumer to the takers' queue, and says whether there was one.
     fn pull(&self, waker: Option<&Waker>) -> Result<bool> {
-        let mut held_up = self.held_up.lock();
-        let Some(chunk) = held_up.take().or_else(|| self.consumer.next(waker)) else {
+        let mut blocked = self.blocked.lock();
+        let Some(chunk) = blocked.take().or_else(|| self.consumer.next(waker)) else {
             return Ok(false);
         };
         let letters = chunk.rejections.iter().filter_map(|rejection| {
@@ -128,7 +144,7 @@ impl KafkaStore {
         let mut letters: Vec<_> = letters.collect();
         let origin = self.reporter.origin();
         if let Err(error) = dead_letters::send_from(origin, &self.dead_letters, &mut letters) {
-            *held_up = Some(chunk);
+            *blocked = Some(chunk);
             return Err(Error::Unavailable(format!("{origin}: {error:#}")));
         }
         self.rejected.add(letters.len() as u64);
@@ -141,9 +157,9 @@ impl KafkaStore {
     /// The records that have yet to reach the takers' queue, if that is known.
     fn backlog(&self) -> Option<u64> {
         // A chunk that is on its way is in neither count.
-        let held_up = self.held_up.try_lock()?;
-        let waiting = held_up.as_ref().map_or(0, |chunk| chunk.ends.len() as u64);
-        Some(self.consumer.backlog(&self.producer.ends())? + waiting)
+        let blocked = self.blocked.try_lock()?;
+        let waiting = blocked.as_ref().map_or(0, |chunk| chunk.ends.len() as u64);
+        Some(self.consumer.backlog(&self.outbox.ends.lock())? + waiting)
     }
 }
 
@@ -223,12 +239,13 @@ impl Store for KafkaStore {
     }
 
     fn stats(&self) -> Stats {
-        let (put_events, backlog) = (self.puts.lock().total, self.backlog());
+        let put_events = self.puts.lock().total;
+        let lag = self.consumer.lag(&self.outbox.ends.lock());
         let has_failed = self.outage().is_some();
         let taking = self.taking.lock();
         Stats {
             has_failed,
-            events: taking.takes.held.events + backlog.unwrap_or(0),
+            events: taking.takes.held.events + lag,
             bytes: taking.takes.held.bytes,
             delivered_before: taking.takes.delivered_before(),
             put_events,
@@ -243,8 +260,8 @@ impl Store for KafkaStore {
     }
 
     fn outage(&self) -> Option<String> {
-        let stall = self.producer.stall().map(|stall| stall.cause);
-        stall.or_else(|| self.consumer.outage())
+        let failure = self.outbox.failure().or_else(|| self.consumer.outage());
+        failure.map(|failure| failure.message)
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
@@ -257,11 +274,11 @@ impl Store for KafkaStore {
             return Ok(());
         }
         self.consumer.ask_to_stop();
-        self.producer.ask_to_stop();
+        self.outbox.ask_to_stop();
         self.puts.lock().close();
         self.taking.lock().takes.queue = Queue::default();
         let saved = self.file.close();
-        self.producer.close();
+        self.outbox.close();
         self.consumer.close();
         saved
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::channel::SeqSet;
 use crate::channel::events::Run;
 use crate::channel::queue::{Queue, Room};
-use crate::connectors::kafka::consumer::{Chunk, Reading};
+use crate::connectors::kafka::consumer::{Chunk, ReadEpoch};
 use crate::wal::{LogId, Seq, Timestamp};
 
 /// Numbers events as they are read, so a record that is read again is a new event.
@@ -23,7 +23,7 @@ pub(super) struct Takes {
 }
 
 struct OpenChunk {
-    reading: Reading,
+    reading: ReadEpoch,
     first: Seq,
     /// For each event, the offset after its record.
     ends: Vec<u64>,
@@ -80,7 +80,7 @@ impl Takes {
     }
 
     /// Tells `done` the offsets before which every record is delivered.
-    pub fn report(&mut self, mut done: impl FnMut(&Reading, u64)) {
+    pub fn report(&mut self, mut done: impl FnMut(&ReadEpoch, u64)) {
         let delivered = self.delivered_before();
         while let Some(chunk) = self.open.front() {
             let count = (delivered - chunk.first) as usize;
@@ -115,7 +115,7 @@ mod tests {
                 reason: String::new(),
             };
             takes.add(Chunk {
-                reading: Reading { partition, id: 1 },
+                reading: ReadEpoch { partition, id: 1 },
                 start: ends[0] - 1,
                 events: ends.iter().map(|_| "event").collect(),
                 ends,

@@ -49,11 +49,41 @@ const CONSUMER: &[(&str, &str)] = &[
     ("request.timeout.ms", "socket.timeout.ms"),
 ];
 
-/// The most that librdkafka takes, of settings that are often given Java's largest number.
-const LARGEST: &[(&str, u64)] = &[
-    ("max.request.size", 1_000_000_000),
-    ("request.timeout.ms", 300_000),
+const INT_MAX: u64 = i32::MAX as u64;
+const HOUR_MS: u64 = 3_600_000;
+
+/// The least and the most that we can work with, where Java takes more. A number beyond stands for
+/// "at once" or "no limit", so the nearest of these is used.
+const RANGES: &[(&str, u64, u64)] = &[
+    ("batch.size", 1, INT_MAX),
+    ("connections.max.idle.ms", 0, INT_MAX),
+    ("delivery.timeout.ms", 5000, INT_MAX),
+    ("fetch.max.bytes", 1000, INT_MAX - 512),
+    ("fetch.max.wait.ms", 0, 300_000),
+    ("heartbeat.interval.ms", 1, HOUR_MS),
+    ("linger.ms", 0, 900_000),
+    ("max.block.ms", 0, HOUR_MS),
+    ("max.in.flight.requests.per.connection", 1, 1_000_000),
+    ("max.partition.fetch.bytes", 1, 1_000_000_000),
+    ("max.poll.interval.ms", 1, INT_MAX),
+    ("max.request.size", 1000, 1_000_000_000),
+    ("metadata.max.age.ms", 100, HOUR_MS),
+    ("receive.buffer.bytes", 0, 100_000_000),
+    ("reconnect.backoff.max.ms", 0, HOUR_MS),
+    ("reconnect.backoff.ms", 0, HOUR_MS),
+    ("request.timeout.ms", 10, 300_000),
+    ("retry.backoff.max.ms", 1, 300_000),
+    ("retry.backoff.ms", 1, 300_000),
+    ("send.buffer.bytes", 0, 100_000_000),
+    ("session.timeout.ms", 1, HOUR_MS),
+    ("socket.connection.setup.timeout.ms", 1000, INT_MAX),
 ];
+
+/// A setting's value within its range, if it is a number that has one.
+fn clamped(name: &str, value: &str) -> Option<u64> {
+    let &(_, least, most) = RANGES.iter().find(|it| it.0 == name)?;
+    Some(value.parse::<u64>().ok()?.clamp(least, most))
+}
 
 /// Settings for things that Flume overrides, or that are done another way and lose nothing by it.
 const WITHOUT_EFFECT: &str = "bootstrap.servers group.id enable.auto.commit auto.commit.interval.ms \
@@ -137,7 +167,7 @@ impl<'a> Java<'a> {
     }
 
     fn millis(&mut self, name: &'static str) -> Option<Duration> {
-        let millis = self.take(name)?.parse::<u32>().ok().filter(|&it| it > 0);
+        let millis = clamped(name, &self.take(name)?);
         if millis.is_none() {
             self.error(
                 name,
@@ -145,7 +175,7 @@ impl<'a> Java<'a> {
                 "write a number of milliseconds",
             );
         }
-        millis.map(|millis| Duration::from_millis(millis.into()))
+        millis.map(Duration::from_millis)
     }
 
     /// Hands settings on, once librdkafka has accepted each value.
@@ -156,13 +186,7 @@ impl<'a> Java<'a> {
                 None => continue,
                 // Java's word for the system's choice, or for no limit.
                 Some(value) if value == "-1" => "0".into(),
-                // Java's way to turn batching off.
-                Some(value) if value == "0" && name == "batch.size" => "1".into(),
-                Some(value) => match (value.parse::<u64>(), LARGEST.iter().find(|it| it.0 == name))
-                {
-                    (Ok(number), Some(&(_, largest))) => number.min(largest).to_string(),
-                    _ => value,
-                },
+                Some(value) => clamped(name, &value).map_or(value, |it| it.to_string()),
             };
             match ClientConfig::new()
                 .set(theirs, &value)
@@ -223,7 +247,7 @@ impl<'a> Java<'a> {
             client.reset = reset;
         }
         if let Some(age) = self.millis("metadata.max.age.ms") {
-            client.metadata_age = age.min(Duration::from_secs(3600));
+            client.metadata_age = age;
             let millis = client.metadata_age.as_millis().to_string();
             let name = "topic.metadata.refresh.interval.ms";
             client.values.insert(name, millis);

@@ -78,12 +78,15 @@ pub(super) enum Side {
 const BATCH_BYTES: &str = "batch.size";
 const TOPIC_WAIT: &str = "topic.metadata.propagation.max.ms";
 
-/// Java's defaults, where librdkafka's differ.
+/// Java's defaults where librdkafka's differ, and those that other settings must agree with.
 const COMMON_DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "penstock"),
     ("enable.metrics.push", "false"),
     ("log.thread.name", "false"),
     ("reconnect.backoff.max.ms", "1000"),
+    ("reconnect.backoff.ms", "100"),
+    ("retry.backoff.max.ms", "1000"),
+    ("retry.backoff.ms", "100"),
     ("socket.keepalive.enable", "true"),
 ];
 
@@ -95,7 +98,7 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("linger.ms", "1"),
     ("max.in.flight.requests.per.connection", "5"),
     (TOPIC_WAIT, "10000"),
-    // The producer's owner bounds what is under way, and decides when to give up.
+    // The driver bounds what is in flight, and the producer times its oldest record itself.
     ("queue.buffering.max.messages", "0"),
     ("message.timeout.ms", "0"),
 ];
@@ -171,12 +174,12 @@ impl ClientSettings {
     /// Mends the combinations that Java takes and librdkafka refuses.
     fn reconcile(&mut self) {
         let number = |name| self.number(name);
-        let pauses = ["reconnect.backoff.ms", "reconnect.backoff.max.ms"];
-        let longest_pause = pauses.into_iter().filter_map(number).max();
+        let longest = |first, last| (last, number(first).max(number(last)));
         // It limits no record that is read.
         let largest_request = number("fetch.max.bytes").map(|it| it.min(1_000_000));
         let changes = [
-            (pauses[1], longest_pause),
+            longest("reconnect.backoff.ms", "reconnect.backoff.max.ms"),
+            longest("retry.backoff.ms", "retry.backoff.max.ms"),
             ("message.max.bytes", largest_request),
         ];
         for (name, value) in changes {
@@ -205,6 +208,11 @@ impl ClientSettings {
     /// How long a producer keeps records for a topic that does not exist.
     pub fn topic_wait(&self) -> Duration {
         Duration::from_millis(self.number(TOPIC_WAIT).unwrap_or(0))
+    }
+
+    /// How long a producer waits for more records before it sends a batch.
+    pub fn linger(&self) -> Duration {
+        Duration::from_millis(self.number("linger.ms").unwrap_or(0))
     }
 
     fn number(&self, name: &str) -> Option<u64> {

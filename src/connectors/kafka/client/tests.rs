@@ -1,5 +1,8 @@
 use std::rc::Rc;
 
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::producer::BaseProducer;
+
 use super::*;
 use crate::config::Environment;
 
@@ -72,7 +75,42 @@ fn librdkafka_gets_no_combination_that_it_refuses() {
     let keys = "fetch.max.bytes = 65536 \n reconnect.backoff.ms = 5000";
     let mut config = translate(Side::Consumer(Reset::Latest), keys, &[]);
     config.remove("bootstrap.servers");
-    config.create::<rdkafka::consumer::BaseConsumer>().unwrap();
+    config.create::<BaseConsumer>().unwrap();
+}
+
+#[test]
+fn every_number_that_java_takes_makes_a_client() {
+    let common = "connections.max.idle.ms metadata.max.age.ms receive.buffer.bytes \
+        reconnect.backoff.ms reconnect.backoff.max.ms request.timeout.ms retry.backoff.ms \
+        retry.backoff.max.ms send.buffer.bytes socket.connection.setup.timeout.ms";
+    let producer = "batch.size delivery.timeout.ms linger.ms max.block.ms max.request.size \
+        max.in.flight.requests.per.connection";
+    let consumer = "fetch.max.bytes fetch.max.wait.ms fetch.min.bytes heartbeat.interval.ms \
+        max.partition.fetch.bytes max.poll.interval.ms session.timeout.ms";
+    for (side, own) in [
+        (Side::Producer, producer),
+        (Side::Consumer(Reset::Latest), consumer),
+    ] {
+        for name in common.split(' ').chain(own.split(' ')) {
+            // This one is the same `int` on both sides.
+            let is_int = name == "fetch.min.bytes";
+            for value in [0, if is_int { i32::MAX.into() } else { i64::MAX }] {
+                let mut config = translate(side, &format!("{name} = {value}"), &[]);
+                config.remove("bootstrap.servers");
+                // A consumer with a group is slow to close.
+                config.remove("group.id");
+                let made = match side {
+                    Side::Producer => config.create::<BaseProducer>().map(drop),
+                    Side::Consumer(_) => config.create::<BaseConsumer>().map(drop),
+                };
+                assert_eq!(made, Ok(()), "{name} = {value}");
+            }
+        }
+    }
+    let keys = "max.block.ms = 9223372036854775807 \n retry.backoff.ms = 0";
+    let config = translate(Side::Producer, keys, &[]);
+    assert_eq!(config.get(TOPIC_WAIT), Some("3600000"));
+    assert_eq!(config.get("retry.backoff.ms"), Some("1"));
 }
 
 #[test]

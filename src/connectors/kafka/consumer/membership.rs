@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, RebalanceProtocol};
@@ -15,16 +15,17 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::session::{REQUEST_TIMEOUT, Session};
-use super::start::{Facts, Start};
-use super::state::Mark;
+use super::start::{Start, StartRules};
+use super::state::Progress;
 use super::tag::Committed;
 use super::{Partition, Topics};
+use crate::component::{Dependency, ErrorKind};
 use crate::connectors::kafka::background::Reporter;
 
 /// How long the group is kept waiting for the owner to finish the records that it has. What is
 /// unfinished then is delivered both here and by the partition's next reader.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(3);
-const GLANCE: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// The least and the most time between two commits.
 const COMMIT_INTERVALS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 
@@ -116,9 +117,9 @@ pub(super) fn partitions_in(list: &TopicPartitionList) -> BTreeSet<Partition> {
 impl Session<'_> {
     pub(super) fn rebalance(&mut self, mut rebalance: Rebalance) -> anyhow::Result<()> {
         let prepared = self.resume().and_then(|()| match &mut rebalance {
-            Rebalance::Assign(list) => self.take_on(&partitions_in(list)).map(|it| *list = it),
+            Rebalance::Assign(list) => self.assign(&partitions_in(list)).map(|it| *list = it),
             Rebalance::Revoke(list) => {
-                self.hand_over(&partitions_in(list));
+                self.revoke(&partitions_in(list));
                 Ok(())
             }
         });
@@ -129,7 +130,7 @@ impl Session<'_> {
         let mut state = self.shared.state.lock();
         state.is_assigned = matches!(rebalance, Rebalance::Assign(_));
         if state.is_assigned {
-            state.obstacle = None;
+            state.failure = None;
             let (origin, count) = (self.shared.reporter.origin(), state.owned().count());
             let group = &self.options.client.group;
             tracing::info!("{origin}: partitions that it reads for the group {group:?}: {count}");
@@ -139,64 +140,52 @@ impl Session<'_> {
     }
 
     /// Starts or resumes a reading of each partition, and says at which offsets.
-    fn take_on(&mut self, assigned: &BTreeSet<Partition>) -> anyhow::Result<TopicPartitionList> {
+    fn assign(&mut self, assigned: &BTreeSet<Partition>) -> anyhow::Result<TopicPartitionList> {
         if assigned.is_empty() {
             return Ok(TopicPartitionList::new());
         }
         let mut all = assigned.clone();
-        for (topic, &count) in &self.subscribed {
-            all.extend((0..count).map(|index| Partition {
-                topic: topic.clone(),
-                index,
-            }));
-        }
+        all.extend(self.subscribed.partitions());
         let topics = BTreeSet::from_iter(all.iter().map(|it| it.topic.as_str()));
         let ids = self.client.topic_ids(topics, REQUEST_TIMEOUT);
-        self.note_topic_ids(ids.context("no Kafka broker describes the topics")?)?;
+        self.note_topic_ids(
+            ids.ok_or(ErrorKind::Timeout.error("no Kafka broker describes the topics"))?,
+        )?;
         let cluster = self.client.client().fetch_cluster_id(REQUEST_TIMEOUT);
         self.identities.cluster = cluster.unwrap_or_default();
         let committed = self.committed(&all);
         let committed = committed.context("cannot read the group's offsets")?;
-        let marks = self.shared.state.lock().marks.clone();
-        let facts = Facts {
+        let progress = self.shared.state.lock().progress.clone();
+        let rules = StartRules {
             committed: &committed,
-            marks: &marks,
+            progress: &progress,
             reset: self.options.client.reset,
             first_topics: self.first_topics.as_deref().unwrap_or_default(),
             is_open_ended: matches!(self.options.topics, Topics::Matching(_)),
         };
         // A group starts to follow all its partitions at once, or another member would take
         // those without an offset for new ones, and read them from their beginning.
-        let starts = all.iter().map(|it| (it, facts.start_of(it)));
+        let starts = all.iter().map(|it| (it, rules.start_of(it)));
         let starts: BTreeMap<_, _> = starts
             .filter(|(partition, start)| assigned.contains(partition) || *start == Start::End)
             .collect();
-        let bounds = self.look_up(&starts);
-        let bounds = bounds.context("cannot find where the partitions begin and end")?;
+        let first_offsets = self.offsets_of(&starts)?;
 
         let (mut offsets, mut others) = (Vec::new(), Vec::new());
         let mut state = self.shared.state.lock();
-        for (partition, start) in starts {
-            let offset = match (start, bounds.get(partition)) {
-                (Start::Resume { offset, .. } | Start::At(offset), _) | (_, Some(&offset)) => {
-                    offset
-                }
-                _ => bail!(
-                    "the group has no offset for partition {} of {}, and auto.offset.reset is `none`",
-                    partition.index,
-                    partition.topic
-                ),
-            };
+        for ((partition, start), offset) in starts.into_iter().zip(first_offsets.into_values()) {
             if !assigned.contains(partition) {
                 others.push((partition, at(offset)));
                 continue;
             }
-            let mut mark = Mark::new(crate::disk::os().random(), offset);
-            if let (Start::Resume { done, .. }, Some(known)) = (start, state.marks.get(partition)) {
-                (mark.id, mark.done) = (known.id, known.done.max(done));
+            let mut progress = Progress::new(crate::disk::os().random(), offset);
+            if let (Start::Resume { done, .. }, Some(known)) =
+                (start, state.progress.get(partition))
+            {
+                (progress.id, progress.done) = (known.id, known.done.max(done));
             }
-            mark.is_owned = true;
-            state.marks.insert(partition.clone(), mark);
+            progress.is_owned = true;
+            state.progress.insert(partition.clone(), progress);
             offsets.push((partition, at(offset)));
         }
         drop(state);
@@ -220,49 +209,27 @@ impl Session<'_> {
         Ok(committed)
     }
 
-    /// The offsets of the beginnings and ends among `starts`.
-    fn look_up(
-        &self,
-        starts: &BTreeMap<&Partition, Start>,
-    ) -> anyhow::Result<BTreeMap<Partition, u64>> {
-        let question = list_of(starts.iter().filter_map(|(&partition, start)| match start {
-            Start::Beginning => Some((partition, Offset::Beginning)),
-            Start::End => Some((partition, Offset::End)),
-            _ => None,
-        }))?;
-        let mut offsets = BTreeMap::new();
-        if question.count() > 0 {
-            let answer = self.client.offsets_for_times(question, REQUEST_TIMEOUT)?;
-            for element in answer.elements() {
-                element.error()?;
-                let offset = offset_of(&element).context("the broker gave no offset")?;
-                offsets.insert(partition_of(&element), offset);
-            }
-        }
-        Ok(offsets)
-    }
-
     /// Lets the owner finish what it has of the partitions, so that their next reader repeats nothing.
-    fn hand_over(&mut self, lost: &BTreeSet<Partition>) {
+    fn revoke(&mut self, lost: &BTreeSet<Partition>) {
         let (shared, start) = (self.shared, Instant::now());
         shared.state.lock().recall(|it| lost.contains(it));
         if !self.client.assignment_lost() {
             let is_finished = || {
                 let state = shared.state.lock();
-                let mut marks = lost.iter().filter_map(|it| state.marks.get(it));
-                marks.all(|mark| mark.done >= mark.fetched)
+                let mut progress = lost.iter().filter_map(|it| state.progress.get(it));
+                progress.all(|progress| progress.done >= progress.fetched)
             };
             while !is_finished()
                 && start.elapsed() < HANDOVER_LIMIT
                 && !shared.control.is_stopping()
             {
-                shared.control.sleep(GLANCE);
+                shared.control.sleep(POLL_INTERVAL);
             }
             self.commit();
         }
         let mut state = shared.state.lock();
-        for (partition, mark) in &mut state.marks {
-            mark.is_owned &= !lost.contains(partition);
+        for (partition, progress) in &mut state.progress {
+            progress.is_owned &= !lost.contains(partition);
         }
     }
 
@@ -273,14 +240,18 @@ impl Session<'_> {
 
     fn commit_with(&mut self, mut list: TopicPartitionList) {
         let state = self.shared.state.lock();
-        let due = state.owned().filter(|(_, mark)| mark.is_uncommitted());
-        let due: Vec<_> = due.map(|(it, mark)| (it.clone(), mark.clone())).collect();
+        let due = state
+            .owned()
+            .filter(|(_, progress)| progress.is_uncommitted());
+        let due: Vec<_> = due
+            .map(|(it, progress)| (it.clone(), progress.clone()))
+            .collect();
         drop(state);
-        for (partition, mark) in &due {
+        for (partition, progress) in &due {
             let mut element = list.add_partition(&partition.topic, partition.index);
-            element.set_metadata(self.identities.tag(&partition.topic, mark.id));
+            element.set_metadata(self.identities.tag(&partition.topic, progress.id));
             // It only fails for an offset that is negative.
-            let _ = element.set_offset(at(mark.done));
+            let _ = element.set_offset(at(progress.done));
         }
         let start = Instant::now();
         // Without a broker the call would only hang.
@@ -288,7 +259,9 @@ impl Session<'_> {
             self.next_commit = start + COMMIT_INTERVALS.0;
             return;
         }
+        let waiting = self.options.counters.waiting_on(Dependency::Destination);
         let result = self.client.commit(&list, CommitMode::Sync);
+        drop(waiting);
         let took = start.elapsed();
         self.committing_time.add(self.commit_watch.millis(took));
         // Nothing is read during a commit, so distant brokers get fewer.
@@ -298,8 +271,8 @@ impl Session<'_> {
             Ok(()) => {
                 let mut state = self.shared.state.lock();
                 for (partition, committed) in due {
-                    let mark = state.marks.entry(partition);
-                    mark.and_modify(|mark| mark.committed = Some(committed.done));
+                    let progress = state.progress.entry(partition);
+                    progress.and_modify(|progress| progress.committed = Some(committed.done));
                 }
             }
             Err(error) => {

@@ -3,6 +3,7 @@
 //! The owner takes [`Chunk`]s and says when it is [done](Consumer::done) with their records. Only
 //! those offsets are ever committed, so whatever else happens, records are at worst read twice.
 
+mod bounds;
 mod membership;
 mod session;
 mod start;
@@ -21,12 +22,14 @@ use serde::{Deserialize, Serialize};
 
 use super::background::{Background, Control, Reporter};
 use super::client::ClientSettings;
+use super::errors::{no_leader, typed};
 use super::record::Decoder;
+use crate::component::Error;
 use crate::component::metrics::{Counter, Counters, EMPTY_POLLS};
 use crate::event::EventBatch;
 use crate::ingest::interceptor::Rejection;
 use session::Session;
-use state::{Mark, State};
+use state::{Progress, State};
 pub(super) use topics::Topics;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -48,19 +51,19 @@ pub(super) struct Partition {
     pub index: i32,
 }
 
-/// One unbroken reading of a partition, in which offsets only rise.
+/// One unbroken pass over a partition, in which offsets only rise.
 ///
 /// Its id goes with every commit. If the group's last commit has another, then another member or
 /// an operator has moved the group since, and what was known of the partition no longer holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Reading {
+pub(super) struct ReadEpoch {
     pub partition: Partition,
     pub id: u64,
 }
 
 /// Consecutive records of one partition.
 pub(super) struct Chunk {
-    pub reading: Reading,
+    pub reading: ReadEpoch,
     /// Where the chunk before it ended.
     pub start: u64,
     /// For each event, the offset after its record.
@@ -95,13 +98,13 @@ impl Consumer {
     pub fn start(
         options: Options,
         reporter: &Arc<Reporter>,
-        resumed: impl IntoIterator<Item = (Reading, Range<u64>)>,
+        resumed: impl IntoIterator<Item = (ReadEpoch, Range<u64>)>,
     ) -> io::Result<Self> {
         let mut state = State::default();
         for (reading, undone) in resumed {
-            let mut mark = Mark::new(reading.id, undone.end);
-            mark.done = undone.start;
-            state.marks.insert(reading.partition, mark);
+            let mut progress = Progress::new(reading.id, undone.end);
+            progress.done = undone.start;
+            state.progress.insert(reading.partition, progress);
         }
         let shared = Arc::new(Shared {
             control: Arc::default(),
@@ -122,27 +125,27 @@ impl Consumer {
     /// The next chunk. If there is none, `waker` is woken when there is or the state changes.
     pub fn next(&self, waker: Option<&Waker>) -> Option<Chunk> {
         let mut state = self.shared.state.lock();
-        let was_held_up = state.is_full() || !state.is_wanted;
+        let was_blocked = state.is_full() || !state.is_wanted;
         (state.is_wanted, state.unasked_since) = (true, None);
         let chunk = state.pop();
         if chunk.is_none() {
             state.waiters.add(waker);
             self.empty_polls.add(1);
         }
-        if was_held_up {
+        if was_blocked {
             self.shared.control.signal.raise();
         }
         chunk
     }
 
     /// Lets the group's offset move to `end`: the records before it are safe.
-    pub fn done(&self, reading: &Reading, end: u64) {
+    pub fn done(&self, reading: &ReadEpoch, end: u64) {
         let mut state = self.shared.state.lock();
-        if let Some(mark) = state.marks.get_mut(&reading.partition)
-            && mark.id == reading.id
+        if let Some(progress) = state.progress.get_mut(&reading.partition)
+            && progress.id == reading.id
         {
-            let was_committed = !mark.is_uncommitted();
-            mark.done = mark.done.max(end);
+            let was_committed = !progress.is_uncommitted();
+            progress.done = progress.done.max(end);
             if was_committed {
                 self.shared.control.signal.raise();
             }
@@ -155,10 +158,23 @@ impl Consumer {
         self.shared.state.lock().backlog(ends)
     }
 
+    /// Like [`Consumer::backlog`], but it leaves out the partitions whose ends are not known.
+    pub fn lag(&self, ends: &[u64]) -> u64 {
+        self.shared.state.lock().lag(ends)
+    }
+
     /// Why it cannot read. It keeps trying.
-    pub fn outage(&self) -> Option<String> {
-        let obstacle = || self.shared.state.lock().obstacle.clone();
-        self.shared.reporter.outage().or_else(obstacle)
+    pub fn outage(&self) -> Option<Error> {
+        let failure = || self.shared.state.lock().failure.clone();
+        self.shared.reporter.outage().or_else(failure)
+    }
+
+    /// Why it cannot read one of its partitions, while it reads the others.
+    pub fn partial_outage(&self) -> Option<Error> {
+        let state = self.shared.state.lock();
+        let is_ours = |it: &&Partition| state.progress.get(it).is_some_and(|it| it.is_owned);
+        let partition = state.leaderless.iter().find(is_ours)?;
+        Some(no_leader(&partition.topic, partition.index))
     }
 
     /// Starts closing, without waiting for it.
@@ -183,10 +199,10 @@ fn run(options: &Options, shared: &Shared) {
         let began = Instant::now();
         let result = Session::new(options, shared, &mut first_topics).and_then(Session::run);
         if let Err(error) = result {
-            let problem = format!("{error:#}");
-            shared.reporter.warn(&problem);
+            let failure = typed(&error);
+            shared.reporter.warn(&failure.message);
             let mut state = shared.state.lock();
-            state.obstacle = Some(problem);
+            state.failure = Some(failure);
             state.waiters.wake_all();
             drop(state);
             if began.elapsed() > LONGEST_PAUSE {

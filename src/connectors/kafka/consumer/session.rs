@@ -14,13 +14,17 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaTopic;
 use rdkafka::{Message, Offset};
 
+use super::bounds::LOOKUP_TIMEOUT;
 use super::membership::{Listener, at, list_of, offset_of, partition_of, partitions_in};
-use super::state::Mark;
+use super::state::Progress;
 use super::tag::Identities;
-use super::topics::Found;
-use super::{Chunk, Options, Partition, Reading, Shared};
+use super::topics::{Found, Topics};
+use super::{Chunk, Options, Partition, ReadEpoch, Shared};
 use crate::component::metrics::{Counter, MS_COMMITTING, MS_FETCHING};
+use crate::component::metrics::{Gauge, UNREAD_EVENTS};
+use crate::component::{Error, ErrorKind};
 use crate::connectors::kafka::background::Stopwatch;
+use crate::connectors::kafka::errors::{code_of, kind_of, no_leader};
 use crate::connectors::kafka::native::Watched;
 use crate::connectors::kafka::record::rejection;
 use crate::disk::unless_panicking;
@@ -34,8 +38,14 @@ const CHUNK_BYTES: usize = 512 << 10;
 const TICK: Duration = Duration::from_millis(50);
 /// How soon topics are looked for again while one is missing, or no broker answers.
 const RETRY: Duration = Duration::from_secs(1);
-/// How often in a row that must happen to count as an obstacle.
-const MISSES: u32 = 4;
+/// How often in a row that must happen to count as a failure.
+const MISSES: u32 = 3;
+/// How long after a broken connection leaders are watched. A cluster takes some seconds to notice
+/// that a broker is gone.
+const WATCH_LEADERS: Duration = Duration::from_secs(30);
+/// How often brokers are asked what no fetch tells: whether they answer while no record comes, and
+/// where partitions end while fetching is paused.
+const CHECK_INTERVAL: Duration = Duration::from_secs(4);
 /// How often topics that bring records are checked to be the same topics still. What was read of
 /// a new one before that is read again.
 const IDENTIFY_INTERVAL: Duration = Duration::from_secs(2);
@@ -60,6 +70,10 @@ pub(super) struct Session<'a> {
     fetching_time: Counter,
     next_tick: Instant,
     last_search: Option<Instant>,
+    last_record: Instant,
+    last_broken: Option<Instant>,
+    last_ends_lookup: Instant,
+    lag: Gauge,
     misses: u32,
     full_since: Option<Instant>,
     /// Not as the client's own list, which would keep the client from ever being dropped.
@@ -67,7 +81,7 @@ pub(super) struct Session<'a> {
 }
 
 /// A chunk that is being filled.
-struct Filling {
+struct OpenChunk {
     chunk: Chunk,
     /// Only compared, which is quicker than the topic's name.
     topic: *mut RDKafkaTopic,
@@ -91,7 +105,7 @@ impl<'a> Session<'a> {
             options,
             shared,
             client: client.context("the Kafka client has no group")?,
-            subscribed: Found::new(),
+            subscribed: Found::default(),
             identities: Identities::default(),
             last_identified: Instant::now(),
             has_gone_back: Cell::new(false),
@@ -103,6 +117,10 @@ impl<'a> Session<'a> {
             fetching_time: options.counters.counter(&MS_FETCHING),
             next_tick: Instant::now(),
             last_search: None,
+            last_record: Instant::now(),
+            last_broken: None,
+            last_ends_lookup: Instant::now(),
+            lag: options.counters.gauge(&UNREAD_EVENTS),
             misses: 0,
             full_since: None,
             paused: None,
@@ -114,7 +132,10 @@ impl<'a> Session<'a> {
         self.commit();
         let mut state = self.shared.state.lock();
         state.recall(|_| true);
-        state.marks.values_mut().for_each(|it| it.is_owned = false);
+        state
+            .progress
+            .values_mut()
+            .for_each(|it| it.is_owned = false);
         state.is_assigned = false;
         drop(state);
         let listener = self.client.context();
@@ -150,7 +171,7 @@ impl<'a> Session<'a> {
                     .map_or(Ok(()), |it| self.rebalance(it))
                     .and(read)?;
             }
-            let next = self.upkeep()?;
+            let next = self.run_timers()?;
             if !may_poll || !self.client.has_events() {
                 let timeout = next.saturating_duration_since(Instant::now());
                 self.shared.control.signal.wait(Some(timeout));
@@ -162,7 +183,7 @@ impl<'a> Session<'a> {
     /// Polls until it has a full chunk, or the client has no more or something else.
     fn read(&mut self) -> anyhow::Result<()> {
         let start = Instant::now();
-        let (mut filling, mut headers) = (None::<Filling>, HeaderMap::new());
+        let (mut filling, mut headers) = (None::<OpenChunk>, HeaderMap::new());
         let mut failure = None;
         while let Some(polled) = self.client.poll(Duration::ZERO) {
             let record = match polled {
@@ -174,13 +195,13 @@ impl<'a> Session<'a> {
             };
             let mut is_last = false;
             if let Some(filled) = filling.take_if(|it| !it.is_continued_by(&record)) {
-                self.hand_on(filled.chunk);
+                self.enqueue(filled.chunk);
                 is_last = self.shared.state.lock().is_full();
             }
             if filling.is_none() {
                 filling = self.begin(&record);
             }
-            let Some(Filling { chunk, bytes, .. }) = &mut filling else {
+            let Some(OpenChunk { chunk, bytes, .. }) = &mut filling else {
                 continue;
             };
             let (decoder, topic) = (&self.options.decoder, &chunk.reading.partition.topic);
@@ -195,47 +216,51 @@ impl<'a> Session<'a> {
             }
         }
         if let Some(filled) = filling {
-            self.hand_on(filled.chunk);
+            self.enqueue(filled.chunk);
             self.shared.reporter.note_answer();
+            self.last_record = start;
         }
         let millis = self.fetch_watch.millis(start.elapsed());
         self.fetching_time.add(millis);
-        failure.map_or(Ok(()), |error| self.judge(&error))
+        failure.map_or(Ok(()), |error| self.classify(&error))
     }
 
     /// `None` if the record is of a partition that is not ours.
-    fn begin(&self, record: &BorrowedMessage<'_>) -> Option<Filling> {
+    fn begin(&self, record: &BorrowedMessage<'_>) -> Option<OpenChunk> {
         let partition = Partition {
             topic: record.topic().into(),
             index: record.partition(),
         };
         let offset = u64::try_from(record.offset()).ok()?;
         let mut state = self.shared.state.lock();
-        let mark = state.marks.get_mut(&partition).filter(|it| it.is_owned)?;
-        if offset < mark.fetched {
+        let progress = state
+            .progress
+            .get_mut(&partition)
+            .filter(|it| it.is_owned)?;
+        if offset < progress.fetched {
             // The partition has lost its end, so its offsets now stand for other records.
-            *mark = Mark::new(crate::disk::os().random(), offset);
-            mark.is_owned = true;
+            *progress = Progress::new(crate::disk::os().random(), offset);
+            progress.is_owned = true;
             self.has_gone_back.set(true);
         }
         let chunk = Chunk {
-            reading: Reading {
+            reading: ReadEpoch {
                 partition,
-                id: mark.id,
+                id: progress.id,
             },
-            start: mark.fetched,
+            start: progress.fetched,
             ends: Vec::new(),
             events: EventBatch::new(),
             rejections: Vec::new(),
         };
-        Some(Filling {
+        Some(OpenChunk {
             chunk,
             topic: record.topic_ptr(),
             bytes: 0,
         })
     }
 
-    fn hand_on(&self, mut chunk: Chunk) {
+    fn enqueue(&self, mut chunk: Chunk) {
         let (events, malformed) = self.options.decoder.finish(chunk.events);
         chunk.events = events;
         let Partition { topic, index } = &chunk.reading.partition;
@@ -248,8 +273,8 @@ impl<'a> Session<'a> {
     }
 
     /// Fails unless the client gets over the error by itself, and without skipping a record.
-    fn judge(&mut self, error: &KafkaError) -> anyhow::Result<()> {
-        match error.rdkafka_error_code().unwrap_or(Code::Unknown) {
+    fn classify(&mut self, error: &KafkaError) -> anyhow::Result<()> {
+        match code_of(error) {
             Code::AllBrokersDown => self.shared.state.lock().waiters.wake_all(),
             Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition => {
                 self.misses = self.misses.max(1);
@@ -258,22 +283,18 @@ impl<'a> Session<'a> {
             | Code::Resolve
             | Code::Authentication
             | Code::SSL
-            | Code::OperationTimedOut => {}
-            _ => bail!(
+            | Code::OperationTimedOut => self.last_broken = Some(Instant::now()),
+            code => bail!(kind_of(code).error(format_args!(
                 "cannot read from Kafka: {}",
                 self.shared.reporter.last_reason()
-            ),
+            ))),
         }
         Ok(())
     }
 
     /// Does what is due, and says when something next is.
-    fn upkeep(&mut self) -> anyhow::Result<Instant> {
-        let is_troubled = self.misses > 0 || self.shared.reporter.outage().is_some();
-        let interval = match is_troubled {
-            true => RETRY,
-            false => self.options.client.metadata_age,
-        };
+    fn run_timers(&mut self) -> anyhow::Result<Instant> {
+        let interval = self.search_interval();
         let is_search_due = self.last_search.is_none_or(|at| at.elapsed() >= interval);
         if is_search_due {
             self.search()?;
@@ -283,7 +304,8 @@ impl<'a> Session<'a> {
             self.next_tick = now + TICK;
             self.note_positions()?;
         }
-        let is_commit_due = (self.shared.state.lock().marks.values()).any(Mark::is_uncommitted);
+        let is_commit_due =
+            (self.shared.state.lock().progress.values()).any(Progress::is_uncommitted);
         let has_read_on = is_commit_due && self.last_identified.elapsed() >= IDENTIFY_INTERVAL;
         if self.has_gone_back.take() || is_search_due || has_read_on {
             self.identify()?;
@@ -300,11 +322,28 @@ impl<'a> Session<'a> {
         Ok(next.into_iter().flatten().min().unwrap_or(now))
     }
 
+    fn search_interval(&self) -> Duration {
+        let is_troubled = self.misses > 0
+            || self.shared.reporter.outage().is_some()
+            || !self.shared.state.lock().leaderless.is_empty()
+            || self
+                .last_broken
+                .is_some_and(|at| at.elapsed() < WATCH_LEADERS);
+        let age = self.options.client.metadata_age;
+        let is_silent = self.last_record.elapsed() >= CHECK_INTERVAL;
+        match &self.options.topics {
+            _ if is_troubled => RETRY,
+            // A pattern asks for all of a cluster's topics, which is too much to do often.
+            Topics::Listed(_) if is_silent => age.min(CHECK_INTERVAL),
+            _ => age,
+        }
+    }
+
     /// Subscribes to the topics that exist. That also shows whether any broker answers.
     fn search(&mut self) -> anyhow::Result<()> {
         // Short at first, since errors are not polled for meanwhile, and closing has to wait.
-        let is_cut_off = self.shared.reporter.outage().is_some();
-        let doublings = if is_cut_off {
+        let is_disconnected = self.shared.reporter.outage().is_some();
+        let doublings = if is_disconnected {
             0
         } else {
             self.misses.min(MISSES)
@@ -313,28 +352,37 @@ impl<'a> Session<'a> {
         let found = topics.find(&*self.client, RETRY * (1 << doublings))?;
         self.last_search = Some(Instant::now());
         let Some(found) = found else {
-            self.miss("no Kafka broker answers".into(), true);
+            self.miss(ErrorKind::Timeout.error("no Kafka broker answers"), true);
             return Ok(());
         };
         self.shared.reporter.note_answer();
         let missing = topics.missing_from(&found);
         let mut state = self.shared.state.lock();
         if self.misses >= MISSES {
-            state.obstacle = None;
+            state.failure = None;
         }
-        if !found.keys().eq(self.subscribed.keys()) || found.is_empty() {
+        let has_changed = found.names().ne(self.subscribed.names());
+        if has_changed || found.is_empty() {
             state.is_assigned = found.is_empty() && missing.is_none();
         }
+        state.leaderless = found.leaderless();
+        let leaderless = state.leaderless.first().cloned();
         state.waiters.wake_all();
         drop(state);
+        if let Some(Partition { topic, index }) = leaderless {
+            self.shared.reporter.warn(&no_leader(&topic, index).message);
+        }
         match missing {
-            Some(name) => self.miss(format!("there is no topic {name}"), found.is_empty()),
+            Some(name) => {
+                let problem = ErrorKind::NotFound.error(format_args!("there is no topic {name}"));
+                self.miss(problem, found.is_empty());
+            }
             None => self.misses = 0,
         }
-        let names: Vec<_> = found.keys().map(String::as_str).collect();
+        let names: Vec<_> = found.names().collect();
         self.first_topics
-            .get_or_insert_with(|| found.keys().cloned().collect());
-        if found.keys().ne(self.subscribed.keys()) {
+            .get_or_insert_with(|| found.names().map(Into::into).collect());
+        if has_changed {
             match names.is_empty() {
                 true => self.client.unsubscribe(),
                 false => self.client.subscribe(&names)?,
@@ -362,31 +410,47 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn miss(&mut self, problem: String, stops_reading: bool) {
+    fn miss(&mut self, problem: Error, stops_reading: bool) {
         self.misses = self.misses.saturating_add(1);
         if self.misses >= MISSES {
-            self.shared.reporter.warn(&problem);
+            self.shared.reporter.warn(&problem.message);
             let mut state = self.shared.state.lock();
-            state.obstacle = stops_reading.then_some(problem);
+            state.failure = stops_reading.then_some(problem);
             state.waiters.wake_all();
         }
     }
 
-    fn note_positions(&self) -> anyhow::Result<()> {
+    fn note_positions(&mut self) -> anyhow::Result<()> {
         let positions = self.client.position()?;
+        // Only fetches tell the client where partitions end.
+        let mut ends = BTreeMap::new();
+        if let Some(paused) = &self.paused
+            && self.last_ends_lookup.elapsed() >= CHECK_INTERVAL
+        {
+            ends = self.look_up(paused.iter().map(|it| (it, Offset::End)), LOOKUP_TIMEOUT);
+            self.last_ends_lookup = Instant::now();
+        }
         let mut state = self.shared.state.lock();
         let before = state.backlog(&[]);
         for element in positions.elements() {
-            if let Some(mark) = state.marks.get_mut(&partition_of(&element))
-                && let Some((first, end)) = self
-                    .client
-                    .known_bounds(element.topic(), element.partition())
+            let partition = partition_of(&element);
+            let Some(progress) = state.progress.get_mut(&partition) else {
+                continue;
+            };
+            if self.paused.is_some() && progress.end.is_some() {
+                progress.end = ends.remove(&partition).or(progress.end);
+            } else if let Some((first, end)) = self
+                .client
+                .known_bounds(element.topic(), element.partition())
             {
                 let position = offset_of(&element).unwrap_or(0);
-                mark.position = mark.fetched.max(position).max(first);
-                mark.end = Some(end);
+                progress.position = progress.fetched.max(position).max(first);
+                progress.end = Some(end);
+            } else if let Some(end) = ends.remove(&partition) {
+                progress.end = Some(end);
             }
         }
+        self.lag.set(state.lag(&[]));
         if state.backlog(&[]) != before {
             state.waiters.wake_all();
         }
@@ -409,7 +473,11 @@ impl<'a> Session<'a> {
         // Pausing drops what was fetched ahead, and the client only knows where to go on in a
         // partition that it has returned a record of.
         let state = self.shared.state.lock();
-        let offsets = list_of(state.owned().map(|(it, mark)| (it, at(mark.fetched))))?;
+        let offsets = list_of(
+            state
+                .owned()
+                .map(|(it, progress)| (it, at(progress.fetched))),
+        )?;
         drop(state);
         for sought in self
             .client
@@ -423,7 +491,7 @@ impl<'a> Session<'a> {
     }
 }
 
-impl Filling {
+impl OpenChunk {
     fn is_continued_by(&self, record: &BorrowedMessage<'_>) -> bool {
         record.topic_ptr() == self.topic
             && record.partition() == self.chunk.reading.partition.index

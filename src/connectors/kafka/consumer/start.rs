@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Partition;
-use super::state::Mark;
+use super::state::Progress;
 use super::tag::Committed;
 use crate::connectors::kafka::client::Reset;
 
@@ -21,9 +21,9 @@ pub(super) enum Start {
 }
 
 /// What decides where partitions start.
-pub(super) struct Facts<'a> {
+pub(super) struct StartRules<'a> {
     pub committed: &'a BTreeMap<Partition, Committed>,
-    pub marks: &'a BTreeMap<Partition, Mark>,
+    pub progress: &'a BTreeMap<Partition, Progress>,
     pub reset: Reset,
     /// The topics that there were when the consumer first looked.
     pub first_topics: &'a [String],
@@ -31,13 +31,15 @@ pub(super) struct Facts<'a> {
     pub is_open_ended: bool,
 }
 
-impl Facts<'_> {
+impl StartRules<'_> {
     pub fn start_of(&self, partition: &Partition) -> Start {
-        match (self.committed.get(partition), self.marks.get(partition)) {
-            (Some(&Committed::By { reading, offset }), Some(mark)) if reading == mark.id => {
+        match (self.committed.get(partition), self.progress.get(partition)) {
+            (Some(&Committed::By { reading, offset }), Some(progress))
+                if reading == progress.id =>
+            {
                 Start::Resume {
-                    offset: mark.fetched.max(offset),
-                    done: mark.done.max(offset),
+                    offset: progress.fetched.max(offset),
+                    done: progress.done.max(offset),
                 }
             }
             (Some(&(Committed::By { offset, .. } | Committed::Foreign(offset))), _) => {
@@ -53,7 +55,7 @@ impl Facts<'_> {
     /// Only a topic that the group starts to follow is read from its end. Anything else without
     /// an offset came, or lost its offset, while the group was following it.
     fn starts_at_end(&self, topic: &str) -> bool {
-        let mut followed = self.committed.keys().chain(self.marks.keys());
+        let mut followed = self.committed.keys().chain(self.progress.keys());
         self.reset == Reset::Latest
             && self.first_topics.iter().any(|first| first == topic)
             && !followed.any(|partition| self.is_open_ended || partition.topic == topic)
@@ -83,13 +85,13 @@ mod tests {
             (partition("a", 3), by(8, 10)),
             (partition("recreated", 0), Committed::Obsolete),
         ]);
-        let marks = (0..4).map(|index| partition("a", index));
-        let marks = marks.chain([partition("expired", 0)]);
-        let marks = marks.map(|it| (it, Mark::new(7, 20))).collect();
+        let progress = (0..4).map(|index| partition("a", index));
+        let progress = progress.chain([partition("expired", 0)]);
+        let progress = progress.map(|it| (it, Progress::new(7, 20))).collect();
         let first_topics = ["a", "b", "expired", "recreated"].map(String::from);
-        let mut facts = Facts {
+        let mut rules = StartRules {
             committed: &committed,
-            marks: &marks,
+            progress: &progress,
             reset: Reset::Latest,
             first_topics: &first_topics,
             is_open_ended: false,
@@ -105,12 +107,12 @@ mod tests {
             ("expired", 0, Start::Beginning),
             ("recreated", 0, Start::Beginning),
         ] {
-            let start = facts.start_of(&partition(topic, index));
+            let start = rules.start_of(&partition(topic, index));
             assert_eq!(start, expected, "{topic} {index}");
         }
-        facts.is_open_ended = true;
-        assert_eq!(facts.start_of(&partition("b", 0)), Start::Beginning);
-        facts.reset = Reset::Refuse;
-        assert_eq!(facts.start_of(&partition("b", 0)), Start::Nowhere);
+        rules.is_open_ended = true;
+        assert_eq!(rules.start_of(&partition("b", 0)), Start::Beginning);
+        rules.reset = Reset::Refuse;
+        assert_eq!(rules.start_of(&partition("b", 0)), Start::Nowhere);
     }
 }

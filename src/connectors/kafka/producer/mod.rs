@@ -1,35 +1,36 @@
-//! Sending events to Kafka until each is acknowledged or among the dead letters.
+//! Kafka as a destination of the delivery driver, for the sink and for the channel.
+//!
+//! The client retries by itself, and repeats nothing when it does. So a batch is only answered once
+//! each of its records is acknowledged or refused, or has waited too long.
 
-mod absences;
-mod parcel;
+mod batch;
+mod live_partitions;
+mod missing_topics;
 mod reports;
+mod stall;
 mod worker;
 
-use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::background::{Background, Control, Reporter};
 use super::client::ClientSettings;
 use super::record::Encoder;
-use crate::channel::Events;
-use crate::component::metrics::Counters;
-use crate::ingest::SideChannel;
-use crate::wording::counted;
-use parcel::InFlightBatch;
+use crate::component::metrics::{Counters, MS_SENDING, ROLLBACKS};
+use crate::component::{Error, ErrorKind};
+use crate::deliver::driver::{Answer, Batch, BatchLimits, Destination, Outage, Sent};
+use batch::InFlightBatch;
 use worker::Worker;
 
-/// How long a known obstacle may last before it counts, since most pass by themselves.
-const GRACE: Duration = Duration::from_secs(2);
-/// The same before anything was delivered: enough to try each address of a broker's name.
-const FIRST_GRACE: Duration = Duration::from_millis(500);
-/// How long silence may last, beyond the wait for a topic that does not exist.
-const PATIENCE: Duration = Duration::from_secs(20);
-
-/// The most events that an owner should have under way. Each costs the client some 200 bytes.
+/// The most events in flight. Each costs the client some 200 bytes.
 pub(super) const EVENTS_IN_FLIGHT: usize = 50_000;
+const BATCHES_IN_FLIGHT: usize = 16;
+/// So that all the batches together are 8 MiB.
+const BATCH_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub(super) struct Options {
@@ -38,114 +39,137 @@ pub(super) struct Options {
     pub counters: Counters,
 }
 
-/// Never gives an event up: it retries through any outage, until it is dropped. Its owner bounds
-/// what is under way.
+/// For each partition number, the offset after the last record that was acknowledged.
+pub(super) type Ends = Arc<Mutex<Vec<u64>>>;
+
+/// It connects when it first has something to send.
 pub(super) struct Producer {
-    shared: Arc<Shared>,
-    thread: Background,
-    patience: Duration,
+    options: Options,
+    reporter: Arc<Reporter>,
+    ends: Ends,
+    worker: Option<(Arc<Shared>, Background)>,
+    /// The batches that the driver waits for.
+    in_flight: usize,
 }
 
 struct Shared {
     control: Arc<Control>,
     reporter: Arc<Reporter>,
+    ends: Ends,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     inbox: Vec<InFlightBatch>,
-    /// Since when there has been work and no progress.
-    waiting_since: Option<Instant>,
-    /// What last went wrong, if there has been no progress since.
-    obstacle: Option<String>,
-    has_delivered: bool,
-    /// For each partition number, the offset after the last record that was acknowledged.
-    ends: Vec<u64>,
-}
-
-/// Why events are not getting through.
-pub(super) struct Stall {
-    pub cause: String,
-    pub duration: Duration,
-    /// Whether no broker can be reached at all.
-    pub is_cut_off: bool,
-    /// Whether any record has ever been acknowledged.
-    pub has_delivered: bool,
+    /// Why the oldest batch is still waiting, if that counts as a failure by now.
+    obstacle: Option<Error>,
+    /// Why the worker gave up its batches. It fails any others that the driver sends before it has
+    /// learnt of that, or they would overtake them.
+    aborted: Option<Error>,
+    /// The driver's, for when there is an obstacle.
+    waker: Option<Waker>,
 }
 
 impl Producer {
-    /// It connects when it first has something to send.
-    pub fn start(
-        options: Options,
-        reporter: &Arc<Reporter>,
-        dead_letters: SideChannel,
-    ) -> io::Result<Self> {
-        reporter.note_answer();
+    /// For the component that messages call `origin`.
+    pub fn new(origin: &str, options: Options) -> Self {
+        // So that they are shown before anything is sent.
+        options.counters.counter(&ROLLBACKS);
+        options.counters.counter(&MS_SENDING);
+        Self {
+            options,
+            reporter: Reporter::new(origin),
+            ends: Ends::default(),
+            worker: None,
+            in_flight: 0,
+        }
+    }
+
+    pub fn ends(&self) -> Ends {
+        Arc::clone(&self.ends)
+    }
+
+    fn start(&self) -> std::io::Result<(Arc<Shared>, Background)> {
         let shared = Arc::new(Shared {
             control: Arc::default(),
-            reporter: Arc::clone(reporter),
+            reporter: Arc::clone(&self.reporter),
+            ends: self.ends(),
             state: Mutex::default(),
         });
-        let patience = options.client.topic_wait() + PATIENCE;
-        let for_worker = Arc::clone(&shared);
-        let run = move || Worker::new(options, for_worker, dead_letters).run();
+        let (options, for_worker) = (self.options.clone(), Arc::clone(&shared));
+        let run = move || Worker::new(options, for_worker).run();
         let thread = Background::start("kafka-producer", &shared.control, run)?;
-        Ok(Self {
-            shared,
-            thread,
-            patience,
-        })
+        Ok((shared, thread))
+    }
+}
+
+impl Destination for Producer {
+    type Request = oneshot::Receiver<Answer>;
+
+    fn limits(&self) -> BatchLimits {
+        BatchLimits {
+            events: EVENTS_IN_FLIGHT / BATCHES_IN_FLIGHT,
+            bytes: BATCH_BYTES,
+            in_flight: BATCHES_IN_FLIGHT,
+            ..BatchLimits::default()
+        }
     }
 
-    /// Sends the events. `when_done` is called once they, and all before them, are safe.
-    pub fn send(&self, events: Events, when_done: impl FnOnce() + Send + 'static) {
-        let parcel = InFlightBatch::new(events, Box::new(when_done));
-        let mut state = self.shared.state.lock();
-        state.inbox.push(parcel);
-        state.waiting_since.get_or_insert_with(Instant::now);
+    fn check(&mut self) -> anyhow::Result<()> {
+        self.options.client.load().map(drop)
+    }
+
+    fn connects(&self) -> bool {
+        false
+    }
+
+    fn send(&mut self, batch: &Batch<'_>) -> Sent<Self::Request> {
+        let shared = match self.worker.take().map_or_else(|| self.start(), Ok) {
+            Ok(worker) => &self.worker.insert(worker).0,
+            Err(error) => {
+                let problem = format!("cannot start the Kafka producer's thread: {error}");
+                let outage = Outage::new(ErrorKind::of_io(&error), problem);
+                return Sent::Answered(Answer::Outage(outage));
+            }
+        };
+        let (reply, request) = oneshot::channel();
+        let batch = InFlightBatch::new(batch.events.clone(), reply);
+        let mut state = shared.state.lock();
+        if self.in_flight == 0 {
+            state.aborted = None;
+        }
+        state.inbox.push(batch);
         drop(state);
-        self.shared.control.signal.raise();
+        shared.control.signal.raise();
+        self.in_flight += 1;
+        Sent::InFlight(request)
     }
 
-    pub fn stall(&self) -> Option<Stall> {
-        let outage = self.shared.reporter.outage();
-        let state = self.shared.state.lock();
-        let duration = state.waiting_since?.elapsed();
-        let is_cut_off = outage.is_some();
-        let grace = if state.has_delivered {
-            GRACE
-        } else {
-            FIRST_GRACE
-        };
-        let cause = match outage.or(state.obstacle.clone()) {
-            Some(cause) if duration > grace => cause,
-            None if duration > self.patience => format!(
-                "Kafka has acknowledged nothing for {}",
-                counted(self.patience.as_secs(), "second", "seconds")
-            ),
-            _ => return None,
-        };
-        Some(Stall {
-            cause,
-            duration,
-            is_cut_off,
-            has_delivered: state.has_delivered,
-        })
+    fn poll_answer(
+        &mut self,
+        request: &mut Self::Request,
+        context: &mut Context<'_>,
+    ) -> Poll<Answer> {
+        let answer = ready!(Pin::new(request).poll(context));
+        self.in_flight -= 1;
+        Poll::Ready(answer.unwrap_or(Answer::Resend))
     }
 
-    /// For each partition number, the offset after the last record that was acknowledged.
-    pub fn ends(&self) -> Vec<u64> {
-        self.shared.state.lock().ends.clone()
+    fn poll_io(&mut self, context: &mut Context<'_>) -> bool {
+        if let Some((shared, _)) = &self.worker {
+            shared.state.lock().waker = Some(context.waker().clone());
+        }
+        // Records that reach some partitions say nothing of those that wait for another.
+        false
     }
 
-    /// Starts closing, without waiting for it.
-    pub fn ask_to_stop(&self) {
-        self.shared.control.ask_to_stop();
+    fn obstacle(&mut self) -> Option<Error> {
+        let (shared, _) = self.worker.as_ref().filter(|_| self.in_flight > 0)?;
+        shared.state.lock().obstacle.clone()
     }
 
-    /// Gives up what is under way. Dropping it does the same.
-    pub fn close(&self) {
-        self.thread.close();
+    fn disconnect(&mut self) {
+        (self.worker, self.in_flight) = (None, 0);
     }
 }

@@ -10,7 +10,10 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 
 use crate::connectors::kafka::background::Reporter;
+use crate::connectors::kafka::errors::code_of;
 use crate::connectors::kafka::record::Chosen;
+
+const RECORD_OVERHEAD_BYTES: usize = 10;
 
 /// The delivery reports that polling has brought.
 #[derive(Default)]
@@ -28,6 +31,19 @@ pub(super) struct Failure {
     pub topic: String,
     /// Negative if none was chosen.
     pub partition: i32,
+    /// About what it adds to a record batch.
+    pub bytes: usize,
+    /// Whether the client refused to queue it, so that no other record has a part in that.
+    pub is_from_client: bool,
+}
+
+impl Failure {
+    pub fn is_about_size(&self) -> bool {
+        matches!(
+            self.code,
+            Code::MessageSizeTooLarge | Code::MessageBatchTooLarge
+        )
+    }
 }
 
 pub(super) struct Listener {
@@ -58,6 +74,8 @@ impl ProducerContext for Listener {
                     code: code_of(error),
                     topic: record.topic().into(),
                     partition: record.partition(),
+                    bytes: record.key_len() + record.payload_len() + RECORD_OVERHEAD_BYTES,
+                    is_from_client: false,
                 });
             }
         };
@@ -81,20 +99,16 @@ pub(super) fn raise_end(ends: &mut Vec<u64>, partition: usize, end: u64) {
     ends[partition] = ends[partition].max(end);
 }
 
-pub(super) fn code_of(error: &KafkaError) -> Code {
-    error.rdkafka_error_code().unwrap_or(Code::Unknown)
-}
-
 /// What an error says about a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Blame {
-    /// It can never be delivered.
+    /// It cannot be delivered. If no other record can either, the driver takes that for an outage.
     Record,
     /// The same, if the topic or partition that it chose is really not there.
     Destination,
     /// It or another of its batch can never be delivered, or the batch was too large.
     Batch,
-    /// Nothing: outages and authorisation failures end.
+    /// Nothing: outages end, and permissions are granted.
     Circumstances,
 }
 
@@ -104,7 +118,8 @@ pub(super) fn blame(code: Code, chosen: Chosen) -> Blame {
         | Code::MessageBatchTooLarge
         | Code::InvalidRecord
         | Code::InvalidTimestamp => Blame::Batch,
-        Code::InvalidTopic if chosen.topic => Blame::Record,
+        // With ACLs, a broker does not tell whether a topic that is not permitted exists.
+        Code::InvalidTopic | Code::TopicAuthorizationFailed if chosen.topic => Blame::Record,
         Code::UnknownTopic | Code::UnknownTopicOrPartition if chosen.topic => Blame::Destination,
         Code::UnknownPartition if chosen.topic || chosen.partition => Blame::Destination,
         _ => Blame::Circumstances,
@@ -118,6 +133,9 @@ pub(super) fn explain(code: Code, topic: &str) -> String {
         }
         Code::UnknownTopic | Code::UnknownTopicOrPartition => "there is no such topic".into(),
         Code::UnknownPartition => "the topic has no such partition".into(),
+        Code::TopicAuthorizationFailed => {
+            "the ACLs do not allow writing to it, or it does not exist".into()
+        }
         Code::InvalidRecord => {
             "it is not valid there, as one without a key is in a compacted topic".into()
         }
@@ -153,7 +171,12 @@ mod tests {
             ),
             (
                 Code::TopicAuthorizationFailed,
-                chosen(true, true),
+                chosen(true, false),
+                Blame::Record,
+            ),
+            (
+                Code::TopicAuthorizationFailed,
+                chosen(false, true),
                 Blame::Circumstances,
             ),
             (

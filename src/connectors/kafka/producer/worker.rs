@@ -1,8 +1,4 @@
-//! The producer's thread.
-//!
-//! A broker refuses whole batches, so one bad record fails its neighbours too. Those of a refused
-//! batch are sent again in *trials*: with nothing else under way, in groups that halve after a
-//! refusal and double after a success. Only a record that is refused on its own is a dead letter.
+//! The producer's thread: it gives records to the client, and turns its reports into answers.
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
@@ -11,24 +7,28 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
-use super::absences::{MissingTopics, Verdict};
-use super::parcel::{InFlightBatch, Stage};
-use super::reports::{Blame, Failure, Listener, blame, code_of, explain, raise_end};
+use super::batch::{InFlightBatch, Stage};
+use super::live_partitions::LivePartitions;
+use super::missing_topics::{MissingTopics, Verdict};
+use super::reports::{Blame, Failure, Listener, Reports, blame, explain, raise_end};
+use super::stall::Diagnosis;
 use super::{Options, Shared};
-use crate::component::metrics::{Counter, DEAD_LETTERS, EVENTS_SENT, MS_SENDING};
+use crate::component::Error;
+use crate::component::metrics::{Counter, MS_SENDING, ROLLBACKS};
 use crate::connectors::kafka::background::Stopwatch;
+use crate::connectors::kafka::errors::{code_of, kind_of, typed};
+use crate::connectors::kafka::metadata::ask_leaders;
 use crate::connectors::kafka::native::Watched;
 use crate::connectors::kafka::record::check_topic;
-use crate::deliver::dead_letters;
+use crate::deliver::driver::{EventResult, Outage, Refusal};
 use crate::disk::unless_panicking;
-use crate::ingest::SideChannel;
 
-const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How long a new client is waited for before it is given records.
-const FIRST_CONTACT: Duration = Duration::from_millis(250);
+/// How often it looks at the time while batches wait.
+const TICK: Duration = Duration::from_millis(100);
+/// How long it waits for a topic's leaders before it gives the client the topic's records.
+const LEADERS_TIMEOUT: Duration = Duration::from_millis(250);
 /// A client never forgets a topic, so it is replaced once it has seen this many.
 const TOPICS_PER_CLIENT: usize = 10_000;
 const LEAST_BATCH_BYTES: usize = 1000;
@@ -36,259 +36,259 @@ const LEAST_BATCH_BYTES: usize = 1000;
 type Client = Watched<BaseProducer<Listener>>;
 
 pub(super) struct Worker {
-    options: Options,
-    shared: Arc<Shared>,
-    dead_letters: SideChannel,
-    client: Option<Client>,
+    pub options: Options,
+    pub shared: Arc<Shared>,
+    pub client: Option<Client>,
+    /// Whether a new client is to take over once this one has no records.
+    is_client_outdated: bool,
     /// The names that the client has been given, which are valid.
     topics: HashSet<String>,
-    absences: MissingTopics,
-    parcels: VecDeque<InFlightBatch>,
+    missing_topics: MissingTopics,
+    pub live_partitions: LivePartitions,
+    /// Oldest first.
+    pub batches: VecDeque<InFlightBatch>,
     next_number: usize,
-    in_flight: usize,
-    suspects: usize,
-    trial: Option<Trial>,
-    paused_until: Option<Instant>,
-    busy_since: Option<Instant>,
+    /// How many records the client has.
+    in_client: usize,
+    /// Failures that wait for the next tick, or for a broker to confirm that a topic is missing.
+    unconfirmed: Vec<Failure>,
+    next_confirmation: Instant,
+    pub diagnosis: Option<Diagnosis>,
+    pub has_delivered: bool,
+    /// When the client last got a record, or had one acknowledged.
+    pub last_activity: Instant,
+    last_answer: Instant,
     stopwatch: Stopwatch,
-    sent: Counter,
-    refused: Counter,
     sending_time: Counter,
-}
-
-struct Trial {
-    /// How many records the last group had.
-    size: usize,
-    was_refused: bool,
-    /// Whether all refusals so far may be due to the size of batches alone.
-    blames_batch_size: bool,
+    rollbacks: Counter,
 }
 
 impl Worker {
-    pub fn new(options: Options, shared: Arc<Shared>, dead_letters: SideChannel) -> Self {
+    pub fn new(options: Options, shared: Arc<Shared>) -> Self {
         Self {
-            sent: options.counters.counter(&EVENTS_SENT),
-            refused: options.counters.counter(&DEAD_LETTERS),
             sending_time: options.counters.counter(&MS_SENDING),
+            rollbacks: options.counters.counter(&ROLLBACKS),
             options,
             shared,
-            dead_letters,
             client: None,
+            is_client_outdated: false,
             topics: HashSet::new(),
-            absences: MissingTopics::default(),
-            parcels: VecDeque::new(),
+            missing_topics: MissingTopics::default(),
+            live_partitions: LivePartitions::default(),
+            batches: VecDeque::new(),
             next_number: 0,
-            in_flight: 0,
-            suspects: 0,
-            trial: None,
-            paused_until: None,
-            busy_since: None,
+            in_client: 0,
+            unconfirmed: Vec::new(),
+            next_confirmation: Instant::now(),
+            diagnosis: None,
+            has_delivered: false,
+            last_activity: Instant::now(),
+            last_answer: Instant::now(),
             stopwatch: Stopwatch::default(),
         }
     }
 
     pub fn run(mut self) {
         while !self.shared.control.is_stopping() {
-            if let Err(panic) = unless_panicking(|| self.step()) {
-                self.drop_client();
-                self.pause(panic.to_string());
-                self.shared.control.sleep(RETRY_PAUSE);
+            match unless_panicking(|| self.step()).unwrap_or_else(|panic| Err(panic.into())) {
+                Ok(true) => {}
+                Ok(false) => {
+                    let tick = (!self.batches.is_empty()).then_some(TICK);
+                    self.shared.control.signal.wait(tick);
+                }
+                Err(error) => {
+                    self.abort(&typed(&error));
+                    self.drop_client();
+                }
             }
         }
     }
 
-    fn step(&mut self) {
+    /// Says whether there may be more to do at once.
+    fn step(&mut self) -> anyhow::Result<bool> {
         self.accept();
-        self.read_reports();
-        let now = Instant::now();
-        self.paused_until.take_if(|until| *until <= now);
-        let has_sent = self.paused_until.is_none()
-            && self.advance().unwrap_or_else(|error| {
-                self.pause(format!("{error:#}"));
-                false
-            });
-        if !has_sent {
-            let pause = self.paused_until.map(|until| until - now);
-            self.shared.control.signal.wait(pause);
+        self.read_reports()?;
+        self.answer();
+        if !self.watch_oldest() {
+            return Ok(false);
+        }
+        if self.is_client_outdated || self.topics.len() > TOPICS_PER_CLIENT {
+            if self.in_client > 0 {
+                return Ok(false);
+            }
+            self.drop_client();
+        }
+        match self.batches.iter().position(|batch| batch.has_unsent) {
+            Some(at) => self.send(at).map(|()| true),
+            None => Ok(false),
         }
     }
 
     fn accept(&mut self) {
-        for mut parcel in std::mem::take(&mut self.shared.state.lock().inbox) {
-            parcel.first = self.next_number;
-            self.next_number += parcel.stages.len();
-            self.parcels.push_back(parcel);
-            self.busy_since.get_or_insert_with(Instant::now);
+        let mut state = self.shared.state.lock();
+        for mut batch in std::mem::take(&mut state.inbox) {
+            if let Some(cause) = &state.aborted {
+                batch.abort(cause);
+                continue;
+            }
+            batch.first = self.next_number;
+            self.next_number += batch.stages.len();
+            self.batches.push_back(batch);
         }
     }
 
-    fn pause(&mut self, cause: String) {
-        self.shared.reporter.warn(&cause);
-        self.shared.state.lock().obstacle = Some(cause);
-        self.paused_until = Some(Instant::now() + RETRY_PAUSE);
-    }
-
-    /// Says whether there may be more to do at once.
-    fn advance(&mut self) -> anyhow::Result<bool> {
-        self.finish_parcels()?;
-        let must_drain = self.trial.is_some() || self.topics.len() > TOPICS_PER_CLIENT;
-        if must_drain && self.in_flight > 0 {
-            return Ok(false);
-        }
-        if self.topics.len() > TOPICS_PER_CLIENT {
-            self.drop_client();
-        }
-        if self.suspects > 0 {
-            return self.try_suspects().map(|()| true);
-        }
-        if self.trial.take().is_some_and(|it| it.blames_batch_size) {
-            // Java's small batches fit a topic with a low limit, so ours must come to.
-            let smaller = self.options.client.batch_bytes() / 4;
-            let client = &mut self.options.client;
-            client.set_batch_bytes(smaller.max(LEAST_BATCH_BYTES));
-            self.drop_client();
-        }
-        let Some(at) = self.parcels.iter().position(|parcel| parcel.has_unsent) else {
-            return Ok(false);
+    /// Gives the client a batch's unsent events.
+    fn send(&mut self, at: usize) -> anyhow::Result<()> {
+        let client = match &mut self.client {
+            Some(client) => client,
+            none => none.insert(connect(&self.options, &self.shared)?),
         };
-        self.send(at, Stage::Unsent, usize::MAX)?;
-        self.parcels[at].has_unsent = false;
-        Ok(true)
-    }
-
-    fn try_suspects(&mut self) -> anyhow::Result<()> {
-        let size = match &self.trial {
-            Some(trial) if !trial.was_refused => trial.size * 2,
-            Some(trial) => trial.size.min(self.suspects) / 2,
-            None => self.suspects,
-        };
-        let size = size.clamp(1, self.suspects);
-        if let Some(trial) = &mut self.trial {
-            (trial.size, trial.was_refused) = (size, false);
+        let batch = &mut self.batches[at];
+        let (events, mut failures) = (batch.events.clone(), Vec::new());
+        let (mut last_topic, mut live_partition) = (None::<String>, None);
+        for (index, event) in events.iter().enumerate() {
+            if batch.stages[index] != Stage::Unsent {
+                continue;
+            }
+            let record = self.options.encoder.encode(event).and_then(|record| {
+                let (topic, live) = (record.topic, &mut self.live_partitions);
+                if last_topic.as_deref() != Some(topic) {
+                    // Unasked, a new client waits up to a second for its own timers.
+                    let mut must_ask = self.topics.is_empty();
+                    if !self.topics.contains(topic) {
+                        check_topic(topic)?;
+                        self.topics.insert(topic.into());
+                        must_ask |= live.avoids_any();
+                    }
+                    if must_ask || (live.avoids_any() && live.is_stale(topic, Instant::now())) {
+                        let leaders = ask_leaders(client.client(), topic, LEADERS_TIMEOUT);
+                        live.note_leaders(topic, leaders.as_deref(), Instant::now());
+                    }
+                    live_partition = live.choose(topic);
+                    topic.clone_into(last_topic.get_or_insert_default());
+                }
+                Ok(record)
+            });
+            let record = match record {
+                Ok(record) => record,
+                Err(reason) => {
+                    batch.fail(index, EventResult::Refused(Refusal::new(reason).certain()));
+                    continue;
+                }
+            };
+            let partition = if record.may_go_anywhere() {
+                live_partition
+            } else {
+                record.partition
+            };
+            let chosen = record.chosen;
+            batch.stages[index] = Stage::Sent { chosen, partition };
+            self.in_client += 1;
+            let queued = client.send(BaseRecord {
+                topic: record.topic,
+                partition,
+                payload: Some(record.value),
+                key: record.key.as_deref(),
+                timestamp: record.timestamp,
+                headers: record.headers,
+                delivery_opaque: batch.first + index,
+            });
+            if let Err((error, _)) = queued {
+                failures.push(Failure {
+                    number: batch.first + index,
+                    code: code_of(&error),
+                    topic: record.topic.into(),
+                    partition: partition.unwrap_or(-1),
+                    bytes: record.value.len(),
+                    is_from_client: true,
+                });
+            }
         }
-        let mut left = size;
-        for at in 0..self.parcels.len() {
-            if left > 0 && self.parcels[at].stages.contains(&Stage::Suspect) {
-                left -= self.send(at, Stage::Suspect, left)?;
+        batch.has_unsent = false;
+        self.last_activity = Instant::now();
+        for failure in failures {
+            // Sent again at once, it could fail again at once, and so on.
+            match failure.is_about_size() {
+                true => self.note_failure(failure),
+                false => self.unconfirmed.push(failure),
             }
         }
         Ok(())
     }
 
-    /// Sends up to `most` events of a parcel that are at `stage`, and says how many there were.
-    fn send(&mut self, at: usize, stage: Stage, most: usize) -> anyhow::Result<usize> {
-        let client = match &mut self.client {
-            Some(client) => client,
-            none => none.insert(connect(&self.options, &self.shared)?),
+    pub fn poll_client(&mut self) -> Reports {
+        let Some(client) = &self.client else {
+            return Reports::default();
         };
-        let parcel = &mut self.parcels[at];
-        let (events, mut count, mut last_topic) = (parcel.events.clone(), 0, None::<String>);
-        for (index, event) in events.iter().enumerate() {
-            if count == most {
-                break;
-            } else if parcel.stages[index] != stage {
-                continue;
-            }
-            let record = self.options.encoder.encode(event).and_then(|record| {
-                if last_topic.as_deref() != Some(record.topic) {
-                    if !self.topics.contains(record.topic) {
-                        check_topic(record.topic)?;
-                        if self.topics.is_empty() {
-                            // Unasked, a new client waits up to a second for its own timers.
-                            let _ =
-                                (client.client()).fetch_metadata(Some(record.topic), FIRST_CONTACT);
-                        }
-                        self.topics.insert(record.topic.into());
-                    }
-                    record.topic.clone_into(last_topic.get_or_insert_default());
+        while client.has_events() {
+            let before = client.context().reports.lock().failed.len();
+            // Each poll brings the reports of one record batch.
+            client.poll(Duration::ZERO);
+            let reports = client.context().reports.lock();
+            if let failed @ [first, _, ..] = &reports.failed[before..]
+                && first.is_about_size()
+            {
+                // Java's small batches fit a topic with a low limit, so ours must come to.
+                let half =
+                    (failed.iter().map(|it| it.bytes).sum::<usize>() / 2).max(LEAST_BATCH_BYTES);
+                if half < self.options.client.batch_bytes() {
+                    self.options.client.set_batch_bytes(half);
+                    self.is_client_outdated = true;
                 }
-                Ok(record)
-            });
-            match record {
-                Err(reason) => parcel.refuse(index, reason),
-                Ok(record) => match client.send(BaseRecord {
-                    topic: record.topic,
-                    partition: record.partition,
-                    payload: Some(record.value),
-                    key: record.key.as_deref(),
-                    timestamp: record.timestamp,
-                    headers: record.headers,
-                    delivery_opaque: parcel.first + index,
-                }) {
-                    Ok(()) => {
-                        parcel.stages[index] = Stage::Sent(record.chosen);
-                        self.in_flight += 1;
-                    }
-                    Err((error, _)) => {
-                        let reason = explain(code_of(&error), record.topic);
-                        match blame(code_of(&error), record.chosen) {
-                            Blame::Circumstances => anyhow::bail!(reason),
-                            Blame::Record | Blame::Batch => parcel.refuse(index, reason),
-                            // It is looked into as if the client had found it out later.
-                            Blame::Destination => {
-                                parcel.stages[index] = Stage::Sent(record.chosen);
-                                self.in_flight += 1;
-                                client.context().reports.lock().failed.push(Failure {
-                                    number: parcel.first + index,
-                                    code: code_of(&error),
-                                    topic: record.topic.into(),
-                                    partition: record.partition.unwrap_or(-1),
-                                });
-                            }
-                        }
-                    }
-                },
             }
-            count += 1;
-            self.suspects -= usize::from(stage == Stage::Suspect);
         }
-        Ok(count)
+        std::mem::take(&mut *client.context().reports.lock())
     }
 
-    fn read_reports(&mut self) {
-        let Some(client) = &self.client else { return };
-        while client.has_events() {
-            client.poll(Duration::ZERO);
-        }
-        let reports = std::mem::take(&mut *client.context().reports.lock());
-        let fatal = client.client().fatal_error();
+    fn read_reports(&mut self) -> anyhow::Result<()> {
+        let mut reports = self.poll_client();
+        let now = Instant::now();
         if !reports.delivered.is_empty() {
             self.shared.reporter.note_answer();
-            let mut state = self.shared.state.lock();
-            (state.waiting_since, state.obstacle) = (Some(Instant::now()), None);
-            state.has_delivered = true;
+            (self.has_delivered, self.last_activity) = (true, now);
+            let mut ends = self.shared.ends.lock();
             for (partition, end) in reports.ends.into_iter().enumerate() {
-                raise_end(&mut state.ends, partition, end);
+                raise_end(&mut ends, partition, end);
             }
         }
         for numbers in reports.delivered {
             self.note_delivered(numbers);
         }
+        if now >= self.next_confirmation {
+            self.next_confirmation = now + TICK;
+            reports.failed.append(&mut self.unconfirmed);
+        }
         for failure in reports.failed {
             self.note_failure(failure);
         }
-        if let Some((_, reason)) = fatal {
-            self.drop_client();
-            self.pause(format!("the Kafka producer failed: {reason}"));
+        match self
+            .client
+            .as_ref()
+            .and_then(|it| it.client().fatal_error())
+        {
+            Some((code, reason)) => Err(kind_of(code)
+                .error(format_args!("the Kafka producer failed: {reason}"))
+                .into()),
+            None => Ok(()),
         }
     }
 
-    /// The place of the parcel that has an event, and the event's index in it.
+    /// The place of the batch that has an event, and the event's index in it.
     fn find(&self, number: usize) -> Option<(usize, usize)> {
-        let after = self.parcels.partition_point(|it| it.first <= number);
-        let parcel = self.parcels.get(after.checked_sub(1)?)?;
-        let index = number - parcel.first;
-        (index < parcel.stages.len()).then_some((after - 1, index))
+        let after = self.batches.partition_point(|it| it.first <= number);
+        let batch = self.batches.get(after.checked_sub(1)?)?;
+        let index = number - batch.first;
+        (index < batch.stages.len()).then_some((after - 1, index))
     }
 
     fn note_delivered(&mut self, mut numbers: Range<usize>) {
         while !numbers.is_empty()
             && let Some((at, from)) = self.find(numbers.start)
         {
-            let parcel = &mut self.parcels[at];
-            let count = numbers.len().min(parcel.stages.len() - from);
-            (from..from + count).for_each(|index| parcel.settle(index));
-            self.in_flight -= count;
+            let batch = &mut self.batches[at];
+            let count = numbers.len().min(batch.stages.len() - from);
+            (from..from + count).for_each(|index| batch.acknowledge(index));
+            self.in_client -= count;
             numbers.start += count;
         }
     }
@@ -297,94 +297,69 @@ impl Worker {
         let (Some((at, index)), Some(client)) = (self.find(failure.number), &self.client) else {
             return;
         };
-        let parcel = &mut self.parcels[at];
-        let Stage::Sent(chosen) = parcel.stages[index] else {
+        let batch = &mut self.batches[at];
+        let Stage::Sent { chosen, .. } = batch.stages[index] else {
             return;
         };
-        self.in_flight -= 1;
         let reason = || explain(failure.code, &failure.topic);
-        match blame(failure.code, chosen) {
-            Blame::Record => parcel.refuse(index, reason()),
+        let result = match blame(failure.code, chosen) {
+            Blame::Record => EventResult::Refused(Refusal::new(reason())),
+            Blame::Batch if failure.is_from_client => {
+                EventResult::Refused(Refusal::new(reason()).certain())
+            }
+            Blame::Batch => EventResult::Suspect(Refusal::new(reason())),
+            Blame::Circumstances => {
+                EventResult::Retry(Outage::new(kind_of(failure.code), reason()))
+            }
             Blame::Destination => {
                 match self
-                    .absences
-                    .judge(client.client(), &failure.topic, failure.partition)
+                    .missing_topics
+                    .check(client.client(), &failure.topic, failure.partition)
                 {
-                    Verdict::Refuse => return parcel.refuse(index, reason()),
-                    Verdict::SendAgain => parcel.send_again(index),
-                    Verdict::AskAgain => {
-                        self.in_flight += 1;
-                        client.context().reports.lock().failed.push(failure);
+                    Verdict::Refuse => EventResult::Refused(Refusal::new(reason()).certain()),
+                    Verdict::AskAgain => return self.unconfirmed.push(failure),
+                    Verdict::SendAgain => {
+                        self.in_client -= 1;
+                        return batch.send_again(index);
                     }
                 }
-                // No obstacle, or a sink that has delivered nothing yet would start over.
-                self.paused_until = Some(Instant::now() + RETRY_PAUSE);
             }
-            Blame::Circumstances => {
-                parcel.send_again(index);
-                if self.paused_until.is_none() {
-                    self.pause(reason());
-                }
+        };
+        self.in_client -= 1;
+        batch.fail(index, result);
+    }
+
+    fn answer(&mut self) {
+        while let Some(at) = self.batches.iter().position(InFlightBatch::is_done)
+            && let Some(batch) = self.batches.remove(at)
+        {
+            let since = std::mem::replace(&mut self.last_answer, Instant::now()).max(batch.since);
+            self.sending_time
+                .add(self.stopwatch.millis(since.elapsed()));
+            if at == 0 {
+                self.set_obstacle(None);
             }
-            Blame::Batch => {
-                let trial = self.trial.get_or_insert(Trial {
-                    size: usize::MAX,
-                    was_refused: true,
-                    blames_batch_size: true,
-                });
-                let is_about_size = matches!(
-                    failure.code,
-                    Code::MessageSizeTooLarge | Code::MessageBatchTooLarge
-                );
-                trial.was_refused = true;
-                trial.blames_batch_size &= is_about_size && trial.size > 1;
-                if trial.size == 1 {
-                    parcel.refuse(index, reason());
-                } else {
-                    parcel.stages[index] = Stage::Suspect;
-                    self.suspects += 1;
-                }
-            }
+            batch.answer();
         }
     }
 
-    /// Whatever the client still had is sent again by the next.
-    fn drop_client(&mut self) {
-        (self.client, self.in_flight) = (None, 0);
+    /// Has the driver retry every event that is not done. The client must be dropped next.
+    pub fn abort(&mut self, cause: &Error) {
+        let mut state = self.shared.state.lock();
+        (state.obstacle, state.aborted) = (None, Some(cause.clone()));
+        self.rollbacks.add(self.batches.len() as u64);
+        for batch in self.batches.drain(..).chain(state.inbox.drain(..)) {
+            batch.abort(cause);
+        }
+    }
+
+    pub fn drop_client(&mut self) {
+        (self.client, self.in_client, self.is_client_outdated) = (None, 0, false);
         self.topics.clear();
-        self.absences.forget_old();
-        for parcel in &mut self.parcels {
-            for index in 0..parcel.stages.len() {
-                if let Stage::Sent(_) = parcel.stages[index] {
-                    parcel.send_again(index);
-                }
-            }
-        }
-    }
-
-    fn finish_parcels(&mut self) -> anyhow::Result<()> {
-        while let Some(parcel) = self.parcels.front_mut().filter(|it| it.unsettled == 0) {
-            let mut letters = parcel.dead_letters();
-            let origin = self.shared.reporter.origin();
-            dead_letters::send_from(origin, &self.dead_letters, &mut letters)?;
-            self.refused.add(letters.len() as u64);
-            self.sent.add((parcel.stages.len() - letters.len()) as u64);
-            let done = self.parcels.pop_front();
-
-            let now = Instant::now();
-            let next_since = (!self.parcels.is_empty()).then_some(now);
-            if let Some(since) = std::mem::replace(&mut self.busy_since, next_since) {
-                self.sending_time.add(self.stopwatch.millis(now - since));
-            }
-            let mut state = self.shared.state.lock();
-            let has_work = !self.parcels.is_empty() || !state.inbox.is_empty();
-            (state.waiting_since, state.obstacle) = (has_work.then_some(now), None);
-            drop(state);
-            if let Some(parcel) = done {
-                (parcel.when_done)();
-            }
-        }
-        Ok(())
+        self.unconfirmed.clear();
+        self.missing_topics.forget_old();
+        // The next client has yet to find out.
+        self.shared.reporter.note_answer();
     }
 }
 

@@ -1,5 +1,6 @@
 //! Kafka's components against a real broker.
 
+mod cluster;
 mod faults;
 mod flume;
 mod lifecycle;

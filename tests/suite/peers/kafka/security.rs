@@ -5,7 +5,7 @@ use crate::support::Sandbox;
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/net/stores");
 
 /// The settings, for each of `clients`.
-fn for_clients(clients: &[&str], settings: &str) -> String {
+pub fn for_clients(clients: &[&str], settings: &str) -> String {
     let settings = settings.replace("STORES", STORES);
     let each = |client| {
         settings
@@ -15,7 +15,7 @@ fn for_clients(clients: &[&str], settings: &str) -> String {
     clients.iter().flat_map(each).collect()
 }
 
-fn sasl(mechanism: &str, password: &str) -> String {
+pub fn sasl(mechanism: &str, password: &str) -> String {
     let module = match mechanism {
         "PLAIN" => "plain.PlainLoginModule",
         _ => "scram.ScramLoginModule",

@@ -10,7 +10,7 @@ use crate::monitoring::rig::{Watched, penstock};
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 /// A sandbox whose file channel `queue` holds the events.
-fn with_events(events: &[Value]) -> Sandbox {
+pub fn with_events(events: &[Value]) -> Sandbox {
     let sandbox = Sandbox::new(&[]);
     let text: String = events.iter().map(|event| format!("{event}\n")).collect();
     sandbox.write("events", text);
@@ -20,14 +20,16 @@ fn with_events(events: &[Value]) -> Sandbox {
     sandbox
 }
 
-const QUEUE: &str = "type = file \n dataDirs = queue";
+pub const QUEUE: &str = "type = file \n dataDirs = queue";
 
 #[test]
 #[ignore = "needs Kafka"]
 fn headers_choose_topic_partition_key_and_time_and_bad_choices_are_dead_letters() {
     let broker = broker();
-    broker.create_topic("chosen-shop-1970", 3, &[]);
-    broker.create_topic("chosen-other", 1, &[]);
+    // Or the broker may delete records of 1970 before they are read.
+    let for_ever = [("retention.ms", "-1")];
+    broker.create_topic("chosen-shop-1970", 3, &for_ever);
+    broker.create_topic("chosen-other", 1, &for_ever);
     let event = |body, extra: Value| {
         let mut headers = json!({"app": "shop", "timestamp": "1000000000", "p": "0"});
         let all = headers.as_object_mut().unwrap();

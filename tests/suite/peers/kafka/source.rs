@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::{EARLIEST, JSON_ROLL, broker, dead_letters, lines, numbered, parse, reason, tally};
 use crate::kafka::{CHANNEL, FILE, FILE_ROLL, SOURCE, SPOOLDIR, agent, kafka};
+use crate::monitoring::rig::{Watched, sample};
 use crate::peers::kafka_broker::{Broker, finish, send};
 use crate::support::{Sandbox, wait_for};
 
@@ -261,4 +262,24 @@ fn a_channel_carries_its_own_events_and_joins_no_group_without_a_sink() {
     let output = sandbox.output("out") + &sandbox.output("more");
     assert_eq!(tally(&output, 30_000), (0, 0));
     assert_eq!(broker.committed("own", "own"), broker.ends("own"));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn the_lag_keeps_rising_while_a_full_channel_stops_the_fetching() {
+    const BACKLOG: usize = 100_000;
+    let (broker, sandbox) = (broker(), Sandbox::new(&[]));
+    broker.create_topic("lagging", 2, &[]);
+    broker.produce("lagging", None, numbered(0..BACKLOG));
+    let keys = format!("topic = lagging \n groupId = lagging \n {EARLIEST}");
+    let source = kafka(SOURCE, &broker.address(), &keys);
+    let channel = format!("{FILE} \n capacity = 1000 \n transactionCapacity = 1000");
+    let watched = Watched::start(&sandbox, &agent(&source, &channel, ""));
+    watched.process.wait_for_log("partitions that it reads");
+    let lag = || sample(&watched.prometheus(), "source_unread_events", "r1") as usize;
+    wait_for("the lag", || (BACKLOG / 2..BACKLOG).contains(&lag()));
+    broker.produce("lagging", None, numbered(0..BACKLOG));
+    wait_for("more lag", || {
+        (BACKLOG * 3 / 2..BACKLOG * 2).contains(&lag())
+    });
 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
-use rdkafka::error::RDKafkaErrorCode as Code;
+
+use crate::connectors::kafka::metadata::ask_leaders;
 
 /// How long an answer is used for.
 const FRESH: Duration = Duration::from_millis(400);
@@ -41,7 +42,7 @@ pub(super) enum Verdict {
 
 impl MissingTopics {
     /// Asking also brings the client up to date, so a record that is sent again finds its place.
-    pub fn judge(
+    pub fn check(
         &mut self,
         client: &Client<impl ClientContext>,
         topic: &str,
@@ -49,7 +50,8 @@ impl MissingTopics {
     ) -> Verdict {
         let fresh = self.0.get(topic).filter(|it| it.at.elapsed() < FRESH);
         let answer = fresh.copied().unwrap_or_else(|| {
-            let partitions = count_partitions(client, topic);
+            let leaders = ask_leaders(client, topic, REQUEST_TIMEOUT);
+            let partitions = leaders.map(|leaders| leaders.len() as i32);
             self.note(topic, partitions, Instant::now())
         });
         answer.verdict(partition)
@@ -83,23 +85,13 @@ impl Answer {
     }
 }
 
-fn count_partitions(client: &Client<impl ClientContext>, topic: &str) -> Option<i32> {
-    let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT).ok()?;
-    let topic = metadata.topics().first()?;
-    match topic.error().map(Code::from) {
-        None => Some(topic.partitions().len() as i32),
-        Some(Code::UnknownTopicOrPartition) => Some(0),
-        Some(_) => None,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn a_topic_is_only_absent_once_brokers_have_kept_saying_so() {
-        let (mut absences, start) = (MissingTopics::default(), Instant::now());
+        let (mut missing, start) = (MissingTopics::default(), Instant::now());
         for (second, partitions, expected) in [
             (0, Some(0), Verdict::AskAgain),
             (1, None, Verdict::SendAgain),
@@ -110,7 +102,7 @@ mod tests {
             (1001, Some(3), Verdict::Refuse),
             (1002, Some(4), Verdict::SendAgain),
         ] {
-            let answer = absences.note("t", partitions, start + Duration::from_secs(second));
+            let answer = missing.note("t", partitions, start + Duration::from_secs(second));
             assert_eq!(answer.verdict(3), expected, "at {second}");
         }
     }
