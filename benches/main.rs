@@ -18,6 +18,7 @@ mod hadoop_cluster;
 mod hdfs;
 #[path = "../tests/suite/net/client.rs"]
 mod http_client;
+mod http_sink;
 mod import;
 mod interceptors;
 mod job;
@@ -55,6 +56,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     #[cfg(all(feature = "hdfs", feature = "kafka"))]
     ("hdfs-cluster", hdfs::cluster),
     ("http", network::http),
+    ("http-sink", http_sink::run),
     ("connections", network::connections),
     ("quiet", quiet::run),
     ("recovery", recovery::run),

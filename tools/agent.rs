@@ -60,6 +60,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let (plan, reloading) = systemd::with_more_time(|| plan(&args))?;
     let _monitor = args.monitoring.start(&plan, &args.options.environment())?;
+    let prints_report = args.until_idle && !plan.uses_stdout();
     let mut agent = systemd::with_more_time(|| Agent::open(plan))?;
     *running.lock() = Some(agent.stopper());
     systemd::follow(&mut agent);
@@ -69,7 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     } else {
         Until::Stopped
     });
-    if args.until_idle {
+    if prints_report {
         print(&report)?;
     } else {
         report.to_string().lines().for_each(|line| info!("{line}"));

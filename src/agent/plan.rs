@@ -115,6 +115,11 @@ impl Plan {
         plan
     }
 
+    /// Whether a sink writes events to standard output.
+    pub fn uses_stdout(&self) -> bool {
+        (self.sinks.iter()).any(|sink| sink.needs.contains(&Need::Stdout))
+    }
+
     pub(super) fn following(
         lineage: &Lineage,
         document: &Document,

@@ -57,7 +57,7 @@ fn write_json(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
     let _ = serde_json::to_writer(out, value);
 }
 
-fn write_string(out: &mut Vec<u8>, text: &str) {
+pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
     let bytes = text.as_bytes();
     // Most text has no control character, and can be searched many bytes at a time.
     if bytes.iter().fold(u8::MAX, |least, &byte| least.min(byte)) < b' ' {

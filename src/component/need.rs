@@ -13,4 +13,6 @@ pub enum Need {
     /// A reload is to try it before anything stops. Starting the source, or recovering the sink on
     /// an empty channel, has no effect but to check its input or to load its TLS stores.
     Preflight,
+    /// It writes events to standard output, so nothing else may.
+    Stdout,
 }

@@ -17,6 +17,7 @@ mod null;
 #[cfg(feature = "net")]
 mod rpc;
 pub(crate) mod spooldir;
+mod stdout;
 #[cfg(feature = "net")]
 mod syslog;
 mod taildir;
@@ -61,6 +62,7 @@ pub const SINKS: Table<Plan> = Table {
     components: &[
         #[cfg(feature = "net")]
         rpc::sink::AVRO,
+        exec::sink::EXEC,
         file_roll::FILE_ROLL,
         #[cfg(feature = "hdfs")]
         hdfs::HDFS,
@@ -70,6 +72,7 @@ pub const SINKS: Table<Plan> = Table {
         null::NULL,
         #[cfg(feature = "net")]
         http::sink::HTTP,
+        stdout::STDOUT,
         #[cfg(feature = "net")]
         rpc::sink::THRIFT,
     ],

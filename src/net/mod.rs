@@ -6,7 +6,7 @@
 mod budget;
 mod datagrams;
 mod deflate;
-pub(crate) mod http_client;
+pub mod http_client;
 mod kerberos;
 mod listener;
 mod runtime;

@@ -12,8 +12,8 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::watch;
 
 const MAX_WORKERS: usize = 8;
-/// Blocking threads only look up names.
-const MAX_RESOLVERS: usize = 16;
+/// Blocking threads do only short work, such as looking up a name or compressing a request.
+const MAX_BLOCKING: usize = 16;
 
 /// The runtime that all network components share. It starts on first use.
 pub fn runtime() -> io::Result<&'static Handle> {
@@ -25,7 +25,7 @@ pub fn runtime() -> io::Result<&'static Handle> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Builder::new_multi_thread()
             .worker_threads(cores.min(MAX_WORKERS))
-            .max_blocking_threads(MAX_RESOLVERS)
+            .max_blocking_threads(MAX_BLOCKING)
             .thread_name("network")
             .enable_all()
             .build()

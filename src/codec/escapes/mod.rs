@@ -190,6 +190,16 @@ impl Expander {
     /// call looks up the machine's name if the template has it.
     #[inline]
     pub fn expand(&mut self, headers: Headers<'_>) -> Result<&[u8], String> {
+        self.expand_with(headers, |value, out| out.extend_from_slice(value))
+    }
+
+    /// The same, with each header's value as `write` appends it.
+    #[inline]
+    pub(crate) fn expand_with(
+        &mut self,
+        headers: Headers<'_>,
+        write: impl Fn(&[u8], &mut Vec<u8>),
+    ) -> Result<&[u8], String> {
         let millis = match (self.uses_time, self.clock.is_local) {
             (false, _) => 0,
             (true, true) => Timestamp::now().as_millisecond(),
@@ -210,12 +220,13 @@ impl Expander {
         let (mut from, mut digits) = (0, itoa::Buffer::new());
         for &(at, index) in &self.gaps {
             self.expansion.extend_from_slice(&steady[from..at]);
-            self.expansion.extend_from_slice(match &self.pieces[index] {
+            let value = match &self.pieces[index] {
                 Piece::Varying(Varying::Header(name)) => {
                     headers.get_bytes(name).unwrap_or_default()
                 }
                 _ => digits.format(millis).as_bytes(),
-            });
+            };
+            write(value, &mut self.expansion);
             from = at;
         }
         self.expansion.extend_from_slice(&steady[from..]);

@@ -3,7 +3,7 @@
 use std::task::{self, Poll};
 use std::time::Instant;
 
-use super::batch::{chunks, partition};
+use super::batch::{chunks, partition, seqs};
 use super::window::Part;
 use super::{Answer, BatchSize, Destination, Driver, EventResult, Outage, Refusal};
 use crate::component::ErrorKind;
@@ -41,8 +41,9 @@ impl<D: Destination> Driver<D> {
 
     /// Since when the oldest request has waited for its answer.
     pub(super) fn waiting_since(&self) -> Option<Instant> {
-        let sent_at = self.in_flight.front()?.sent_at;
-        Some(self.advanced_at.map_or(sent_at, |at| at.max(sent_at)))
+        let oldest = self.in_flight.front()?;
+        let advanced_at = self.destination.advanced_at(&oldest.request);
+        advanced_at.max(self.advanced_at).max(Some(oldest.sent_at))
     }
 
     pub(super) fn abandon_requests(&mut self) {
@@ -64,7 +65,7 @@ impl<D: Destination> Driver<D> {
         self.round.has_advanced = true;
         let (count, next_position) = (part.events.len(), self.next_position.take());
         if !matches!(answer, Answer::Resend) {
-            self.resends = 0;
+            (self.resends, self.is_recovering) = (0, false);
         }
         match answer {
             Answer::Accepted => {
@@ -73,15 +74,10 @@ impl<D: Destination> Driver<D> {
                 self.accept(part);
             }
             Answer::Each(results) => self.handle_each(&part, results),
-            Answer::Refused(_) | Answer::TooLarge(_) if count > 1 => {
-                self.batch_size.refused(count);
-                self.halve(&part);
-            }
+            Answer::Refused(_) | Answer::TooLarge(_) if count > 1 => self.halve(&part),
             Answer::Refused(refusal) | Answer::TooLarge(refusal) => {
                 if refusal.is_certain || self.refusals.believes(1, &refusal.reason) {
-                    // It explains the refusals that made the batches small.
-                    self.batch_size = BatchSize::default();
-                    self.window.refuse(part, refusal);
+                    self.refuse(part, refusal);
                 } else {
                     self.window.queue(part);
                 }
@@ -122,8 +118,15 @@ impl<D: Destination> Driver<D> {
         self.window.accept(part);
     }
 
+    fn refuse(&mut self, event: Part, refusal: Refusal) {
+        // It explains the refusals that made the batches small.
+        self.batch_size = BatchSize::default();
+        self.window.refuse(event, refusal);
+    }
+
     fn halve(&mut self, part: &Part) {
-        for half in chunks(&part.events, part.events.len().div_ceil(2).max(1)) {
+        self.batch_size.refused(part.events.len());
+        for half in chunks(&part.events, part.events.len().div_ceil(2)) {
             self.window.queue(part.with(half));
         }
     }
@@ -136,6 +139,7 @@ impl<D: Destination> Driver<D> {
         const REFUSED: usize = 3;
 
         let count = part.events.len();
+        let is_isolated = part.is_isolated || fail_point!("driver/isolate-suspects");
         let (mut groups, mut refusals, mut retry) = (vec![ACCEPTED; count], Vec::new(), None);
         for (index, result) in results {
             let Some(group) = groups.get_mut(index).filter(|group| **group == ACCEPTED) else {
@@ -147,7 +151,7 @@ impl<D: Destination> Driver<D> {
                     retry.get_or_insert(outage);
                     RETRIED
                 }
-                EventResult::Suspect(_) if count > 1 || !part.is_isolated => SUSPECT,
+                EventResult::Suspect(_) if count > 1 || !is_isolated => SUSPECT,
                 EventResult::Suspect(refusal) | EventResult::Refused(refusal) => {
                     refusals.push(refusal);
                     REFUSED + refusals.len() - 1
@@ -168,7 +172,7 @@ impl<D: Destination> Driver<D> {
         let mut parts = partition(&part.events, REFUSED + refusals.len(), |at, _| groups[at]);
         for (event, refusal) in parts.split_off(REFUSED).into_iter().zip(refusals) {
             if !event.is_empty() {
-                self.window.refuse(part.with(event), refusal);
+                self.refuse(part.with(event), refusal);
             }
         }
         let mut group = |index: usize| part.with(std::mem::take(&mut parts[index]));
@@ -177,9 +181,11 @@ impl<D: Destination> Driver<D> {
             self.accept(group(ACCEPTED));
         }
         self.window.queue(group(RETRIED));
-        let mut suspects = group(SUSPECT);
-        suspects.is_isolated = !fail_point!("driver/isolate-suspects");
-        self.halve(&suspects);
+        let suspects = group(SUSPECT);
+        if let Some(end) = seqs(&suspects.events).map(|seqs| seqs.end).max() {
+            self.suspects_end = self.suspects_end.max(end);
+            self.halve(&suspects);
+        }
         match retry {
             // The destination works, and only wants less at a time.
             Some(outage) if has_accepted => {
@@ -203,7 +209,8 @@ impl<D: Destination> Driver<D> {
         let mut parts = partition(&part.events, invalid.len() + 1, |index, _| groups[index]);
         for (event, (_, reason)) in parts.split_off(1).into_iter().zip(invalid) {
             if !event.is_empty() {
-                self.window.refuse(part.with(event), Refusal::new(reason));
+                self.window
+                    .refuse(part.with(event), Refusal::new(reason).certain());
             }
         }
         self.requeue(part, parts);

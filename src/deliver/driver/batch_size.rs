@@ -37,7 +37,7 @@ impl BatchSize {
         if std::mem::take(&mut self.is_trial) {
             self.patience = (self.patience * 4).min(MOST_PATIENCE);
         }
-        (self.events, self.successes) = (events.div_ceil(2), 0);
+        (self.events, self.successes) = (events.div_ceil(2).min(self.events), 0);
     }
 
     pub fn accepted(&mut self, events: usize) {

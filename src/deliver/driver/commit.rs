@@ -19,7 +19,9 @@ impl<D: Destination> Driver<D> {
     /// can take them. No request may be in flight.
     pub(super) fn release(&mut self) -> Result<()> {
         self.set_refused_aside(false);
-        self.refusals.stop_sampling();
+        let refused = self.window.oldest(false).flat_map(|batch| &batch.refused);
+        let returned = refused.filter(|(_, refusal)| !refusal.is_certain).count();
+        self.refusals.take_back(returned);
         let (mut step, done) = std::mem::take(&mut self.window).into_step();
         step.append(std::mem::take(&mut self.gathered).step);
         (self.chain, self.resends) = (None, 0);

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Batch;
 use crate::component::{Error, ErrorKind};
@@ -44,6 +44,11 @@ pub trait Destination: Send + 'static {
     /// has visibly advanced, such as a slow upload, which starts the wait for answers anew.
     fn poll_io(&mut self, _cx: &mut Context<'_>) -> bool {
         false
+    }
+
+    /// The same for one request with a connection of its own: when it last advanced.
+    fn advanced_at(&self, _request: &Self::Request) -> Option<Instant> {
+        None
     }
 
     /// Why the requests in flight do not advance, for a client that retries by itself. The sink
@@ -135,6 +140,18 @@ pub enum Sent<Request> {
     Invalid(Vec<(usize, String)>),
     /// Nothing was sent, because these groups of events, two or more, need a request each.
     Split(Vec<Vec<usize>>),
+}
+
+impl<Request> Sent<Request> {
+    /// The same, with the request wrapped in another.
+    pub fn map<Other>(self, wrap: impl FnOnce(Request) -> Other) -> Sent<Other> {
+        match self {
+            Self::InFlight(request) => Sent::InFlight(wrap(request)),
+            Self::Answered(answer) => Sent::Answered(answer),
+            Self::Invalid(events) => Sent::Invalid(events),
+            Self::Split(groups) => Sent::Split(groups),
+        }
+    }
 }
 
 /// What the other side made of a request.

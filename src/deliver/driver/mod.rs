@@ -8,6 +8,7 @@
 mod answers;
 mod batch;
 mod batch_size;
+mod blocking;
 mod commit;
 mod destination;
 mod gather;
@@ -17,6 +18,8 @@ mod position;
 mod rate;
 mod refusals;
 mod requests;
+#[cfg(feature = "net")]
+mod spawned;
 mod window;
 
 use std::collections::VecDeque;
@@ -24,10 +27,13 @@ use std::task::{self, Poll, Waker};
 use std::time::{Duration, Instant};
 
 pub use batch::{Batch, EventId, PositionUpdate};
+pub(crate) use blocking::{Reply, Request, RequestThread};
 pub use destination::{
     Answer, BatchLimits, Deduplication, Destination, EventResult, Outage, Refusal, Sent,
 };
 pub(crate) use immediate::Immediate;
+#[cfg(feature = "net")]
+pub use spawned::Task;
 
 use self::batch_size::BatchSize;
 use self::gather::Gathered;
@@ -38,7 +44,7 @@ use self::refusals::Refusals;
 use self::window::{Part, Window};
 use super::commits::Commits;
 use super::{Context, Plan, Probe, Sink};
-use crate::channel::{self, Chain};
+use crate::channel::{self, Chain, Seq};
 use crate::component::metrics::{Counter, Counters, DEAD_LETTERS, EVENTS_SENT, Metric};
 use crate::component::{Activity, Backoff, Dependency, Error, Need};
 use crate::config::{Settings, key, keys};
@@ -46,7 +52,7 @@ use crate::config::{Settings, key, keys};
 keys! {
     pub DRIVER_KEYS;
     /// The most events to send in a second; 0 is no limit.
-    RATE: usize = key("maxEventsPerSecond").default("0");
+    pub(crate) RATE: usize = key("maxEventsPerSecond").default("0");
 }
 
 /// How often a sink that waits for answers asks for an [obstacle](Destination::obstacle).
@@ -105,6 +111,10 @@ pub struct Driver<D: Destination> {
     rate: RateLimit,
     backoff: Backoff,
     resends: u32,
+    /// The events before this go one request at a time, because some of them are suspects.
+    suspects_end: Seq,
+    /// The last answer was an outage, so one request goes ahead of the others.
+    is_recovering: bool,
 
     deduplication: Deduplication,
     journal: Option<Journal>,
@@ -164,6 +174,8 @@ impl<D: Destination> Driver<D> {
             rate: RateLimit::default(),
             backoff: Backoff::default(),
             resends: 0,
+            suspects_end: Seq(0),
+            is_recovering: false,
             journal: match &deduplication {
                 Deduplication::RepeatableBatches { key } => Some(Journal::new(key)),
                 Deduplication::None | Deduplication::Position => None,
@@ -222,7 +234,6 @@ impl<D: Destination> Driver<D> {
             self.abandon_requests();
             (self.window, self.gathered) = Default::default();
             (self.chain, self.outage) = (None, None);
-            self.refusals.stop_sampling();
             self.commits.clear();
         });
         let since = self.connecting_since.unwrap_or(self.now);
@@ -292,6 +303,7 @@ impl<D: Destination> Driver<D> {
         let Some(outage) = self.outage.take() else {
             return Ok(None);
         };
+        self.is_recovering = !fail_point!("driver/one-request-after-an-outage");
         // The worker or the group makes the pause that grows. This is the least.
         let asked = outage
             .pause

@@ -70,29 +70,37 @@ impl Refusals {
         self.sampling.is_some()
     }
 
-    pub fn stop_sampling(&mut self) {
-        self.sampling = None;
+    /// So many events that it believed to be bad return to the channel, to be refused again.
+    pub fn take_back(&mut self, count: usize) {
+        self.credit += count;
     }
 
-    /// The part to try next, or why the first was refused if there have been enough.
-    pub fn sample<'a>(&mut self, window: &'a Window) -> Result<&'a Part, &str> {
-        let Some(sampling) = &mut self.sampling else {
-            return Err("");
+    /// The event to try next. It stays the same until it is refused alone, also through an outage.
+    /// Sampling ends if there is none, or with the reason for the first refusal after enough.
+    pub fn sample(&mut self, window: &Window) -> Result<Option<Seq>, String> {
+        let parts = window.unsent().len();
+        let Some(mut sampling) = self.sampling.take().filter(|_| parts > 0) else {
+            return Ok(None);
         };
-        // A refused part is halved, and the half with the target is next.
-        if let Some(part) = sampling.target.and_then(|seq| window.unsent_with(seq)) {
-            return Ok(part);
+        if sampling
+            .target
+            .and_then(|seq| window.unsent_with(seq))
+            .is_none()
+        {
+            let is_first = sampling.left == SAMPLES;
+            let mut choose = |count: usize| match is_first {
+                true => count - 1,
+                false => self.random.usize(..count),
+            };
+            let Some(left) = sampling.left.checked_sub(1) else {
+                return Err(sampling.reason);
+            };
+            sampling.left = left;
+            sampling.target = window.unsent().nth(choose(parts)).and_then(|part| {
+                let mut numbers = seqs(&part.events).flat_map(|seqs| seqs.start.0..seqs.end.0);
+                numbers.nth(choose(part.events.len())).map(Seq)
+            });
         }
-        let (parts, is_first) = (window.unsent().len(), sampling.left == SAMPLES);
-        let mut choose = |count: usize| match is_first {
-            true => count - 1,
-            false => self.random.usize(..count),
-        };
-        let chosen = (parts > 0 && sampling.left > 0).then(|| window.unsent().nth(choose(parts)));
-        let part = chosen.flatten().ok_or(&*sampling.reason)?;
-        let mut numbers = seqs(&part.events).flat_map(|seqs| seqs.start.0..seqs.end.0);
-        sampling.target = numbers.nth(choose(part.events.len())).map(Seq);
-        sampling.left -= 1;
-        Ok(part)
+        Ok(self.sampling.insert(sampling).target)
     }
 }

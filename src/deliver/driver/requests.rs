@@ -3,7 +3,7 @@
 use std::task::{self, Poll};
 use std::time::Instant;
 
-use super::batch::PositionUpdate;
+use super::batch::{PositionUpdate, partition};
 use super::position::Position;
 use super::window::Part;
 use super::{Batch, BatchLimits, Deduplication, Destination, Driver, InFlight, Outage, Sent};
@@ -49,6 +49,7 @@ impl<D: Destination> Driver<D> {
         };
         self.in_flight.len() < limits.in_flight
             && !oldest.part.is_isolated
+            && !self.is_recovering
             && !self.refusals.is_sampling()
             && self.deduplication != Deduplication::Position
     }
@@ -132,28 +133,48 @@ impl<D: Destination> Driver<D> {
         limits: &BatchLimits,
         cx: &mut task::Context<'_>,
     ) -> Result<Option<Seq>> {
-        let part = if self.refusals.is_sampling() {
+        if self.refusals.is_sampling() {
             while self.take_batch(limits, cx)? {}
-            match self.refusals.sample(&self.window) {
-                Ok(part) => Some(part),
-                Err(reason) => {
-                    let message =
-                        format!("every event is refused, so they stay in the channel: {reason}");
-                    self.fail(Outage::new(ErrorKind::Rejected, message));
-                    None
-                }
-            }
-        } else {
-            if self.window.unsent().len() == 0 {
-                self.take_batch(limits, cx)?;
-            }
-            match fail_point!("driver/oldest-first") {
-                false => self.window.unsent().next(),
-                true => self.window.unsent().next_back(),
-            }
+            // More may be taken once the commits are durable.
+            return Ok(self
+                .commits
+                .have_room()
+                .then(|| self.next_sample())
+                .flatten());
+        }
+        if self.window.unsent().len() == 0 {
+            self.take_batch(limits, cx)?;
+        }
+        let part = match fail_point!("driver/oldest-first") {
+            false => self.window.unsent().next(),
+            true => self.window.unsent().next_back(),
         };
-        let part = part.filter(|part| !part.is_isolated || self.in_flight.is_empty());
-        Ok(part.map(Part::first))
+        let may_go = |first: &Seq| *first >= self.suspects_end || self.in_flight.is_empty();
+        Ok(part.map(Part::first).filter(may_go))
+    }
+
+    fn next_sample(&mut self) -> Option<Seq> {
+        let target = self
+            .refusals
+            .sample(&self.window)
+            .unwrap_or_else(|reason| {
+                let message =
+                    format!("every event is refused, so they stay in the channel: {reason}");
+                self.fail(Outage::new(ErrorKind::Rejected, message));
+                None
+            })?;
+        let first = self.window.unsent_with(target)?.first();
+        // A repeatable batch may be stored already, and so is split only by a refusal.
+        let is_whole = self.journal.is_some() && !fail_point!("driver/split-only-what-is-refused");
+        if is_whole || self.window.unsent_with(target)?.events.len() == 1 {
+            return Some(first);
+        }
+        let part = self.window.remove_unsent(first)?;
+        let side = |_, seq: Seq| usize::from(seq >= target) + usize::from(seq > target);
+        for events in partition(&part.events, 3, side) {
+            self.window.queue(part.with(events));
+        }
+        Some(target)
     }
 
     /// Says whether the window has gained a batch.
@@ -205,7 +226,8 @@ impl<D: Destination> Driver<D> {
         Ok(true)
     }
 
-    fn send(&mut self, part: Part) {
+    fn send(&mut self, mut part: Part) {
+        part.is_isolated = part.first() < self.suspects_end;
         self.round.has_advanced = true;
         let channel = &self.context.channel;
         if let Some((position, _)) = &self.position {

@@ -11,7 +11,7 @@ use crate::deliver::commits::Step;
 pub(super) struct Part {
     pub events: Events,
     batch: u64,
-    /// It may be in flight only by itself.
+    /// Its latest request was the only one in flight, and stayed so.
     pub is_isolated: bool,
 }
 

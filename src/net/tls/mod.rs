@@ -63,6 +63,10 @@ impl ServerOptions {
 impl ClientOptions {
     /// Reads the stores.
     pub fn load(&self) -> anyhow::Result<ClientTls> {
+        Ok(ClientTls(Arc::new(self.config()?).into()))
+    }
+
+    pub(crate) fn config(&self) -> anyhow::Result<ClientConfig> {
         let provider = self.suites.provider();
         let verifier = ServerVerifier::new(self, &provider)?;
         let builder = ClientConfig::builder_with_provider(provider)
@@ -77,7 +81,7 @@ impl ClientOptions {
             }
             None => builder.with_no_client_auth(),
         };
-        Ok(ClientTls(Arc::new(config).into()))
+        Ok(config)
     }
 }
 

@@ -1,128 +1,16 @@
 //! The `http` sink, against a scripted server and against the `http` source.
 
-use std::io::{BufReader, Write};
-use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use penstock::channel::Signal;
-use penstock::component::Activity;
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::Sink;
 use penstock::ingest::REASON_HEADER;
-use penstock::{Channel, Event, disk};
+use penstock::{Event, connectors};
+use serde_json::{Value, json};
 
 use super::client::Message;
-use super::rig::{Served, bodies, drain, memory, own_address, roomy, server_tls, store};
+use super::http_rig::{Sending, Server, http_sink};
+use super::rig::{Served, bodies, drain, memory, own_address, server_tls, store};
+use crate::sinks::sending::put;
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
-
-/// Answers each request with the status line and headers that its script gives.
-struct Server {
-    address: SocketAddr,
-    requests: Arc<Mutex<Vec<Message>>>,
-}
-
-impl Server {
-    /// The script gets the request and its number. `drop` hangs up, and `hang` never answers.
-    fn start(script: impl Fn(&Message, usize) -> String + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, requests) = (
-            listener.local_addr().unwrap(),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
-        let seen = requests.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming() {
-                let mut stream = BufReader::new(stream.unwrap());
-                while let Ok(request) = Message::read(&mut stream) {
-                    let number = seen.lock().unwrap().len();
-                    let (answer, echo) = (script(&request, number), request.head.clone());
-                    seen.lock().unwrap().push(request);
-                    let length = echo.len();
-                    let reply =
-                        format!("HTTP/1.1 {answer}\r\nContent-Length: {length}\r\n\r\n{echo}");
-                    match &*answer {
-                        "drop" => break,
-                        "hang" => {}
-                        _ => drop(stream.get_mut().write_all(reply.as_bytes())),
-                    }
-                }
-            }
-        });
-        Self { address, requests }
-    }
-
-    fn bodies(&self) -> Vec<String> {
-        self.requests
-            .lock()
-            .unwrap()
-            .iter()
-            .map(Message::text)
-            .collect()
-    }
-
-    fn sink(&self, keys: &str, words: &str) -> Sending {
-        let events: Vec<_> = words.split(' ').map(Event::new).collect();
-        let keys = format!(
-            "endpoint = http://{}/in?key=querysecret\n{keys}",
-            self.address
-        );
-        Sending::new(&keys, &events, roomy())
-    }
-}
-
-struct Sending {
-    sink: Box<dyn Sink>,
-    channel: Channel,
-    dead_letters: Channel,
-}
-
-fn put(channel: &Channel, events: &[Event]) {
-    let mut put = channel.put().unwrap();
-    events.iter().for_each(|event| put.put(event).unwrap());
-    put.commit().unwrap();
-}
-
-impl Sending {
-    fn new(keys: &str, events: &[Event], dead_letters: Channel) -> Self {
-        let channel = roomy();
-        put(&channel, events);
-        let keys = format!("type = http \n requestTimeout = 60000 \n {keys}");
-        let context = deliver::Context::new(
-            "k1",
-            channel.clone(),
-            disk::os(),
-            dead_letters.clone().into(),
-        );
-        let sink = connectors::SINKS.from_text(&keys).unwrap().start(context);
-        Self {
-            sink,
-            channel,
-            dead_letters,
-        }
-    }
-
-    /// Runs until the sink is idle or fails.
-    fn run(&mut self) -> Result<(), String> {
-        let signal = Signal::new();
-        loop {
-            match self
-                .sink
-                .poll(&signal.waker())
-                .map_err(|error| format!("{error:#}"))?
-            {
-                Activity::Busy => {}
-                Activity::Waiting(_) => assert!(signal.wait(Some(Duration::from_secs(90)))),
-                Activity::Idle(_) => return Ok(()),
-            }
-        }
-    }
-
-    fn left(&self) -> u64 {
-        self.channel.stats().events
-    }
-}
 
 #[test]
 fn each_body_is_posted_once_with_the_configured_headers() {
@@ -136,7 +24,7 @@ fn each_body_is_posted_once_with_the_configured_headers() {
         (server.bodies(), sending.left()),
         (vec!["a".into(), "".into(), "c".into()], 0)
     );
-    let request = server.requests.lock().unwrap()[0].clone();
+    let request = server.requests().remove(0);
     assert!(
         request
             .head
@@ -158,6 +46,7 @@ fn outages_and_authorisation_failures_are_retried() {
         "401 X",
         "403 X",
         "404 X",
+        "410 X",
         "429 X",
         "307 X\r\nLocation: /other",
         "200 OK",
@@ -172,9 +61,7 @@ fn outages_and_authorisation_failures_are_retried() {
     assert_eq!((sending.left(), drain(&sending.dead_letters)), (0, vec![]));
 
     let keys = format!("endpoint = http://{}", own_address());
-    let refused = Sending::new(&keys, &[Event::new("a")], roomy())
-        .run()
-        .unwrap_err();
+    let refused = http_sink(&keys, &[Event::new("a")]).run().unwrap_err();
     assert!(refused.contains("cannot connect"), "{refused}");
     let silent = Server::start(|_, _| "hang".into());
     assert!(
@@ -233,14 +120,17 @@ fn only_the_refused_events_of_a_batch_become_dead_letters_and_no_secret_does() {
 }
 
 #[test]
-fn a_take_commits_only_after_its_dead_letters_and_is_not_sent_again_meanwhile() {
+fn a_refused_event_waits_for_room_among_the_dead_letters_and_its_neighbours_do_not() {
     let (server, full) = (Server::start(refuses_bad), memory(1, Duration::ZERO));
     put(&full, &[Event::new("earlier")]);
-    let keys = format!("endpoint = http://{} \n batchSize = 2", server.address);
-    let mut sending = Sending::new(&keys, &["a", "bad"].map(Event::new), full.clone());
+    let keys = format!(
+        "type = http \n endpoint = http://{} \n batchSize = 3",
+        server.address
+    );
+    let mut sending = Sending::new(&keys, &["a", "bad", "c"].map(Event::new), full.clone());
     for _ in 0..3 {
         assert!(sending.run().unwrap_err().contains("dead letters"));
-        assert_eq!(sending.left(), 2);
+        assert_eq!(sending.left(), 1);
     }
     drain(&full);
     sending.run().unwrap();
@@ -248,7 +138,129 @@ fn a_take_commits_only_after_its_dead_letters_and_is_not_sent_again_meanwhile() 
         (bodies(&drain(&full)), sending.left()),
         (vec!["bad".into()], 0)
     );
-    assert_eq!(server.bodies().len(), 3);
+    assert_eq!(server.accepted(), ["a\n", "c\n"]);
+}
+
+#[test]
+fn refusing_everything_is_an_outage_until_a_later_event_passes() {
+    for keys in ["batchSize = 1", "batchSize = 16 \n maxInFlight = 3"] {
+        let server = Server::start(refuses_bad);
+        let mut sending = server.sink(keys, &["bad"; 70].join(" "));
+        for _ in 0..2 {
+            let error = sending.run().unwrap_err();
+            assert!(
+                error.contains("every event is refused") && error.contains("400"),
+                "{error}"
+            );
+            assert_eq!(
+                (sending.dead_letters.stats().events, sending.left()),
+                (32, 38)
+            );
+        }
+        put(&sending.channel, &[Event::new("good")]);
+        sending.run().unwrap();
+        assert_eq!(
+            (sending.dead_letters.stats().events, sending.left()),
+            (70, 0)
+        );
+        assert_eq!(server.accepted().len(), 1);
+    }
+}
+
+#[test]
+fn the_start_of_a_long_answer_is_the_reason() {
+    let answer = format!("500 X\n\nCode: 60. No\x1b table{}", ".".repeat(1 << 20));
+    let error = Server::start(move |_, _| answer.clone())
+        .sink("", "a")
+        .run()
+        .unwrap_err();
+    assert!(
+        error.contains(r"Error: Code: 60. No\u{1b} table") && error.len() < 1024,
+        "{error}"
+    );
+}
+
+/// As Elasticsearch's `_bulk`. It refuses `bad`, and `busy` in the first request.
+fn bulk(request: &Message, number: usize) -> String {
+    let item = |line: &str| match line {
+        _ if line.contains("bad") => {
+            json!({"create": {"status": 400, "error": {"type": "mapper"}}})
+        }
+        _ if line.contains("busy") && number == 0 => {
+            json!({"create": {"status": 429, "error": {}}})
+        }
+        _ => json!({"create": {"status": 201}}),
+    };
+    let items: Vec<Value> = request
+        .text()
+        .lines()
+        .skip(1)
+        .step_by(2)
+        .map(item)
+        .collect();
+    let errors = items.iter().any(|item| item["create"]["status"] != 201);
+    format!(
+        "200 OK\n\n{}",
+        json!({"took": 1, "errors": errors, "items": items})
+    )
+}
+
+#[test]
+fn each_item_of_a_bulk_answer_decides_its_event() {
+    let server = Server::start(bulk);
+    let keys = "format = object \n envelope.event = {\"create\":{}}\\n%{event}";
+    let mut sending = server.sink_at("/logs/_bulk", keys, &["a", "bad", "busy"].map(Event::new));
+    sending.run().unwrap();
+    assert_eq!(
+        server.bodies()[1..],
+        ["{\"create\":{}}\n{\"message\":\"busy\"}\n"]
+    );
+    let letters = drain(&sending.dead_letters);
+    assert_eq!((bodies(&letters), sending.left()), (vec!["bad".into()], 0));
+    assert!(
+        letters[0]
+            .headers
+            .get(REASON_HEADER)
+            .unwrap()
+            .contains("mapper")
+    );
+}
+
+#[test]
+fn a_200_that_names_errors_delivers_nothing() {
+    let blocked = r#"{"index":{"status":403,"error":{"type":"cluster_block_exception"}}}"#;
+    for (target, body, left) in [
+        (
+            "/_bulk",
+            format!(r#"{{"errors":true,"items":[{blocked},{blocked}]}}"#),
+            2,
+        ),
+        (
+            "/gateway",
+            format!(r#"{{"errors": true, "items": [{blocked}]}}"#),
+            2,
+        ),
+        ("/_bulk", format!(r#"{{"items":[{blocked}]}}"#), 2),
+        ("/gateway", r#"{"errors":true,"items":[{"ind"#.into(), 2),
+        ("/_bulk", "<html>Log in</html>".into(), 2),
+        ("/_bulk", "{}".into(), 0),
+        (
+            "/other",
+            r#"{"errors":[],"items":[{"a":{"error":1}}]}"#.into(),
+            0,
+        ),
+        ("/other", "[true,1]".into(), 0),
+    ] {
+        let answer = format!("200 OK\n\n{body}");
+        let server = Server::start(move |_, _| answer.clone());
+        let mut sending = server.sink_at(target, "batchSize = 2", &["a", "b"].map(Event::new));
+        assert_eq!(
+            (sending.run().is_ok(), sending.left()),
+            (left == 0, left),
+            "{body}"
+        );
+        assert_eq!(drain(&sending.dead_letters), []);
+    }
 }
 
 #[test]
@@ -292,11 +304,11 @@ fn json_formats_carry_events_to_the_http_source_over_tls() {
         source.address,
         store("ca.pem")
     );
-    let unverified = Sending::new(&keys, &events, roomy()).run().unwrap_err();
+    let unverified = http_sink(&keys, &events).run().unwrap_err();
     assert!(unverified.contains("not valid for name"), "{unverified}");
     for (format, carried) in [("jsonl", 2), ("json", 1)] {
         let keys = format!("{keys} \n verify-hostname = false \n format = {format}");
-        let mut sending = Sending::new(&keys, &events, roomy());
+        let mut sending = http_sink(&keys, &events);
         sending.run().unwrap();
         assert_eq!(drain(&source.channel), events[..carried]);
         assert_eq!(drain(&sending.dead_letters).len(), 2 - carried);
@@ -312,6 +324,12 @@ fn bad_settings_are_errors_that_show_no_secret() {
         "endpoint = http://h/hunter2 \n ssl = true",
         "endpoint = http://h/ \n headers.X-Key = hunter2\\r\\nEvil: 1",
         "endpoint = http://h/ \n headers.Content-Length = 1",
+        "endpoint = http://h%H/hunter2",
+        "endpoint = http://h/hunter2%Q",
+        "endpoint = http://h/ \n proxy = socks5://me:hunter2@h",
+        "endpoint = http://h/ \n password = hunter2",
+        "endpoint = http://h/ \n username = me \n headers.Authorization = hunter2",
+        "endpoint = http://h/ \n envelope = []",
     ] {
         let problems = connectors::SINKS
             .from_text(&format!("type = http \n {keys}"))
@@ -323,7 +341,7 @@ fn bad_settings_are_errors_that_show_no_secret() {
 
 #[test]
 fn the_agent_ignores_an_ambient_proxy() {
-    let [server, proxy] = [(); 2].map(|()| Server::start(|_, _| "200 OK".into()));
+    let [server, proxy] = [(); 2].map(|()| Server::willing());
     let sandbox = Sandbox::new(&[]);
     sandbox.write("in/a.log", "one\ntwo\n");
     let config = "a1.sources = r1\na1.channels = c1\na1.sinks = k1\na1.channels.c1.type = memory\n\

@@ -28,6 +28,18 @@ fn setting(name: &str) -> Option<u64> {
 /// Runs `simulate` with one seed after another until it has checked `quick_crash_points`, or that
 /// many times `SIM_SCALE`. `SIM_SEED` runs one seed alone, and logs each step.
 pub fn explore(quick_crash_points: u64, simulate: impl Fn(&mut Rng)) {
+    explore_counting("crash points", quick_crash_points, simulate);
+}
+
+/// The same for a simulation that is measured in schedules, one for each seed.
+pub fn explore_schedules(quick_schedules: u64, simulate: impl Fn(&mut Rng)) {
+    explore_counting("schedules", quick_schedules, |rng| {
+        simulate(rng);
+        count_crash_point();
+    });
+}
+
+fn explore_counting(unit: &str, quick_count: u64, simulate: impl Fn(&mut Rng)) {
     let run = |seed| {
         let _replay = ReplayOnPanic(seed);
         simulate(&mut Rng::with_seed(seed));
@@ -39,7 +51,7 @@ pub fn explore(quick_crash_points: u64, simulate: impl Fn(&mut Rng)) {
         let _ = logger.try_init();
         return run(seed);
     }
-    let wanted = quick_crash_points * setting("SIM_SCALE").unwrap_or(1);
+    let wanted = quick_count * setting("SIM_SCALE").unwrap_or(1);
     let first = setting("SIM_FIRST_SEED").unwrap_or(0);
     let (mut seed, started) = (first, Instant::now());
     CRASH_POINTS.set(0);
@@ -48,7 +60,7 @@ pub fn explore(quick_crash_points: u64, simulate: impl Fn(&mut Rng)) {
         seed += 1;
     }
     let (points, time) = (CRASH_POINTS.get(), started.elapsed());
-    println!("{points} crash points, seeds {first}..{seed}, {time:.1?}");
+    println!("{points} {unit}, seeds {first}..{seed}, {time:.1?}");
 }
 
 struct ReplayOnPanic(u64);

@@ -1,5 +1,6 @@
 //! The real channel and pipeline on a simulated disk, against simple models. See `docs/testing.md`.
 
+mod driver;
 pub mod engine;
 mod explore;
 mod faults;

@@ -3,8 +3,10 @@
 mod avro;
 mod copies;
 pub mod links;
+mod programs;
 mod recovery;
 pub mod rig;
+pub mod sending;
 
 use std::path::Path;
 use std::task::Waker;

@@ -1,6 +1,5 @@
 //! `exec`: runs a command, and makes an event of each line that it prints.
 
-mod process;
 mod settings;
 
 use std::io::{ErrorKind, PipeReader};
@@ -11,6 +10,7 @@ use rustix::process::Signal;
 
 pub(crate) use settings::EXEC;
 
+use super::process::Process;
 use crate::codec::LineReader;
 use crate::component::metrics::{COMMAND_FAILURES, Counter, Counters, LINES_CUT, Outlook};
 use crate::component::{self, Activity};
@@ -18,7 +18,6 @@ use crate::config::printable;
 use crate::ingest::ChannelWriter;
 use crate::ingest::source::readiness::Readiness;
 use crate::ingest::source::{BATCHES_PER_POLL, Source};
-use process::Process;
 use settings::Options;
 
 /// How long a command has between SIGTERM and SIGKILL.

@@ -5,15 +5,12 @@ use std::time::Duration;
 use super::Exec;
 use crate::codec::read::Charset;
 use crate::config::{Component, Settings, key, keys};
+use crate::connectors::exec::command::{self, COMMAND_KEYS};
 use crate::ingest::source::SourcePlan;
 use crate::ingest::source::batch_size::BatchSize;
 
 keys! {
     KEYS;
-    /// The command. Without `shell` it is split at blanks, with no quoting, pipes or wildcards.
-    COMMAND: String = key("command");
-    /// What runs the command, such as `/bin/sh -c`.
-    SHELL: Option<String> = key("shell");
     /// Whether the command is run again whenever it ends.
     RESTART: bool = key("restart").default("false");
     /// The pause before that.
@@ -34,7 +31,7 @@ pub(crate) const EXEC: Component<SourcePlan> = Component {
     alias: "exec",
     classes: &["org.apache.flume.source.ExecSource"],
     help: "Runs a command, and makes an event of each line of its standard output.",
-    keys: &[KEYS],
+    keys: &[COMMAND_KEYS, KEYS],
     configure,
 };
 
@@ -51,27 +48,7 @@ pub(super) struct Options {
 }
 
 fn configure(settings: &Settings) -> Option<SourcePlan> {
-    let split = |text: &str| {
-        text.split_whitespace()
-            .map(String::from)
-            .collect::<Vec<_>>()
-    };
-    let command = settings.get(COMMAND);
-    let words = match settings.get(SHELL) {
-        Some(shell) => [split(&shell), vec![command]].concat(),
-        None => {
-            let is_for_shell = |word: &String| {
-                word.starts_with(['"', '\'', '|', '>', '<']) || word == "&&" || word.ends_with(';')
-            };
-            let words = split(&command);
-            if words.iter().any(is_for_shell) {
-                let problem = "no shell runs this, so quotes, pipes and redirections are plain arguments, as in Flume";
-                settings.warn(COMMAND, problem, "set `shell = /bin/sh -c`");
-            }
-            words
-        }
-    };
-    let mut words = words.into_iter();
+    let (program, arguments) = command::configure(settings)?;
     let options = Options {
         name: settings.name().into(),
         restart: Some(settings.get(RESTART_THROTTLE)).filter(|_| settings.get(RESTART)),
@@ -80,8 +57,8 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
         logs_stderr: settings.get(LOG_STDERR),
         charset: settings.get(CHARSET),
         max_line_length: settings.get(MAX_LINE_LENGTH),
-        program: words.next()?,
-        arguments: words.collect(),
+        program,
+        arguments,
     };
     let counters = settings.counters().clone();
     Some(SourcePlan::new(move |_| {

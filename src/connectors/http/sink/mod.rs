@@ -1,207 +1,166 @@
-//! The `http` sink: one request at a time, so that events arrive in order.
+//! The `http` sink.
 
-mod delivery;
+mod body;
+mod bulk;
+mod endpoint;
 mod policy;
+mod response;
 mod settings;
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll, Waker};
-use std::time::Instant;
+use std::task::{self, Poll};
+use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail};
-
-use crate::channel::Chain;
-use crate::component::Activity;
-use crate::deliver::commits::{Commits, Step};
-use crate::deliver::{Context, Sink, dead_letters};
-use crate::net::http_client::Client;
-use crate::net::tls::ClientOptions;
-use crate::net::{Throttle, runtime};
-use delivery::{Outage, Outcome, deliver};
 pub(crate) use settings::HTTP;
-use settings::Options;
 
-type Posting = Pin<Box<dyn Future<Output = (Client, Result<Outcome, Outage>)> + Send>>;
+use self::body::{Compression, Encoded};
+use self::endpoint::{Endpoint, Route};
+use self::settings::Options;
+use crate::channel::Channel;
+use crate::component::ErrorKind;
+use crate::deliver::Context;
+use crate::deliver::driver::{Answer, Batch, BatchLimits, Destination, Outage, Sent, Task};
+use crate::net::http_client::{Client, Traffic, Url};
 
-enum Phase {
-    /// It has no client yet, or lost it to an error.
-    New,
-    Ready(Box<Client>),
-    Posting(Step, Posting),
-    /// The events are delivered but for some dead letters, which found no room. The take is kept,
-    /// or each retry would send the rest again.
-    Delivered(Box<Client>, Step, Outcome),
-}
+/// A backlog is worth advice if it has this many events, and takes this long at one a request.
+const ADVISED_BACKLOG: (u64, Duration) = (100, Duration::from_secs(2));
+const ADVICE: &str = "sends one event a request, which holds this backlog up; raise its `batchSize` \
+    if the server takes several, or else its `maxInFlight`";
 
 struct HttpSink {
-    context: Context,
     options: Arc<Options>,
-    phase: Phase,
-    chain: Option<Chain>,
-    commits: Commits,
-    /// Until when the server asked to be left alone, and what it said.
-    held: Option<(Instant, String)>,
-    warnings: Throttle,
+    channel: Channel,
+    endpoint: Endpoint,
+    client: Option<Client>,
+    /// The sum of the events' sizes that is known to fit in a request.
+    batch_bytes: usize,
+    /// How long the latest request took, if it was accepted.
+    round_trip: Duration,
+}
+
+struct Request {
+    task: Task,
+    traffic: Traffic,
+    started: Instant,
 }
 
 impl HttpSink {
-    fn new(context: Context, options: Arc<Options>) -> Self {
+    fn new(context: &Context, options: Arc<Options>) -> Self {
         Self {
-            commits: Commits::new(context.step_bytes),
-            warnings: Throttle::new(&format!("sink {}", context.name)),
-            context,
+            channel: context.channel.clone(),
+            endpoint: options.endpoint.clone(),
+            client: None,
+            batch_bytes: options.encoder.most_bytes,
+            round_trip: Duration::ZERO,
             options,
-            phase: Phase::New,
-            chain: None,
-            held: None,
         }
     }
 
-    fn step(&mut self, waker: &Waker, may_take: bool) -> anyhow::Result<Activity> {
-        if let Err(error) = self.commits.settle(waker) {
-            (self.phase, self.chain) = (Phase::New, None);
-            self.commits.clear();
-            return Err(error.into());
-        }
-        let _runtime = runtime()?.enter();
-        // An error below leaves no chain, and drops the step, which rolls its take back.
-        let mut chain = self.chain.take();
-        let activity = loop {
-            self.phase = match std::mem::replace(&mut self.phase, Phase::New) {
-                Phase::New if may_take => Phase::Ready(self.new_client()?),
-                Phase::Ready(client) if may_take && self.commits.have_room() => {
-                    match self.take(client, &mut chain, waker)? {
-                        true => continue,
-                        false => break self.resting(),
-                    }
-                }
-                Phase::Posting(step, mut posting) => {
-                    match posting.as_mut().poll(&mut task::Context::from_waker(waker)) {
-                        Poll::Pending => {
-                            self.phase = Phase::Posting(step, posting);
-                            break Activity::Waiting(None);
-                        }
-                        Poll::Ready((client, Ok(outcome))) => {
-                            Phase::Delivered(client.into(), step, outcome)
-                        }
-                        Poll::Ready((client, Err(outage))) => {
-                            self.phase = Phase::Ready(client.into());
-                            return Err(self.note(outage));
-                        }
-                    }
-                }
-                Phase::Delivered(client, step, mut outcome) => {
-                    if let Err(error) = dead_letters::send(&self.context, &mut outcome.letters) {
-                        (self.phase, self.chain) = (Phase::Delivered(client, step, outcome), chain);
-                        return Err(error);
-                    }
-                    self.phase = Phase::Ready(client);
-                    self.commits.submit(step)?;
-                    self.count(&outcome);
-                    break Activity::Busy;
-                }
-                phase => {
-                    self.phase = phase;
-                    break self.resting();
-                }
+    fn client(&mut self) -> anyhow::Result<Client> {
+        let client = self
+            .client
+            .take()
+            .map_or_else(|| self.options.client.load(), Ok)?;
+        Ok(self.client.insert(client).clone())
+    }
+
+    fn post(&mut self, url: Url, body: Vec<u8>, events: usize) -> Sent<Request> {
+        let client = match self.client() {
+            Ok(client) => client,
+            Err(error) => return Sent::Answered(Answer::Outage(error.into())),
+        };
+        let (options, traffic) = (self.options.clone(), Traffic::default());
+        let own_traffic = traffic.clone();
+        let sent = Task::spawn(async move {
+            let body = match compress(options.compression, body).await {
+                Ok(body) => body.into(),
+                Err(error) => return Answer::Outage(Outage::new(ErrorKind::Other, error)),
             };
-        };
-        self.chain = chain;
-        Ok(activity)
-    }
-
-    fn new_client(&self) -> anyhow::Result<Box<Client>> {
-        let tls = self
-            .options
-            .tls
-            .as_ref()
-            .map(ClientOptions::load)
-            .transpose()?;
-        Ok(Box::new(Client::new(self.options.client.clone(), tls)))
-    }
-
-    /// Starts posting the next events, and says whether there were any.
-    fn take(
-        &mut self,
-        client: Box<Client>,
-        chain: &mut Option<Chain>,
-        waker: &Waker,
-    ) -> anyhow::Result<bool> {
-        self.phase = Phase::Ready(client);
-        // An error, and not a wait, so that the rest of a failover group goes on standing in.
-        if let Some((_, cause)) = self
-            .held
-            .as_ref()
-            .filter(|(until, _)| Instant::now() < *until)
-        {
-            bail!("{cause}");
-        }
-        let chain = match chain {
-            Some(chain) => chain,
-            None => chain.insert(self.context.channel.chain()?),
-        };
-        let mut step = Step::default();
-        let Some((take, events)) =
-            self.commits
-                .take(chain, &step, self.options.batch_size, waker)?
-        else {
-            return Ok(false);
-        };
-        step.push(take, &events);
-        if let Phase::Ready(mut client) = std::mem::replace(&mut self.phase, Phase::New) {
-            let options = self.options.clone();
-            let posting = async move {
-                let delivered = deliver(&mut client, &options, &events).await;
-                (*client, delivered)
-            };
-            self.phase = Phase::Posting(step, Box::pin(posting));
-        }
-        Ok(true)
-    }
-
-    fn resting(&self) -> Activity {
-        match self.commits.are_durable() {
-            true => Activity::Idle(None),
-            false => Activity::Waiting(None),
-        }
-    }
-
-    fn note(&mut self, outage: Outage) -> anyhow::Error {
-        let Some(wait) = outage.retry_after else {
-            return anyhow!(outage.cause);
-        };
-        let cause = format!(
-            "{}, and asked for a pause of {} s",
-            outage.cause,
-            wait.as_secs()
-        );
-        self.held = Some((Instant::now() + wait, cause.clone()));
-        anyhow!(cause)
-    }
-
-    fn count(&self, outcome: &Outcome) {
-        self.options.sent.add(outcome.sent as u64);
-        self.options.dead_letters.add(outcome.letters.len() as u64);
-        self.options.discarded.add(outcome.discarded.len() as u64);
-        for reason in &outcome.discarded {
-            self.warnings
-                .warn(format_args!("discarded an event, as configured: {reason}"));
-        }
+            match client.post(&url, body, &own_traffic).await {
+                Ok(response) => options.answer(&response, events),
+                Err(error) => Answer::Outage(error.into()),
+            }
+        });
+        let started = Instant::now();
+        sent.map(|task| Request {
+            task,
+            traffic,
+            started,
+        })
     }
 }
 
-impl Sink for HttpSink {
-    fn recover(&mut self) -> anyhow::Result<()> {
-        self.phase = Phase::Ready(self.new_client()?);
-        Ok(())
+/// Requests in flight are compressed side by side, and hold up no socket.
+async fn compress(compression: Compression, body: Vec<u8>) -> std::io::Result<Vec<u8>> {
+    match compression {
+        Compression::None => Ok(body),
+        _ => tokio::task::spawn_blocking(move || compression.apply(body)).await?,
+    }
+}
+
+impl Destination for HttpSink {
+    type Request = Request;
+
+    fn limits(&self) -> BatchLimits {
+        BatchLimits {
+            bytes: self.batch_bytes,
+            ..self.options.limits
+        }
     }
 
-    fn poll(&mut self, waker: &Waker) -> anyhow::Result<Activity> {
-        self.step(waker, true)
+    fn check(&mut self) -> anyhow::Result<()> {
+        self.client().map(drop)
     }
 
-    fn stop(&mut self, waker: &Waker) -> anyhow::Result<Activity> {
-        self.step(waker, false)
+    fn send(&mut self, batch: &Batch<'_>) -> Sent<Request> {
+        let url = match self.endpoint.route(batch.events) {
+            Route::To(url) => url,
+            Route::Invalid(events) => return Sent::Invalid(events),
+            Route::Split(groups) => return Sent::Split(groups),
+        };
+        let (count, most_bytes) = (batch.events.len(), self.options.encoder.most_bytes);
+        match self.options.encoder.encode(batch.events) {
+            Encoded::Invalid(events) => Sent::Invalid(events),
+            Encoded::Fits { events, size } => {
+                // A little less, or every other batch would leave a small rest.
+                self.batch_bytes = size - size / 16;
+                Sent::Split(vec![(0..events).collect(), (events..count).collect()])
+            }
+            Encoded::Body(body) => {
+                if body.len() < most_bytes / 2 {
+                    self.batch_bytes = self
+                        .batch_bytes
+                        .saturating_add(self.batch_bytes / 8 + 1)
+                        .min(most_bytes);
+                }
+                self.post(url, body, count)
+            }
+        }
+    }
+
+    fn poll_answer(&mut self, request: &mut Request, cx: &mut task::Context<'_>) -> Poll<Answer> {
+        let answer = std::task::ready!(request.task.poll_answer(cx));
+        self.round_trip = match answer {
+            Answer::Accepted => request.started.elapsed(),
+            _ => Duration::ZERO,
+        };
+        Poll::Ready(answer)
+    }
+
+    fn advanced_at(&self, request: &Request) -> Option<Instant> {
+        request.traffic.last()
+    }
+
+    fn poll_io(&mut self, _: &mut task::Context<'_>) -> bool {
+        if self.options.advises_batches {
+            let (backlog, in_flight) = (self.channel.stats().events, self.options.limits.in_flight);
+            let time = self.round_trip.as_secs_f64() * backlog as f64 / in_flight as f64;
+            let is_held_up =
+                backlog >= ADVISED_BACKLOG.0 && time >= ADVISED_BACKLOG.1.as_secs_f64();
+            self.options
+                .counters
+                .set_advice(is_held_up.then_some(ADVICE));
+        }
+        false
     }
 }

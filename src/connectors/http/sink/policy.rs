@@ -7,8 +7,8 @@ use hyper::StatusCode;
 use crate::config::{Family, Settings, key, keys};
 
 /// The 4xx statuses that speak of the credentials, the URL or the moment, and not of the events.
-const NOT_ABOUT_EVENTS: [u16; 15] = [
-    401, 402, 403, 404, 405, 406, 407, 408, 415, 421, 423, 425, 426, 429, 431,
+const NOT_ABOUT_EVENTS: [u16; 16] = [
+    401, 402, 403, 404, 405, 406, 407, 408, 410, 415, 421, 423, 425, 426, 429, 431,
 ];
 
 keys! {
@@ -30,10 +30,18 @@ keys! {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
-    Delivered,
     Retry,
     DeadLetter,
+    /// Where there would be a dead letter, and so not while everything is refused.
+    DiscardIfBad,
     Discard,
+}
+
+impl Verdict {
+    /// Whether the status says that a URL or an index is missing or forbidden.
+    pub fn is_about_target(status: StatusCode) -> bool {
+        matches!(status.as_u16(), 403 | 404 | 405 | 410)
+    }
 }
 
 pub(super) struct Policy {
@@ -67,12 +75,11 @@ impl Policy {
         }
     }
 
-    pub fn verdict(&self, status: StatusCode) -> Verdict {
-        if status.is_success() {
-            return Verdict::Delivered;
-        }
+    /// For a status that is no success. `is_chosen` says that the events have chosen their target.
+    pub fn verdict(&self, status: StatusCode, is_chosen: bool) -> Verdict {
         let code = status.as_u16();
-        let is_excused = NOT_ABOUT_EVENTS.contains(&code);
+        let is_excused =
+            NOT_ABOUT_EVENTS.contains(&code) && !(is_chosen && Verdict::is_about_target(status));
         // Whoever wrote `4XX` meant bad events, and not an expired token.
         let class = self
             .rollback
@@ -83,7 +90,7 @@ impl Policy {
             Some(false) => Verdict::Discard,
             None if is_excused || !status.is_client_error() => Verdict::Retry,
             None if self.keeps_refused => Verdict::DeadLetter,
-            None => Verdict::Discard,
+            None => Verdict::DiscardIfBad,
         }
     }
 }

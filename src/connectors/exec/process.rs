@@ -1,6 +1,6 @@
 //! A command in a process group that cannot outlive the agent.
 
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ExitStatus, Stdio};
@@ -48,7 +48,7 @@ impl Process {
         // Until it has spoken, a signal to the group would end it too.
         let is_armed = (keeper.stdout.take())
             .map_or(Ok(()), |mut pipe| io::Read::read_exact(&mut pipe, &mut [0]));
-        // Its input stays open and silent, as under Flume.
+        // A source's command has an input that stays open and silent, as under Flume.
         let command = is_armed.and_then(|()| {
             config::command(program)
                 .args(arguments)
@@ -78,6 +78,14 @@ impl Process {
             stderr: stderr.map(|pipe| unblock(pipe.into())).transpose()?,
         };
         Ok((process, output))
+    }
+
+    /// The pipe to the command, which never blocks.
+    pub fn input(&mut self) -> io::Result<PipeWriter> {
+        let pipe = OwnedFd::from(self.command.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
+        let _ = fcntl_setpipe_size(&pipe, PIPE_BYTES);
+        Ok(pipe.into())
     }
 
     /// The keeper is reaped only on drop, so until then the group's id cannot be another's.

@@ -1,0 +1,175 @@
+//! What the `http` sink's requests hold, where they go, and when.
+
+use std::io::Read;
+use std::sync::Barrier;
+use std::task::Waker;
+
+use penstock::Event;
+use penstock::component::Activity;
+
+use super::http_rig::{Server, http_sink};
+use super::rig::{bodies, drain};
+use crate::sinks::sending::put;
+
+#[test]
+fn requests_are_compressed() {
+    for name in ["gzip", "zstd"] {
+        let server = Server::willing();
+        let keys = format!("batchSize = 9 \n compression = {name}");
+        server.sink(&keys, "a b").run().unwrap();
+        let (request, mut text) = (server.requests().remove(0), String::new());
+        let mut decoder: Box<dyn Read> = match request.header("content-encoding").unwrap() {
+            "gzip" => Box::new(flate2::read::GzDecoder::new(&request.body[..])),
+            _ => Box::new(zstd::Decoder::new(&request.body[..]).unwrap()),
+        };
+        decoder.read_to_string(&mut text).unwrap();
+        assert_eq!(
+            (request.header("content-encoding"), &*text),
+            (Some(name), "a\nb\n")
+        );
+    }
+}
+
+#[test]
+fn an_envelope_stays_valid_json_whatever_the_bodies() {
+    let server = Server::willing();
+    let keys = "format = object \n envelope = {\"logs\":[%{events}]} \n envelope.separator = , \n\
+        envelope.event = {\"event\":%{event}}";
+    let events = ["{\"a\":\n1}", "{}]},\n\"x", ""].map(Event::new);
+    server.sink_at("/", keys, &events).run().unwrap();
+    let sent: serde_json::Value = serde_json::from_str(&server.bodies()[0]).unwrap();
+    let expected = serde_json::json!({"logs": [
+        {"event": {"a": 1}}, {"event": {"message": "{}]},\n\"x"}}, {"event": {"message": ""}},
+    ]});
+    assert_eq!(sent, expected);
+}
+
+#[test]
+fn no_request_is_over_the_byte_limit() {
+    let (server, large) = (Server::willing(), "x".repeat(200));
+    let words = Vec::from_iter((0..60).map(|number| number.to_string()));
+    let all = format!(
+        "{} {large} {}",
+        words[..30].join(" "),
+        words[30..].join(" ")
+    );
+    let mut sending = server.sink("format = jsonl \n maxRequestBytes = 200", &all);
+    sending.run().unwrap();
+    let requests = server.bodies();
+    assert!(
+        requests.iter().all(|body| body.len() <= 200) && requests.len() < 20,
+        "{requests:?}"
+    );
+    let line = |word| format!("{{\"headers\":{{}},\"body\":\"{word}\"}}\n");
+    assert_eq!(requests.concat(), String::from_iter(words.iter().map(line)));
+    assert_eq!(bodies(&drain(&sending.dead_letters)), [large]);
+}
+
+#[test]
+fn a_batch_lingers_until_it_is_full_or_due() {
+    let server = Server::willing();
+    let mut sending = server.sink("batchSize = 3 \n linger = 3600000", "a b");
+    for _ in 0..3 {
+        let activity = sending.sink.poll(Waker::noop()).unwrap();
+        assert!(matches!(activity, Activity::Waiting(Some(time)) if time.as_secs() > 3000));
+    }
+    put(&sending.channel, &[Event::new("c")]);
+    sending.run().unwrap();
+    server
+        .sink("batchSize = 3 \n linger = 20", "d")
+        .run()
+        .unwrap();
+    assert_eq!(server.bodies(), ["a\nb\nc\n", "d\n"]);
+}
+
+#[test]
+fn requests_overlap() {
+    let all_three = Barrier::new(3);
+    let server = Server::start(move |_, _| {
+        all_three.wait();
+        "200 OK".into()
+    });
+    let mut sending = server.sink("maxInFlight = 3", "a b c d e f");
+    sending.run().unwrap();
+    assert_eq!((server.accepted().len(), sending.left()), (6, 0));
+}
+
+#[test]
+fn headers_choose_the_url_as_text_and_a_missing_one_holds_up_no_other() {
+    let server = Server::start(|request, _| match request.head.contains("/gone") {
+        true => "404 X".into(),
+        false => "200 OK".into(),
+    });
+    let event = |(body, app): (&str, &str)| {
+        Event::new(body)
+            .with_header("app", app)
+            .with_header("timestamp", "86400000")
+    };
+    let apps = [
+        ("1", "a"),
+        ("2", "../b?c=é#"),
+        ("3", "gone"),
+        ("4", ".."),
+        ("5", "a"),
+    ];
+    let mut events = apps.map(event).to_vec();
+    events.push(Event::new("6").with_header("app", "a"));
+    let keys = "batchSize = 9 \n timeZone = UTC";
+    let mut sending = server.sink_at("/%{app}/%Y%m%d?q=%d0%B0%20", keys, &events);
+    sending.run().unwrap();
+    let summary = |request: &super::client::Message| {
+        format!(
+            "{} {}",
+            request.head.split(' ').nth(1).unwrap(),
+            request.text()
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(server.requests().iter().map(summary)),
+        [
+            "/a/19700102?q=%d0%B0%20 1\n5\n",
+            "/..%2Fb%3Fc%3D%C3%A9%23/19700102?q=%d0%B0%20 2\n",
+            "/gone/19700102?q=%d0%B0%20 3\n",
+        ]
+    );
+    assert_eq!(bodies(&drain(&sending.dead_letters)), ["3", "4", "6"]);
+}
+
+#[test]
+fn a_proxy_gets_the_request_and_no_error_shows_a_password() {
+    let (proxy, origin) = (Server::start(|_, _| "502 X".into()), Server::willing());
+    let keys = format!(
+        "endpoint = http://{}/in \n username = me \n password = s3cret \n proxy = http://you:p%40ss@{}",
+        origin.address, proxy.address
+    );
+    let error = http_sink(&keys, &[Event::new("a")]).run().unwrap_err();
+    let request = proxy.requests().remove(0);
+    assert!(
+        request
+            .head
+            .starts_with(&format!("POST http://{}/in ", origin.address))
+    );
+    let credentials = ["authorization", "proxy-authorization"].map(|name| request.header(name));
+    assert_eq!(
+        credentials,
+        [Some("Basic bWU6czNjcmV0"), Some("Basic eW91OnBAc3M=")]
+    );
+    assert_eq!(error.matches("Basic ***").count(), 2, "{error}");
+
+    let keys = format!(
+        "{keys} \n endpoint = https://{}/in \n trust-all-certs = true",
+        origin.address
+    );
+    let keys = keys.split_once('\n').unwrap().1;
+    http_sink(keys, &[Event::new("a")]).run().unwrap_err();
+    let tunnel = proxy.requests().remove(1);
+    assert!(
+        tunnel
+            .head
+            .starts_with(&format!("CONNECT {} ", origin.address))
+    );
+    assert_eq!(
+        (tunnel.header("authorization"), origin.requests().len()),
+        (None, 0)
+    );
+}
