@@ -14,6 +14,11 @@ pub(crate) fn of_sink(sink: &str, what: &str) -> String {
     format!("{SINKS}{sink}/{what}")
 }
 
+/// The record of the batches that may have been sent to a destination.
+pub(crate) fn of_batches(destination: &str) -> String {
+    format!("batches/{destination}")
+}
+
 /// Whether a cursor says which events of another agent a channel has.
 pub(crate) fn is_of_hop(name: &str) -> bool {
     name.starts_with("hop/") || name.starts_with(SOURCES) && name.contains("/hop/")

@@ -3,10 +3,11 @@
 use std::task::{self, Poll};
 use std::time::Instant;
 
-use super::batch::{chunks, partition, seqs};
+use super::batch::{partition, seqs};
 use super::window::Part;
 use super::{Answer, BatchSize, Destination, Driver, EventResult, Outage, Refusal};
-use crate::component::ErrorKind;
+use crate::channel::Events;
+use crate::component::{Backoff, ErrorKind};
 
 /// How often the oldest events are sent again at once before that is an outage.
 const RESENDS: u32 = 3;
@@ -113,7 +114,6 @@ impl<D: Destination> Driver<D> {
         let count = part.events.len();
         self.refusals.accepted(count, &part, &self.window);
         self.sent.add(count as u64);
-        self.backoff.reset();
         self.round.has_delivered = true;
         self.window.accept(part);
     }
@@ -125,8 +125,9 @@ impl<D: Destination> Driver<D> {
     }
 
     fn halve(&mut self, part: &Part) {
-        self.batch_size.refused(part.events.len());
-        for half in chunks(&part.events, part.events.len().div_ceil(2)) {
+        let count = part.events.len();
+        self.batch_size.refused(count);
+        for half in partition(&part.events, 2, |index, _| usize::from(2 * index >= count)) {
             self.window.queue(part.with(half));
         }
     }
@@ -189,7 +190,7 @@ impl<D: Destination> Driver<D> {
         match retry {
             // The destination works, and only wants less at a time.
             Some(outage) if has_accepted => {
-                let pause = outage.pause.unwrap_or_else(|| self.backoff.next_pause());
+                let pause = outage.pause.unwrap_or(Backoff::FIRST);
                 self.paused_until = self.paused_until.max(Some(self.now + pause));
             }
             Some(outage) => self.fail(outage),
@@ -231,7 +232,7 @@ impl<D: Destination> Driver<D> {
     }
 
     /// Has smaller parts sent in the place of `part`.
-    fn requeue(&mut self, part: &Part, smaller: Vec<crate::channel::Events>) {
+    fn requeue(&mut self, part: &Part, smaller: Vec<Events>) {
         self.round.has_advanced = true;
         for events in smaller {
             if events.len() == part.events.len() {

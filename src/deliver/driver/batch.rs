@@ -106,11 +106,6 @@ pub(super) fn partition(
     parts
 }
 
-/// The events in order, in groups of `size` and a rest.
-pub(super) fn chunks(events: &Events, size: usize) -> Vec<Events> {
-    partition(events, events.len().div_ceil(size), |index, _| index / size)
-}
-
 pub(super) fn seqs(events: &Events) -> impl Iterator<Item = std::ops::Range<Seq>> {
     events.spans().map(|(_, seqs)| seqs)
 }

@@ -119,7 +119,7 @@ pub enum Deduplication {
     /// sink takes them.
     ///
     /// A refused batch is split, and its halves have new tokens. So a failure that could also befall
-    /// a batch which is stored already must be an [`Outage`].
+    /// a batch which another attempt stores must be an [`Outage`].
     RepeatableBatches {
         /// Names the destination among those of the channel.
         key: String,

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::task::{Poll, Waker};
 
-use super::batch::{chunks, partition, seqs};
+use super::batch::{partition, seqs};
 use super::position::{read_seqs, write_seqs};
 use crate::channel::{Channel, Events, Result, Seq, SeqSet, Ticket};
+use crate::ingest::cursor_names;
 
 const VERSION: u8 = 1;
 
@@ -24,7 +25,7 @@ pub(super) struct Recorded {
 impl Journal {
     pub fn new(key: &str) -> Self {
         Self {
-            cursor: format!("batches/{key}"),
+            cursor: cursor_names::of_batches(key),
             writing: None,
         }
     }
@@ -71,15 +72,23 @@ impl Recorded {
         (self.ranges.last_key_value()).map_or(Seq(0), |(_, (end, _))| *end)
     }
 
-    /// The recorded batches among `events`, and the others in batches of up to `most`.
-    pub fn batches(&self, events: &Events, most: usize) -> Vec<Events> {
+    /// The recorded batches among `events`, and the others in batches within these limits.
+    pub fn batches(&self, events: &Events, (most, most_bytes): (usize, usize)) -> Vec<Events> {
         let batch_of = |_, seq| match self.ranges.range(..=seq).next_back() {
             Some((_, &(end, batch))) if seq < end => batch,
             _ => self.batches,
         };
         let mut batches = partition(events, self.batches + 1, batch_of);
         let others = batches.pop().unwrap_or_default();
-        batches.extend(chunks(&others, most));
+        let (mut last, mut count, mut bytes) = (0, 0, 0);
+        let groups = Vec::from_iter(others.iter().map(|event| {
+            (count, bytes) = (count + 1, bytes + event.size());
+            if count > most || bytes > most_bytes {
+                (last, count, bytes) = (last + 1, 1, event.size());
+            }
+            last
+        }));
+        batches.extend(partition(&others, last + 1, |index, _| groups[index]));
         batches
     }
 }

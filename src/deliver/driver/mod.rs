@@ -48,6 +48,7 @@ use crate::channel::{self, Chain, Seq};
 use crate::component::metrics::{Counter, Counters, DEAD_LETTERS, EVENTS_SENT, Metric};
 use crate::component::{Activity, Backoff, Dependency, Error, Need};
 use crate::config::{Settings, key, keys};
+use crate::wording::counted;
 
 keys! {
     pub DRIVER_KEYS;
@@ -109,7 +110,6 @@ pub struct Driver<D: Destination> {
     batch_size: BatchSize,
     refusals: Refusals,
     rate: RateLimit,
-    backoff: Backoff,
     resends: u32,
     /// The events before this go one request at a time, because some of them are suspects.
     suspects_end: Seq,
@@ -172,7 +172,6 @@ impl<D: Destination> Driver<D> {
             batch_size: BatchSize::default(),
             refusals: Refusals::default(),
             rate: RateLimit::default(),
-            backoff: Backoff::default(),
             resends: 0,
             suspects_end: Seq(0),
             is_recovering: false,
@@ -332,6 +331,14 @@ impl<D: Destination> Sink for Driver<D> {
         let left = self.destination.limits().stop_grace.saturating_sub(waited);
         let mut activity = self.step(waker, false)?;
         if self.in_flight.is_empty() || left.is_zero() {
+            let unanswered = self.in_flight.iter().map(|it| it.part.events.len());
+            if let count @ 1.. = unanswered.sum() {
+                let events = counted(count, "event, which stays", "events, which stay");
+                tracing::warn!(
+                    "{}: no answer has come for {events} in the channel",
+                    self.origin
+                );
+            }
             self.abandon_requests();
             activity = activity.and(self.step(waker, false)?);
         }

@@ -197,8 +197,8 @@ impl<D: Destination> Driver<D> {
                     self.gathered.fill_to(chain, recorded.end())?;
                     let gathered = std::mem::take(&mut self.gathered);
                     if !gathered.events.is_empty() {
-                        self.window
-                            .push(gathered.step, recorded.batches(&gathered.events, events));
+                        let batches = recorded.batches(&gathered.events, (events, limits.bytes));
+                        self.window.push(gathered.step, batches);
                         return Ok(true);
                     }
                 }

@@ -3,13 +3,16 @@
 use std::io::Read;
 use std::sync::Barrier;
 use std::task::Waker;
+use std::time::Duration;
 
 use penstock::Event;
 use penstock::component::Activity;
 
 use super::http_rig::{Server, http_sink};
 use super::rig::{bodies, drain};
+use crate::monitoring::rig::{Watched, configuration, penstock};
 use crate::sinks::sending::put;
+use crate::support::{Sandbox, wait_for};
 
 #[test]
 fn requests_are_compressed() {
@@ -172,4 +175,31 @@ fn a_proxy_gets_the_request_and_no_error_shows_a_password() {
         (tunnel.header("authorization"), origin.requests().len()),
         (None, 0)
     );
+}
+
+#[test]
+fn status_says_when_one_event_a_request_holds_a_backlog_up() {
+    let server = Server::start(|_, _| {
+        std::thread::sleep(Duration::from_millis(20));
+        "200 OK".into()
+    });
+    let sandbox = Sandbox::new(&[]);
+    sandbox.write("in/a.log", "line\n".repeat(5000));
+    let sink = format!(
+        "type = http; channel = c1; endpoint = http://{}",
+        server.address
+    );
+    let text = configuration(&[
+        (
+            "sources.r1",
+            "type = spooldir; spoolDir = in; channels = c1",
+        ),
+        ("channels.c1", "type = memory; capacity = 10000"),
+        ("sinks.k1", &sink),
+    ]);
+    let _agent = Watched::start(&sandbox, &text);
+    wait_for("the advice", || {
+        let status = penstock(&sandbox, "status").output().unwrap();
+        String::from_utf8_lossy(&status.stdout).contains("sink k1 sends one event a request")
+    });
 }

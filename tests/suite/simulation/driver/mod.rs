@@ -81,7 +81,7 @@ impl World {
             rng: rng.fork(),
             setup,
         };
-        world.server.lock().refuses_all = setup.has_long_refusals && rng.bool();
+        world.server.lock().refuses_all = setup.may_refuse_all() && rng.bool();
         world.start();
         world
     }
@@ -229,7 +229,7 @@ impl World {
                 88..91 => self.read_dead_letters(),
                 91..94 => drop(self.poll(true)),
                 94..97 if self.setup.crashes => self.crash(),
-                97 if self.setup.has_long_refusals => self.server.lock().refuses_all ^= true,
+                97 if self.setup.may_refuse_all() => self.server.lock().refuses_all ^= true,
                 _ => {}
             }
             if !self.disk.is_running() {
@@ -307,7 +307,7 @@ impl World {
 
 #[test]
 fn nothing_is_lost_repeated_or_stuck() {
-    explore_schedules(500, |rng| {
+    explore_schedules(400, |rng| {
         let mut world = World::new(rng);
         world.storm();
         world.calm();

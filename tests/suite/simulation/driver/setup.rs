@@ -119,6 +119,11 @@ impl Setup {
         }
     }
 
+    /// A destination with tokens has to call that an outage, or the halves of a batch could repeat.
+    pub fn may_refuse_all(&self) -> bool {
+        self.has_long_refusals && self.dedupe != Dedupe::Token
+    }
+
     /// Whether good events must first arrive in the order of their put.
     pub fn keeps_order(&self) -> bool {
         (self.limits.in_flight == 1 || self.limits.answers_in_order)
