@@ -219,7 +219,8 @@ impl Agent {
         let mut context = deliver::Context::new(&sink.name, channel, disk::os(), dead_letters);
         context.ledger = Some(self.side_channels.open_files.clone());
         context.pace = pace.clone();
-        context.agent_sinks = Some(self.names_in_use(Role::Sink).collect());
+        *self.sink_names.lock() = self.names_in_use(Role::Sink).collect();
+        context.agent_sinks = Some(self.sink_names.clone());
         let (context, plan) = (
             context.one_of(self.plan.sinks.len()),
             sink.plan.sink.clone(),

@@ -24,6 +24,8 @@ pub struct Agent {
     pub(super) pace: Pace,
     /// For the sinks of predecessors, which get no more events to wait for.
     pub(super) draining_pace: Pace,
+    /// Shared with the sinks, which outlive a reload.
+    pub(super) sink_names: std::sync::Arc<parking_lot::Mutex<Vec<String>>>,
     pub(super) sources: Vec<Worker>,
     /// One for each group, and for each sink that is in none.
     pub(super) sinks: Vec<Worker>,
@@ -59,6 +61,7 @@ impl Agent {
             channels,
             pace: Pace::default(),
             draining_pace,
+            sink_names: Default::default(),
             sources: Vec::new(),
             sinks: Vec::new(),
             stuck: Vec::new(),

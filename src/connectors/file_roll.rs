@@ -53,14 +53,14 @@ fn configure(settings: &Settings) -> Option<Plan> {
         let setup = Setup {
             store: Arc::new(Local::new(&context.disk)),
             root: directory.clone(),
-            sorter: None,
+            partitioner: None,
             names: Mutex::new(Box::new(move |_, _| (directory.join(next_name()), None))),
             format: Format {
                 serializer: serializer.clone(),
                 wrapping: None,
             },
             roll,
-            manner: WriteMode::Serial,
+            mode: WriteMode::Serial,
         };
         RollingSink::new(context, &counters, setup)
     }))

@@ -48,7 +48,7 @@ impl Counted {
 impl Sink for Counted {
     fn recover(&mut self) -> anyhow::Result<()> {
         let recovered = self.sink.recover();
-        // Recovery may read events to compare them with a file, which is no attempt to deliver.
+        // Recovery may read events to look for damage, which is no attempt to deliver.
         self.seen = self.channel.usage();
         self.count(recovered)
     }

@@ -1,9 +1,8 @@
 //! How `file_roll` names its files.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use jiff::ZonedDateTime;
 
-use jiff::{Timestamp, ZonedDateTime};
-
+use super::rolling::next_number;
 use crate::config::{Component, Key, Settings, Table, key, keys};
 
 keys! {
@@ -21,7 +20,8 @@ pub const ALL: Table<PathManager> = Table {
         Component {
             alias: "default",
             classes: &["org.apache.flume.formatter.output.DefaultPathManager$Builder"],
-            help: "Names files `T-N`: the sink's start in milliseconds since 1970, and a count from 1.",
+            help: "Names files `T-N`: when the sink opened its first, in milliseconds since 1970, and a \
+                   count from 1.",
             keys: &[KEYS],
             configure: |settings| Some(PathManager::new(settings, Stamp::Start)),
         },
@@ -71,25 +71,21 @@ impl PathManager {
     /// The names for one run of a sink.
     pub(crate) fn start(&self) -> impl FnMut() -> String + Send + use<> {
         let manager = self.clone();
-        let (mut stamp, mut count) = (unique_millis(&LAST_STAMP, 0).to_string(), 0u64);
+        let (mut stamp, mut count) = (String::new(), 0u64);
         move || {
-            if let Stamp::Opening = manager.stamp {
-                let now = ZonedDateTime::now().strftime("%Y%m%d%H%M%S").to_string();
-                if now != stamp {
-                    (stamp, count) = (now, 0);
+            match manager.stamp {
+                // Not before now, since recovery has to learn the numbers of earlier runs.
+                Stamp::Start if stamp.is_empty() => stamp = next_number(0).to_string(),
+                Stamp::Start => {}
+                Stamp::Opening => {
+                    let now = ZonedDateTime::now().strftime("%Y%m%d%H%M%S").to_string();
+                    if now != stamp {
+                        (stamp, count) = (now, 0);
+                    }
                 }
             }
             count += 1;
             format!("{}{stamp}-{count}{}", manager.prefix, manager.suffix)
         }
     }
-}
-
-/// Sinks that share a directory get a series each.
-static LAST_STAMP: AtomicI64 = AtomicI64::new(0);
-
-/// The time, but more than `gap` later than the `last` that was given.
-pub(crate) fn unique_millis(last: &AtomicI64, gap: i64) -> i64 {
-    last.fetch_max(Timestamp::now().as_millisecond() - 1, Ordering::Relaxed);
-    last.fetch_add(gap + 1, Ordering::Relaxed) + gap + 1
 }

@@ -62,9 +62,9 @@ pub struct Context {
     pub step_bytes: usize,
     /// A file channel for its cursors, if its own channel cannot commit them with its takes.
     pub ledger: Option<SideChannel>,
-    /// The names of all the agent's sinks. A sink that knows them finishes the files that were left
-    /// in its directory under any other name, so that it can be renamed after a crash.
-    pub agent_sinks: Option<Arc<[String]>>,
+    /// The names of all the agent's sinks, kept up to date. A sink that knows them finishes the files
+    /// that were left under any other name, so that sinks can be renamed or removed after a crash.
+    pub agent_sinks: Option<Arc<parking_lot::Mutex<Vec<String>>>>,
     /// How many sinks the agent has.
     #[cfg_attr(not(feature = "hdfs"), allow(dead_code))]
     pub(crate) sinks: usize,

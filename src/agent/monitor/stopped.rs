@@ -212,6 +212,8 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
             ["source", _] => return None,
             // It only keeps the names of files in order.
             ["sink", _, "number"] => return None,
+            // It belongs to a file, which is listed.
+            ["sink", _, rest] if rest.starts_with("claim") => return None,
             _ if name.starts_with(import::CURSOR_PREFIX) => return None,
             [kind @ ("source" | "sink"), owner, rest] => (format!("{kind} {owner}"), rest),
             _ => ("a program".into(), name),

@@ -105,7 +105,7 @@ impl SupervisedSink {
 impl Sink for SupervisedSink {
     fn recover(&mut self) -> anyhow::Result<()> {
         let recovered = self.step(|sink| sink.recover());
-        // It may have read events to compare them with a file, which is no attempt to deliver.
+        // It may have read events to look for damage, which is no attempt to deliver.
         (self.delivered, self.is_unproven) = (self.usage(), false);
         self.failed_to_recover = recovered.is_err().then(Instant::now);
         self.status.started();
@@ -162,7 +162,7 @@ impl Drop for SupervisedSink {
 }
 
 /// Each sink of a channel holds one until it has recovered. None takes events before all have,
-/// since recovery compares a file with the events that the channel still has.
+/// since recovery looks at what the channel holds, and for damage in it.
 pub type Recovery = Arc<()>;
 
 /// A sink or a group, as a worker runs it.

@@ -136,6 +136,12 @@ impl Template {
         self.pieces.iter().any(is_time)
     }
 
+    /// Whether it has a `%{header}`.
+    pub fn uses_headers(&self) -> bool {
+        let is_header = |piece: &Piece| matches!(piece, Piece::Varying(Varying::Header(_)));
+        self.pieces.iter().any(is_header)
+    }
+
     /// The first character after a `%` that is no escape, and so expands to nothing.
     pub fn unknown_escape(&self) -> Option<char> {
         self.unknown

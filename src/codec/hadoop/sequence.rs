@@ -65,7 +65,7 @@ impl SequenceFile {
         Ok(())
     }
 
-    /// Appends the part of a record that is the same whenever it is written.
+    /// Appends a record's value.
     #[inline]
     pub fn write_value(&self, body: &[u8], out: &mut Vec<u8>) {
         if self.is_text {

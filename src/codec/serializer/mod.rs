@@ -8,7 +8,7 @@ mod text;
 
 use std::sync::Arc;
 
-pub(crate) use avro::{Container, Ending, Framing};
+pub(crate) use avro::{Container, Framing};
 pub(crate) use text::write_headers;
 
 use super::jsonl;
@@ -51,8 +51,6 @@ enum Format {
 impl Serializer {
     /// Appends the event's record, and gives the container that it must go in, if any. An event
     /// that can have no record appends nothing, and the error says why.
-    ///
-    /// Recovery relies on the same event always giving the same record.
     #[inline(always)]
     pub(crate) fn write(
         &mut self,

@@ -61,7 +61,7 @@ fn configure(settings: &Settings) -> Option<Plan> {
         let setup = Setup {
             store: location.store(&context.disk),
             root: paths.root.clone().into(),
-            sorter: Some(paths.sorter()),
+            partitioner: Some(paths.partitioner()),
             names: Mutex::new(Box::new(move |bucket, failures| {
                 let _held_by_the_sink = &descriptors;
                 namer.next(bucket, failures)
@@ -71,7 +71,7 @@ fn configure(settings: &Settings) -> Option<Plan> {
                 open_files: roll.open_files.min(files - files_per_step),
                 ..roll
             },
-            manner: WriteMode::Overlapped {
+            mode: WriteMode::Concurrent {
                 threads,
                 files_per_step,
                 longest_pause,

@@ -7,12 +7,14 @@ use super::keys::*;
 use super::location::{Location, Place};
 use crate::codec::escapes::{Clock, Template};
 use crate::config::{Key, Settings, clip};
-use crate::deliver::rolling::{FinalName, Sorter, next_number};
+use crate::deliver::rolling::{FinalName, Partitioner, next_number};
 
 /// The longest name of a file or directory, on every store.
 const NAME_BYTES: usize = 255;
 /// What a name may gain beyond its prefix and suffixes: a dot, a number, a dash and an id.
 const NUMBER_BYTES: usize = 32;
+/// How many levels of directories headers may add to those that the path has itself.
+const HEADER_LEVELS: usize = 32;
 
 pub(super) struct Paths {
     /// The directory and the files' prefix.
@@ -23,6 +25,8 @@ pub(super) struct Paths {
     /// How much of each expansion names that directory.
     fixed_bytes: usize,
     most_bytes: usize,
+    /// The most directories below the root.
+    most_levels: usize,
     is_hdfs: bool,
     suffix: String,
     in_use: (String, String),
@@ -67,8 +71,11 @@ impl Paths {
         };
         let in_use_suffix =
             Some(settings.get(IN_USE_SUFFIX)).filter(|_| !settings.get(EMPTY_IN_USE_SUFFIX));
+        let template = Template::parse(&format!("{}/{prefix}", location.path)).ok()?;
+        let example = template.example(&clock);
         let paths = Self {
-            template: Template::parse(&format!("{}/{prefix}", location.path)).ok()?,
+            most_levels: example[fixed.len()..].matches('/').count() + HEADER_LEVELS,
+            template,
             clock,
             root,
             fixed_bytes: fixed.len(),
@@ -80,23 +87,24 @@ impl Paths {
                 affix("hdfs.inUseSuffix", in_use_suffix).unwrap_or_default(),
             ),
         };
-        if let Err(problem) = paths.admit(paths.template.example(&paths.clock).as_bytes()) {
+        if let Err(problem) = paths.check_path(example.as_bytes()) {
             let problem = format!("no event could be written, since {problem}");
             settings.error(PATH, problem, "correct this or `hdfs.filePrefix`");
         }
         Some(paths)
     }
 
-    pub fn sorter(self: &Arc<Self>) -> Sorter {
+    pub fn partitioner(self: &Arc<Self>) -> Partitioner {
         let paths = Arc::clone(self);
-        Sorter {
+        Partitioner {
             expander: self.template.expander(self.clock.clone()),
-            admit: Arc::new(move |expansion| paths.admit(expansion)),
+            check_path: Arc::new(move |expansion| paths.check_path(expansion)),
+            uses_headers: self.template.uses_headers(),
         }
     }
 
     /// The path of a bucket's files up to their numbers, or why the store could not have them.
-    fn admit(&self, expansion: &[u8]) -> Result<String, String> {
+    fn check_path(&self, expansion: &[u8]) -> Result<String, String> {
         let variable = String::from_utf8_lossy(&expansion[self.fixed_bytes..]);
         let (dirs, prefix) = variable.rsplit_once('/').unwrap_or(("", &variable));
         let dirs = dirs.split('/').filter(|dir| !matches!(*dir, "" | "."));
@@ -123,6 +131,8 @@ impl Paths {
             "has a part that would be longer than 255 bytes"
         } else if bucket.len() + added > self.most_bytes {
             "would be too long"
+        } else if dirs.count() > self.most_levels {
+            "has more than 32 levels of directories from its headers"
         } else if self.is_hdfs && (bucket.contains(':') || has_dir(".snapshot")) {
             "has `:` or `.snapshot` in it, which HDFS does not allow"
         } else {

@@ -1,12 +1,14 @@
 //! Choosing each event's file, and deciding when a file is full. It does no I/O.
 
 use std::collections::HashMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::batch::{Chunk, Records, Routes, WriteBatch};
 use super::format::{Format, Layout};
-use super::part::{Load, Part, Records, Serial};
-use super::{Roll, Site};
+use super::shared::Shared;
+use super::{Roll, cursor};
 use crate::channel::{Events, Result};
 use crate::codec::escapes::Expander;
 use crate::deliver::dead_letters;
@@ -20,25 +22,28 @@ const SPARE_BUFFERS: usize = 3;
 const BULK_BYTES: usize = 768 << 10;
 
 /// Makes a bucket's name from an expanded path, or says why no file can be there.
-pub(crate) type Admit = Arc<dyn Fn(&[u8]) -> std::result::Result<String, String> + Send + Sync>;
+pub(crate) type CheckPath = Arc<dyn Fn(&[u8]) -> std::result::Result<String, String> + Send + Sync>;
 
 /// Sorts events into buckets.
 #[derive(Clone)]
-pub(crate) struct Sorter {
+pub(crate) struct Partitioner {
     pub expander: Expander,
-    pub admit: Admit,
+    pub check_path: CheckPath,
+    /// Whether any header but the time is in the path.
+    pub uses_headers: bool,
 }
 
 /// The file that a bucket is filling.
 struct Bucket {
     key: Arc<[u8]>,
     name: Arc<str>,
-    file: Serial,
+    /// The file's id.
+    file: u64,
     layout: Arc<Layout>,
     opened: Instant,
     last_event: Instant,
     /// Higher for a bucket that was used later.
-    turn: u64,
+    last_use: u64,
     events: u64,
     body_bytes: u64,
     /// What earlier steps wrote. Only for a plain or a sink's only file is that exact.
@@ -48,8 +53,8 @@ struct Bucket {
 }
 
 impl Bucket {
-    fn take_part(&mut self, ends_file: bool) -> Part {
-        let part = Part {
+    fn take_chunk(&mut self, ends_file: bool) -> Chunk {
+        let chunk = Chunk {
             file: self.file,
             bucket: Arc::clone(&self.name),
             layout: Arc::clone(&self.layout),
@@ -57,9 +62,12 @@ impl Bucket {
             has_header: self.events == self.records.count as u64,
             records: std::mem::take(&mut self.records),
             ends_file,
+            claimed_bytes: 0,
+            file_len: 0,
+            refusal: None,
         };
-        self.offset += part.records.buffer.len() as u64;
-        part
+        self.offset += chunk.records.buffer.len() as u64;
+        chunk
     }
 
     fn deadline(&self, roll: &Roll) -> Option<Instant> {
@@ -70,39 +78,41 @@ impl Bucket {
 }
 
 pub(crate) struct Buckets {
-    site: Arc<Site>,
+    shared: Arc<Shared>,
     roll: Roll,
     format: Format,
-    sorter: Option<Sorter>,
+    partitioner: Option<Partitioner>,
     open: Vec<Bucket>,
-    places: HashMap<Arc<[u8]>, usize>,
-    /// The place of the last event's bucket.
+    indexes: HashMap<Arc<[u8]>, usize>,
+    /// The index of the last event's bucket.
     current: Option<usize>,
-    turns: u64,
+    uses: u64,
     /// When the events at hand were taken.
     now: (Instant, i64),
-    /// The present step's parts that end their files.
-    rolled: Vec<Part>,
+    /// The present step's chunks that end their files.
+    rolled: Vec<Chunk>,
     dead_letters: Vec<DeadLetter>,
+    routes: Vec<Routes>,
     /// The present step takes no more events.
     pub is_full: bool,
     spares: Vec<AlignedBuffer>,
 }
 
 impl Buckets {
-    pub fn new(site: &Arc<Site>) -> Self {
+    pub fn new(shared: &Arc<Shared>) -> Self {
         Self {
-            site: Arc::clone(site),
-            roll: site.setup.roll,
-            format: site.setup.format.clone(),
-            sorter: site.setup.sorter.clone(),
+            shared: Arc::clone(shared),
+            roll: shared.setup.roll,
+            format: shared.setup.format.clone(),
+            partitioner: shared.setup.partitioner.clone(),
             open: Vec::new(),
-            places: HashMap::new(),
+            indexes: HashMap::new(),
             current: None,
-            turns: 0,
+            uses: 0,
             now: (Instant::now(), 0),
             rolled: Vec::new(),
             dead_letters: Vec::new(),
+            routes: Vec::new(),
             is_full: false,
             spares: Vec::new(),
         }
@@ -115,11 +125,15 @@ impl Buckets {
     pub fn add(&mut self, events: &Events, room_for_more: Option<u64>) -> Result<usize> {
         self.now = (Instant::now(), jiff::Timestamp::now().as_millisecond());
         self.current = None;
+        if self.shared.setup.paths_have_headers() {
+            (self.routes).push((events.clone(), Vec::with_capacity(events.len())));
+        }
         for (index, event) in events.iter().enumerate() {
             match self.add_one(event) {
                 Ok(None) => return Ok(index),
                 Ok(Some(at)) if index == 0 && self.add_rest(at, events) => break,
                 Ok(Some(at)) => {
+                    self.note_route(NonZeroU64::new(self.open[at].file));
                     let (bucket, roll) = (&self.open[at], &self.roll);
                     if bucket.events >= roll.events || bucket.body_bytes >= roll.body_bytes {
                         let needed = index as u64 + 1 + bucket.events;
@@ -131,23 +145,31 @@ impl Buckets {
                     }
                 }
                 Err(reason) => {
-                    let limit = dead_letters::limit(&self.site.context.dead_letters)?;
+                    let limit = dead_letters::limit(&self.shared.context.dead_letters)?;
                     if self.dead_letters.len() >= limit {
                         self.is_full = true;
                         return Ok(index);
                     }
                     self.dead_letters.push(DeadLetter::new(event, reason));
+                    self.note_route(None);
                 }
             }
         }
         Ok(events.len())
     }
 
+    #[inline(always)]
+    fn note_route(&mut self, file: Option<NonZeroU64>) {
+        if let Some((_, files)) = self.routes.last_mut() {
+            files.push(file);
+        }
+    }
+
     /// Adds all the events after the first to its bucket, if none could go elsewhere, be refused or
     /// fill the file. That is several times as fast. Says whether it did.
     fn add_rest(&mut self, at: usize, events: &Events) -> bool {
         let (bucket, roll) = (&mut self.open[at], &self.roll);
-        let is_added = self.sorter.is_none()
+        let is_added = self.partitioner.is_none()
             && self.format.wrapping.is_none()
             && [roll.file_bytes, roll.body_bytes, roll.events] == [u64::MAX; 3]
             && (self.format.serializer)
@@ -159,22 +181,22 @@ impl Buckets {
         is_added
     }
 
-    /// The place of the bucket that the event went to, unless it must wait for the next step.
+    /// The index of the bucket that the event went to, unless it must wait for the next step.
     #[inline(always)]
     fn add_one(&mut self, event: EventRef<'_>) -> std::result::Result<Option<usize>, String> {
         loop {
             let at = match self.current {
-                Some(at) if self.sorter.is_none() => at,
+                Some(at) if self.partitioner.is_none() => at,
                 _ => self.find(event.headers)?,
             };
             if self.is_full {
                 return Ok(None);
             }
             let (bucket, wrapping) = (&mut self.open[at], self.format.wrapping);
-            let (previous, out) = (bucket.records.mark(), bucket.records.buffer.tail());
+            let (previous, out) = (bucket.records.position(), bucket.records.buffer.tail());
             let container = self.format.write(event, self.now.1, out)?;
             if bucket.events == 0 {
-                let layout = Layout::new(container.cloned(), wrapping, &*self.site.context.disk);
+                let layout = Layout::new(container.cloned(), wrapping, &*self.shared.context.disk);
                 (bucket.layout, bucket.opened) = (Arc::new(layout), self.now.0);
             }
             let before = match &bucket.layout.container {
@@ -194,24 +216,27 @@ impl Buckets {
     }
 
     fn find(&mut self, headers: Headers<'_>) -> std::result::Result<usize, String> {
-        let (key, admit) = match &mut self.sorter {
-            Some(sorter) => (sorter.expander.expand(headers)?, Some(&sorter.admit)),
+        let (key, check_path) = match &mut self.partitioner {
+            Some(partitioner) => (
+                partitioner.expander.expand(headers)?,
+                Some(&partitioner.check_path),
+            ),
             None => (&[][..], None),
         };
         if let Some(at) = self.current.filter(|&at| *self.open[at].key == *key) {
             return Ok(at);
         }
-        self.turns += 1;
-        let at = match self.places.get(key) {
+        self.uses += 1;
+        let at = match self.indexes.get(key) {
             Some(&at) => at,
             None => {
-                let name = admit.map_or(Ok(String::new()), |admit| admit(key))?;
+                let name = check_path.map_or(Ok(String::new()), |check_path| check_path(key))?;
                 let key = key.into();
                 self.open_bucket(key, name.into())
             }
         };
         let bucket = &mut self.open[at];
-        (bucket.turn, bucket.last_event) = (self.turns, self.now.0);
+        (bucket.last_use, bucket.last_event) = (self.uses, self.now.0);
         if bucket.records.count == 0
             && let Some(spare) = self.spares.pop()
         {
@@ -224,18 +249,21 @@ impl Buckets {
 
     fn open_bucket(&mut self, key: Arc<[u8]>, name: Arc<str>) -> usize {
         if self.open.len() >= self.roll.open_files {
-            let oldest = (0..self.open.len()).min_by_key(|&at| self.open[at].turn);
+            let oldest = (0..self.open.len()).min_by_key(|&at| self.open[at].last_use);
             oldest.into_iter().for_each(|at| self.roll(at));
         }
-        self.places.insert(Arc::clone(&key), self.open.len());
+        self.indexes.insert(Arc::clone(&key), self.open.len());
         self.open.push(Bucket {
             key,
             name,
-            file: Serial(self.turns),
+            file: match self.shared.is_serial() {
+                true => 0,
+                false => cursor::new_id(&*self.shared.context.disk),
+            },
             layout: Arc::default(),
             opened: self.now.0,
             last_event: self.now.0,
-            turn: self.turns,
+            last_use: self.uses,
             events: 0,
             body_bytes: 0,
             offset: 0,
@@ -247,14 +275,14 @@ impl Buckets {
     /// Ends a bucket's file. The last bucket takes its place.
     fn roll(&mut self, at: usize) {
         let mut bucket = self.open.swap_remove(at);
-        self.places.remove(&bucket.key);
+        self.indexes.remove(&bucket.key);
         if let Some(moved) = self.open.get(at) {
-            self.places.insert(Arc::clone(&moved.key), at);
+            self.indexes.insert(Arc::clone(&moved.key), at);
         }
         self.current = None;
         if bucket.events > 0 {
-            self.rolled.push(bucket.take_part(true));
-            self.is_full |= self.rolled.len() >= self.site.files_per_step();
+            self.rolled.push(bucket.take_chunk(true));
+            self.is_full |= self.rolled.len() >= self.shared.files_per_step();
         }
     }
 
@@ -298,30 +326,31 @@ impl Buckets {
     }
 
     /// Ends the present step.
-    pub fn seal(&mut self) -> Load {
+    pub fn seal(&mut self) -> WriteBatch {
         self.roll_where(|bucket| bucket.events == 0);
-        let mut parts = std::mem::take(&mut self.rolled);
+        let mut chunks = std::mem::take(&mut self.rolled);
         let used = self.open.iter_mut().filter(|it| it.records.count > 0);
-        parts.extend(used.map(|bucket| bucket.take_part(false)));
+        chunks.extend(used.map(|bucket| bucket.take_chunk(false)));
         (self.is_full, self.current) = (false, None);
-        Load {
-            parts,
+        WriteBatch {
+            chunks,
             dead_letters: std::mem::take(&mut self.dead_letters),
+            routes: std::mem::take(&mut self.routes),
             spare: self.spares.pop().unwrap_or_default(),
         }
     }
 
-    /// Learns the true length of a sink's only file, when no later step has begun.
+    /// Learns how long a sink's only file is after all the steps before the present one.
     pub fn correct_offset(&mut self, len: u64) {
         self.open.iter_mut().for_each(|bucket| bucket.offset = len);
     }
 
     /// Keeps some buffers of a step that was written.
-    pub fn recycle(&mut self, load: Load) {
-        let buffers = load.parts.into_iter().map(|part| part.records.buffer);
+    pub fn recycle(&mut self, batch: WriteBatch) {
+        let buffers = batch.chunks.into_iter().map(|chunk| chunk.records.buffer);
         let room = SPARE_BUFFERS - self.spares.len();
         self.spares
-            .extend([load.spare].into_iter().chain(buffers).take(room));
+            .extend([batch.spare].into_iter().chain(buffers).take(room));
         for spare in self.spares.iter_mut().filter(|it| it.len() >= BULK_BYTES) {
             spare.use_huge_pages(spare.len());
         }

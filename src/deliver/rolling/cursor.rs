@@ -1,5 +1,13 @@
 //! What is remembered of each file that a sink has not finished.
+//!
+//! | Cursor | Value |
+//! |---|---|
+//! | `sink/NAME/file/ID` | A [`FileCursor`] |
+//! | `sink/NAME/claim/ID` | The file's latest [claim](super::claims), in 8 big-endian bytes |
+//!
+//! For a sink's only file, the names end before `/ID`.
 
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -7,11 +15,11 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::ownership::Origin;
-use crate::channel::record;
+use super::shared::CursorChange;
+use crate::channel::{self, Channel, Take, record};
 use crate::codec::hadoop::Wrapping;
 use crate::codec::serializer::Framing;
-use crate::deliver::Context;
-use crate::disk::Metadata;
+use crate::disk::{Disk, Metadata};
 use crate::ingest::cursor_names;
 
 /// Tells a local file from a later one with the same name. The device is left out, because its
@@ -78,8 +86,8 @@ pub(crate) struct FileCursor {
     pub wrapping: Option<Wrapping>,
     /// Whether its length includes the trailer.
     pub is_complete: bool,
-    /// The bytes from its length up to here hold events that went back to the channel.
-    pub void_until: u64,
+    /// A [claim](super::claims), or 0 if none is stored. A later one may be in a cursor of its own.
+    pub claim: u64,
     /// Stored last, if the channel that keeps the cursor is a file channel.
     #[serde(skip)]
     pub origin: Option<Origin>,
@@ -100,23 +108,6 @@ impl FileCursor {
             ]
             .map(PathBuf::from),
         )
-    }
-
-    pub(crate) fn name(&self, context: &Context) -> String {
-        match self.id {
-            0 => prefix(context),
-            id => format!("{}/{id:016x}", prefix(context)),
-        }
-    }
-
-    /// The sink whose cursor it is, if it is stored as `name`.
-    pub(crate) fn sink_in<'a>(&self, name: &'a str) -> Option<&'a str> {
-        let name = match self.id {
-            0 => name,
-            _ => name.rsplit_once('/')?.0,
-        };
-        name.strip_prefix(cursor_names::SINKS)?
-            .strip_suffix("/file")
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
@@ -150,9 +141,86 @@ pub(crate) fn unfinished_file(value: &[u8]) -> Option<(PathBuf, u64)> {
     Some((cursor.path.into(), cursor.len))
 }
 
-/// What the names of a sink's cursors start with.
-pub(crate) fn prefix(context: &Context) -> String {
-    cursor_names::of_sink(&context.name, "file")
+pub(crate) fn new_id(disk: &dyn Disk) -> u64 {
+    disk.random().max(1)
+}
+
+pub(crate) fn file_name(sink: &str, id: u64) -> String {
+    name(sink, "file", id)
+}
+
+pub(crate) fn claim_name(sink: &str, id: u64) -> String {
+    name(sink, "claim", id)
+}
+
+fn name(sink: &str, kind: &str, id: u64) -> String {
+    match id {
+        0 => cursor_names::of_sink(sink, kind),
+        _ => format!("{}/{id:016x}", cursor_names::of_sink(sink, kind)),
+    }
+}
+
+/// The sink, the kind and the id in a cursor's name.
+fn parse_name(name: &str) -> Option<(&str, &str, u64)> {
+    let (rest, last) = name.strip_prefix(cursor_names::SINKS)?.rsplit_once('/')?;
+    match u64::from_str_radix(last, 16) {
+        Ok(id) => rest.rsplit_once('/').map(|(sink, kind)| (sink, kind, id)),
+        Err(_) => Some((rest, last, 0)),
+    }
+}
+
+/// A sink's cursors for its files.
+pub(crate) struct Stored {
+    /// Their names and, if the format is known, their values with the latest claims.
+    pub files: Vec<(String, Option<FileCursor>)>,
+    /// The names of claims on files that were never created.
+    pub stray_claims: Vec<String>,
+}
+
+pub(crate) fn stored(channel: &Channel, sink: &str) -> channel::Result<Stored> {
+    let cursors = channel.chain()?.cursors(&cursor_names::of_sink(sink, ""))?;
+    let of_kind = |wanted: &'static str| {
+        cursors.iter().filter_map(move |(name, value)| {
+            let (owner, kind, id) = parse_name(name)?;
+            (owner == sink && kind == wanted).then_some((id, (name, value)))
+        })
+    };
+    let mut claims: HashMap<_, _> = of_kind("claim").collect();
+    let mut files = Vec::new();
+    for (id, (name, value)) in of_kind("file") {
+        let mut cursor = FileCursor::decode(value);
+        if let Some(cursor) = &mut cursor
+            && let Some((_, claim)) = claims.remove(&id)
+        {
+            cursor.claim = (cursor.claim).max(claim.try_into().map_or(0, u64::from_be_bytes));
+        }
+        files.push((name.to_owned(), cursor));
+    }
+    Ok(Stored {
+        files,
+        stray_claims: claims.into_values().map(|it| it.0.to_owned()).collect(),
+    })
+}
+
+pub(crate) fn sinks_with_files(channel: &Channel) -> channel::Result<BTreeSet<String>> {
+    let cursors = channel.chain()?.cursors(cursor_names::SINKS)?;
+    let names = cursors.iter().filter_map(|(name, _)| parse_name(name));
+    let files = names.filter(|(_, kind, _)| *kind == "file");
+    Ok(files.map(|(sink, ..)| sink.to_owned()).collect())
+}
+
+/// `take`, with these changes.
+pub(crate) fn changing(
+    mut take: Take,
+    changes: impl IntoIterator<Item = CursorChange>,
+) -> channel::Result<Take> {
+    for (name, value) in changes {
+        match value {
+            Some(value) => take.set_cursor(name, value)?,
+            None => take.remove_cursor(name)?,
+        }
+    }
+    Ok(take)
 }
 
 #[cfg(test)]

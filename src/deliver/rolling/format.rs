@@ -29,14 +29,6 @@ impl Format {
             _ => self.serializer.write(event, out),
         }
     }
-
-    /// Appends what recovery finds of the event in a file, if it can be in one.
-    pub(crate) fn write_for_matching(&mut self, event: EventRef<'_>, out: &mut Vec<u8>) {
-        match &self.wrapping {
-            Some(Wrapping::Sequence(file)) => file.write_value(event.body, out),
-            _ => drop(self.serializer.write(event, out)),
-        }
-    }
 }
 
 /// How the records of one file are put into it: in an Avro container, in one of Hadoop's

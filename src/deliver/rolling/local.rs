@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use super::cursor::{FileCursor, Identity};
 use super::store::{FileState, OpenFile, Store};
 use crate::disk::{self, Access, Context as _, Disk, Error, File, Kind, Metadata, Open, Purpose};
@@ -20,12 +22,25 @@ impl Local {
         Self(disk::checking_links(disk, Purpose::Output))
     }
 
-    /// Whatever lies beyond a refused link is not the sink's.
     fn examine(&self, path: &Path) -> Result<Option<Metadata>, Error> {
         match disk::if_present(self.0.metadata(path)) {
-            Err(error) if disk::is_refused_link(&error) => Ok(None),
+            Err(error) if is_unreachable(&error) => Ok(None),
             found => found.doing("examine", path),
         }
+    }
+
+    /// The error for `dir`, or one that names a link on the way to it that leads nowhere.
+    fn blame_broken_link(&self, dir: &Path, error: io::Error) -> io::Error {
+        let is_broken = |path: &&Path| {
+            let errno = |error| Errno::from_io_error(&error);
+            self.0.is_link(path)
+                && (self.0.metadata(path))
+                    .is_err_and(|it| matches!(errno(it), Some(Errno::NOENT | Errno::LOOP)))
+        };
+        dir.ancestors().find(is_broken).map_or(error, |link| {
+            let message = format!("the link {link:?} leads nowhere");
+            io::Error::new(io::ErrorKind::NotADirectory, message)
+        })
     }
 
     /// Opens the cursor's file, and no other that has got its name meanwhile.
@@ -37,6 +52,15 @@ impl Local {
             false => Err(io::Error::other("another file has its name")),
         }
     }
+}
+
+/// Whether a path leads through a file, a loop or a refused link. Nothing there is the sink's.
+fn is_unreachable(error: &io::Error) -> bool {
+    disk::is_refused_link(error)
+        || matches!(
+            Errno::from_io_error(error),
+            Some(Errno::NOTDIR | Errno::LOOP)
+        )
 }
 
 impl Store for Local {
@@ -56,6 +80,9 @@ impl Store for Local {
         let dir = disk::parent_of(path);
         if self.examine(dir)?.is_none() {
             let created = self.0.create_dirs(dir, Access::Umask);
+            // It passes over a link that leads nowhere, at the end of the path.
+            let created = created.and_then(|()| self.0.metadata(dir));
+            let created = created.map_err(|error| self.blame_broken_link(dir, error));
             created.doing("create the directory", dir)?;
         }
         for path in final_path.into_iter().chain([path]) {
@@ -82,7 +109,7 @@ impl Store for Local {
 
     fn sync_dir(&self, dir: &Path) -> Result<(), Error> {
         match disk::if_present(self.0.sync_dir(dir)) {
-            Err(error) if disk::is_refused_link(&error) => Ok(()),
+            Err(error) if is_unreachable(&error) => Ok(()),
             synced => synced.doing("sync", dir).map(drop),
         }
     }
@@ -135,11 +162,16 @@ impl Store for Local {
             Err(error) if stays && error.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
             file => file.doing("open", path)?,
         };
-        file.set_len(keep).doing("cut back", path)?;
+        if !fail_point!("pipeline/cut-uncommitted-bytes") {
+            file.set_len(keep).doing("cut back", path)?;
+        }
         if !trailer.is_empty() {
             file.write_at(trailer, keep).doing_at("write", path, keep)?;
         }
-        file.sync().doing("sync", path)
+        if !fail_point!("pipeline/sync-cut") {
+            file.sync().doing("sync", path)?;
+        }
+        Ok(())
     }
 
     fn remove(&self, path: &Path) -> Result<(), Error> {
@@ -169,7 +201,10 @@ impl OpenFile for LocalFile {
         let (path, offset) = (cursor.path(), cursor.len);
         let written = self.file.write_at(bytes, offset);
         written.doing_at("write", path, offset)?;
-        self.file.sync().doing("sync", path)
+        if !fail_point!("pipeline/sync-output") {
+            self.file.sync().doing("sync", path)?;
+        }
+        Ok(())
     }
 
     fn was_disturbed(&self, cursor: &FileCursor) -> Result<bool, Error> {

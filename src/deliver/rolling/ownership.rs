@@ -7,14 +7,12 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Site;
 use super::cursor::{FileCursor, Identity};
-use crate::channel::{self, store::Home};
+use super::shared::Shared;
+use crate::channel::store::Home;
 use crate::codec::host;
-use crate::ingest::cursor_names;
 
 /// The channel in which a cursor was first stored.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,8 +25,8 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
-    pub(crate) fn of(site: &Site) -> Option<Self> {
-        let Home { path, metadata, .. } = site.ledger().home()?;
+    pub(crate) fn of(shared: &Shared) -> Option<Self> {
+        let Home { path, metadata, .. } = shared.cursor_channel().home()?;
         Some(Self {
             host: this_host(),
             path: path.into(),
@@ -53,32 +51,46 @@ pub(crate) enum Owner {
     Other(&'static str),
 }
 
-pub(crate) fn owner(site: &Site, cursor: &FileCursor) -> anyhow::Result<Owner> {
-    let (is_same_channel, is_same_host) = match (&cursor.origin, site.ledger().home()) {
-        (Some(origin), Some(home)) => {
-            let there = site.context.disk.metadata(Path::new(&origin.path)).ok();
-            // Only the device tells a snapshot of a volume from its original.
-            let is_original = |it: &_| Identity::of(it) == origin.identity;
-            if there
-                .filter(is_original)
-                .is_some_and(|it| it.id != home.metadata.id)
-            {
-                return Ok(Owner::Other(
-                    "this channel is a copy of the one that wrote it",
-                ));
-            }
-            (is_original(&home.metadata), origin.host == this_host())
-        }
+/// Whether the channel is the one that stored the cursor, and whether the host is.
+fn compare_origin(shared: &Shared, cursor: &FileCursor) -> (bool, bool) {
+    match (&cursor.origin, shared.cursor_channel().home()) {
+        (Some(origin), Some(home)) => (
+            Identity::of(&home.metadata) == origin.identity,
+            origin.host == this_host(),
+        ),
         // A memory channel has no home, and earlier releases recorded none.
         _ => (true, false),
+    }
+}
+
+/// Whether the channel that stored the cursor is still in its place, and is not the sink's.
+fn has_original(shared: &Shared, cursor: &FileCursor) -> bool {
+    let (Some(origin), Some(home)) = (&cursor.origin, shared.cursor_channel().home()) else {
+        return false;
     };
+    let there = shared.context.disk.metadata(Path::new(&origin.path));
+    // Only the device tells a snapshot of a volume from its original.
+    there.is_ok_and(|it| Identity::of(&it) == origin.identity && it.id != home.metadata.id)
+}
+
+pub(crate) fn is_unmoved(shared: &Shared, cursor: &FileCursor) -> bool {
+    compare_origin(shared, cursor) == (true, true)
+}
+
+pub(crate) fn owner(shared: &Shared, cursor: &FileCursor) -> anyhow::Result<Owner> {
+    if has_original(shared, cursor) {
+        return Ok(Owner::Other(
+            "this channel is a copy of the one that wrote it",
+        ));
+    }
+    let (is_same_channel, is_same_host) = compare_origin(shared, cursor);
     let is_unmoved = is_same_channel && is_same_host;
-    if !is_unmoved && !cursor.path().starts_with(&site.setup.root) {
+    if !is_unmoved && !cursor.path().starts_with(&shared.setup.root) {
         return Ok(Owner::Other(
             "the channel has moved, and the sink writes elsewhere",
         ));
     }
-    let state = site.setup.store.state(cursor, !is_unmoved)?;
+    let state = shared.setup.store.state(cursor, !is_unmoved)?;
     let has_name_in_use = cursor.final_name.is_some();
     // On the same host, the original has been found to be gone.
     let is_abandoned = (has_name_in_use || state.is_finished == Some(false))
@@ -94,30 +106,4 @@ pub(crate) fn owner(site: &Site, cursor: &FileCursor) -> anyhow::Result<Owner> {
         _ if is_abandoned => Owner::Successor,
         _ => Owner::Other("this channel may be a copy of the one that wrote it"),
     })
-}
-
-/// Takes over cursors for the sink's directory from names that no sink has any more. Says whether
-/// there were any. A sink with only one file must have no cursor, and gets one at a time.
-pub(crate) fn inherit(site: &Site) -> channel::Result<bool> {
-    /// Two new sinks must not both get a file.
-    static INHERITING: Mutex<()> = Mutex::new(());
-    let Some(sinks) = &site.context.agent_sinks else {
-        return Ok(false);
-    };
-    let _only_one = INHERITING.lock();
-    let cursors = site.ledger().chain()?.cursors(cursor_names::SINKS)?;
-    let orphans = cursors.iter().filter_map(|(name, value)| {
-        let cursor = FileCursor::decode(value)?;
-        let sink = cursor.sink_in(name)?;
-        let is_orphan = sink != site.context.name && sinks.iter().all(|it| it != sink);
-        let is_alike = (cursor.id == 0) == site.is_serial()
-            && cursor.store == site.setup.store.address()
-            && cursor.path().starts_with(&site.setup.root);
-        let renamed = (cursor.name(&site.context), Some(value.to_vec()));
-        (is_orphan && is_alike).then(|| [(name.to_owned(), None), renamed])
-    });
-    let most = if site.is_serial() { 1 } else { usize::MAX };
-    let changes: Vec<_> = orphans.take(most).flatten().collect();
-    let has_any = !changes.is_empty();
-    site.commit(changes.into_iter()).map(|()| has_any)
 }

@@ -25,7 +25,6 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// Fails if the store does not answer, or if `dir` exists and is no directory. It is cheap.
-    #[allow(dead_code)]
     fn check(&self, dir: &Path) -> Result<(), Error>;
 
     /// Makes the way to a new file. False if the name is known to be taken.

@@ -66,6 +66,8 @@ pub enum Fault {
     Full,
     /// `EMFILE`.
     TooManyFiles,
+    /// `EACCES`.
+    Denied,
     /// As [`SimDisk::kill`].
     Kill,
     /// As [`SimDisk::cut_power`].
@@ -185,6 +187,7 @@ impl Machine {
         match fault {
             Fault::Full => return Errno::NOSPC.into(),
             Fault::TooManyFiles => return Errno::MFILE.into(),
+            Fault::Denied => return Errno::ACCESS.into(),
             Fault::Io => {}
             Fault::Kill => self.stop(None),
             Fault::PowerCut => self.stop(Some(Unsynced::Random)),

@@ -31,6 +31,15 @@ pub fn agent(source: &str, channel: &str, sink: &str) -> String {
     )
 }
 
+/// Gives the agent in `agent.conf` another sink like its first, on the same channel.
+pub fn add_second_sink(sandbox: &Sandbox) {
+    let first = std::fs::read_to_string(sandbox.path("agent.conf")).unwrap();
+    let keys = first.lines().filter(|it| it.starts_with("a1.sinks.k1."));
+    let second: String = keys.map(|it| it.replacen("k1", "k2", 1) + "\n").collect();
+    let both = first.replace("sinks = k1", "sinks = k1 k2") + &second;
+    sandbox.write("agent.conf", both);
+}
+
 /// Numbered lines, which name the buckets `a`, `b` and `c` in turn.
 pub fn lines(numbers: Range<usize>) -> String {
     let line = |n: usize| format!("{n} in {} {:064x}\n", ["a", "b", "c"][n % 3], n * 7919);

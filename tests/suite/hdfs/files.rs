@@ -155,7 +155,7 @@ fn an_event_without_a_usable_time_goes_to_dead_letters() {
 
 #[test]
 fn no_header_leads_outside_the_fixed_directory_or_blocks_the_sink() {
-    let (long, deep) = ("x".repeat(256), "x/".repeat(3000));
+    let (long, deep) = ("x".repeat(256), "x/".repeat(34));
     let refused = [
         "..",
         "../etc",
@@ -186,7 +186,88 @@ fn no_header_leads_outside_the_fixed_directory_or_blocks_the_sink() {
 }
 
 #[test]
-fn an_unwritable_bucket_adds_no_copies_to_the_others() {
+fn a_header_that_names_a_file_sends_only_its_own_events_to_dead_letters() {
+    let rig = Rig::new();
+    let mut sink = hdfs(&rig, "");
+    rig.put(&[to("a", "0")]);
+    drain(&rig, &mut *sink).unwrap();
+    let file = paths(&rig)[0].replace("/out/", "");
+    // Alone, among others, and in a bucket that is open by then.
+    rig.put(&[to(&file, "bad")]);
+    drain(&rig, &mut *sink).unwrap();
+    let below = format!("{file}/b");
+    rig.put(&[
+        to("..", "bad"),
+        to(&below, "bad"),
+        to("a", "1"),
+        to(&file, "bad"),
+    ]);
+    rig.put(&[to("b", "2")]);
+    finish(&rig, &mut *sink).unwrap();
+    let expected = ["/out/a/FlumeData.N: 0 1", "/out/b/FlumeData.N: 2"];
+    assert_eq!(listing(&rig), expected);
+    let letters = rig.dead_letters.take().unwrap().take(100).unwrap();
+    assert_eq!(
+        Vec::from_iter(letters.iter().map(|it| it.body)),
+        [b"bad"; 4]
+    );
+    assert!(reasons(&rig)[0].contains("Not a directory"));
+    let cursors = rig.channel.chain().unwrap().cursors("").unwrap();
+    assert_eq!(
+        Vec::from_iter(cursors.iter().map(|it| it.0)),
+        ["sink/k1/number"]
+    );
+}
+
+#[test]
+fn a_bucket_that_was_refused_gets_a_whole_file_once_it_can() {
+    use penstock::disk::Disk;
+    let rig = Rig::new();
+    rig.disk.write_file("/out/a", b"in the way").unwrap();
+    let mut sink = hdfs(&rig, "hdfs.fileType = SequenceFile");
+    rig.put(&[to("a", "refused")]);
+    drain(&rig, &mut *sink).unwrap();
+    rig.disk.remove(Path::new("/out/a")).unwrap();
+    for body in ["1", "2"] {
+        rig.put(&[to("a", body)]);
+        drain(&rig, &mut *sink).unwrap();
+    }
+    finish(&rig, &mut *sink).unwrap();
+    assert_eq!(listing(&rig), ["/out/a/FlumeData.N: 1 2"]);
+    assert_eq!(reasons(&rig).len(), 1);
+}
+
+#[test]
+fn a_path_that_fails_whatever_the_headers_is_an_outage() {
+    for (in_the_way, keys) in [("/out", ""), ("/out/a", "hdfs.path = file:///out/a/b")] {
+        let rig = Rig::new();
+        rig.disk.write_file(in_the_way, b"").unwrap();
+        rig.put(&[to("a", "1"), to("b", "2")]);
+        drain(&rig, &mut *hdfs(&rig, keys)).unwrap_err();
+        assert_eq!((rig.channel.stats().events, reasons(&rig).len()), (2, 0));
+    }
+}
+
+#[test]
+fn a_denied_bucket_goes_to_dead_letters_only_once_another_is_allowed() {
+    let rig = Rig::new();
+    let is_denied = |op, path: &Path| op == Op::Create && path.starts_with("/out/b");
+    (rig.disk).inject(move |op, path| is_denied(op, path).then_some(Fault::Denied));
+    let mut sink = hdfs(&rig, "");
+    rig.put(&[to("b", "1")]);
+    drain(&rig, &mut *sink).unwrap_err();
+    assert!(reasons(&rig).is_empty());
+    for event in [to("a", "2"), to("b", "3"), to("a", "4")] {
+        rig.put(&[event]);
+        drain(&rig, &mut *sink).unwrap();
+    }
+    finish(&rig, &mut *sink).unwrap();
+    assert_eq!(listing(&rig), ["/out/a/FlumeData.N: 2 4"]);
+    assert_eq!(reasons(&rig).len(), 2);
+}
+
+#[test]
+fn an_io_error_in_one_bucket_adds_no_copies_to_the_others() {
     for broken in [Op::Create, Op::Write, Op::Sync] {
         let rig = Rig::new();
         let mut sink = hdfs(&rig, "");

@@ -81,16 +81,18 @@ fn a_power_cut_at_any_step_even_of_recovery_loses_and_repeats_nothing() {
 }
 
 #[test]
-fn a_tail_is_cut_though_it_starts_like_another_buckets_event() {
-    let rig = Rig::new();
-    rig.put(&[to("b", "x"), to("a", "x\ny")]);
-    rig.disk.keep_history();
-    finish(&rig, &mut *hdfs(&rig, "")).unwrap();
-    for (seed, disk) in (0..).zip(&rig.disk.take_history()) {
-        let rig = after_power_cut(disk, seed);
-        finish(&rig, &mut *hdfs(&rig, "")).unwrap();
-        let once = ["/out/a/FlumeData.N: x y", "/out/b/FlumeData.N: x"];
-        assert_eq!(listing(&rig), once, "seed {seed}");
+fn a_power_cut_repeats_nothing_though_another_sink_empties_the_channel_before_the_recovery() {
+    for format in [FORMATS[0], FORMATS[2]] {
+        let rig = small_steps(SimDisk::new(1));
+        rig.put(&events());
+        rig.disk.keep_history();
+        finish(&rig, &mut *hdfs(&rig, format)).unwrap();
+        for (seed, disk) in (0..).zip(&rig.disk.take_history()) {
+            let rig = after_power_cut(disk, seed);
+            finish(&rig, &mut *rig.sink("k2", &settings(format))).unwrap();
+            finish(&rig, &mut *hdfs(&rig, format)).unwrap();
+            assert_delivered(&rig, &format!("{format:?}, seed {seed}"));
+        }
     }
 }
 
@@ -166,7 +168,7 @@ fn what_left_a_memory_channel_is_in_a_finished_file_after_any_power_cut() {
     let start = |rig: &Rig, channel: &Channel| -> Box<dyn Sink> {
         let mut config = FileChannelConfig::new("/ledger");
         (config.disk, config.minimum_required_space) = (rig.disk.shared(), 0);
-        (config.background_thread, config.max_file_size) = (false, 64 << 10);
+        config.max_file_size = 64 << 10;
         let mut context = deliver::Context::new(
             "k1",
             channel.clone(),

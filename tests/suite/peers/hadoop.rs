@@ -6,7 +6,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::hadoop_cluster::Hadoop;
 use crate::channel::copy_of;
-use crate::hdfs::agent::{Feed, GZIP, agent, lines, tally};
+use crate::hdfs::agent::{Feed, GZIP, add_second_sink, agent, lines, tally};
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 const CODECS: [&str; 8] = [
@@ -157,10 +157,18 @@ fn a_pair_of_name_nodes_gets_each_event_once_whatever_is_killed() {
     let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "ha");
     flumes_defaults_make_small_sequence_files(&mut hadoop);
     a_killed_agent_finishes_its_own_files_and_no_others(&mut hadoop);
-    an_unwritable_bucket_adds_nothing_to_the_others(&mut hadoop);
     a_close_that_times_out_is_followed_by_lease_recovery(&mut hadoop);
     a_write_that_outlasts_a_stop_is_cut_off(&mut hadoop);
     a_failover_and_a_killed_data_node_lose_nothing(&mut hadoop);
+}
+
+#[test]
+#[ignore = "needs Hadoop"]
+fn neither_a_second_sink_nor_a_refused_bucket_disturbs_delivery() {
+    let sandbox = Sandbox::new(&[]);
+    let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "plain");
+    a_bucket_that_is_refused_holds_up_no_other(&mut hadoop);
+    two_sinks_of_a_killed_agent_repeat_nothing(&mut hadoop);
 }
 
 #[test]
@@ -232,18 +240,30 @@ fn a_killed_agent_finishes_its_own_files_and_no_others(hadoop: &mut Hadoop) {
     assert_eq!(hadoop.ask(&format!("is-closed {others}")), "false");
 }
 
-fn an_unwritable_bucket_adds_nothing_to_the_others(hadoop: &mut Hadoop) {
+fn a_bucket_that_is_refused_holds_up_no_other(hadoop: &mut Hadoop) {
     hadoop.shell("-mkdir -p /denied/b");
-    hadoop.shell("-chmod 777 /denied");
+    hadoop.shell("-touchz /denied/c");
+    hadoop.shell("-chmod 777 /denied /denied/c");
     let keys = format!("{ONE_FILE} \n {GZIP} \n hdfs.proxyUser = someone");
     let mut run = Run::new("/denied", "file", &keys);
     run.add(30);
-    let agent = run.start(hadoop);
-    agent.wait_for_log("Permission denied: user=someone");
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    hadoop.shell("-chmod 777 /denied/b");
-    agent.stop(Signal::TERM).never_says("\tat ");
-    assert_eq!(run.finish(hadoop, "a bucket denied"), 0);
+    let agent = Process::start(&mut run.command(hadoop, "--until-idle"));
+    let ended = agent.wait().says("events moved to dead letters: 20");
+    (ended.says("Permission denied: user=someone")).never_says("\tat ");
+    let files = hadoop.read("/denied/a");
+    let expected: String = (0..30).step_by(3).map(|it| lines(it..it + 1)).collect();
+    assert_eq!((files.len(), &*files[0].1), (1, expected.as_bytes()));
+}
+
+fn two_sinks_of_a_killed_agent_repeat_nothing(hadoop: &mut Hadoop) {
+    let mut run = Run::new("/two", "file", &format!("{ONE_FILE} \n {GZIP}"));
+    add_second_sink(&run.sandbox);
+    for _ in 0..3 {
+        let before = hadoop.list("/two");
+        let _killed = run.start(hadoop);
+        run.load(hadoop, &before, 10_000);
+    }
+    assert_eq!(run.finish(hadoop, "two sinks, agent killed"), 0);
 }
 
 fn a_close_that_times_out_is_followed_by_lease_recovery(hadoop: &mut Hadoop) {

@@ -11,7 +11,8 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use rustix::process::Signal;
 
 use crate::channel::copy_of;
-use crate::hdfs::agent::{Feed, GZIP, agent, gunzip, tally};
+use crate::hdfs::agent::{Feed, GZIP, add_second_sink, agent, gunzip, tally};
+use crate::monitoring::rig::{Watched, count};
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 const KEY: &str = "AKIAPENSTOCK";
@@ -142,6 +143,7 @@ fn an_object_store_gets_each_event_once() {
     a_copied_channel_removes_no_object(&server);
     agents_with_one_prefix_replace_nothing(&server);
     a_wrong_secret_is_reported_but_not_shown(&server);
+    an_outage_between_rolls_is_unhealthy(&server);
     a_hung_store_holds_up_neither_a_reload_nor_a_stop(&server);
 }
 
@@ -215,9 +217,13 @@ fn a_killed_agent_repeats_nothing(server: &Server) {
     server
         .put("killed/other.1.gz.tmp", "another agent's")
         .unwrap();
-    for (dir, keys) in [("killed", ""), ("direct", "hdfs.emptyInUseSuffix = true")] {
+    let direct = "hdfs.emptyInUseSuffix = true";
+    for (dir, keys) in [("killed", ""), ("direct", direct), ("two", "")] {
         let keys = format!("hdfs.rollCount = 500 \n {keys}");
         let (sandbox, mut feed) = site(&format!("s3a://logs/{dir}"), "file", &keys);
+        if dir == "two" {
+            add_second_sink(&sandbox);
+        }
         for _ in 0..6 {
             let before = server.keys(dir);
             feed.add(&sandbox, 8000);
@@ -292,6 +298,25 @@ fn a_wrong_secret_is_reported_but_not_shown(server: &Server) {
     agent.wait_for_log("SignatureDoesNotMatch");
     agent.stop(Signal::TERM).never_says("the-right-one");
     assert!(server.keys("wrong").is_empty());
+}
+
+fn an_outage_between_rolls_is_unhealthy(server: &Server) {
+    let keys = "hdfs.rollCount = 0 \n hdfs.rollInterval = 3600";
+    let (sandbox, mut feed) = site("s3a://logs/hourly", "file", keys);
+    feed.add(&sandbox, 10);
+    let agent = Watched::run(&mut server.agent(&sandbox, "--metrics 0"));
+    agent.wait_for_count("SINK.k1 EventDrainAttemptCount", 10);
+    assert_eq!(agent.get("/health").status(), 200);
+    for (signal, status) in [(Signal::STOP, 503), (Signal::CONT, 200)] {
+        let start = std::time::Instant::now();
+        server.process.signal(signal);
+        wait_for("the health", || agent.get("/health").status() == status);
+        println!("/health was {status} after {:.1?}", start.elapsed());
+    }
+    let delivered = count(&agent.json("/metrics"), "SINK.k1 EventDrainSuccessCount");
+    assert_eq!((delivered, server.keys("hourly").len()), (0, 0));
+    agent.process.stop(Signal::TERM).exited(0);
+    assert_eq!(tally("an outage", feed.events, server.texts("hourly")), 0);
 }
 
 fn a_hung_store_holds_up_neither_a_reload_nor_a_stop(server: &Server) {

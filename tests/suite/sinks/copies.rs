@@ -46,7 +46,13 @@ impl Crashed {
                 && crashed.sandbox.output("out") == lines(0..5)
         });
         agent.stop(Signal::KILL);
-        put_numbers(&open(&data), 5..10);
+        let channel = open(&data);
+        put_numbers(&channel, 5..10);
+        let cursors = channel.chain().unwrap().cursors("sink/k1/file").unwrap();
+        let (name, _) = cursors.iter().next().unwrap();
+        let (mut take, end) = (channel.take().unwrap(), lines(0..10).len() as u64);
+        (take.set_cursor(name.replace("file", "claim"), end.to_be_bytes())).unwrap();
+        take.commit().unwrap();
         crashed.file = files(&crashed.sandbox.path("out")).remove(0);
         crashed.writer().write_all(lines(5..10).as_bytes()).unwrap();
         crashed
@@ -170,5 +176,51 @@ fn a_crash_repeats_nothing_if_the_channel_is_then_moved_or_the_sink_renamed() {
         crashed.remove_original();
         crashed.run("moved", "k1", "out");
         crashed.expect_each_once();
+    }
+}
+
+#[test]
+fn a_sink_of_any_kind_finishes_the_file_of_one_that_was_removed() {
+    for (index, kind) in KINDS.iter().enumerate() {
+        let mut crashed = Crashed::new(kind);
+        crashed.kind = KINDS[(index + 1) % KINDS.len()];
+        crashed.run("data", "other", "elsewhere");
+        assert_eq!(crashed.sandbox.output("out"), lines(0..5), "{kind}");
+        assert_eq!(crashed.sandbox.output("elsewhere"), lines(5..10));
+        assert!(!crashed.sandbox.list("out").concat().contains(".tmp"));
+    }
+}
+
+#[test]
+fn a_restored_channel_keeps_what_its_original_wrote_later() {
+    for kind in KINDS {
+        let crashed = Crashed::new(kind);
+        crashed.copy_to("backup");
+        crashed
+            .writer()
+            .write_all(lines(10..12).as_bytes())
+            .unwrap();
+        crashed.remove_original();
+        let log = crashed.run("backup", "k1", "out");
+        assert!(log.contains("no record of writing them"), "{kind}: {log}");
+        assert_eq!(crashed.sandbox.output("out"), lines(0..12) + &lines(5..10));
+    }
+}
+
+#[test]
+fn names_go_on_from_those_of_a_run_whose_clock_was_ahead() {
+    for kind in KINDS {
+        let crashed = Crashed::new(kind);
+        let channel = open(&crashed.sandbox.path("data"));
+        let number = channel.cursor("sink/k1/number").unwrap().unwrap();
+        let number = i64::from_be_bytes(number.try_into().unwrap());
+        assert!(crashed.file.to_str().unwrap().contains(&number.to_string()));
+        let (mut take, ahead) = (channel.take().unwrap(), number + 86_400_000);
+        take.set_cursor("sink/k1/number", ahead.to_be_bytes())
+            .unwrap();
+        take.commit().unwrap();
+        drop(channel);
+        crashed.run("data", "renamed", "out");
+        assert!(crashed.sandbox.list("out")[1].contains(&(ahead + 1).to_string()));
     }
 }

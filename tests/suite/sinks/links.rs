@@ -39,3 +39,24 @@ fn a_link_of_the_agents_user_is_followed() {
         assert_eq!(sandbox.output("target/sub"), "text\n");
     }
 }
+
+#[test]
+fn a_header_that_names_a_broken_link_holds_up_no_other_event() {
+    let sandbox = Sandbox::new(&["out"]);
+    symlink("missing", sandbox.path("out/dangling")).unwrap();
+    symlink("loop", sandbox.path("out/loop")).unwrap();
+    let mut put = open(&sandbox.path("data")).put().unwrap();
+    for to in ["dangling", "dangling/a", "loop", "loop/a", "good"] {
+        put.put(&Event::new(to).with_header("to", to)).unwrap();
+    }
+    put.commit().unwrap();
+    let text = format!(
+        "a1.channels = c1\na1.channels.c1.type = file\na1.channels.c1.dataDirs = data\n\
+         a1.sinks = k1\na1.sinks.k1.channel = c1\na1.sinks.k1.type = hdfs\n\
+         a1.sinks.k1.hdfs.fileType = DataStream\na1.sinks.k1.hdfs.path = file://{}/%{{to}}",
+        sandbox.path("out").display()
+    );
+    let outcome = sandbox.run_until_idle(text);
+    outcome.says("dead letters: 4").says("leads nowhere");
+    assert_eq!(sandbox.output("out/good"), "good\n");
+}

@@ -5,6 +5,7 @@ mod copies;
 pub mod links;
 mod programs;
 mod recovery;
+mod released;
 pub mod rig;
 pub mod sending;
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::Event;
+use penstock::component::Activity;
 use penstock::deliver::Sink;
 use penstock::disk::{Disk, Fault, Op, SimDisk};
 
@@ -105,9 +106,9 @@ fn sinks_that_share_a_channel_deliver_each_event_once_between_them() {
     let events = numbered(60);
     let run = |rig: &Rig| {
         let mut sinks = ["a", "b"].map(|name| rig.file_roll(name, ""));
-        sinks.iter_mut().for_each(|sink| sink.recover().unwrap());
-        for turn in 0..8 {
+        for turn in 0..12 {
             sinks[turn % 2].poll(Waker::noop()).unwrap();
+            rig.channel.flush().unwrap();
         }
         sinks
             .iter_mut()
@@ -151,12 +152,18 @@ fn with_uncommitted_line(format: &str) -> (Rig, Box<dyn Sink>) {
     rig.put_lines("one");
     rig.drain(&mut *sink).unwrap();
     rig.put_lines("two");
-    sink.poll(Waker::noop()).unwrap();
+    write_without_commit(&rig, &mut *sink);
     (rig, sink)
 }
 
+fn write_without_commit(rig: &Rig, sink: &mut dyn Sink) {
+    while sink.poll(Waker::noop()).unwrap() != Activity::Busy {
+        rig.channel.flush().unwrap();
+    }
+}
+
 #[test]
-fn bytes_that_are_not_in_the_channel_are_never_cut() {
+fn only_bytes_that_the_sink_claimed_are_cut() {
     type Meddle = fn(&Rig, &str);
     let cases: [(Meddle, &[&str]); 4] = [
         (|_, _| {}, &["one\n", "two\n"]),
@@ -175,7 +182,7 @@ fn bytes_that_are_not_in_the_channel_are_never_cut() {
         ),
         (
             |rig, _| rig.finish(&mut *rig.sink("other", "type = null")).unwrap(),
-            &["one\ntwo\n"],
+            &["one\n"],
         ),
     ];
     for (meddle, expected) in cases {
@@ -207,19 +214,60 @@ fn a_failed_write_is_undone_even_after_another_sink_took_its_events() {
 }
 
 #[test]
-fn a_container_whose_events_are_gone_keeps_its_whole_blocks_and_stays_readable() {
-    let format = FORMATS[2];
-    let (rig, mut killed) = with_uncommitted_line(format);
-    rig.channel.flush().unwrap();
+fn a_container_that_is_longer_than_its_claim_keeps_its_whole_blocks_and_stays_readable() {
+    let (rig, format) = (Rig::new(), FORMATS[2]);
+    let mut sink = rig.file_roll("out", format);
+    rig.put_lines("one");
+    rig.drain(&mut *sink).unwrap();
+    let snapshot = rig.disk.fork(1);
     rig.put(&[Event::new([0; 2000]), Event::new("torn")]);
-    killed.poll(Waker::noop()).unwrap();
-    let rig = rig.restarted();
+    rig.drain(&mut *sink).unwrap();
     let file = &rig.files("out")[0];
-    rig.disk
-        .write_file(&rig.paths("out")[0], &file[..file.len() - 18])
-        .unwrap();
-    rig.finish(&mut *rig.sink("other", "type = null")).unwrap();
+    (snapshot.write_file(&rig.paths("out")[0], &file[..file.len() - 18])).unwrap();
+    let rig = Rig::on(snapshot);
     rig.finish(&mut *rig.file_roll("out", format)).unwrap();
-    let expected = [Event::new("one"), Event::new("two"), Event::new([0; 2000])];
+    let expected = [Event::new("one"), Event::new([0; 2000])];
     assert_eq!(delivered(&rig, "out", format), expected);
+}
+
+#[test]
+fn uncommitted_bytes_stay_if_damage_has_taken_their_events() {
+    let (rig, _killed) = with_uncommitted_line("");
+    let disk = rig.restarted().disk.fork(1);
+    let mut damaged = 0;
+    for name in disk.list(Path::new("/channel")).unwrap() {
+        let path = Path::new("/channel").join(name);
+        let mut bytes = disk.read_file(&path).unwrap();
+        if let Some(at) = bytes.windows(3).position(|it| it == b"two") {
+            (bytes[at], damaged) = (b'T', damaged + 1);
+            disk.write_file(&path, &bytes).unwrap();
+        }
+    }
+    let rig = Rig::on(disk);
+    rig.finish(&mut *rig.file_roll("out", "")).unwrap();
+    assert_eq!((damaged, rig.channel.stats().damaged_events), (1, 1));
+    assert_eq!(rig.texts("out"), ["one\ntwo\n"]);
+}
+
+#[test]
+fn a_crash_repeats_nothing_in_a_file_that_follows_one_that_was_moved() {
+    let (rig, format) = (Rig::new(), FORMATS[2]);
+    let (mut sink, events) = (rig.file_roll("out", format), numbered(6));
+    rig.put(&events[..3]);
+    rig.drain(&mut *sink).unwrap();
+    let first = rig.paths("out").remove(0);
+    (rig.disk.rename(Path::new(&first), Path::new("/moved"))).unwrap();
+    rig.disk.sync_dir(Path::new("/out")).unwrap();
+    for event in events[3..].chunks(1) {
+        rig.put(event);
+        rig.disk.keep_history();
+        rig.drain(&mut *sink).unwrap();
+        let count = events.iter().position(|it| *it == event[0]).unwrap() + 1;
+        for (seed, disk) in (0..).zip(rig.disk.take_history()) {
+            let rig = after_power_cut(&disk, seed);
+            rig.finish(&mut *rig.file_roll("out", format)).unwrap();
+            let found = delivered(&rig, "out", format);
+            assert!(found.len() >= count - 4 && events[3..].starts_with(&found));
+        }
+    }
 }

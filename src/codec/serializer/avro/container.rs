@@ -96,14 +96,6 @@ pub(crate) struct Framing {
     header_bytes: usize,
 }
 
-/// What the last bytes of a file hold.
-pub(crate) struct Ending {
-    /// The records of its blocks, and of a torn one if they can be read.
-    pub records: Vec<u8>,
-    /// Where the last whole block ends.
-    pub whole_bytes: usize,
-}
-
 impl Framing {
     /// Appends `count` records as a block.
     pub fn write_block(
@@ -124,38 +116,25 @@ impl Framing {
         Ok(())
     }
 
-    /// Reads bytes that start at a block, or at the header if `has_header`, and may stop anywhere.
-    /// `None` if they hold something that is not a block of this file.
-    pub fn read_ending(&self, bytes: &[u8], has_header: bool) -> Option<Ending> {
+    /// Where the last whole block ends, in bytes that start at a block, or at the header if
+    /// `has_header`, and may stop anywhere. `None` if they hold what is not a block of this file.
+    pub fn whole_bytes(&self, bytes: &[u8], has_header: bool) -> Option<usize> {
         let skipped = if has_header { self.header_bytes } else { 0 };
-        let mut rest = bytes.get(skipped..).unwrap_or_default();
-        let (mut records, mut whole_bytes) = (Vec::new(), 0);
+        let (mut rest, mut whole_bytes) = (bytes.get(skipped..).unwrap_or_default(), 0);
         // No block is empty, so a count of 0 is what a power cut left of one.
         while rest.first().is_some_and(|&byte| byte != 0) {
             let Some(size) = read_count(&mut rest).and_then(|_| read_count(&mut rest)) else {
-                if rest.is_empty() {
-                    break;
-                }
-                return None;
+                return rest.is_empty().then_some(whole_bytes);
             };
-            let (data, after) = rest.split_at(size.min(rest.len()));
+            let after = rest.get(size..).unwrap_or_default();
             let (marker, after) = after.split_at(MARKER_BYTES.min(after.len()));
-            if !self.marker.starts_with(marker) {
-                return None;
+            if marker == self.marker {
+                (rest, whole_bytes) = (after, bytes.len() - after.len());
+            } else {
+                let is_torn = |(&found, &ours): (&u8, &u8)| found == ours || found == 0;
+                return (marker.iter().zip(&self.marker).all(is_torn)).then_some(whole_bytes);
             }
-            if data.len() == size || self.compression == Compression::None {
-                let mut data = data.to_vec();
-                self.compression.codec().decompress(&mut data).ok()?;
-                records.append(&mut data);
-            }
-            if marker.len() == MARKER_BYTES {
-                whole_bytes = bytes.len() - after.len();
-            }
-            rest = after;
         }
-        Some(Ending {
-            records,
-            whole_bytes,
-        })
+        Some(whole_bytes)
     }
 }

@@ -5,7 +5,7 @@ mod datum;
 
 use std::sync::Arc;
 
-pub(crate) use self::container::{Container, Ending, Framing};
+pub(crate) use self::container::{Container, Framing};
 pub(super) use self::datum::{DATUM, Datums};
 
 use self::container::{Blocks, Compression};

@@ -27,7 +27,23 @@ pub fn output_dir(channel: usize) -> String {
     format!("/out/{channel}/files")
 }
 
-/// What stays the same through an agent's restarts.
+/// Where a channel's other sinks write.
+pub fn other_output_dir(channel: usize) -> String {
+    format!("/out/{channel}/others")
+}
+
+/// How the sinks of the first channel share it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sharing {
+    /// How many there are beside the first.
+    pub others: usize,
+    /// The settings of their group, if they have one.
+    pub processor: Option<&'static str>,
+    /// Goes into their names.
+    pub generation: u32,
+}
+
+/// An agent's configuration.
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// For the source. They override the others.
@@ -37,8 +53,7 @@ pub struct Setup {
     pub roll_bytes: u64,
     pub step_bytes: usize,
     pub memory_channel: Option<usize>,
-    /// A channel with two sinks.
-    pub shared_channel: Option<usize>,
+    pub sharing: Option<Sharing>,
     /// A sink that is polled only once the pipeline is run dry.
     pub stalled_sink: Option<usize>,
 }
@@ -52,7 +67,7 @@ impl Default for Setup {
             roll_bytes: 0,
             step_bytes: 1 << 20,
             memory_channel: None,
-            shared_channel: None,
+            sharing: None,
             stalled_sink: None,
         }
     }
@@ -103,22 +118,7 @@ impl Agent {
         }
         let side_channels = SIDE_CHANNELS.map(|dir| side_channel(dir, disk, &file_channels));
 
-        let plan = |index| {
-            let (dir, bytes) = (output_dir(index), setup.roll_bytes);
-            let text = format!(
-                "type=file_roll\nsink.directory={dir}\nsink.rollInterval=0\nsink.rollSize={bytes}"
-            );
-            connectors::SINKS.from_text(&text).unwrap()
-        };
-        let mut sinks = Vec::new();
-        for index in (0..CHANNELS).chain(setup.shared_channel) {
-            let (name, channel) = (format!("k{}", sinks.len()), channels[index].clone());
-            let dead_letters = side_channels[0].clone();
-            let mut context = deliver::Context::new(name, channel, disk.shared(), dead_letters);
-            context.step_bytes = setup.step_bytes;
-            sinks.push(plan(index).start(context));
-        }
-        sinks.iter_mut().try_for_each(|sink| sink.recover())?;
+        let sinks = start_sinks(setup, &channels, &side_channels[0], disk);
 
         let settings = Settings::from_text(&format!(
             "type=spooldir\nspoolDir={SPOOL_DIR}\npollDelay=86400000\nbatchSize={}\n{}\n{}",
@@ -215,6 +215,44 @@ impl Agent {
         }
         panic!("the pipeline is stuck: {first_error:?}");
     }
+}
+
+/// One for each channel, and then the first channel's others unless they are in a group with it.
+/// Each recovers when it is first polled, so others may have taken its events by then.
+fn start_sinks(
+    setup: &Setup,
+    channels: &[Channel],
+    dead_letters: &SideChannel,
+    disk: &SimDisk,
+) -> Vec<Box<dyn Sink>> {
+    let sharing = setup.sharing.unwrap_or_default();
+    let names = Arc::new(Mutex::new(Vec::new()));
+    let start = |number: usize, index: usize, dir: String| {
+        let generation = if index == 0 { sharing.generation } else { 0 };
+        let (name, channel) = (format!("k{number}-{generation}"), channels[index].clone());
+        names.lock().push(name.clone());
+        let mut context =
+            deliver::Context::new(&name, channel, disk.shared(), dead_letters.clone());
+        (context.step_bytes, context.agent_sinks) = (setup.step_bytes, Some(Arc::clone(&names)));
+        let bytes = setup.roll_bytes;
+        let text = format!(
+            "type=file_roll\nsink.directory={dir}\nsink.rollInterval=0\nsink.rollSize={bytes}"
+        );
+        let plan = connectors::SINKS.from_text(&text).unwrap();
+        (name, plan.start(context))
+    };
+    let first = (0..CHANNELS).map(|index| start(index, index, output_dir(index)));
+    let others = (0..sharing.others).map(|it| start(CHANNELS + it, 0, other_output_dir(0)));
+    let mut sinks: Vec<_> = first.chain(others).collect();
+    if let Some(processor) = sharing.processor {
+        let mut members = sinks.split_off(CHANNELS);
+        members.insert(0, sinks.remove(0));
+        let names: Vec<_> = members.iter().map(|it| it.0.as_str()).collect();
+        let settings = Settings::from_text(&format!("sinks={}\n{processor}", names.join(" ")));
+        let plan = deliver::group::Plan::configure(&settings).unwrap();
+        sinks.insert(0, ("group".into(), plan.start(members)));
+    }
+    sinks.into_iter().map(|(_, sink)| sink).collect()
 }
 
 fn side_channel(dir: &str, disk: &SimDisk, all: &Arc<Mutex<Vec<FileChannel>>>) -> SideChannel {

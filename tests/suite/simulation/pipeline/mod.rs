@@ -10,13 +10,15 @@ use fastrand::Rng;
 use penstock::Channel;
 use penstock::disk::{Fault, SimDisk, Unsynced};
 
-use self::agent::{Agent, SPOOL_DIR, Setup, output_dir};
+use self::agent::{Agent, SPOOL_DIR, Setup, Sharing, other_output_dir, output_dir};
 use self::model::{CHANNELS, Model, PLACES, Promise, Routes, UNROUTED};
 use super::engine::check::files_in;
 use super::explore::{EVERY_STEP, SAMPLED, count_crash_point, explore, one_in, pick};
 use super::faults::{Crash, Faults};
 
 const TRACKER_POLICY: &str = "trackingPolicy=tracker_dir";
+const FAILOVER: &str = "processor.type=failover\nprocessor.maxpenalty=0";
+const LOAD_BALANCE: &str = "processor.type=load_balance";
 
 /// The length of one simulated life.
 const STEPS: u32 = 120;
@@ -26,8 +28,10 @@ const STEPS: u32 = 120;
 struct Hazards {
     /// Failing operations, and a disk that fills up.
     faults: bool,
-    /// An optional channel, a memory channel or a channel with two sinks.
+    /// An optional channel or a memory channel.
     mixed_channels: bool,
+    /// Up to four sinks on one channel, which a crash may rename, add to or remove.
+    shared_channel: bool,
     routing_changes: bool,
 }
 
@@ -66,11 +70,21 @@ impl World {
                 Routes::ONE_WAY,
             ],
         );
-        match rng.u32(..5) {
+        match rng.bool() {
             _ if !hazards.mixed_channels => {}
-            0 | 1 => routes = Routes::WITH_OPTIONAL,
-            2 | 3 => setup.memory_channel = Some(rng.usize(..CHANNELS)),
-            _ => setup.shared_channel = Some(0),
+            true => routes = Routes::WITH_OPTIONAL,
+            false => setup.memory_channel = Some(rng.usize(..CHANNELS)),
+        }
+        if hazards.shared_channel {
+            // A load balancer pauses a failed sink by the real clock.
+            let balancing = Some(LOAD_BALANCE).filter(|_| !hazards.faults);
+            setup.sharing = Some(Sharing {
+                others: rng.usize(1..4),
+                processor: pick(rng, [None, None, Some(FAILOVER), balancing]),
+                generation: 0,
+            });
+            (setup.stalled_sink, routes) = (None, Routes::ONE_WAY);
+            setup.step_bytes = pick(rng, [300, 1000]);
         }
         tracing::info!("{setup:?} {routes:?}");
         let disk = SimDisk::new(rng.u64(..));
@@ -130,6 +144,7 @@ impl World {
                 self.disk.restart();
                 self.is_replaying = true;
                 self.is_rerouted |= self.change_routing();
+                self.change_sinks();
                 if one_in(&mut self.rng, 4) {
                     self.disk.renumber_device();
                 }
@@ -196,16 +211,36 @@ impl World {
         changes
     }
 
+    fn change_sinks(&mut self) {
+        if let Some(sharing) = &mut self.setup.sharing {
+            match self.rng.u32(..4) {
+                0 => sharing.generation += 1,
+                1 => sharing.others = self.rng.usize(..4),
+                _ => {}
+            }
+            tracing::info!("{sharing:?}");
+        }
+    }
+
     fn crash_at(&mut self, moment: &SimDisk) {
         count_crash_point();
         let _span = tracing::trace_span!("copy").entered();
-        let disk = Crash::PowerCut.on_copy_of(moment, &mut self.rng);
+        let crash = match self.hazards.shared_channel {
+            true => Crash::either(&mut self.rng),
+            false => Crash::PowerCut,
+        };
+        let disk = crash.on_copy_of(moment, &mut self.rng);
         disk.set_free_bytes(None);
-        let before = (self.model.routes.len(), self.is_rerouted);
+        let before = (
+            self.model.routes.len(),
+            self.is_rerouted,
+            self.setup.sharing,
+        );
+        self.change_sinks();
         self.is_rerouted |= self.rng.bool() && self.change_routing();
         self.finish(None, &disk, false);
         self.model.routes.truncate(before.0);
-        self.is_rerouted = before.1;
+        (self.is_rerouted, self.setup.sharing) = (before.1, before.2);
     }
 
     /// Runs the pipeline dry, stops it, cuts the power, and checks what came out.
@@ -227,7 +262,10 @@ impl World {
         drop(agent);
         disk.restart();
 
-        let written = (0..CHANNELS).map(|channel| lines_under(disk, &output_dir(channel)));
+        let written = (0..CHANNELS).map(|channel| {
+            let dirs = [output_dir(channel), other_output_dir(channel)];
+            dirs.map(|dir| lines_under(disk, &dir)).concat()
+        });
         let outputs: Vec<_> = written.chain(set_aside).collect();
         self.model.check(&outputs, &self.promises());
         // An empty file has no cursor, so nothing tells a later process to sync its retirement.
@@ -247,7 +285,7 @@ impl World {
         std::array::from_fn(|place| {
             let is_durable = self.setup.memory_channel != Some(place);
             let exactly_once = is_durable && !self.is_rerouted;
-            let order_in_file = exactly_once && self.setup.shared_channel != Some(place);
+            let order_in_file = exactly_once && !(self.hazards.shared_channel && place == 0);
             let has_room = place == UNROUTED || self.setup.capacities.get(place) == Some(&1000);
             // A replay can bring a full optional channel the lines that it missed.
             let may_catch_up = self.routes().optional == Some(place) && !has_room;
@@ -266,7 +304,8 @@ impl World {
 fn expect_no_open_files(channel: &Channel) {
     let cursors = channel.chain().unwrap().cursors("").unwrap();
     let left: Vec<_> = cursors.iter().map(|(name, _)| name).collect();
-    assert!(left.iter().all(|name| *name == "source/r1"), "{left:?}");
+    let is_lasting = |name: &&str| *name == "source/r1" || name.ends_with("/number");
+    assert!(left.iter().all(is_lasting), "{left:?}");
 }
 
 fn lines_in(channel: &Channel) -> Vec<String> {
@@ -324,4 +363,14 @@ fn mixed_channels_keep_their_promises_on_a_failing_disk() {
 #[test]
 fn a_change_of_routing_loses_no_line() {
     simulate(|hazards| hazards.routing_changes = true);
+}
+
+#[test]
+fn sinks_that_share_a_channel_deliver_each_line_once() {
+    simulate(|hazards| hazards.shared_channel = true);
+}
+
+#[test]
+fn sinks_that_share_a_channel_deliver_each_line_once_on_a_failing_disk() {
+    simulate(|hazards| (hazards.shared_channel, hazards.faults) = (true, true));
 }

@@ -171,7 +171,17 @@ fn two_lines_a_file(
     let mut put = channel.put().unwrap();
     lines.iter().for_each(|line| put.put(*line).unwrap());
     put.commit().unwrap();
-    let plan = connectors::SINKS.from_text("type=file_roll\nsink.directory=/out\nsink.rollSize=10");
+    let sink = file_roll(&channel, "sink.rollSize=10", output_disk, step_bytes);
+    (channel, sink)
+}
+
+fn file_roll(
+    channel: &FileChannel,
+    keys: &str,
+    output_disk: &SimDisk,
+    step_bytes: usize,
+) -> Box<dyn Sink> {
+    let plan = connectors::SINKS.from_text(&format!("type=file_roll\nsink.directory=/out\n{keys}"));
     let dead_letters = Channel::from(MemoryChannel::new(Limits::default())).into();
     let mut context = deliver::Context::new(
         "k1",
@@ -180,7 +190,65 @@ fn two_lines_a_file(
         dead_letters,
     );
     context.step_bytes = step_bytes;
-    (channel, plan.unwrap().start(context))
+    plan.unwrap().start(context)
+}
+
+fn put_line(channel: &FileChannel, line: &str) {
+    let mut put = channel.put().unwrap();
+    put.put(line).unwrap();
+    put.commit().unwrap();
+}
+
+fn drain(channel: &FileChannel, sink: &mut dyn Sink) {
+    while !matches!(sink.poll(Waker::noop()).unwrap(), Activity::Idle(_)) {
+        channel.flush().unwrap();
+    }
+}
+
+#[test]
+fn a_channel_that_is_rolled_back_to_any_moment_cuts_no_line_that_it_lacks() {
+    let (channel_disk, output_disk) = (SimDisk::new(1), SimDisk::new(2));
+    let channel = open(&small_channel(&["/channel"]), &channel_disk).unwrap();
+    let mut sink = file_roll(&channel, "", &output_disk, 4096);
+    channel_disk.keep_history();
+    for line in ["1", "2", "3", "4"] {
+        put_line(&channel, line);
+        drain(&channel, &mut *sink);
+    }
+    // Nothing but the length of the file tells such a snapshot from the channel after a crash.
+    for snapshot in channel_disk.take_history() {
+        snapshot.kill();
+        snapshot.restart();
+        let output_disk = output_disk.fork(1);
+        let channel = open(&small_channel(&["/channel"]), &snapshot).unwrap();
+        drain(&channel, &mut *file_roll(&channel, "", &output_disk, 4096));
+        let mut lines = lines_under(&output_disk, "/out");
+        lines.sort();
+        lines.dedup();
+        assert_eq!(lines.concat(), "1\n2\n3\n4\n");
+    }
+}
+
+#[test]
+fn a_backlog_costs_the_channel_one_sync_a_step_and_no_write_waits_for_it() {
+    let (channel_disk, output_disk) = (SimDisk::new(1), SimDisk::new(2));
+    let channel = open(&small_channel(&["/channel"]), &channel_disk).unwrap();
+    (0..20).for_each(|_| put_line(&channel, "line"));
+    // As the channel's own thread would, while the output is synced.
+    let background = channel.clone();
+    output_disk.inject(move |op, _| {
+        (op == Op::Sync).then(|| background.flush().unwrap());
+        None
+    });
+    // Each step has one event.
+    let mut sink = file_roll(&channel, "", &output_disk, 1);
+    assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Busy);
+    let before = channel.stats().syncs;
+    for _ in 1..20 {
+        assert_eq!(sink.poll(Waker::noop()).unwrap(), Activity::Busy);
+    }
+    assert_eq!(channel.stats().syncs - before, 19);
+    assert_eq!(lines_under(&output_disk, "/out").len(), 20);
 }
 
 #[test]
@@ -214,16 +282,24 @@ fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
     for seed in 0..40 {
         let (channel_disk, output_disk) = (SimDisk::new(seed), SimDisk::new(2));
         // Each step has one event.
-        let (channel, mut sink) =
-            two_lines_a_file(&["1", "2", "333333333"], &channel_disk, &output_disk, 1);
-        sink.poll(Waker::noop()).unwrap();
+        let (channel, mut sink) = two_lines_a_file(
+            &["1", "2", "3", "444444444"],
+            &channel_disk,
+            &output_disk,
+            1,
+        );
         // As the channel's own thread might, just after the sink has looked at its tickets.
-        channel_disk.inject(|op, _| (op == Op::Write).then_some(Fault::Io));
-        let mut racing = Some(channel.clone());
-        output_disk.inject(move |_, _| {
-            let flushed = racing.take()?.flush();
-            assert!(flushed.is_err());
-            channel_disk.heal();
+        let (racing, mut writes) = (channel.clone(), 0..);
+        output_disk.inject(move |op, _| {
+            match (op == Op::Write).then(|| writes.next())?? {
+                0 => racing.flush().unwrap(),
+                1 => {
+                    channel_disk.inject(|op, _| (op == Op::Write).then_some(Fault::Io));
+                    racing.flush().unwrap_err();
+                    channel_disk.heal();
+                }
+                _ => {}
+            }
             None
         });
         while !matches!(sink.poll(Waker::noop()), Ok(Activity::Idle(_))) {
@@ -232,7 +308,7 @@ fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
         assert_eq!(channel.stats().failures, 1);
         assert_eq!(
             lines_under(&output_disk, "/out").concat(),
-            "1\n2\n333333333\n"
+            "1\n2\n3\n444444444\n"
         );
     }
 }

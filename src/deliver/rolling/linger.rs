@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 /// A step of this size shows a stream.
 const STREAM_BYTES: usize = 8 << 10;
 
-pub(crate) struct Cadence {
+pub(crate) struct Linger {
     period: Duration,
     next_step: Option<Instant>,
 }
 
-impl Cadence {
+impl Linger {
     pub fn new(period: Duration) -> Self {
         let next_step = None;
         Self { period, next_step }
@@ -38,10 +38,10 @@ mod tests {
     #[test]
     fn only_a_stream_that_the_sink_keeps_up_with_is_held_back() {
         let (period, now) = (Duration::from_millis(2), Instant::now());
-        let mut cadence = Cadence::new(period);
+        let mut linger = Linger::new(period);
         let mut pause_after = |bytes, is_behind, later| {
-            cadence.note_step(bytes, is_behind, now);
-            cadence.pause(now + later)
+            linger.note_step(bytes, is_behind, now);
+            linger.pause(now + later)
         };
         assert_eq!(pause_after(50_000, false, period / 2), Some(period / 2));
         assert_eq!(pause_after(50_000, false, period), None);
