@@ -14,7 +14,7 @@ use super::{Agent, Notice, Report};
 use crate::agent::metrics::Health;
 use crate::channel::Stats;
 use crate::component::ErrorKind;
-use crate::component::metrics::Outlook;
+use crate::component::metrics::Retry;
 
 // The deadlines of stopping, counted from its start. Container runtimes kill after ten seconds.
 const SOURCES_DEADLINE: Duration = Duration::from_secs(5);
@@ -102,11 +102,11 @@ impl Agent {
     /// A source without a thread has nobody to try again for it.
     fn mark_skipped(&self) {
         for source in &self.plan.sources {
-            let flow = source.status.counters.flow();
+            let common = source.status.counters.common();
             if self.may_skip(&source.name) {
-                flow.set_outlook(Outlook::Skipped);
-            } else if flow.outlook() == Outlook::Skipped {
-                flow.set_outlook(Outlook::Retries);
+                common.set_retry(Retry::AtReload);
+            } else if common.retry() == Retry::AtReload {
+                common.set_retry(Retry::AfterBackoff);
             }
         }
     }

@@ -86,7 +86,7 @@ impl Status {
         let mut value = self.value.lock();
         value.health = Health::Failing;
         value.last_error = Some(error);
-        value.committed_at_failure = self.counters.flow().committed.get();
+        value.committed_at_failure = self.counters.common().committed.get();
         value.has_failed = true;
     }
 
@@ -99,7 +99,7 @@ impl Status {
         };
         let mut value = self.value.lock();
         let has_recovered = matches!(activity, Activity::Idle(_))
-            || self.counters.flow().committed.get() > value.committed_at_failure;
+            || self.counters.common().committed.get() > value.committed_at_failure;
         value.health = match activity {
             _ if value.health == Health::Failing && !has_recovered => return,
             Activity::Waiting(_) if is_blocked => Health::Blocked,

@@ -179,7 +179,7 @@ impl ErrorKind {
             Self::ReadOnly => ("a file system is read-only", "mount that file system for writing, or choose another path; under systemd, add the directory to ReadWritePaths with `systemctl edit penstock`"),
             Self::DiskError => ("a disk reports an I/O error", "look for disk errors in the kernel's log"),
             Self::DiskHung => ("a disk does not answer", "check that disk or its file server, and the kernel's log; the agent goes on when it answers"),
-            Self::ChannelFull => ("a channel is full", "see to that channel's sinks, or raise its capacity"),
+            Self::ChannelFull => ("the channel is full", "see to that channel's sinks, or raise its capacity"),
             Self::AddressInUse => ("the port is taken", "stop whatever else listens there, or choose another port"),
             Self::AddressUnavailable => ("this machine does not have that address", "use an address that this machine has"),
             Self::WatchLimit => ("a limit on inotify is reached", "raise fs.inotify.max_user_instances and fs.inotify.max_user_watches with sysctl"),

@@ -5,7 +5,7 @@ use std::task::Waker;
 use super::{Probe, Sink, is_channel_failure};
 use crate::channel::{Channel, Usage};
 use crate::component::Activity;
-use crate::component::metrics::{Counters, Outlook};
+use crate::component::metrics::{Counters, Retry};
 
 pub(super) struct Counted {
     pub sink: Box<dyn Sink>,
@@ -17,7 +17,7 @@ pub(super) struct Counted {
 
 impl Counted {
     fn count<T>(&mut self, step: anyhow::Result<T>) -> anyhow::Result<T> {
-        let (flow, now) = (self.counters.flow(), self.channel.usage());
+        let (common, now) = (self.counters.common(), self.channel.usage());
         let before = std::mem::replace(&mut self.seen, now);
         let taken = now.taken - before.taken;
         // A step that succeeds gives back only what it peeked at, or what belongs in another file.
@@ -25,21 +25,23 @@ impl Counted {
             Ok(_) => taken.saturating_sub(now.given_back - before.given_back),
             Err(_) => taken,
         };
-        flow.attempted.add(attempted);
-        flow.committed.add(self.channel.collect_confirmed());
+        common.attempted.add(attempted);
+        common.committed.add(self.channel.collect_confirmed());
         if attempted > 0 {
-            flow.full_batches.add(now.full_takes - before.full_takes);
-            flow.short_batches.add(now.short_takes - before.short_takes);
+            common.full_batches.add(now.full_takes - before.full_takes);
+            common
+                .short_batches
+                .add(now.short_takes - before.short_takes);
         } else if taken == 0 && now.empty_takes > before.empty_takes {
-            flow.empty_polls.add(1);
+            common.empty_polls.add(1);
         }
         match &step {
             Ok(_) => {}
-            Err(error) if is_channel_failure(error) => flow.channel_failures.add(1),
-            Err(_) => flow.peer_failures.add(1),
+            Err(error) if is_channel_failure(error) => common.channel_failures.add(1),
+            Err(_) => common.peer_failures.add(1),
         }
         if taken > 0 || step.is_err() {
-            flow.set_outlook(Outlook::Retries);
+            common.set_retry(Retry::AfterBackoff);
         }
         step
     }
@@ -66,7 +68,7 @@ impl Sink for Counted {
     fn probe(&mut self, waker: &Waker) -> Probe {
         let probe = self.sink.probe(waker);
         if probe == Probe::NeedsEvents {
-            self.counters.flow().set_outlook(Outlook::AwaitsEvents);
+            self.counters.common().set_retry(Retry::WithNextEvents);
         }
         probe
     }
@@ -99,9 +101,15 @@ mod tests {
         let context = Context::new("k1", plain.clone(), disk.shared(), plain.into());
         let plan = SINKS.from_text("type = null").unwrap();
         let mut sink = plan.counted(&counters).start(context);
-        let flow = counters.flow();
-        let counts =
-            || [&flow.attempted, &flow.committed, &flow.channel_failures].map(|it| it.get());
+        let common = counters.common();
+        let counts = || {
+            [
+                &common.attempted,
+                &common.committed,
+                &common.channel_failures,
+            ]
+            .map(|it| it.get())
+        };
 
         put(3);
         sink.poll(waker).unwrap();
@@ -116,6 +124,6 @@ mod tests {
         channel.flush().unwrap_err();
         sink.poll(waker).unwrap_err();
         assert_eq!(counts(), [5, 3, 1]);
-        assert_eq!(flow.peer_failures.get(), 0);
+        assert_eq!(common.peer_failures.get(), 0);
     }
 }

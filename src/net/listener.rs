@@ -73,7 +73,7 @@ impl Limits {
             idle: settings.get(idle),
             accepted: settings.counters().counter(&CONNECTIONS),
             refused: settings.counters().counter(&CONNECTIONS_REFUSED),
-            links: settings.counters().flow().links.clone(),
+            links: settings.counters().common().links.clone(),
         }
     }
 }

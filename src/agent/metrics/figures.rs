@@ -69,34 +69,34 @@ impl Figures {
     }
 
     fn source(&mut self, source: &ComponentSample) {
-        let flow = source.state.counters.flow();
+        let common = source.state.counters.common();
         // A later stage is read first, so that it never seems to be ahead.
-        let (closed, waited) = (flow.links.closed.get(), flow.waits.total());
-        self.flume("EventAcceptedCount", "events_accepted_total", flow.committed.get(), "Events whose batch is committed, including those that interceptors dropped.");
-        self.flume("EventReceivedCount", "events_received_total", flow.attempted.get(), "Events read, before interceptors.");
-        self.flume("AppendBatchAcceptedCount", "batches_accepted_total", flow.batches.accepted.get(), "Batches committed.");
-        self.flume("AppendBatchReceivedCount", "batches_received_total", flow.batches.received.get(), "Batches read.");
-        self.flume("AppendAcceptedCount", "appends_accepted_total", flow.single_calls.accepted.get(), "Single-event calls committed.");
-        self.flume("AppendReceivedCount", "appends_received_total", flow.single_calls.received.get(), "Single-event calls read.");
-        self.flume("OpenConnectionCount", "open_connections", flow.links.opened.get().saturating_sub(closed), "Clients that are connected.");
-        self.flume("EventReadFail", "read_failures_total", flow.peer_failures.get() + source.value(&INVALID_MESSAGES), "Failures to read or to parse input.");
-        self.flume("ChannelWriteFail", "channel_failures_total", flow.channel_failures.get() + waited.timeouts, "Puts that failed, were refused, or waited a whole keep-alive for room.");
-        self.flume("GenericProcessingFail", "other_failures_total", flow.other_failures.get() + source.value(&COMMAND_FAILURES), "Other failures.");
+        let (closed, waited) = (common.links.closed.get(), common.waits.total());
+        self.flume("EventAcceptedCount", "events_accepted_total", common.committed.get(), "Events whose batch is committed, including those that interceptors dropped.");
+        self.flume("EventReceivedCount", "events_received_total", common.attempted.get(), "Events read, before interceptors.");
+        self.flume("AppendBatchAcceptedCount", "batches_accepted_total", common.batches.accepted.get(), "Batches committed.");
+        self.flume("AppendBatchReceivedCount", "batches_received_total", common.batches.received.get(), "Batches read.");
+        self.flume("AppendAcceptedCount", "appends_accepted_total", common.single_calls.accepted.get(), "Single-event calls committed.");
+        self.flume("AppendReceivedCount", "appends_received_total", common.single_calls.received.get(), "Single-event calls read.");
+        self.flume("OpenConnectionCount", "open_connections", common.links.opened.get().saturating_sub(closed), "Clients that are connected.");
+        self.flume("EventReadFail", "read_failures_total", common.peer_failures.get() + source.value(&INVALID_MESSAGES), "Failures to read or to parse input.");
+        self.flume("ChannelWriteFail", "channel_failures_total", common.channel_failures.get() + waited.timeouts, "Puts that failed, were refused, or waited a whole keep-alive for room.");
+        self.flume("GenericProcessingFail", "other_failures_total", common.other_failures.get() + source.value(&COMMAND_FAILURES), "Other failures.");
         self.own("blocked_seconds_total", waited.time.as_secs_f64(), "Time spent waiting for room in a channel.");
     }
 
     fn sink(&mut self, sink: &ComponentSample) {
-        let flow = sink.state.counters.flow();
+        let common = sink.state.counters.common();
         self.flume("EventDrainSuccessCount", "events_delivered_total", sink.totals[1], "Events that arrived, and whose take is committed.");
-        self.flume("EventDrainAttemptCount", "events_attempted_total", flow.attempted.get(), "Events that it tried to deliver, retries included.");
-        self.flume("BatchCompleteCount", "full_batches_total", flow.full_batches.get(), "Takes that got as many events as it asked for.");
-        self.flume("BatchUnderflowCount", "short_batches_total", flow.short_batches.get(), "Takes that got fewer.");
-        self.flume("BatchEmptyCount", "empty_batches_total", flow.empty_polls.get(), "Times that it found its channel empty.");
-        self.flume("ConnectionClosedCount", "connections_closed_total", flow.links.closed.get(), "Connections or files closed.");
-        self.flume("ConnectionCreatedCount", "connections_opened_total", flow.links.opened.get(), "Connections or files opened.");
-        self.flume("ConnectionFailedCount", "connections_failed_total", flow.links.failed.get(), "Connections or files that could not be opened.");
-        self.flume("EventWriteFail", "write_failures_total", flow.peer_failures.get(), "Attempts that failed at the destination.");
-        self.flume("ChannelReadFail", "channel_failures_total", flow.channel_failures.get(), "Attempts that failed at the channel.");
+        self.flume("EventDrainAttemptCount", "events_attempted_total", common.attempted.get(), "Events that it tried to deliver, retries included.");
+        self.flume("BatchCompleteCount", "full_batches_total", common.full_batches.get(), "Takes that got as many events as it asked for.");
+        self.flume("BatchUnderflowCount", "short_batches_total", common.short_batches.get(), "Takes that got fewer.");
+        self.flume("BatchEmptyCount", "empty_batches_total", common.empty_polls.get(), "Times that it found its channel empty.");
+        self.flume("ConnectionClosedCount", "connections_closed_total", common.links.closed.get(), "Connections or files closed.");
+        self.flume("ConnectionCreatedCount", "connections_opened_total", common.links.opened.get(), "Connections or files opened.");
+        self.flume("ConnectionFailedCount", "connections_failed_total", common.links.failed.get(), "Connections or files that could not be opened.");
+        self.flume("EventWriteFail", "write_failures_total", common.peer_failures.get(), "Attempts that failed at the destination.");
+        self.flume("ChannelReadFail", "channel_failures_total", common.channel_failures.get(), "Attempts that failed at the channel.");
     }
 
     fn backlog(&mut self, sample: &Sample, channel: &ChannelSample) {

@@ -119,7 +119,33 @@ fn java_double(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::UNIX_EPOCH;
+
     use super::*;
+    use crate::agent::metrics::{ComponentState, Phase, prometheus};
+
+    #[test]
+    fn kafkas_timers_are_in_milliseconds_under_flumes_keys_and_in_seconds_for_prometheus() {
+        let state = ComponentState::new(Kind::Source, "r1", "kafka", &[], UNIX_EPOCH);
+        state.counters.counter(&MS_FETCHING).add(1500);
+        let sample = Sample {
+            agent: "a1".into(),
+            started_at: UNIX_EPOCH,
+            taken_at: UNIX_EPOCH,
+            phase: Phase::Running,
+            reload_error: None,
+            components: vec![ComponentSample::new(state, None)],
+            totals: Default::default(),
+        };
+        let text = json(&sample, false).unwrap();
+        assert!(text.contains(r#""KafkaEventGetTimer":"1500""#) && !text.contains("Fail\""));
+        let is_it = |it: &str| it.starts_with("penstock_source_fetching_seconds_total{");
+        assert!(
+            prometheus::text(&sample)
+                .lines()
+                .any(|it| is_it(it) && it.ends_with("} 1.5"))
+        );
+    }
 
     #[test]
     fn percentages_are_printed_as_java_prints_them() {

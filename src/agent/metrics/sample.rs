@@ -104,7 +104,7 @@ impl ComponentSample {
         let (counters, stats) = (&state.counters, channel.as_ref().map(|it| it.stats));
         Self {
             totals: match state.kind {
-                super::Kind::Source => [counters.flow().committed.get(), 0],
+                super::Kind::Source => [counters.common().committed.get(), 0],
                 super::Kind::Sink => [0, counters.delivered()],
                 _ => stats.map_or([0, 0], |it| [it.put_events, it.taken_events]),
             },

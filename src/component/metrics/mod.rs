@@ -13,8 +13,8 @@
 // Some counts are only shown over HTTP.
 #![cfg_attr(not(feature = "net"), allow(dead_code))]
 
+mod common;
 mod declared;
-mod flow;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,8 +25,8 @@ use parking_lot::Mutex;
 
 use super::health::SelfReport;
 
+pub(crate) use common::{Calls, CommonCounters, Links, OpenLink, Retry};
 pub use declared::*;
-pub(crate) use flow::{Calls, Flow, Links, OpenLink, Outlook};
 
 /// A count that only grows. Clones share it. Add once a batch, not once an event.
 #[derive(Clone, Debug, Default)]
@@ -71,7 +71,7 @@ pub(crate) type LossRecord = (SystemTime, String, Option<u64>);
 pub struct Counters {
     declared: Arc<Mutex<Vec<(&'static Metric, Counter)>>>,
     losses: Arc<Mutex<VecDeque<LossRecord>>>,
-    flow: Arc<Flow>,
+    common: Arc<CommonCounters>,
     delivered: Arc<AtomicU64>,
     pub(super) report: Arc<Mutex<SelfReport>>,
 }
@@ -114,14 +114,14 @@ impl Counters {
         self.losses.lock().clone()
     }
 
-    pub(crate) fn flow(&self) -> &Flow {
-        &self.flow
+    pub(crate) fn common(&self) -> &CommonCounters {
+        &self.common
     }
 
     /// A sink's events that have arrived: those whose takes are committed, less dead letters and
     /// discards. Those are counted ahead of their commit, so the highest result so far is kept.
     pub(crate) fn delivered(&self) -> u64 {
-        let committed = self.flow.committed.get();
+        let committed = self.common.committed.get();
         let undelivered = self.values().into_iter().filter(|it| it.0.is_undelivered);
         let delivered = committed.saturating_sub(undelivered.map(|it| it.1).sum());
         delivered.max(self.delivered.fetch_max(delivered, Ordering::Relaxed))

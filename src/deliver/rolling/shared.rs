@@ -82,7 +82,7 @@ impl Shared {
             counters: counters.clone(),
             events_written: counters.counter(&EVENTS_WRITTEN),
             dead_letters: counters.counter(&DEAD_LETTERS),
-            files: counters.flow().links.clone(),
+            files: counters.common().links.clone(),
             failures: Mutex::default(),
         }
     }

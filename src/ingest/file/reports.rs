@@ -36,7 +36,7 @@ impl Reports {
             unreadable: BTreeMap::new(),
             counters: counters.clone(),
             count: counters.counter(&FILE_WARNINGS),
-            read_failures: counters.flow().peer_failures.clone(),
+            read_failures: counters.common().peer_failures.clone(),
         }
     }
 

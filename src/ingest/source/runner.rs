@@ -75,12 +75,12 @@ impl SourceRunner {
         if !matches!(source, Ok(Activity::Busy)) || !self.writer.is_ready() {
             self.writer.hurry();
         }
-        let flow = self.writer.flow();
-        flow.channel_failures.add(writer.is_err().into());
+        let common = self.writer.common();
+        common.channel_failures.add(writer.is_err().into());
         match &source {
             Ok(_) => {}
-            Err(error) if error.chain().any(is_of_input) => flow.peer_failures.add(1),
-            Err(_) => flow.other_failures.add(1),
+            Err(error) if error.chain().any(is_of_input) => common.peer_failures.add(1),
+            Err(_) => common.other_failures.add(1),
         }
         let (source, writer) = (source?, writer?);
         // The source has not seen what moved since the first pump, and no waker may tell it.

@@ -22,7 +22,8 @@ use super::{Routing, SideChannel, cursor_names};
 use crate::channel::{Channel, Error, Result};
 use crate::component::Activity;
 use crate::component::metrics::{
-    Counter, Counters, DEAD_LETTERS, EVENTS_READ, Flow, MISSED_BY_OPTIONAL, Metric, UNROUTED,
+    CommonCounters, Counter, Counters, DEAD_LETTERS, EVENTS_READ, MISSED_BY_OPTIONAL, Metric,
+    UNROUTED,
 };
 use crate::disk::Disk;
 use crate::event::EventBatch;
@@ -427,8 +428,8 @@ impl ChannelWriter {
         self.tally.are_single = are_single;
     }
 
-    pub(crate) fn flow(&self) -> &Flow {
-        self.tally.flow()
+    pub(crate) fn common(&self) -> &CommonCounters {
+        self.tally.common()
     }
 
     /// Changes whenever a batch finds room, is committed or is secured.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::BatchId;
-use crate::component::metrics::{Calls, Counters, Flow};
+use crate::component::metrics::{Calls, CommonCounters, Counters};
 
 pub(super) struct Tally {
     counters: Counters,
@@ -30,21 +30,21 @@ impl Tally {
         }
     }
 
-    pub fn flow(&self) -> &Flow {
-        self.counters.flow()
+    pub fn common(&self) -> &CommonCounters {
+        self.counters.common()
     }
 
     fn calls(&self, is_single: bool) -> &Calls {
         match is_single {
-            true => &self.flow().single_calls,
-            false => &self.flow().batches,
+            true => &self.common().single_calls,
+            false => &self.common().batches,
         }
     }
 
     pub fn receive(&mut self, batch: BatchId, events: u64) {
         if events > 0 {
             let is_single = self.are_single;
-            self.flow().attempted.add(events);
+            self.common().attempted.add(events);
             self.calls(is_single).received.add(1);
             self.uncommitted.push_back(Sent {
                 batch,
@@ -56,7 +56,7 @@ impl Tally {
 
     pub fn accept_before(&mut self, end: BatchId) {
         while let Some(sent) = self.uncommitted.pop_front_if(|sent| sent.batch < end) {
-            self.flow().committed.add(sent.events);
+            self.common().committed.add(sent.events);
             self.calls(sent.is_single).accepted.add(1);
         }
     }
@@ -64,18 +64,18 @@ impl Tally {
     pub fn refuse_from(&mut self, start: BatchId) {
         self.uncommitted.retain(|sent| sent.batch < start);
         self.is_waiting = false;
-        self.flow().waits.end(true);
+        self.common().waits.end(true);
     }
 
     pub fn begin_wait(&mut self, keep_alive: Duration) {
         if !std::mem::replace(&mut self.is_waiting, true) {
-            self.flow().waits.begin(keep_alive);
+            self.common().waits.begin(keep_alive);
         }
     }
 
     pub fn end_wait(&mut self) {
         if std::mem::take(&mut self.is_waiting) {
-            self.flow().waits.end(false);
+            self.common().waits.end(false);
         }
     }
 }

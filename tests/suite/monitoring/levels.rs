@@ -87,6 +87,11 @@ fn a_missing_directory_or_an_unreadable_log_is_red_until_it_is_mended() {
     assert_level(&sandbox, &agent, "red", "the input cannot be read");
     fs::remove_file(sandbox.path("logs/b.log")).unwrap();
     assert_level(&sandbox, &agent, "amber", "1 lost file");
+    let status = Process::start(&mut penstock(&sandbox, "status")).wait();
+    status.says(&format!(
+        "2 bytes of {}",
+        sandbox.path("logs/b.log").display()
+    ));
 }
 
 #[test]

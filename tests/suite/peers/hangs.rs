@@ -52,6 +52,9 @@ fn a_frozen_disk_is_red_while_monitoring_answers() {
         "red",
         "channel c1 waits for a disk: a disk does not answer",
     );
+    agent
+        .process
+        .wait_for_log("channel c1 waits for a disk; remedy: check that disk");
     drop(frozen);
     assert_level(&sandbox, &agent, "green", "ok");
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::agent::metrics::{ChannelSample, ComponentSample, Fault, Health, Kind, LastError};
-use crate::component::metrics::Outlook;
+use crate::component::metrics::Retry;
 use crate::component::{Dependency, ErrorKind};
 use crate::wording::counted;
 
@@ -57,6 +57,8 @@ pub(super) struct Judge {
     writes: Stall,
     taken: Change,
     undelivered: Change,
+    refusals: Change,
+    was_hung: bool,
     is_draining: bool,
 }
 
@@ -87,10 +89,15 @@ impl Judge {
             .filter(|&(_, since)| now - since >= STUCK_AFTER);
         let is_writing = disk.is_some_and(|it| it.is_writing);
         let stats = it.channel.as_ref().map(|it| it.stats).unwrap_or_default();
-        let is_hung = (self.writes).is_stuck(is_writing, [stats.syncs, stats.taken_events], now);
+        let is_write_hung =
+            (self.writes).is_stuck(is_writing, [stats.syncs, stats.taken_events], now);
         let stall = self.stall(it, now);
-        it.fault = match overdue.map(|(on, _)| on).min() {
-            _ if is_hung || silence >= STUCK_AFTER => Some(DISK_HUNG),
+        let is_silent = is_write_hung || silence >= STUCK_AFTER;
+        let overdue = overdue
+            .map(|(on, _)| on)
+            .chain(is_silent.then_some(Dependency::Disk))
+            .min();
+        it.fault = match overdue {
             Some(Dependency::Destination) => Some(fault(
                 "gets no answer from its destination",
                 Some(ErrorKind::Timeout),
@@ -102,6 +109,16 @@ impl Judge {
             None if it.state.health == Health::Failing => Some(failing(it, report.is_failing)),
             None => stall,
         };
+        // Unlike a failure, a hang has no error that the component could log.
+        if !std::mem::replace(&mut self.was_hung, overdue.is_some())
+            && let Some(Fault { text, cause }) = overdue.and(it.fault)
+        {
+            let (kind, name) = (it.state.kind.family(), &it.state.name);
+            tracing::warn!(
+                remedy = cause.and_then(ErrorKind::remedy),
+                "{kind} {name} {text}"
+            );
+        }
         self.is_draining = self.taken.is_within(stats.taken_events, DRAINING_FOR, now);
         self.warn(it, now);
     }
@@ -114,7 +131,16 @@ impl Judge {
                 let held = channel.in_flight();
                 (channel.stats.events > held, [events_out, held], NOT_DRAINED)
             }
-            None => (it.state.health == Health::Blocked, [events_in, 0], NO_ROOM),
+            // A network source waits only so long, and then refuses the batch.
+            None => {
+                let refusals = it.state.counters.common().waits.total().timeouts;
+                let has_refused = self.refusals.is_within(refusals, STUCK_AFTER, now);
+                (
+                    has_refused || it.state.health == Health::Blocked,
+                    [events_in, 0],
+                    NO_ROOM,
+                )
+            }
         };
         self.events
             .is_stuck(has_work, progress, now)
@@ -152,17 +178,17 @@ impl Judge {
 fn failing(it: &ComponentSample, is_self_reported: bool) -> Fault {
     let cause = it.state.last_error.as_ref().map(|it| it.kind);
     let is_of_input = is_self_reported && it.state.kind == Kind::Source;
-    let text = match it.state.counters.flow().outlook() {
-        Outlook::AwaitsEvents => {
+    let text = match it.state.counters.common().retry() {
+        Retry::WithNextEvents => {
             "failed when it last had events, and will try again when it gets more"
         }
-        Outlook::Ended => "has ended, and will not run again",
-        Outlook::Skipped => "could not start, and is left out until the next reload",
+        Retry::Never => "has ended, and will not run again",
+        Retry::AtReload => "could not start, and is left out until the next reload",
         _ if is_of_input && cause != Some(ErrorKind::ProgramEnded) => {
             "cannot read some of its input"
         }
         _ if it.channel.is_some() && cause == Some(ErrorKind::DiskFull) => "refuses new events",
-        Outlook::Retries => "is failing, and will try again",
+        Retry::AfterBackoff => "is failing, and will try again",
     };
     fault(text, cause)
 }

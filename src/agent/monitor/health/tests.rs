@@ -110,7 +110,7 @@ fn a_channel_is_not_stuck_while_its_failing_sink_drains_it() {
 #[test]
 fn dead_letters_are_not_delivered_and_are_amber_for_an_hour() {
     let mut rig = Rig::new();
-    rig.sink().flow().committed.add(10);
+    rig.sink().common().committed.add(10);
     assert_eq!((rig.at(0), rig.judged[2].totals), ([Green; 3], [0, 10]));
     // They are counted before their take commits, and the total must not fall meanwhile.
     rig.sink().counter(&DEAD_LETTERS).add(3);
@@ -118,10 +118,21 @@ fn dead_letters_are_not_delivered_and_are_amber_for_an_hour() {
         (rig.at(1), rig.judged[2].totals),
         ([Green, Green, Amber], [0, 10])
     );
-    rig.sink().flow().committed.add(5);
+    rig.sink().common().committed.add(5);
     assert_eq!(
         (rig.at(3600), rig.judged[2].totals),
         ([Green, Green, Amber], [0, 12])
     );
     assert_eq!(rig.at(3601), [Green; 3]);
+}
+
+#[test]
+fn a_source_that_refuses_every_batch_is_red_although_it_never_waits_long() {
+    let mut rig = Rig::new();
+    for (seconds, level) in [(0, Green), (5, Green), (10, Red)] {
+        rig.states[0].counters.common().waits.end(true);
+        assert_eq!(rig.at(seconds)[0], level);
+    }
+    rig.states[0].counters.common().committed.add(1);
+    assert_eq!([rig.at(11), rig.at(30)], [[Green; 3]; 2]);
 }

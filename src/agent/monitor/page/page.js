@@ -170,7 +170,7 @@ function factsOf(part) {
   const facts = [];
   const add = (isShown, text, className = "") => isShown && facts.push(make("span", className, text));
   add(part.health === "starting" || part.health === "stopped", part.health);
-  add(!isChannel(part), `${count(part.events_in + part.events_out)} ${part.kind === "sink" ? "delivered" : "accepted"}`);
+  add(!isChannel(part) && part.type !== "null", `${count(part.events_in + part.events_out)} ${part.kind === "sink" ? "delivered" : "accepted"}`);
   add("unread bytes" in part.gauges, `lag ${size(part.gauges["unread bytes"])}`);
   add("unread events" in part.gauges, `lag ${counted(part.gauges["unread events"], "event", "events")}`);
   if (backlog) {
@@ -249,10 +249,12 @@ function drawProblems({ components, reload_error, level }) {
   const rank = ({ level, cause, parts }) =>
     (level === "red" ? 0 : 6) + (cause && cause.kind !== "channel_full" ? 0 : 3) + ["sink", "channel", "source"].indexOf(family(parts[0]));
   const items = [...groups.values()].sort((a, b) => rank(a) - rank(b)).map(({ level, text, cause, parts }) => {
-    const links = parts.map((part) => Object.assign(make("a", "", `${family(part)} `, make("bdi", "", part.name)), { href: `#${idOf(part)}` }));
-    const names = links.flatMap((link) => [", ", link]).slice(1);
+    const kind = family(parts[0]);
+    const link = (part, ...words) => Object.assign(make("a", "", ...words, make("bdi", "", part.name)), { href: `#${idOf(part)}` });
     const remedy = cause?.remedy ? [make("p", "remedy", sentence(cause.remedy))] : [];
-    return make("li", level, ...(parts.length > 1 ? ["Each of ", ...names] : names), ` ${text}.`, ...remedy);
+    if (parts.length === 1) return make("li", level, link(parts[0], `${kind} `), ` ${text}.`, ...remedy);
+    const names = make("p", "", ...parts.flatMap((part) => [", ", link(part)]).slice(1));
+    return make("li", level, `Each of these ${parts.length} ${kind}s ${text}.`, ...remedy, names);
   });
   if (reload_error) items.push(make("li", "amber", "The configuration on disk was refused, so the earlier one still runs."));
   setChildren(find("#problems ul"), items);

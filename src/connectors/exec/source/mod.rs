@@ -12,7 +12,7 @@ pub(crate) use settings::EXEC;
 
 use super::process::Process;
 use crate::codec::LineReader;
-use crate::component::metrics::{COMMAND_FAILURES, Counter, Counters, LINES_CUT, Outlook};
+use crate::component::metrics::{COMMAND_FAILURES, Counter, Counters, LINES_CUT, Retry};
 use crate::component::{self, Activity};
 use crate::config::printable;
 use crate::ingest::ChannelWriter;
@@ -105,7 +105,7 @@ impl Run {
 
 impl Exec {
     fn start(options: Options, counters: &Counters) -> anyhow::Result<Self> {
-        counters.flow().set_outlook(Outlook::Retries);
+        counters.common().set_retry(Retry::AfterBackoff);
         let run = match Run::start(&options) {
             Ok(run) => Some(run),
             // With restarts, the command may be there later: the first poll tries again and reports.
@@ -204,7 +204,7 @@ impl Exec {
                 };
                 if is_last_run {
                     ending += ", and is not run again";
-                    self.counters.flow().set_outlook(Outlook::Ended);
+                    self.counters.common().set_retry(Retry::Never);
                 }
                 let kind = component::ErrorKind::ProgramEnded;
                 if status.success() {

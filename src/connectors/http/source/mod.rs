@@ -88,7 +88,7 @@ fn configure(settings: &Settings) -> Option<SourcePlan> {
             handler,
             warnings: limits.warnings,
             rejected: counters.counter(&REQUESTS_REFUSED),
-            unreadable: counters.flow().peer_failures.clone(),
+            unreadable: counters.common().peer_failures.clone(),
         });
         source.serve(listener, move |client, queue| {
             server.clone().serve(client, queue)

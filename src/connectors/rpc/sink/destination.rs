@@ -68,7 +68,7 @@ impl Receiver {
             stated_bytes: None,
             warnings: Throttle::new(origin),
             connections: counters.counter(&CONNECTIONS),
-            links: counters.flow().links.clone(),
+            links: counters.common().links.clone(),
         }
     }
 

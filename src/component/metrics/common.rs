@@ -9,7 +9,7 @@ use super::Counter;
 /// A source's writer and the wrapper around each sink keep these, so a new component has them
 /// without code of its own.
 #[derive(Debug, Default)]
-pub(crate) struct Flow {
+pub(crate) struct CommonCounters {
     /// Events that a source handed over, or that a sink tried to deliver.
     pub attempted: Counter,
     /// Those whose commit is durable.
@@ -29,29 +29,29 @@ pub(crate) struct Flow {
     /// Connections, or a sink's files.
     pub links: Links,
     pub waits: Waits,
-    outlook: Mutex<Outlook>,
+    retry: Mutex<Retry>,
 }
 
-/// What comes next for a component, if it is failing.
+/// When a component that is failing tries again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum Retry {
     #[default]
-    Retries,
+    AfterBackoff,
     /// A sink that has no events to try again with.
-    AwaitsEvents,
+    WithNextEvents,
     /// A source whose input has ended for good.
-    Ended,
+    Never,
     /// A source that could not start, and that the agent runs without.
-    Skipped,
+    AtReload,
 }
 
-impl Flow {
-    pub fn outlook(&self) -> Outlook {
-        *self.outlook.lock()
+impl CommonCounters {
+    pub fn retry(&self) -> Retry {
+        *self.retry.lock()
     }
 
-    pub fn set_outlook(&self, outlook: Outlook) {
-        *self.outlook.lock() = outlook;
+    pub fn set_retry(&self, retry: Retry) {
+        *self.retry.lock() = retry;
     }
 }
 
