@@ -26,13 +26,11 @@ const HEADINGS: [&str; 12] = [
 const TEXT_COLUMNS: usize = 3;
 
 /// What the table already tells.
-const IN_TABLE: [&str; 6] = [
+const IN_TABLE: [&str; 4] = [
     EVENTS_READ.plural,
     EVENTS_SENT.plural,
     EVENTS_WRITTEN.plural,
     EVENTS_LOGGED.plural,
-    UNREAD_BYTES.plural,
-    UNREAD_EVENTS.plural,
 ];
 
 pub fn show(overview: &Overview) -> String {
