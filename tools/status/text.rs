@@ -143,9 +143,10 @@ fn table(rows: Vec<[String; HEADINGS.len()]>) -> Vec<String> {
 }
 
 fn notes(part: &Component) -> Vec<String> {
-    // An earlier error's remedy need not suit the present cause.
+    // An error that has passed needs no remedy.
     let remedy = match &part.cause {
         Some(cause) => cause.remedy.as_ref(),
+        None if matches!(part.health, Health::Healthy | Health::Blocked) => None,
         None => part.last_error.as_ref().and_then(|it| it.remedy.as_ref()),
     };
     let mut details = problem(part.last_error.as_ref(), remedy);

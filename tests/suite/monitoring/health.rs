@@ -165,7 +165,7 @@ fn a_source_is_only_said_to_try_again_if_it_will() {
     }
     status(&sandbox)
         .says("source r1 could not start, and is left out until the next reload")
-        .says("source once has ended, and will not run again: its program has ended")
+        .says("source once has stopped, and will not run again: its program has ended")
         .says("remedy: mend the command and restart the agent, or set `restart = true`")
         .says("1 command failure\n")
         .says("source again is failing, and will try again");

@@ -99,7 +99,7 @@ fn a_command_that_has_ended_is_red_unless_it_is_to_run_again() {
     let [once, again] = [(); 2].map(|()| Sandbox::new(&[]));
     let source = "type = exec; command = echo line";
     let agent = start(&once, source, MEMORY, NULL);
-    assert_level(&once, &agent, "red", "source r1 has ended");
+    assert_level(&once, &agent, "red", "source r1 has stopped");
     let agent = start(
         &again,
         &format!("{source}; restart = true; restartThrottle = 20"),

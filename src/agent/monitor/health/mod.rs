@@ -182,7 +182,7 @@ fn failing(it: &ComponentSample, is_self_reported: bool) -> Fault {
         Retry::WithNextEvents => {
             "failed when it last had events, and will try again when it gets more"
         }
-        Retry::Never => "has ended, and will not run again",
+        Retry::Never => "has stopped, and will not run again",
         Retry::AtReload => "could not start, and is left out until the next reload",
         _ if is_of_input && cause != Some(ErrorKind::ProgramEnded) => {
             "cannot read some of its input"

@@ -41,6 +41,8 @@ const PLAIN = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const count = (n) => PLAIN.format(n >= 10 ? Math.round(n) : n);
 const counted = (n, singular, plural) => `${count(n)} ${n === 1 ? singular : plural}`;
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
+// Keys and commands come between backquotes.
+const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? make("code", "", piece) : piece));
 
 function size(bytes) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
@@ -202,7 +204,7 @@ function drawCard(card, part, span) {
   for (const level of ["green", "amber", "red"]) card.classList.toggle(level, part.level === level && (isRunning || level !== "green"));
   const waiting = part.backlog ? `${count(part.backlog.events)} waiting` : "";
   setText(find(".figure", card), isChannel(part) ? waiting : `${count(rate(part))}/s`);
-  setChildren(find(".notes", card), notesOf(part).map(({ level, text }) => make("p", level, `It ${text}.`)));
+  setChildren(find(".notes", card), notesOf(part).map(({ level, text }) => make("p", level, ...withCode(`It ${text}.`))));
   setChildren(find(".facts", card), factsOf(part));
   drawChart(find(".chart", card), part.history ?? [], span);
   if (isChannel(part)) {
@@ -251,7 +253,7 @@ function drawProblems({ components, reload_error, level }) {
   const items = [...groups.values()].sort((a, b) => rank(a) - rank(b)).map(({ level, text, cause, parts }) => {
     const kind = family(parts[0]);
     const link = (part, ...words) => Object.assign(make("a", "", ...words, make("bdi", "", part.name)), { href: `#${idOf(part)}` });
-    const remedy = cause?.remedy ? [make("p", "remedy", sentence(cause.remedy))] : [];
+    const remedy = cause?.remedy ? [make("p", "remedy", ...withCode(sentence(cause.remedy)))] : [];
     if (parts.length === 1) return make("li", level, link(parts[0], `${kind} `), ` ${text}.`, ...remedy);
     const names = make("p", "", ...parts.flatMap((part) => [", ", link(part)]).slice(1));
     return make("li", level, `Each of these ${parts.length} ${kind}s ${text}.`, ...remedy, names);
