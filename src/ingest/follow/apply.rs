@@ -86,6 +86,12 @@ impl Follower {
         }
         let (mut placed, mut deadline, mut has_unreadable) = (HashSet::new(), None, false);
         let (mut has_pending, mut has_rotated_news, mut current) = (false, false, None);
+        let is_renewed = family.streams.iter().any(|(key, file)| {
+            let stream = &self.streams.all[key];
+            let has_own =
+                file.is_some_and(|at| family.files[at].name.relation == Relation::Current);
+            stream.state.is_current && !has_own && stream.seen.identity != Identity::default()
+        });
         for (at, verdict) in plan.verdicts {
             let (file, metadata) = (&family.files[at], &family.metadata[at]);
             if !matches!(verdict, Verdict::Continues { stream, .. } if family.streams[stream].1 == Some(at))
@@ -214,6 +220,7 @@ impl Follower {
             if family.files.iter().any(|file| !file.is_deleted) {
                 log.state.device = self.neighbours.device(parent_of(home));
             }
+            log.state.was_renewed |= is_renewed;
             (log.state.numbering, log.is_stale, log.deadline) =
                 (plan.numbering, has_pending, deadline);
             self.unsaved

@@ -59,6 +59,8 @@ pub(super) struct LogState {
     /// That of the directory which holds it.
     pub device: Option<u64>,
     pub numbering: Numbering,
+    /// Whether its name has passed to a new file, so that it is not only ever copied.
+    pub was_renewed: bool,
     /// Rotated files that last changed before this time were too many to remember one by one.
     pub forgotten_before: Option<i64>,
 }

@@ -248,6 +248,7 @@ impl Follower {
                 streams: family.streams.iter().map(stream).collect(),
                 files: &family.files,
                 numbering: log.state.numbering,
+                was_renewed: log.state.was_renewed,
                 is_first_scan: log.is_first_scan,
                 was_stopped: self.is_starting,
                 was_shortened: log.was_shortened,

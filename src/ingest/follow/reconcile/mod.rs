@@ -64,6 +64,8 @@ pub(super) struct Log<'a> {
     pub streams: Vec<Stream<'a>>,
     pub files: &'a [File],
     pub numbering: Numbering,
+    /// Whether its name has ever passed to a new file.
+    pub was_renewed: bool,
     /// Whether it is unknown which rotated files there were before.
     pub is_first_scan: bool,
     /// Whether the source was stopped until now.

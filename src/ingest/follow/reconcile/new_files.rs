@@ -248,18 +248,17 @@ impl<C: Contents> Reconciler<'_, C> {
     /// Whether a short file, with which the log begins too, is an earlier generation even so.
     fn is_bare_banner(&mut self, at: usize, own: usize) -> Answer<bool> {
         let (files, born) = (self.log.files, self.log.files[own].stamp.identity);
+        if !self.log.was_renewed {
+            return Ok(false);
+        }
         // A writer goes on in its rotated file until it reopens the log.
         if born.was_born_during(&files[at].stamp) {
             return Ok(true);
         }
         // An archive has no such times, but earlier generations show what the banner is.
         for (stream, home) in self.log.streams.iter().zip(self.homes.clone()) {
-            let is_earlier = |home: &usize| match stream.state.role {
-                Role::Read => *home != own,
-                Role::Ignored => !born.may_be_born_before(files[*home].stamp.modified_nanos + 1),
-                _ => false,
-            };
-            if let Some(home) = home.filter(is_earlier)
+            let is_generation = matches!(stream.state.role, Role::Read | Role::Ignored);
+            if let Some(home) = home.filter(|it| is_generation && *it != own)
                 && self.contents.is_compressed(&files[at])?
                 && self.is_prefix(at, home)?
             {

@@ -3,6 +3,7 @@
 
 mod files;
 mod rotators;
+mod scenarios;
 mod world;
 
 use std::sync::Arc;
@@ -108,6 +109,17 @@ impl Schedule {
             if is_wide { "app*" } else { "app.log" },
             pick(rng, [1, 7, 100]),
         );
+        // A clock that steps leaves only the numbers, whose direction takes two files to show.
+        let has_erratic_clock = (history >= 2 || world.rotator.numbers == Numbers::Dated)
+            && one_in(rng, 2)
+            && (is_renamed || world.style.banner == 0);
+        let mut schedule = Self::of(world, glob, batch);
+        (schedule.first_wanted, schedule.first_of_twin) = (first_wanted, first_of_twin);
+        schedule.has_erratic_clock = has_erratic_clock;
+        schedule
+    }
+
+    fn of(world: World, glob: &str, batch: usize) -> Self {
         let mut rig = Rig::new(&format!(
             "type = TAILDIR\npaths = /log/{glob}\npaths.twin = /log/twin.log\nheaders.twin.is = twin\n\
              positionFile = /state/positions\ninotify = false\npollDelay = 10\nbatchSize = {batch}\n\
@@ -116,10 +128,6 @@ impl Schedule {
         if world.style.has_traces {
             rig.config += "multiline.pattern = ^line\nmultiline.timeout = 500000";
         }
-        // A clock that steps leaves only the numbers, whose direction takes two files to show.
-        let has_erratic_clock = (history >= 2 || world.rotator.numbers == Numbers::Dated)
-            && one_in(rng, 2)
-            && (is_renamed || world.style.banner == 0);
         let (rotator, style) = (&world.rotator, &world.style);
         let (births, writers) = (world.files.knows_births, world.files.knows_writers);
         let setting = format!(
@@ -138,11 +146,11 @@ impl Schedule {
             world,
             is_running: true,
             is_blocked: false,
-            has_erratic_clock,
+            has_erratic_clock: false,
             is_interleaved: false,
             lost_files: 0,
-            first_wanted,
-            first_of_twin,
+            first_wanted: 0,
+            first_of_twin: 0,
             setting,
         }
     }
@@ -362,22 +370,4 @@ fn every_line_that_is_still_on_disk_arrives_once_and_in_order() {
         run_schedule(rng);
         count_crash_point();
     });
-}
-
-#[test]
-fn rare_scenarios_hold_too() {
-    let seeds = [
-        // A log is copied and truncated unread, and a kill comes while the channel is full.
-        57_630,
-        // A rotated file gets nothing but its banner, and stays plain or is compressed.
-        67_234, 88_995, 93_844,
-        // An expired generation and a later one have the same banner and nothing else.
-        45_873,
-        // An archive that is being written has the inode that its original once had.
-        78_404,
-    ];
-    for seed in seeds {
-        println!("seed {seed}");
-        run_schedule(&mut Rng::with_seed(seed));
-    }
 }

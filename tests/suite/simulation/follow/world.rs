@@ -42,6 +42,8 @@ struct Copying {
     keeps_time: bool,
 }
 
+type Script = Box<dyn FnMut(&mut World) + Send>;
+
 pub struct World {
     pub rng: Rng,
     pub files: Files,
@@ -51,6 +53,8 @@ pub struct World {
     pub steps: VecDeque<Step>,
     /// Something happens before one in so many of the source's calls.
     pub interleaving: Option<u32>,
+    /// What happens before each of the source's calls, in a scenario.
+    pub script: Option<Script>,
     pub rotations_left: usize,
     /// A second log, which gets the same lines and is never rotated.
     pub twin: Option<Handle>,
@@ -81,6 +85,7 @@ impl World {
             lines: Vec::new(),
             steps: VecDeque::new(),
             interleaving: None,
+            script: None,
             rotations_left: 0,
             twin: None,
             writer,
@@ -94,6 +99,10 @@ impl World {
     }
 
     pub fn interleave(&mut self) {
+        if let Some(mut script) = self.script.take() {
+            script(self);
+            self.script = Some(script);
+        }
         if self
             .interleaving
             .is_some_and(|times| one_in(&mut self.rng, times))
@@ -183,6 +192,16 @@ impl World {
         let rest = bytes.split_off(bytes.len() - if is_split { 5 } else { 0 });
         self.append(&bytes);
         self.unwritten = rest;
+    }
+
+    /// Writes these very lines, which the model does not record.
+    pub fn say(&mut self, lines: &[&str]) {
+        self.append((lines.join("\n") + "\n").as_bytes());
+    }
+
+    pub fn perform(&mut self, steps: impl IntoIterator<Item = Step>) {
+        self.steps.extend(steps);
+        self.finish_rotation();
     }
 
     fn append(&mut self, bytes: &[u8]) {
