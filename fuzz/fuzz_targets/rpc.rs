@@ -5,8 +5,8 @@
 
 use libfuzzer_sys::fuzz_target;
 use penstock::codec::rpc::{
-    Answer, Call, Dialect, Frame, Frames, Offer, Server, ThriftProtocol, read_greeting,
-    write_greeting,
+    Answer, Call, Dialect, Frame, Frames, Offer, Server, ThriftProtocol, read_handshake,
+    write_handshake,
 };
 
 const LIMIT: usize = 1 << 20;
@@ -35,10 +35,10 @@ fn new_server(dialect: Dialect) -> Server {
 }
 
 fn greeted_server(dialect: Dialect) -> Server {
-    let (mut server, mut greeting) = (new_server(dialect), Vec::new());
+    let (mut server, mut handshake) = (new_server(dialect), Vec::new());
     if dialect == Dialect::Avro {
-        write_greeting(0, false, &mut greeting);
-        with_frame(dialect, &greeting, |frame| server.read(frame)).unwrap();
+        write_handshake(0, false, &mut handshake);
+        with_frame(dialect, &handshake, |frame| server.read(frame)).unwrap();
     }
     server
 }
@@ -67,7 +67,7 @@ fn check_round_trip(call: &Call) {
 }
 
 fn read_every_way(dialect: Dialect, server: &mut Server, frame: Frame<'_>) {
-    let _ = (read_greeting(frame.message), dialect.read_reply(frame));
+    let _ = (read_handshake(frame.message), dialect.read_reply(frame));
     if let Ok(request) = server.read(frame) {
         request.envelope.write(&Answer::Ok, &mut Vec::new());
         request.call.iter().flatten().for_each(check_round_trip);

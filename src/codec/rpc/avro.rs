@@ -149,7 +149,7 @@ impl Envelope {
 
 /// What a server says to a client's handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Greeting {
+pub enum HandshakeReply {
     /// It does not know the client's protocol, and wants the text.
     TextWanted,
     /// It takes calls. Only Penstock makes an offer.
@@ -157,7 +157,7 @@ pub enum Greeting {
 }
 
 /// Appends the frame of a client's handshake, which carries no call.
-pub fn write_greeting(serial: u32, with_text: bool, out: &mut Vec<u8>) {
+pub fn write_handshake(serial: u32, with_text: bool, out: &mut Vec<u8>) {
     write_head(serial, 1, out);
     write_buffer(out, |out| {
         out.extend_from_slice(if with_text { &HASH } else { &FLUME_HASH });
@@ -173,8 +173,8 @@ pub fn write_greeting(serial: u32, with_text: bool, out: &mut Vec<u8>) {
     });
 }
 
-/// Reads the reply to [`write_greeting`].
-pub fn read_greeting(mut message: &[u8]) -> Result<Greeting, Malformed> {
+/// Reads the reply to [`write_handshake`].
+pub fn read_handshake(mut message: &[u8]) -> Result<HandshakeReply, Malformed> {
     let input = &mut message;
     let mut read = || {
         let (matched, text) = (read_count(input)?, read_optional(input, read_bytes)?);
@@ -187,8 +187,8 @@ pub fn read_greeting(mut message: &[u8]) -> Result<Greeting, Malformed> {
     };
     match read() {
         Some((_, Some(text), _)) if !avro_protocol::is_compatible(text) => Err(INCOMPATIBLE),
-        Some((BOTH | CLIENT, _, offer)) => Ok(Greeting::Ready(offer.and_then(Offer::decode))),
-        Some((NONE, ..)) => Ok(Greeting::TextWanted),
+        Some((BOTH | CLIENT, _, offer)) => Ok(HandshakeReply::Ready(offer.and_then(Offer::decode))),
+        Some((NONE, ..)) => Ok(HandshakeReply::TextWanted),
         _ => Err(Malformed("the reply to the Avro handshake does not decode")),
     }
 }

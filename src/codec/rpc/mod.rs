@@ -10,7 +10,7 @@ mod tests;
 mod thrift;
 mod thrift_values;
 
-pub use avro::{Greeting, read_greeting, write_greeting};
+pub use avro::{HandshakeReply, read_handshake, write_handshake};
 pub use frames::{BadFrame, Frame, Frames};
 pub use hop::{Claim, Offer, Span};
 pub use thrift_values::ThriftProtocol;
@@ -147,7 +147,7 @@ impl Dialect {
         }
     }
 
-    /// The offer in a Thrift connection's first reply. Avro's is in its [`Greeting`].
+    /// The offer in a Thrift connection's first reply. Avro's is in its [`HandshakeReply`].
     pub fn read_offer(self, frame: Frame<'_>) -> Option<Offer> {
         match self {
             Self::Avro => None,

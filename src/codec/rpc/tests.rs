@@ -72,7 +72,7 @@ fn messages(dialect: Dialect, mut bytes: &[u8]) -> Vec<Vec<u8>> {
 fn framed(dialect: Dialect, message: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     if dialect == Dialect::Avro {
-        write_greeting(1, false, &mut bytes);
+        write_handshake(1, false, &mut bytes);
         bytes.extend([0, 0, 0, 2, 0, 0, 0, 1]);
     }
     frames::write_buffer(&mut bytes, |out| out.extend(message));
@@ -140,7 +140,7 @@ fn any_batch_and_claim_round_trip() {
         assert!(claim.events().eq(whole.events().skip(2).take(count)));
         let mut bytes = Vec::new();
         if dialect == Dialect::Avro {
-            write_greeting(1, false, &mut bytes);
+            write_handshake(1, false, &mut bytes);
         }
         dialect.write_call(
             u32::MAX,
@@ -171,33 +171,39 @@ fn an_unknown_protocol_is_asked_for_and_judged_by_its_layout() {
             .unwrap();
         let mut reply = Vec::new();
         request.envelope.write(&Answer::Ok, &mut reply);
-        let greeting = read_greeting(&messages(Dialect::Avro, &reply)[0]).unwrap();
-        (greeting, request.call.map(|call| call.is_ok()))
+        let handshake = read_handshake(&messages(Dialect::Avro, &reply)[0]).unwrap();
+        (handshake, request.call.map(|call| call.is_ok()))
     };
     let annotated = avro_protocol::TEXT.replace(
         r#""string""#,
         r#"{"type":"string","avro.java.string":"String"}"#,
     );
     let other = avro_protocol::TEXT.replace(r#""bytes"}"#, r#""bytes"},{"name":"n","type":"int"}"#);
-    assert_eq!(request(None), (Greeting::TextWanted, None));
+    assert_eq!(request(None), (HandshakeReply::TextWanted, None));
     assert_eq!(
         request(Some(&annotated)),
-        (Greeting::Ready(None), Some(true))
+        (HandshakeReply::Ready(None), Some(true))
     );
-    assert_eq!(request(Some(&other)), (Greeting::Ready(None), Some(false)));
-    assert_eq!(request(Some("[")), (Greeting::Ready(None), Some(false)));
+    assert_eq!(
+        request(Some(&other)),
+        (HandshakeReply::Ready(None), Some(false))
+    );
+    assert_eq!(
+        request(Some("[")),
+        (HandshakeReply::Ready(None), Some(false))
+    );
 }
 
 #[test]
 fn two_agents_recognise_each_other() {
     for with_text in [false, true] {
-        let mut greeting = Vec::new();
-        write_greeting(1, with_text, &mut greeting);
-        let (calls, reply) = serve(Dialect::Avro, &greeting, 9);
+        let mut handshake = Vec::new();
+        write_handshake(1, with_text, &mut handshake);
+        let (calls, reply) = serve(Dialect::Avro, &handshake, 9);
         assert!(calls.is_empty());
         assert_eq!(
-            read_greeting(&messages(Dialect::Avro, &reply)[0]),
-            Ok(Greeting::Ready(Some(OFFER)))
+            read_handshake(&messages(Dialect::Avro, &reply)[0]),
+            Ok(HandshakeReply::Ready(Some(OFFER)))
         );
     }
 }
@@ -269,8 +275,8 @@ fn a_frame_over_the_limit_is_refused_before_it_arrives() {
         read(Dialect::Avro, b"\0\0\0\x01\0\0\0\x02\0\0\0\x02ab\0\0\0\x09"),
         too_large
     );
-    let deflated_greeting = b"\x78\x9c\x62\x60\x00\x03\x46\x20";
-    for other in [b"GET / HTTP/1.1".as_slice(), deflated_greeting] {
+    let deflated_handshake = b"\x78\x9c\x62\x60\x00\x03\x46\x20";
+    for other in [b"GET / HTTP/1.1".as_slice(), deflated_handshake] {
         assert_eq!(read(Dialect::Avro, other), Err(BadFrame::NotAvro));
     }
 }

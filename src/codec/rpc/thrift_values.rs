@@ -44,6 +44,16 @@ const KINDS: [Kind; 14] = {
     ]
 };
 
+/// Each type's first compact code, by its binary one.
+const COMPACT_CODES: [u8; Kind::Uuid as usize + 1] = {
+    let (mut codes, mut code) = ([0; _], KINDS.len());
+    while code > 0 {
+        code -= 1;
+        codes[KINDS[code] as usize] = code as u8;
+    }
+    codes
+};
+
 /// What starts a message.
 pub(super) struct Head<'a> {
     pub role: u8,
@@ -286,7 +296,7 @@ impl Writer<'_> {
     #[inline]
     fn code(&self, kind: Kind) -> u8 {
         match self.protocol {
-            Compact => KINDS.iter().take_while(|known| **known != kind).count() as u8,
+            Compact => COMPACT_CODES[kind as usize],
             Binary => kind as u8,
         }
     }

@@ -1,6 +1,6 @@
 //! The Kafka source.
 //!
-//! Each reading of a partition is a stream of the writer, so the channels' cursors say which
+//! Each read epoch of a partition is a stream of the writer, so the channels' cursors say which
 //! records they have. The group's offsets follow once a crash can no longer lose those.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -113,7 +113,7 @@ struct KafkaSource {
     options: consumer::Options,
     reporter: Arc<Reporter>,
     consumer: Option<Consumer>,
-    /// The id of each partition's latest reading, and its stream.
+    /// The id of each partition's latest epoch, and its stream.
     streams: BTreeMap<Partition, (u64, StreamId)>,
     /// Batches that a crash could still lose, each with the offset after it.
     unsecured: VecDeque<(BatchId, ReadEpoch, u64)>,
@@ -125,19 +125,19 @@ impl KafkaSource {
         let mut resumed = Vec::new();
         for resume in writer.take_resumed() {
             match record::deserialize::<(String, ReadEpoch)>(&resume.from.state) {
-                Some((group, reading))
+                Some((group, epoch))
                     if group == self.options.client.group
-                        && self.options.topics.includes(&reading.partition.topic)
-                        && !self.streams.contains_key(&reading.partition) =>
+                        && self.options.topics.includes(&epoch.partition.topic)
+                        && !self.streams.contains_key(&epoch.partition) =>
                 {
-                    let stream = (reading.id, resume.stream);
-                    self.streams.insert(reading.partition.clone(), stream);
+                    let stream = (epoch.id, resume.stream);
+                    self.streams.insert(epoch.partition.clone(), stream);
                     // Before a reload, more may have reached a memory channel than it has delivered.
                     let end = resume.from.offset;
                     let secured = writer.mark(resume.stream).map_or(end, |it| it.offset);
-                    let inherited = writer.inherited().map(|it| (it, reading.clone(), end));
+                    let inherited = writer.inherited().map(|it| (it, epoch.clone(), end));
                     self.unsecured.extend(inherited);
-                    resumed.push((reading, secured..end));
+                    resumed.push((epoch, secured..end));
                 }
                 _ => writer.forget(resume.stream),
             }
@@ -148,9 +148,9 @@ impl KafkaSource {
     }
 
     fn send(&mut self, chunk: Chunk, writer: &mut ChannelWriter) -> anyhow::Result<()> {
-        let state = record::serialize(&(&self.options.client.group, &chunk.reading));
-        let stream = match self.streams.get(&chunk.reading.partition) {
-            Some(&(id, stream)) if id == chunk.reading.id => stream,
+        let state = record::serialize(&(&self.options.client.group, &chunk.epoch));
+        let stream = match self.streams.get(&chunk.epoch.partition) {
+            Some(&(id, stream)) if id == chunk.epoch.id => stream,
             earlier => {
                 if let Some(&(_, stream)) = earlier {
                     writer.forget(stream);
@@ -159,8 +159,8 @@ impl KafkaSource {
                     offset: chunk.start,
                     state: state.clone(),
                 });
-                let partition = chunk.reading.partition.clone();
-                self.streams.insert(partition, (chunk.reading.id, stream));
+                let partition = chunk.epoch.partition.clone();
+                self.streams.insert(partition, (chunk.epoch.id, stream));
                 stream
             }
         };
@@ -171,17 +171,17 @@ impl KafkaSource {
             end: Position { offset, state },
         };
         let batch = writer.send_but(chunk.events, chunk.rejections, Some(range))?;
-        self.unsecured.push_back((batch, chunk.reading, offset));
+        self.unsecured.push_back((batch, chunk.epoch, offset));
         Ok(())
     }
 
     fn report_secured(&mut self, writer: &ChannelWriter) {
         while let Some(consumer) = &self.consumer
-            && let Some((_, reading, end)) = self
+            && let Some((_, epoch, end)) = self
                 .unsecured
                 .pop_front_if(|(batch, ..)| writer.is_secured(*batch))
         {
-            consumer.done(&reading, end);
+            consumer.done(&epoch, end);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock::channel::Signal;
-use penstock::codec::rpc::{Answer, Dialect, Frame, Frames, ThriftProtocol, write_greeting};
+use penstock::codec::rpc::{Answer, Dialect, Frame, Frames, ThriftProtocol, write_handshake};
 use penstock::component::Activity;
 use penstock::connectors;
 use penstock::deliver;
@@ -158,9 +158,9 @@ impl Wire {
     pub fn connect(address: SocketAddr, dialect: Dialect) -> Self {
         let mut wire = Self::new(connect(address), dialect);
         if dialect == Dialect::Avro {
-            let mut greeting = Vec::new();
-            write_greeting(0, false, &mut greeting);
-            wire.write(&greeting)
+            let mut handshake = Vec::new();
+            write_handshake(0, false, &mut handshake);
+            wire.write(&handshake)
                 .and_then(|()| wire.read(|_| ()))
                 .unwrap();
         }

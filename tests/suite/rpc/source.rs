@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use flate2::{Compression, Decompress, FlushDecompress, write::ZlibEncoder};
-use penstock::codec::rpc::{Answer, Dialect, write_greeting};
+use penstock::codec::rpc::{Answer, Dialect, write_handshake};
 use penstock::config::Settings;
 use penstock::connectors;
 use penstock::disk::{Fault, SimDisk};
@@ -133,7 +133,7 @@ fn a_call_over_the_limit_is_told_so_and_other_clients_go_on() {
 fn the_limit_applies_after_decompression() {
     let source = Served::new("avro", &format!("{DEFLATE}\nmaxRequestBytes = 5000"));
     let (event, mut calls) = (Event::new(vec![0; 100_000]), Vec::new());
-    write_greeting(0, false, &mut calls);
+    write_handshake(0, false, &mut calls);
     Dialect::Avro.write_call(1, None, 1, [(&event).into()].into_iter(), &mut calls);
     let mut deflater = ZlibEncoder::new(Vec::new(), Compression::default());
     deflater.write_all(&calls).unwrap();

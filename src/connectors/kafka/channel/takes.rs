@@ -23,7 +23,7 @@ pub(super) struct Takes {
 }
 
 struct OpenChunk {
-    reading: ReadEpoch,
+    epoch: ReadEpoch,
     first: Seq,
     /// For each event, the offset after its record.
     ends: Vec<u64>,
@@ -60,7 +60,7 @@ impl Takes {
             self.queue.offer(run);
         }
         self.open.push_back(OpenChunk {
-            reading: chunk.reading,
+            epoch: chunk.epoch,
             first,
             ends: chunk.ends,
             end,
@@ -86,11 +86,11 @@ impl Takes {
             let count = (delivered - chunk.first) as usize;
             if count < chunk.ends.len() {
                 if let Some(last) = count.checked_sub(1) {
-                    done(&chunk.reading, chunk.ends[last]);
+                    done(&chunk.epoch, chunk.ends[last]);
                 }
                 return;
             }
-            done(&chunk.reading, chunk.end);
+            done(&chunk.epoch, chunk.end);
             self.open.pop_front();
         }
     }
@@ -115,7 +115,7 @@ mod tests {
                 reason: String::new(),
             };
             takes.add(Chunk {
-                reading: ReadEpoch { partition, id: 1 },
+                epoch: ReadEpoch { partition, id: 1 },
                 start: ends[0] - 1,
                 events: ends.iter().map(|_| "event").collect(),
                 ends,

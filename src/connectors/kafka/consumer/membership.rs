@@ -139,7 +139,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Starts or resumes a reading of each partition, and says at which offsets.
+    /// Starts or resumes an epoch of each partition, and says at which offsets.
     fn assign(&mut self, assigned: &BTreeSet<Partition>) -> anyhow::Result<TopicPartitionList> {
         if assigned.is_empty() {
             return Ok(TopicPartitionList::new());

@@ -63,7 +63,7 @@ pub(super) struct ReadEpoch {
 
 /// Consecutive records of one partition.
 pub(super) struct Chunk {
-    pub reading: ReadEpoch,
+    pub epoch: ReadEpoch,
     /// Where the chunk before it ended.
     pub start: u64,
     /// For each event, the offset after its record.
@@ -94,17 +94,17 @@ struct Shared {
 }
 
 impl Consumer {
-    /// `resumed` has, for earlier readings, the records that the owner has and is not done with.
+    /// `resumed` has, for earlier epochs, the records that the owner has and is not done with.
     pub fn start(
         options: Options,
         reporter: &Arc<Reporter>,
         resumed: impl IntoIterator<Item = (ReadEpoch, Range<u64>)>,
     ) -> io::Result<Self> {
         let mut state = State::default();
-        for (reading, undone) in resumed {
-            let mut progress = Progress::new(reading.id, undone.end);
+        for (epoch, undone) in resumed {
+            let mut progress = Progress::new(epoch.id, undone.end);
             progress.done = undone.start;
-            state.progress.insert(reading.partition, progress);
+            state.progress.insert(epoch.partition, progress);
         }
         let shared = Arc::new(Shared {
             control: Arc::default(),
@@ -139,10 +139,10 @@ impl Consumer {
     }
 
     /// Lets the group's offset move to `end`: the records before it are safe.
-    pub fn done(&self, reading: &ReadEpoch, end: u64) {
+    pub fn done(&self, epoch: &ReadEpoch, end: u64) {
         let mut state = self.shared.state.lock();
-        if let Some(progress) = state.progress.get_mut(&reading.partition)
-            && progress.id == reading.id
+        if let Some(progress) = state.progress.get_mut(&epoch.partition)
+            && progress.id == epoch.id
         {
             let was_committed = !progress.is_uncommitted();
             progress.done = progress.done.max(end);

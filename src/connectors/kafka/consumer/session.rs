@@ -204,7 +204,7 @@ impl<'a> Session<'a> {
             let Some(OpenChunk { chunk, bytes, .. }) = &mut filling else {
                 continue;
             };
-            let (decoder, topic) = (&self.options.decoder, &chunk.reading.partition.topic);
+            let (decoder, topic) = (&self.options.decoder, &chunk.epoch.partition.topic);
             decoder.push(&record, topic, &mut headers, &mut chunk.events);
             chunk.ends.push(record.offset() as u64 + 1);
             *bytes += chunk
@@ -244,7 +244,7 @@ impl<'a> Session<'a> {
             self.has_gone_back.set(true);
         }
         let chunk = Chunk {
-            reading: ReadEpoch {
+            epoch: ReadEpoch {
                 partition,
                 id: progress.id,
             },
@@ -263,7 +263,7 @@ impl<'a> Session<'a> {
     fn enqueue(&self, mut chunk: Chunk) {
         let (events, malformed) = self.options.decoder.finish(chunk.events);
         chunk.events = events;
-        let Partition { topic, index } = &chunk.reading.partition;
+        let Partition { topic, index } = &chunk.epoch.partition;
         for (at, problem) in malformed {
             let offset = chunk.ends[at] - 1;
             let place = format!("offset {offset} of partition {index} of {topic}");
@@ -494,7 +494,7 @@ impl<'a> Session<'a> {
 impl OpenChunk {
     fn is_continued_by(&self, record: &BorrowedMessage<'_>) -> bool {
         record.topic_ptr() == self.topic
-            && record.partition() == self.chunk.reading.partition.index
+            && record.partition() == self.chunk.epoch.partition.index
             && record.offset() >= self.chunk.end() as i64
     }
 }

@@ -9,7 +9,7 @@ use crate::connectors::kafka::client::Reset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Start {
-    /// Go on with the reading that we know.
+    /// Go on with the epoch that we know.
     Resume {
         offset: u64,
         done: u64,
@@ -34,9 +34,7 @@ pub(super) struct StartRules<'a> {
 impl StartRules<'_> {
     pub fn start_of(&self, partition: &Partition) -> Start {
         match (self.committed.get(partition), self.progress.get(partition)) {
-            (Some(&Committed::By { reading, offset }), Some(progress))
-                if reading == progress.id =>
-            {
+            (Some(&Committed::By { epoch, offset }), Some(progress)) if epoch == progress.id => {
                 Start::Resume {
                     offset: progress.fetched.max(offset),
                     done: progress.done.max(offset),
@@ -73,7 +71,7 @@ mod tests {
 
     #[test]
     fn a_partition_starts_where_nothing_is_skipped() {
-        let by = |reading, offset| Committed::By { reading, offset };
+        let by = |epoch, offset| Committed::By { epoch, offset };
         let resume = |offset| Start::Resume {
             offset,
             done: offset,

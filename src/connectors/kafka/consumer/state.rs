@@ -29,7 +29,7 @@ pub(super) struct State {
     pub waiters: Waiters,
 }
 
-/// How far a reading has come.
+/// How far an epoch has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Progress {
     pub id: u64,
@@ -37,7 +37,7 @@ pub(super) struct Progress {
     pub fetched: u64,
     /// The records before this are safe with the owner.
     pub done: u64,
-    /// What this reading last committed.
+    /// What this epoch last committed.
     pub committed: Option<u64>,
     pub is_owned: bool,
     /// Like `fetched`, but also past offsets that hold no record.
@@ -70,7 +70,7 @@ impl State {
     }
 
     pub fn push(&mut self, chunk: Chunk) {
-        if let Some(progress) = self.progress.get_mut(&chunk.reading.partition) {
+        if let Some(progress) = self.progress.get_mut(&chunk.epoch.partition) {
             progress.fetched = chunk.end();
             progress.position = progress.position.max(chunk.end());
         }
@@ -90,11 +90,11 @@ impl State {
     /// Takes back the chunks that the owner has not seen, of partitions that are no longer ours.
     pub fn recall(&mut self, is_lost: impl Fn(&Partition) -> bool) {
         self.chunks.retain(|chunk| {
-            let partition = &chunk.reading.partition;
+            let partition = &chunk.epoch.partition;
             let progress = self.progress.get_mut(partition);
-            // No commit covers the chunks of an earlier reading, so nobody would read them again.
+            // No commit covers the chunks of an earlier epoch, so nobody would read them again.
             let Some(progress) =
-                progress.filter(|it| it.id == chunk.reading.id && is_lost(partition))
+                progress.filter(|it| it.id == chunk.epoch.id && is_lost(partition))
             else {
                 return true;
             };
@@ -148,7 +148,7 @@ mod tests {
         }
         for (index, start, end) in [(0, 10, 13), (1, 10, 11), (0, 13, 20), (0, 20, 21)] {
             state.push(Chunk {
-                reading: ReadEpoch {
+                epoch: ReadEpoch {
                     partition: partition(index),
                     id: 7,
                 },
@@ -161,7 +161,7 @@ mod tests {
         assert_eq!(state.pop().unwrap().end(), 13);
         state.recall(|lost| lost.index == 0);
         assert_eq!(state.progress[&partition(0)].fetched, 13);
-        assert_eq!(state.pop().unwrap().reading.partition, partition(1));
+        assert_eq!(state.pop().unwrap().epoch.partition, partition(1));
         assert!(state.pop().is_none());
         assert_eq!(state.chunk_bytes, 0);
     }

@@ -18,8 +18,8 @@ pub(super) struct Identities {
 /// A group's offset for a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Committed {
-    /// One of Penstock's readings committed it.
-    By { reading: u64, offset: u64 },
+    /// One of Penstock's epochs committed it.
+    By { epoch: u64, offset: u64 },
     /// Flume, an operator or a mirror did.
     Foreign(u64),
     /// It was for an earlier topic of the same name.
@@ -41,24 +41,24 @@ impl Identities {
         self.topics.keys().map(String::as_str)
     }
 
-    pub fn tag(&self, topic: &str, reading: u64) -> String {
+    pub fn tag(&self, topic: &str, epoch: u64) -> String {
         let id = self.topics.get(topic).unwrap_or(&0);
-        format!("{START} {reading:016x} {id:032x} {}", self.cluster)
+        format!("{START} {epoch:016x} {id:032x} {}", self.cluster)
     }
 
     pub fn interpret(&self, topic: &str, offset: u64, tag: &str) -> Committed {
         let ours = || {
-            let [START, reading, id, cluster] = Vec::from_iter(tag.splitn(4, ' '))[..] else {
+            let [START, epoch, id, cluster] = Vec::from_iter(tag.splitn(4, ' '))[..] else {
                 return None;
             };
-            let reading = u64::from_str_radix(reading, 16).ok()?;
+            let epoch = u64::from_str_radix(epoch, 16).ok()?;
             let id = u128::from_str_radix(id, 16).ok()?;
-            (cluster == self.cluster).then_some((reading, id))
+            (cluster == self.cluster).then_some((epoch, id))
         };
         match (ours(), self.topics.get(topic)) {
             (None, _) => Committed::Foreign(offset),
             (Some((_, then)), Some(&now)) if then != 0 && then != now => Committed::Obsolete,
-            (Some((reading, _)), _) => Committed::By { reading, offset },
+            (Some((epoch, _)), _) => Committed::By { epoch, offset },
         }
     }
 }
@@ -74,7 +74,7 @@ mod tests {
             topics: id.map(|id| ("t".into(), id)).into_iter().collect(),
         };
         let ours = Committed::By {
-            reading: 7,
+            epoch: 7,
             offset: 10,
         };
         for (then, now, expected) in [

@@ -101,28 +101,28 @@ pub(super) fn raise_end(ends: &mut Vec<u64>, partition: usize, end: u64) {
 
 /// What an error says about a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Blame {
+pub(super) enum Cause {
     /// It cannot be delivered. If no other record can either, the driver takes that for an outage.
     Record,
     /// The same, if the topic or partition that it chose is really not there.
-    Destination,
+    Route,
     /// It or another of its batch can never be delivered, or the batch was too large.
     Batch,
     /// Nothing: outages end, and permissions are granted.
-    Circumstances,
+    Cluster,
 }
 
-pub(super) fn blame(code: Code, chosen: Chosen) -> Blame {
+pub(super) fn cause_of(code: Code, chosen: Chosen) -> Cause {
     match code {
         Code::MessageSizeTooLarge
         | Code::MessageBatchTooLarge
         | Code::InvalidRecord
-        | Code::InvalidTimestamp => Blame::Batch,
+        | Code::InvalidTimestamp => Cause::Batch,
         // With ACLs, a broker does not tell whether a topic that is not permitted exists.
-        Code::InvalidTopic | Code::TopicAuthorizationFailed if chosen.topic => Blame::Record,
-        Code::UnknownTopic | Code::UnknownTopicOrPartition if chosen.topic => Blame::Destination,
-        Code::UnknownPartition if chosen.topic || chosen.partition => Blame::Destination,
-        _ => Blame::Circumstances,
+        Code::InvalidTopic | Code::TopicAuthorizationFailed if chosen.topic => Cause::Record,
+        Code::UnknownTopic | Code::UnknownTopicOrPartition if chosen.topic => Cause::Route,
+        Code::UnknownPartition if chosen.topic || chosen.partition => Cause::Route,
+        _ => Cause::Cluster,
     }
 }
 
@@ -152,45 +152,29 @@ mod tests {
     fn only_what_the_event_chose_can_make_it_a_dead_letter() {
         let chosen = |topic, partition| Chosen { topic, partition };
         for (code, chosen, expected) in [
-            (Code::InvalidTopic, chosen(true, false), Blame::Record),
-            (Code::UnknownTopic, chosen(true, false), Blame::Destination),
-            (
-                Code::UnknownTopic,
-                chosen(false, true),
-                Blame::Circumstances,
-            ),
-            (
-                Code::UnknownPartition,
-                chosen(false, true),
-                Blame::Destination,
-            ),
-            (
-                Code::UnknownPartition,
-                chosen(false, false),
-                Blame::Circumstances,
-            ),
+            (Code::InvalidTopic, chosen(true, false), Cause::Record),
+            (Code::UnknownTopic, chosen(true, false), Cause::Route),
+            (Code::UnknownTopic, chosen(false, true), Cause::Cluster),
+            (Code::UnknownPartition, chosen(false, true), Cause::Route),
+            (Code::UnknownPartition, chosen(false, false), Cause::Cluster),
             (
                 Code::TopicAuthorizationFailed,
                 chosen(true, false),
-                Blame::Record,
+                Cause::Record,
             ),
             (
                 Code::TopicAuthorizationFailed,
                 chosen(false, true),
-                Blame::Circumstances,
+                Cause::Cluster,
             ),
-            (
-                Code::NotEnoughReplicas,
-                chosen(true, true),
-                Blame::Circumstances,
-            ),
+            (Code::NotEnoughReplicas, chosen(true, true), Cause::Cluster),
             (
                 Code::MessageSizeTooLarge,
                 chosen(false, false),
-                Blame::Batch,
+                Cause::Batch,
             ),
         ] {
-            assert_eq!(blame(code, chosen), expected, "{code}");
+            assert_eq!(cause_of(code, chosen), expected, "{code}");
         }
     }
 }

@@ -12,7 +12,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use super::batch::{InFlightBatch, Stage};
 use super::live_partitions::LivePartitions;
 use super::missing_topics::{MissingTopics, Verdict};
-use super::reports::{Blame, Failure, Listener, Reports, blame, explain, raise_end};
+use super::reports::{Cause, Failure, Listener, Reports, cause_of, explain, raise_end};
 use super::stall::Diagnosis;
 use super::{Options, Shared};
 use crate::component::Error;
@@ -302,16 +302,14 @@ impl Worker {
             return;
         };
         let reason = || explain(failure.code, &failure.topic);
-        let result = match blame(failure.code, chosen) {
-            Blame::Record => EventResult::Refused(Refusal::new(reason())),
-            Blame::Batch if failure.is_from_client => {
+        let result = match cause_of(failure.code, chosen) {
+            Cause::Record => EventResult::Refused(Refusal::new(reason())),
+            Cause::Batch if failure.is_from_client => {
                 EventResult::Refused(Refusal::new(reason()).certain())
             }
-            Blame::Batch => EventResult::Suspect(Refusal::new(reason())),
-            Blame::Circumstances => {
-                EventResult::Retry(Outage::new(kind_of(failure.code), reason()))
-            }
-            Blame::Destination => {
+            Cause::Batch => EventResult::Suspect(Refusal::new(reason())),
+            Cause::Cluster => EventResult::Retry(Outage::new(kind_of(failure.code), reason())),
+            Cause::Route => {
                 match self
                     .missing_topics
                     .check(client.client(), &failure.topic, failure.partition)

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::Options;
 use crate::codec::Malformed;
 use crate::codec::rpc::{
-    Answer, Dialect, Frame, Frames, Greeting, Offer, read_greeting, write_greeting,
+    Answer, Dialect, Frame, Frames, HandshakeReply, Offer, read_handshake, write_handshake,
 };
 use crate::component::ErrorKind;
 use crate::net::{self, BoxStream, Deflated};
@@ -89,10 +89,10 @@ impl Connection {
 
     async fn shake_hands(&mut self) -> anyhow::Result<Option<Offer>> {
         for with_text in [false, true] {
-            write_greeting(0, with_text, &mut self.output);
+            write_handshake(0, with_text, &mut self.output);
             poll_fn(|context| self.poll_send(context)).await?;
-            let read = |frame: Frame<'_>| read_greeting(frame.message);
-            if let Greeting::Ready(offer) =
+            let read = |frame: Frame<'_>| read_handshake(frame.message);
+            if let HandshakeReply::Ready(offer) =
                 poll_fn(|context| self.poll_frame(context, read)).await?
             {
                 return Ok(offer);
