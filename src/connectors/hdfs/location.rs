@@ -13,7 +13,7 @@ use crate::config::{Secrecy, Settings, conceal};
 use crate::deliver::rolling::{Local, Roll, Store};
 use crate::disk::Disk;
 
-pub(super) enum Place {
+pub(super) enum FileSystem {
     Local,
     Hdfs(cluster::Options),
     Objects(cloud::Options),
@@ -22,7 +22,7 @@ pub(super) enum Place {
 }
 
 pub(super) struct Location {
-    pub place: Place,
+    pub file_system: FileSystem,
     /// With its escapes.
     pub path: String,
     /// What a relative path starts from: empty, or ending with `/`.
@@ -36,11 +36,11 @@ pub(super) struct Url<'a> {
     pub scheme: &'a str,
     pub user: &'a str,
     pub host: &'a str,
-    path: &'a str,
+    pub path: &'a str,
 }
 
 impl<'a> Url<'a> {
-    fn split(text: &'a str) -> Self {
+    pub fn split(text: &'a str) -> Self {
         let is_scheme = |text: &str| {
             text.chars()
                 .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
@@ -89,8 +89,8 @@ impl Location {
             Url::split(&text),
             Calls(Roll::period(settings.get(CALL_TIMEOUT))),
         );
-        let place = Self::place(settings, url, calls)?;
-        if !matches!(place, Place::Hdfs(_) | Place::Unknown) {
+        let file_system = Self::file_system(settings, url, calls)?;
+        if !matches!(file_system, FileSystem::Hdfs(_) | FileSystem::Unknown) {
             let keys = [
                 PRINCIPAL.declaration,
                 KEYTAB.declaration,
@@ -100,10 +100,10 @@ impl Location {
                 settings.warn(key.name, "this applies only to HDFS", "remove it");
             }
         }
-        let home = match place {
+        let home = match file_system {
             _ if url.path.starts_with('/') => String::new(),
             // The cursors keep paths, and the next run may have another working directory.
-            Place::Local => {
+            FileSystem::Local => {
                 let refuse = |error| {
                     settings.error(
                         PATH,
@@ -119,23 +119,23 @@ impl Location {
                         .display()
                 )
             }
-            Place::Objects(_) => format!(
+            FileSystem::Objects(_) => format!(
                 "/user/{}/",
                 settings.global("user.name", "USER").unwrap_or_default()
             ),
             // The client knows whose home it is.
-            Place::Hdfs(_) | Place::Unknown => String::new(),
+            FileSystem::Hdfs(_) | FileSystem::Unknown => String::new(),
         };
         let path = url.path.into();
         Some(Self {
-            place,
+            file_system,
             path,
             home,
             calls,
         })
     }
 
-    fn place(settings: &Settings, url: Url<'_>, calls: Calls) -> Option<Place> {
+    fn file_system(settings: &Settings, url: Url<'_>, calls: Calls) -> Option<FileSystem> {
         let site = match url.scheme {
             "file" => SiteFiles::default(),
             _ => SiteFiles::read(settings)?,
@@ -157,22 +157,23 @@ impl Location {
                     "start the path with hdfs://HOST:PORT or file://, or name the directory of \
                      core-site.xml with --conf or HADOOP_CONF_DIR",
                 );
-                Some(Place::Unknown)
+                Some(FileSystem::Unknown)
             }
             (_, host) if host.contains('%') => refuse(
                 "an escape cannot choose the host or the bucket",
                 "use a sink for each, and a multiplexing selector",
             ),
-            ("file", "") => Some(Place::Local),
+            ("file", "") => Some(FileSystem::Local),
             ("file", _) => refuse(
                 "a local path has no host",
                 "write three slashes: file:///DIRECTORY",
             ),
             ("hdfs" | "viewfs", _) => {
-                cluster::Options::configure(settings, url, default, &site, calls).map(Place::Hdfs)
+                cluster::Options::configure(settings, url, default, &site, calls)
+                    .map(FileSystem::Hdfs)
             }
             ("s3" | "s3a" | "s3n" | "gs" | "abfs" | "abfss" | "wasb" | "wasbs", _) => {
-                cloud::Options::configure(settings, url, &site).map(Place::Objects)
+                cloud::Options::configure(settings, url, &site).map(FileSystem::Objects)
             }
             (scheme, _) => refuse(
                 &format!("Hadoop's file system `{scheme}` is not supported"),
@@ -183,12 +184,12 @@ impl Location {
 
     /// It connects when it is first used.
     pub fn store(&self, disk: &Arc<dyn Disk>) -> Arc<dyn Store> {
-        match &self.place {
-            Place::Local => Arc::new(Local::new(disk)),
-            Place::Hdfs(options) => Arc::new(Cluster::new(options.clone(), self.calls)),
-            Place::Objects(options) => Arc::new(Objects::new(options.clone(), self.calls)),
+        match &self.file_system {
+            FileSystem::Local => Arc::new(Local::new(disk)),
+            FileSystem::Hdfs(options) => Arc::new(Cluster::new(options.clone(), self.calls)),
+            FileSystem::Objects(options) => Arc::new(Objects::new(options.clone(), self.calls)),
             // Every call then fails, for the lack of an address.
-            Place::Unknown => Arc::new(Cluster::new(cluster::Options::default(), self.calls)),
+            FileSystem::Unknown => Arc::new(Cluster::new(cluster::Options::default(), self.calls)),
         }
     }
 }

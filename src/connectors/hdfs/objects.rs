@@ -7,6 +7,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use object_store::path::Path as Key;
 use object_store::{
@@ -18,7 +19,7 @@ use super::remote::Remote;
 use crate::deliver::rolling::{FileCursor, OpenFile, Store};
 use crate::disk::{self, Context as _, Error};
 
-pub(super) type Objects = Remote<Options, dyn ObjectStore>;
+pub(super) type Objects = Remote<Options, Arc<dyn ObjectStore>>;
 
 /// What has a key.
 enum Holder {

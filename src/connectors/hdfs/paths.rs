@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::keys::*;
-use super::location::{Location, Place};
+use super::location::{FileSystem, Location};
 use crate::codec::escapes::{Clock, Template};
 use crate::config::{Key, Settings, clip};
 use crate::deliver::rolling::{FinalName, Partitioner, next_number};
@@ -53,11 +53,11 @@ impl Paths {
         let directory = parse(PATH, &format!("{}/", location.path))?;
         let fixed = directory.fixed_prefix();
         let fixed = &fixed[..fixed.rfind('/').map_or(0, |at| at + 1)];
-        let (root, most_bytes) = match &location.place {
-            Place::Local => (format!("{}{fixed}", location.home), 4000),
+        let (root, most_bytes) = match &location.file_system {
+            FileSystem::Local => (format!("{}{fixed}", location.home), 4000),
             // A path there may have 1,000 parts.
-            Place::Hdfs(_) => (resolved(&location.home, fixed), 1900),
-            Place::Objects(_) | Place::Unknown => (resolved(&location.home, fixed), 1024),
+            FileSystem::Hdfs(_) => (resolved(&location.home, fixed), 1900),
+            FileSystem::Objects(_) | FileSystem::Unknown => (resolved(&location.home, fixed), 1024),
         };
         let affix = |key: &str, text: Option<String>| {
             if text
@@ -80,7 +80,7 @@ impl Paths {
             root,
             fixed_bytes: fixed.len(),
             most_bytes,
-            is_hdfs: matches!(location.place, Place::Hdfs(_)),
+            is_hdfs: matches!(location.file_system, FileSystem::Hdfs(_)),
             suffix: affix("hdfs.fileSuffix", settings.get(FILE_SUFFIX)).unwrap_or(extension.into()),
             in_use: (
                 affix("hdfs.inUsePrefix", settings.get(IN_USE_PREFIX)).unwrap_or_default(),

@@ -1,7 +1,6 @@
 //! Calling a store over the network, from a thread that may block.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -40,16 +39,16 @@ impl Calls {
 }
 
 /// A store, whose client is made when it is first needed, and again if that failed.
-pub(super) struct Remote<Options, Client: ?Sized> {
+pub(super) struct Remote<Options, Client> {
     pub options: Options,
     pub calls: Calls,
     pub started: Instant,
     /// Whether the writer of the files that the sink found unfinished is known to be dead.
     pub is_predecessor_dead: AtomicBool,
-    client: Mutex<Option<Arc<Client>>>,
+    client: Mutex<Option<Client>>,
 }
 
-impl<Options, Client: ?Sized> Remote<Options, Client> {
+impl<Options, Client: Clone> Remote<Options, Client> {
     pub fn new(options: Options, calls: Calls) -> Self {
         let client = Mutex::new(None);
         Self {
@@ -63,11 +62,11 @@ impl<Options, Client: ?Sized> Remote<Options, Client> {
 
     pub fn client(
         &self,
-        connect: impl FnOnce(&Options) -> io::Result<Arc<Client>>,
-    ) -> io::Result<Arc<Client>> {
+        connect: impl FnOnce(&Options) -> io::Result<Client>,
+    ) -> io::Result<Client> {
         match &mut *self.client.lock() {
-            Some(client) => Ok(Arc::clone(client)),
-            none => Ok(Arc::clone(none.insert(connect(&self.options)?))),
+            Some(client) => Ok(client.clone()),
+            none => Ok(none.insert(connect(&self.options)?).clone()),
         }
     }
 }

@@ -74,6 +74,8 @@ public final class Console {
         return bytesUnder(fs, new Path(words[1]));
       case "can-store":
         return canStore(fs);
+      case "data-nodes":
+        return ((DistributedFileSystem) fs).getDataNodeStats().length;
       case "is-closed":
         return ((DistributedFileSystem) fs).isFileClosed(new Path(words[1]));
       case "hold":

@@ -24,7 +24,7 @@ final class Nodes {
   private final Configuration site = new Configuration(false);
   private final List<NameNode> nameNodes = new ArrayList<>();
 
-  /** Starts them, and writes their files in DIR/conf. The mode is plain, ha or secure. */
+  /** Starts them, and writes their files in DIR/conf. The mode is plain, triple, ha or secure. */
   Nodes(File dir, String mode) throws Exception {
     this.dir = dir;
     DefaultMetricsSystem.setMiniClusterMode(true);
@@ -34,7 +34,7 @@ final class Nodes {
     set("dfs.namenode.redundancy.considerLoad", "false");
     set("dfs.datanode.hostname", "localhost");
     for (String name : List.of("address", "ipc.address", "http.address")) {
-      set("dfs.datanode." + name, freeAddress());
+      set("dfs.datanode." + name, mode.equals("triple") ? "127.0.0.1:0" : freeAddress());
     }
     if (mode.equals("ha")) {
       set("fs.defaultFS", "hdfs://pair", "dfs.nameservices", "pair");
@@ -49,6 +49,10 @@ final class Nodes {
       }
     } else {
       set("fs.defaultFS", "hdfs://" + freeAddress(), "dfs.namenode.http-address", freeAddress());
+    }
+    if (mode.equals("triple")) {
+      // The NameNode must go on handing out a dead DataNode, for as long as it does by default.
+      set("dfs.replication", "3", "dfs.blocksize", "1m");
     }
     if (mode.equals("secure")) {
       secure();

@@ -207,6 +207,60 @@ fn a_copied_channel_leaves_a_live_file_and_a_moved_one_finishes_its_own() {
     assert_eq!(moved.finish(&mut hadoop, "channel moved"), 0);
 }
 
+#[test]
+#[ignore = "needs Hadoop"]
+fn delivery_goes_on_without_one_of_three_data_nodes() {
+    let sandbox = Sandbox::new(&[]);
+    let mut hadoop = Hadoop::start(&sandbox.path("hadoop"), "triple");
+    let plain = format!("{ONE_FILE} \n hdfs.fileType = DataStream");
+    // One has files open when the node dies, and fills their blocks of 1 MiB. One rolls all the time.
+    let mut runs = [
+        Run::new("/open", "file", &plain),
+        Run::new(
+            "/rolled",
+            "file",
+            &format!("{plain} \n hdfs.rollCount = 1000"),
+        ),
+    ];
+    let agents = runs.each_ref().map(|run| run.start(&hadoop));
+    let deliver = |hadoop: &mut Hadoop, run: &mut Run, events| {
+        run.add(events);
+        let bytes = lines(0..run.feed.events).len();
+        wait_for("the events", || {
+            hadoop.list(&run.dir).len() >= 3
+                && hadoop
+                    .ask(&format!("bytes-under {}", run.dir))
+                    .parse::<usize>()
+                    .unwrap()
+                    >= bytes
+        });
+    };
+    (runs.iter_mut()).for_each(|run| deliver(&mut hadoop, run, 4500));
+    runs.iter_mut().for_each(|run| run.add(9000));
+    hadoop.kill_data_node();
+    let killed = std::time::Instant::now();
+    for events in [6000, 60_000] {
+        for run in &mut runs {
+            deliver(&mut hadoop, run, events);
+            println!(
+                "{}: {events} more events by {:.1?} after the kill",
+                run.dir,
+                killed.elapsed()
+            );
+        }
+    }
+    assert_eq!(hadoop.ask("data-nodes"), "3", "the NameNode has noticed");
+    let [open, rolled] = agents;
+    open.stop(Signal::TERM).exited(0);
+    rolled.wait_for_log("does not answer, so new blocks go to others");
+    // The next agent knows of no dead node, and has files to recover.
+    runs[1].add(9000);
+    drop(rolled);
+    for run in &runs {
+        assert_eq!(run.finish(&mut hadoop, "one of three DataNodes killed"), 0);
+    }
+}
+
 fn flumes_defaults_make_small_sequence_files(hadoop: &mut Hadoop) {
     let mut run = Run::new("/defaults", "memory", "hdfs.fileSuffix = .seq");
     run.add(90);

@@ -34,21 +34,21 @@ pub fn with_flume_hdfs(mut java: Command) -> Command {
     java
 }
 
-/// A cluster with one DataNode. Dropping it kills it.
+/// A cluster with one DataNode, or three. Dropping it kills it.
 pub struct Hadoop {
     dir: PathBuf,
     java_options: &'static [&'static str],
     /// It has the NameNodes.
     console: Child,
     answers: BufReader<ChildStdout>,
-    data_node: Option<Child>,
+    data_nodes: Vec<Child>,
     /// Its `fs.defaultFS`.
     pub url: String,
 }
 
 impl Hadoop {
-    /// Starts a small one in `dir`. The mode is `plain`, `ha` or `secure`, or `none` for the
-    /// readers alone.
+    /// Starts a small one in `dir`. The mode is `plain`, `triple` for three DataNodes, `ha` or
+    /// `secure`, or `none` for the readers alone.
     pub fn start(dir: &Path, mode: &str) -> Self {
         Self::start_with(dir, mode, SMALL)
     }
@@ -69,10 +69,13 @@ impl Hadoop {
             java_options,
             answers: BufReader::new(console.stdout.take().unwrap()),
             console,
-            data_node: None,
+            data_nodes: Vec::new(),
             url: String::new(),
         };
         hadoop.url = hadoop.answer();
+        if mode == "triple" {
+            (0..2).for_each(|_| hadoop.spawn_data_node());
+        }
         if mode != "none" {
             hadoop.start_data_node();
             hadoop.shell("-chmod 777 /");
@@ -85,37 +88,37 @@ impl Hadoop {
         self.dir.join("conf")
     }
 
-    /// Starts the DataNode, with any data that it had, and waits until it stores files.
-    pub fn start_data_node(&mut self) {
+    fn spawn_data_node(&mut self) {
         let conf = format!("{}:", self.conf_dir().display());
         let mut java = java(&self.dir, self.java_options, &conf);
         let krb5 = self.dir.join("krb5.conf");
+        let data = self.dir.join(format!("data{}", self.data_nodes.len()));
         java.arg(format!("-Djava.security.krb5.conf={}", krb5.display()));
         java.arg("org.apache.hadoop.hdfs.server.datanode.DataNode");
+        java.arg(format!("-Ddfs.datanode.data.dir={}", data.display()));
         let child = java.stdin(Stdio::null()).stdout(Stdio::null()).spawn();
-        self.data_node = Some(child.unwrap());
-        let start = Instant::now();
-        while self.ask("can-store") != "true" {
-            let has_ended = self
-                .data_node
-                .as_mut()
-                .unwrap()
-                .try_wait()
-                .unwrap()
-                .is_some();
+        self.data_nodes.push(child.unwrap());
+    }
+
+    /// Starts a DataNode, with any data that it had, and waits until the cluster stores files.
+    pub fn start_data_node(&mut self) {
+        self.spawn_data_node();
+        let (start, count) = (Instant::now(), self.data_nodes.len().to_string());
+        while self.ask("data-nodes") != count || self.ask("can-store") != "true" {
+            let has_ended = (self.data_nodes.iter_mut()).any(|it| it.try_wait().unwrap().is_some());
             assert!(!has_ended && start.elapsed() < DEADLINE, "{}", self.log());
             std::thread::sleep(Duration::from_millis(500));
         }
     }
 
-    /// The DataNode's process.
+    /// The last DataNode's process.
     pub fn data_node(&self) -> &Child {
-        self.data_node.as_ref().unwrap()
+        self.data_nodes.last().unwrap()
     }
 
-    /// `kill -9`.
+    /// `kill -9` of the last DataNode.
     pub fn kill_data_node(&mut self) {
-        if let Some(mut child) = self.data_node.take() {
+        if let Some(mut child) = self.data_nodes.pop() {
             let _ = (child.kill(), child.wait());
         }
     }
@@ -168,7 +171,9 @@ impl Hadoop {
 
 impl Drop for Hadoop {
     fn drop(&mut self) {
-        self.kill_data_node();
+        while !self.data_nodes.is_empty() {
+            self.kill_data_node();
+        }
         let _ = (self.console.kill(), self.console.wait());
     }
 }

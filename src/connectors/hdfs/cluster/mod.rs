@@ -3,7 +3,12 @@
 //! The client gives a file no identity and cannot truncate one. So a file is known by its first
 //! bytes, and is cut by putting a copy in its place.
 
+mod errors;
+mod messages;
+mod name_node;
 mod options;
+mod placement;
+mod writer;
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -12,17 +17,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use hdfs_native::file::FileWriter;
-use hdfs_native::{Client, HdfsError, WriteOptions};
+use hdfs_native::{Client, WriteOptions};
 
+use self::errors::io_error;
 pub(super) use self::options::Options;
+use self::placement::Placement;
+use self::writer::Writer;
 use super::remote::{CALL_BYTES, Calls, Remote};
 use crate::deliver::rolling::{FileCursor, FileState, Head, OpenFile, Store};
 use crate::disk::{self, Context as _, Error};
 
-/// No cluster's blocks are smaller.
-const LEAST_BLOCK_BYTES: u64 = 64 << 10;
+/// A block's size is a multiple of this, and so of any size that a checksum covers.
+const BLOCK_UNIT: u64 = 1 << 20;
 /// How long a file's lease may take to recover, if calls have no limit.
 const LEASE_TIME: Duration = Duration::from_secs(60);
 /// Asking for a lease again restarts its recovery, so the DataNodes get this long to do it: more
@@ -32,11 +38,12 @@ const LEASE_PAUSE: Duration = Duration::from_secs(4);
 /// A lease that is not renewed can be taken after a minute.
 const LEASE_EXPIRY: Duration = Duration::from_secs(65);
 
-pub(super) type Cluster = Remote<Options, Client>;
+pub(super) type Cluster = Remote<Options, (Arc<Client>, Arc<Placement>)>;
 
 /// A connection, and one path on it.
 struct Target {
     client: Arc<Client>,
+    placement: Arc<Placement>,
     calls: Calls,
     path: String,
 }
@@ -56,9 +63,13 @@ impl Cluster {
         path: &Path,
         work: impl FnOnce(Target) -> io::Result<T>,
     ) -> Result<T, Error> {
-        let client = self.client(|options| options.connect().map(Arc::new));
-        let target = client.map(|client| Target {
+        let client = self.client(|options| {
+            let placement = Arc::new(Placement::new(options.clone()));
+            Ok((Arc::new(options.connect()?), placement))
+        });
+        let target = client.map(|(client, placement)| Target {
             client,
+            placement,
             calls: self.calls,
             path: path.to_string_lossy().into(),
         });
@@ -72,13 +83,14 @@ impl Cluster {
 
 impl Target {
     fn call<T>(&self, call: impl Future<Output = hdfs_native::Result<T>>) -> io::Result<T> {
-        self.calls.make(async { call.await.map_err(plainly) })
+        self.calls.make(async { call.await.map_err(io_error) })
     }
 
     fn beside(&self, name: &str) -> Self {
         let path = Path::new(&self.path).with_file_name(name);
         Self {
             client: Arc::clone(&self.client),
+            placement: Arc::clone(&self.placement),
             calls: self.calls,
             path: path.to_string_lossy().into(),
         }
@@ -144,11 +156,6 @@ impl Target {
         }
     }
 
-    fn create(self) -> io::Result<Writer> {
-        let file = self.call(self.client.create(&self.path, WriteOptions::default()))?;
-        Ok(Writer::new(self, file, 0))
-    }
-
     fn remove(&self) -> io::Result<()> {
         self.call(self.client.delete(&self.path, false)).map(drop)
     }
@@ -158,11 +165,16 @@ impl Target {
         let name = format!(".penstock-{id:016x}");
         self.beside(&name).remove()?;
         if len == keep {
-            let file = self.call(self.client.append(&self.path))?;
-            let mut writer = Writer::new(self, file, len);
+            let mut writer = Writer::append_to(self, len)?;
             return writer.write(trailer).and_then(|()| writer.finish());
         }
-        let mut copy = self.beside(&name).create()?;
+        // Only a file's first block can be kept off dead DataNodes, so the copy then has only one.
+        let whole = (keep + trailer.len() as u64 + 1).next_multiple_of(BLOCK_UNIT);
+        let usual = self.call(self.client.get_file_info(&self.path))?.blocksize;
+        let block_bytes = Some(whole)
+            .filter(|_| self.placement.is_needed())
+            .max(usual);
+        let mut copy = Writer::create(self.beside(&name), block_bytes)?;
         for start in (0..keep).step_by(CALL_BYTES) {
             copy.write(&self.read(start..keep.min(start + CALL_BYTES as u64))?)?;
         }
@@ -189,7 +201,7 @@ impl Store for Cluster {
 
     fn create(&self, cursor: &FileCursor, _: &[u8]) -> Result<Option<Box<dyn OpenFile>>, Error> {
         self.at("create", cursor.path(), |target| {
-            Ok(unless_taken(target.create())?.map(|writer| Box::new(writer) as _))
+            Ok(unless_taken(Writer::create(target, None))?.map(|writer| Box::new(writer) as _))
         })
     }
 
@@ -280,79 +292,9 @@ impl Store for Cluster {
     }
 }
 
-struct Writer {
-    target: Target,
-    file: FileWriter,
-    len: u64,
-    block_bytes: Option<u64>,
-}
-
-impl Writer {
-    fn new(target: Target, file: FileWriter, len: u64) -> Self {
-        let block_bytes = None;
-        Self {
-            target,
-            file,
-            len,
-            block_bytes,
-        }
-    }
-
-    /// Writes and syncs. A sync reaches only the last block, so each block gets its own.
-    fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        let target = &self.target;
-        if self.block_bytes.is_none() && self.len + bytes.len() as u64 > LEAST_BLOCK_BYTES {
-            let status = target.call(target.client.get_file_info(&target.path))?;
-            self.block_bytes = status.blocksize.filter(|&bytes| bytes > 0);
-        }
-        while !bytes.is_empty() {
-            let block_bytes = self.block_bytes.unwrap_or(u64::MAX);
-            let room = (block_bytes - self.len % block_bytes).min(bytes.len() as u64);
-            let (in_block, rest) = bytes.split_at(room as usize);
-            for piece in in_block.chunks(CALL_BYTES) {
-                target.call(self.file.write_bytes(Bytes::copy_from_slice(piece)))?;
-            }
-            target.call(self.file.hsync())?;
-            (self.len, bytes) = (self.len + room, rest);
-        }
-        Ok(())
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.target.call(self.file.close())
-    }
-}
-
-impl OpenFile for Writer {
-    fn append(&mut self, cursor: &FileCursor, bytes: &[u8]) -> Result<(), Error> {
-        self.write(bytes)
-            .doing_at("write", cursor.path(), cursor.len)
-    }
-
-    fn close(mut self: Box<Self>, path: &Path) -> Result<(), Error> {
-        self.finish().doing("close", path)
-    }
-}
-
 fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(None),
         result => result.map(Some),
     }
-}
-
-/// The error, without the stack trace that the NameNode sends.
-fn plainly(error: HdfsError) -> io::Error {
-    let kind = match &error {
-        HdfsError::FileNotFound(_) => ErrorKind::NotFound,
-        HdfsError::AlreadyExists(_) => ErrorKind::AlreadyExists,
-        HdfsError::PermissionDenied(_) => ErrorKind::PermissionDenied,
-        HdfsError::NoSASLMechanism => {
-            let message = "the Kerberos login failed; check `hdfs.kerberosPrincipal`, its keytab, \
-                           and that libgssapi_krb5 is installed and can reach the KDC";
-            return io::Error::new(ErrorKind::PermissionDenied, message);
-        }
-        _ => ErrorKind::Other,
-    };
-    io::Error::new(kind, error.to_string().lines().next().unwrap_or_default())
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 
 use hdfs_native::{Client, ClientBuilder};
 
-use super::plainly;
+use super::errors::io_error;
 use crate::codec::host;
 use crate::config::{Settings, named_file};
 use crate::connectors::hdfs::keys::{KEYTAB, PATH, PRINCIPAL, PROXY_USER};
@@ -19,10 +20,10 @@ const DEFAULT_PORT: u16 = 8020;
 #[derive(Clone, Default)]
 pub(in crate::connectors::hdfs) struct Options {
     pub(super) address: String,
-    values: BTreeMap<String, String>,
+    pub(super) values: BTreeMap<String, String>,
     /// A principal and its keytab.
     login: Option<(String, String)>,
-    user: Option<String>,
+    pub(super) user: Option<String>,
 }
 
 impl Options {
@@ -69,6 +70,9 @@ impl Options {
             suggest("ipc.client.connect.timeout", millis.to_string());
             suggest("ipc.client.rpc-timeout.ms", millis.to_string());
         }
+        // With no DataNode to spare, a file goes on with those that are left, as a new one would.
+        let best_effort = "dfs.client.block.write.replace-datanode-on-failure.best-effort";
+        suggest(best_effort, "true".into());
         let login = login(settings);
         if login.is_some() {
             values.insert("hadoop.security.authentication".into(), "kerberos".into());
@@ -91,16 +95,66 @@ impl Options {
         if let Some(user) = &self.user {
             builder = builder.with_user(user);
         }
-        if let Some((principal, keytab)) = &self.login {
-            let principal = match principal.contains("/_HOST") {
-                true => principal.replace("_HOST", &host::full_name()?.to_lowercase()),
-                false => principal.clone(),
-            };
+        if let Some((principal, keytab)) = self.login()? {
             builder = builder
                 .with_kerberos_principal(principal)
                 .with_kerberos_keytab(keytab);
         }
-        builder.build().map_err(plainly)
+        builder.build().map_err(io_error)
+    }
+
+    /// The principal, with this machine's name in it, and its keytab.
+    pub(super) fn login(&self) -> io::Result<Option<(String, String)>> {
+        let mut login = self.login.clone();
+        if let Some((principal, _)) = login.as_mut().filter(|it| it.0.contains("/_HOST")) {
+            *principal = principal.replace("_HOST", &host::full_name()?.to_lowercase());
+        }
+        Ok(login)
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
+    }
+
+    pub(super) fn uses_host_names(&self) -> bool {
+        (self.get("dfs.client.use.datanode.hostname"))
+            .is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    }
+
+    /// The addresses of a name service, or the one that `service` is.
+    pub(super) fn name_nodes<'a>(&'a self, service: &'a str) -> Vec<&'a str> {
+        let Some(names) = self.get(&format!("dfs.ha.namenodes.{service}")) else {
+            return vec![service];
+        };
+        let address = |name: &str| {
+            self.get(&format!(
+                "dfs.namenode.rpc-address.{service}.{}",
+                name.trim()
+            ))
+        };
+        names.split(',').filter_map(address).collect()
+    }
+
+    /// The mount and the name service of a path of `user`'s, and the path there.
+    pub(super) fn resolve(&self, path: &str, user: &str) -> (&str, &str, String) {
+        let (scheme, host) = self.address.split_once("://").unwrap_or_default();
+        let table = format!("fs.viewfs.mounttable.{host}.");
+        let homes = match scheme {
+            "viewfs" => self.get(&format!("{table}homedir")),
+            _ => self.get("dfs.user.home.dir.prefix"),
+        };
+        let path = Path::new(homes.unwrap_or("/user")).join(user).join(path);
+        let links = self.values.iter().filter_map(|(name, target)| {
+            let mount = match name.strip_prefix(&table).filter(|_| scheme == "viewfs")? {
+                "linkFallback" => "/",
+                name => name.strip_prefix("link.")?,
+            };
+            let (target, rest) = (Url::split(target), path.strip_prefix(mount).ok()?);
+            Some((mount, target.host, Path::new(target.path).join(rest)))
+        });
+        let link = links.max_by_key(|(mount, ..)| mount.len());
+        let (mount, service, path) = link.unwrap_or(("/", host, path));
+        (mount, service, path.to_string_lossy().into())
     }
 }
 
@@ -128,4 +182,36 @@ fn login(settings: &Settings) -> Option<(String, String)> {
         }
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_is_resolved_through_homes_and_mounts() {
+        let links = [
+            ("link./user", "hdfs://pair/homes"),
+            ("linkFallback", "hdfs://nn:1/"),
+        ];
+        let links = links.map(|(name, to)| (format!("fs.viewfs.mounttable.all.{name}"), to.into()));
+        let mut options = Options {
+            address: "viewfs://all".into(),
+            values: links.into(),
+            ..Options::default()
+        };
+        assert_eq!(
+            options.resolve("a", "me"),
+            ("/user", "pair", "/homes/me/a".into())
+        );
+        assert_eq!(
+            options.resolve("/users/a", "me"),
+            ("/", "nn:1", "/users/a".into())
+        );
+        options.address = "hdfs://all".into();
+        assert_eq!(
+            options.resolve("a", "me"),
+            ("/", "all", "/user/me/a".into())
+        );
+    }
 }
