@@ -2,31 +2,36 @@
 //!
 //! An object is put whole, under its name in use, with its cursor's id among its metadata. It is
 //! renamed by a copy and a deletion. Only the holder of a name in use makes the final name that
-//! goes with it, so the copy needs no condition.
+//! goes with it, so the copy needs no condition. Azure may answer before a copy is done, so the
+//! original is deleted only once the copy is seen whole.
 
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use object_store::path::Path as Key;
-use object_store::{
-    Attribute, Attributes, GetOptions, ObjectStore, ObjectStoreExt, PutMode, PutOptions,
-};
+use object_store::{Attribute, Attributes, GetOptions, ObjectStoreExt, PutMode, PutOptions};
 
-use super::cloud::Options;
+use super::cloud::transport::{classified, io_error};
+use super::cloud::{Clients, Options};
 use super::remote::Remote;
+use crate::component;
 use crate::deliver::rolling::{FileCursor, OpenFile, Store};
 use crate::disk::{self, Context as _, Error};
 
-pub(super) type Objects = Remote<Options, Arc<dyn ObjectStore>>;
+pub(super) type Objects = Remote<Options, Clients>;
+
+/// How long one attempt to rename waits for a copy.
+const COPY_TIME: Duration = Duration::from_secs(5);
+const COPY_PAUSE: Duration = Duration::from_millis(200);
 
 /// What has a key.
 enum Holder {
     Nothing,
     /// With its length.
     Ours(u64),
-    Another,
+    Another(u64),
 }
 
 impl Objects {
@@ -34,10 +39,10 @@ impl Objects {
         &self,
         action: &'static str,
         path: &Path,
-        work: impl FnOnce(&dyn ObjectStore, &Key) -> io::Result<T>,
+        work: impl FnOnce(&Clients, &Key) -> io::Result<T>,
     ) -> Result<T, Error> {
-        let client = self.client(|options| options.connect().map_err(plainly));
-        let result = client.and_then(|client| work(&*client, &key(path)?));
+        let client = self.client(|options| options.connect().map_err(|it| io_error(it, None)));
+        let result = client.and_then(|client| work(&client, &key(path)?));
         let url = || format!("{}{}", self.options.address, path.display());
         result.or_else(|error| Err(error).doing(action, Path::new(&url())))
     }
@@ -47,28 +52,42 @@ impl Objects {
         bytes: u64,
         call: impl Future<Output = object_store::Result<T>>,
     ) -> io::Result<T> {
-        self.calls
-            .transfer(bytes as usize, async { call.await.map_err(plainly) })
+        self.calls.transfer(bytes as usize, classified(call))
     }
 
-    fn holder(
-        &self,
-        client: &dyn ObjectStore,
-        key: &Key,
-        cursor: &FileCursor,
-    ) -> io::Result<Holder> {
+    /// Returns once `to` has all `len` bytes.
+    fn copy(&self, client: &Clients, from: &Key, to: &Key, len: u64) -> io::Result<()> {
+        match self.call(len, client.writes.copy(from, to)) {
+            // An earlier copy is still pending.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            copied => copied?,
+        }
+        let (start, head) = (Instant::now(), || self.call(0, client.others.head(to)));
+        while disk::if_present(head())?.is_none_or(|copy| copy.size < len) {
+            if start.elapsed() > COPY_TIME {
+                let kind = component::ErrorKind::Unavailable;
+                return Err(io::Error::other(
+                    kind.error("the store has not finished its copy"),
+                ));
+            }
+            std::thread::sleep(COPY_PAUSE);
+        }
+        Ok(())
+    }
+
+    fn holder(&self, client: &Clients, key: &Key, cursor: &FileCursor) -> io::Result<Holder> {
         let options = GetOptions {
             head: true,
             ..GetOptions::default()
         };
         let (name, id) = mark(cursor);
         Ok(
-            match disk::if_present(self.call(0, client.get_opts(key, options)))? {
+            match disk::if_present(self.call(0, client.others.get_opts(key, options)))? {
                 None => Holder::Nothing,
                 Some(found) if found.attributes.get(&name).is_some_and(|it| **it == id) => {
                     Holder::Ours(found.meta.size)
                 }
-                Some(_) => Holder::Another,
+                Some(found) => Holder::Another(found.meta.size),
             },
         )
     }
@@ -88,7 +107,7 @@ impl Store for Objects {
         self.at(
             "examine",
             &dir.join(".penstock"),
-            |client, key| match disk::if_present(self.call(0, client.head(key))) {
+            |client, key| match disk::if_present(self.call(0, client.others.head(key))) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
                 answer => answer.map(drop),
             },
@@ -111,11 +130,13 @@ impl Store for Objects {
         };
         let is_stored = self.at("create", cursor.path(), |client, key| {
             if !self.options.has_conditions
-                && matches!(self.holder(client, key, cursor)?, Holder::Another)
+                && matches!(self.holder(client, key, cursor)?, Holder::Another(_))
             {
                 return Ok(false);
             }
-            let put = client.put_opts(key, content.to_vec().into(), options);
+            let put = client
+                .writes
+                .put_opts(key, content.to_vec().into(), options);
             match self.call(content.len() as u64, put) {
                 // The client may have sent it again, after an answer was lost.
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -131,7 +152,7 @@ impl Store for Objects {
         self.at("examine", cursor.path(), |client, key| {
             match self.holder(client, key, cursor)? {
                 Holder::Ours(len) => Ok(Some(len)),
-                Holder::Nothing | Holder::Another => Ok(None),
+                Holder::Nothing | Holder::Another(_) => Ok(None),
             }
         })
     }
@@ -139,7 +160,7 @@ impl Store for Objects {
     fn read(&self, path: &Path, range: Range<u64>) -> Result<Vec<u8>, Error> {
         self.at("read", path, |client, key| {
             Ok(self
-                .call(range.end - range.start, client.get_range(key, range))?
+                .call(range.end - range.start, client.others.get_range(key, range))?
                 .into())
         })
     }
@@ -151,7 +172,7 @@ impl Store for Objects {
 
     fn remove(&self, path: &Path) -> Result<(), Error> {
         self.at("remove", path, |client, key| {
-            self.call(0, client.delete(key))
+            self.call(0, client.others.delete(key))
         })
     }
 
@@ -159,11 +180,12 @@ impl Store for Objects {
         self.at("rename", cursor.path(), |client, from| {
             let to = key(to)?;
             match self.holder(client, &to, cursor)? {
-                Holder::Another => return Ok(false),
-                Holder::Nothing => self.call(cursor.len, client.copy(from, &to))?,
-                Holder::Ours(_) => {}
+                Holder::Another(1..) => return Ok(false),
+                Holder::Ours(len) if len >= cursor.len => {}
+                // A copy that is pending or has failed shows as an empty object.
+                _ => self.copy(client, from, &to, cursor.len)?,
             }
-            self.call(0, client.delete(from)).map(|()| true)
+            self.call(0, client.others.delete(from)).map(|()| true)
         })
     }
 }
@@ -188,24 +210,6 @@ fn mark(cursor: &FileCursor) -> (Attribute, String) {
 }
 
 fn key(path: &Path) -> io::Result<Key> {
-    Key::parse(path.to_string_lossy()).map_err(io::Error::other)
-}
-
-fn plainly(error: object_store::Error) -> io::Error {
-    use object_store::Error::*;
-    let kind = match &error {
-        NotFound { .. } => ErrorKind::NotFound,
-        AlreadyExists { .. } | Precondition { .. } => ErrorKind::AlreadyExists,
-        PermissionDenied { .. } | Unauthenticated { .. } => ErrorKind::PermissionDenied,
-        _ => ErrorKind::Other,
-    };
-    // Each error repeats its cause, but for the deepest, such as a refused connection.
-    let error = anyhow::Error::from(error);
-    let (text, cause) = (error.to_string(), error.root_cause().to_string());
-    let text = if text.contains(&cause) {
-        text
-    } else {
-        format!("{text}: {cause}")
-    };
-    io::Error::new(kind, text.replace('\n', " "))
+    Key::parse(path.to_string_lossy())
+        .map_err(|error| io::Error::new(ErrorKind::InvalidFilename, error))
 }

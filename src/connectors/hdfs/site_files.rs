@@ -26,8 +26,8 @@ pub(super) struct SiteFiles {
 }
 
 impl SiteFiles {
-    /// Reads each file from the first directory that has it, as a class path would.
-    pub fn read(settings: &Settings) -> Option<Self> {
+    /// The file in the first of Hadoop's directories that has it, as on a class path.
+    pub fn find(settings: &Settings, name: &str) -> Option<PathBuf> {
         let home = settings.global("hadoop.home.dir", "HADOOP_HOME");
         let dirs = [
             settings.environment().and_then(|it| it.conf_dir.clone()),
@@ -36,10 +36,14 @@ impl SiteFiles {
                 .map(PathBuf::from),
             home.map(|home| Path::new(&home).join("etc/hadoop")),
         ];
+        let mut paths = dirs.into_iter().flatten().map(|dir| dir.join(name));
+        paths.find(|path| path.exists())
+    }
+
+    pub fn read(settings: &Settings) -> Option<Self> {
         let mut site = Self::default();
         for name in FILES {
-            let mut paths = dirs.iter().flatten().map(|dir| dir.join(name));
-            if let Some(path) = paths.find(|path| path.exists())
+            if let Some(path) = Self::find(settings, name)
                 && let Err(error) = site.add_file(&path)
             {
                 settings.error(PATH, format!("{error:#}"), "correct that file");

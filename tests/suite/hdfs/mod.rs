@@ -2,6 +2,7 @@
 
 pub mod agent;
 mod files;
+mod object_stores;
 mod recovery;
 mod rig;
 mod settings;

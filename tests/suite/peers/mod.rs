@@ -1,5 +1,7 @@
 //! Tests against real programs. `tests/peers/run` installs those and runs these.
 
+#[cfg(feature = "hdfs")]
+mod azure;
 #[cfg(feature = "net")]
 mod chromium;
 #[cfg(feature = "net")]

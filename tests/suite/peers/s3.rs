@@ -120,11 +120,11 @@ impl Server {
     }
 }
 
-fn run<T>(call: impl Future<Output = T>) -> T {
+pub fn run<T>(call: impl Future<Output = T>) -> T {
     penstock::net::runtime().unwrap().block_on(call)
 }
 
-fn site(path: &str, channel: &str, keys: &str) -> (Sandbox, Feed) {
+pub fn site(path: &str, channel: &str, keys: &str) -> (Sandbox, Feed) {
     let sandbox = Sandbox::new(&["in"]);
     let source = "type = spooldir \n spoolDir = in \n pollDelay = 20";
     let sink = format!("hdfs.path = {path} \n hdfs.rollSize = 0 \n {GZIP} \n {keys}");
