@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::azure::{
+    AzureAccessKey, AzureAuthorizer, AzureCredential, MicrosoftAzureBuilder,
+};
+use object_store::client::{HttpConnector, HttpRequestBody, ReqwestConnector};
+use object_store::{ClientOptions, ObjectStore, ObjectStoreExt};
 use rustix::process::Signal;
 
 use super::s3::{run, site};
@@ -14,9 +17,6 @@ use crate::hdfs::agent::{gunzip, tally};
 use crate::support::{PENSTOCK, Process, Sandbox, wait_for};
 
 const KEY: &str = "aHVzaCBodXNoIGh1c2g=";
-const CREATE_CONTAINER: &str = "const blob = require('@azure/storage-blob');
-    const [, url, key] = process.argv;
-    new blob.ContainerClient(url, new blob.StorageSharedKeyCredential('acme', key)).create()";
 
 /// Starts it with the account `acme` and the container `logs`, and gives the account's URL.
 fn azurite(sandbox: &Sandbox) -> (Process, String) {
@@ -46,9 +46,14 @@ fn azurite(sandbox: &Sandbox) -> (Process, String) {
         format!("http://{address}/acme"),
     );
     wait_for("Azurite", || std::net::TcpStream::connect(address).is_ok());
-    let mut create = sandbox.command(&node, "-e");
-    create.args([CREATE_CONTAINER, &format!("{url}/logs"), KEY]);
-    Process::start(create.current_dir(home)).wait().exited(0);
+    let create = hyper::Request::put(format!("{url}/logs?restype=container"));
+    let mut create = create.body(HttpRequestBody::empty()).unwrap();
+    let key = AzureCredential::AccessKey(AzureAccessKey::try_new(KEY).unwrap());
+    AzureAuthorizer::new(&key, "acme")
+        .try_authorize(&mut create)
+        .unwrap();
+    let client = ReqwestConnector::default().connect(&ClientOptions::new().with_allow_http(true));
+    assert_eq!(run(client.unwrap().execute(create)).unwrap().status(), 201);
     (server, url)
 }
 

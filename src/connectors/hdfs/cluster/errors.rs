@@ -12,6 +12,15 @@ pub(super) fn io_error(error: HdfsError) -> io::Error {
     let (io, kind) = match &error {
         FileNotFound(_) => (Io::NotFound, ErrorKind::NotFound),
         AlreadyExists(_) => (Io::AlreadyExists, ErrorKind::Other),
+        // The NameNode has no class for a path below a file.
+        PermissionDenied(text) | RPCError(_, text)
+            if text
+                .lines()
+                .next()
+                .is_some_and(|it| it.contains("(is not a directory)")) =>
+        {
+            (Io::NotADirectory, ErrorKind::NotFound)
+        }
         PermissionDenied(_) => (Io::PermissionDenied, ErrorKind::PermissionDenied),
         InvalidPath(_) => (Io::InvalidFilename, ErrorKind::Rejected),
         RPCError(class, _) | FatalRPCError(class, _) => of_exception(class),

@@ -21,7 +21,7 @@ use hdfs_native::{Client, WriteOptions};
 
 use self::errors::io_error;
 pub(super) use self::options::Options;
-use self::placement::Placement;
+use self::placement::{Placement, SLOW_CALL};
 use self::writer::Writer;
 use super::remote::{CALL_BYTES, Calls, Remote};
 use crate::deliver::rolling::{FileCursor, FileState, Head, OpenFile, Store};
@@ -64,8 +64,9 @@ impl Cluster {
         work: impl FnOnce(Target) -> io::Result<T>,
     ) -> Result<T, Error> {
         let client = self.client(|options| {
-            let placement = Arc::new(Placement::new(options.clone()));
-            Ok((Arc::new(options.connect()?), placement))
+            let client = Arc::new(options.connect()?);
+            let placement = Placement::new(options.clone(), Arc::clone(&client));
+            Ok((client, Arc::new(placement)))
         });
         let target = client.map(|(client, placement)| Target {
             client,
@@ -125,6 +126,12 @@ impl Target {
             if start.elapsed() > time.max(2 * LEASE_PAUSE) {
                 let message = "its lease is not recovered yet; its DataNodes may be down";
                 return Err(io::Error::new(ErrorKind::TimedOut, message));
+            }
+            // With a dead DataNode it takes ten seconds for each file. It goes on without the sink,
+            // which asks again later.
+            if start.elapsed() > SLOW_CALL || self.placement.is_needed() {
+                self.calls
+                    .make(self.placement.check_last_block(&self.path))?;
             }
             std::thread::sleep(pause);
             pause = (pause * 2).min(LEASE_PAUSE);

@@ -7,6 +7,7 @@ use hadoop_native::config::Configuration;
 use hadoop_native::rpc::{RpcConnection, RpcConnectionSettings};
 use hadoop_native::security::{ClientAuth, KerberosCredentials, KerberosServerPrincipal};
 use prost::Message;
+use tokio::sync::OnceCell;
 
 use super::Options;
 use super::errors::io_error;
@@ -21,11 +22,11 @@ const UUID_BYTES: usize = 36;
 pub(super) struct NameNode {
     connection: RpcConnection<()>,
     /// The name under which the library holds its leases.
-    holder: String,
+    holder: OnceCell<String>,
 }
 
 impl NameNode {
-    /// `path` is a file that the library is writing.
+    /// `path` is any file there.
     pub async fn connect(options: &Options, service: &str, path: &str) -> io::Result<Self> {
         let mut failure = io::Error::other(format!("`{service}` has no NameNode"));
         for address in options.name_nodes(service) {
@@ -65,38 +66,52 @@ impl NameNode {
         };
         let connection =
             RpcConnection::connect(address, settings, None, &config, net::runtime()?).await?;
-        let mut name_node = Self {
-            connection,
-            holder: "penstock".into(),
-        };
-        // The library keeps its name private. The active NameNode gives it in this refusal.
-        if let Err(refusal) = name_node.add_block(path, Vec::new()).await {
+        let holder = OnceCell::new();
+        let name_node = Self { connection, holder };
+        // A standby refuses this.
+        name_node.last_block(path).await?;
+        Ok(name_node)
+    }
+
+    /// The library keeps its name private. The NameNode gives it when it refuses another client a
+    /// file that the library is writing.
+    async fn holder(&self, path: &str) -> io::Result<String> {
+        let ask = async || {
+            let refusal = match self.add_block_as("penstock".into(), path, Vec::new()).await {
+                Ok(_) => return Err(io::Error::other("the NameNode checks no lease")),
+                Err(refusal) => refusal,
+            };
             let text = refusal.to_string();
             let start = text.find(HOLDER_PREFIX);
             let holder = start.and_then(|at| text.get(at..at + HOLDER_PREFIX.len() + UUID_BYTES));
-            name_node.holder = holder.ok_or(refusal)?.into();
-        }
-        Ok(name_node)
+            holder.map(String::from).ok_or(refusal)
+        };
+        self.holder.get_or_try_init(ask).await.cloned()
     }
 
     /// Gives an empty file its first block.
     pub async fn add_block(&self, path: &str, excluded: Vec<DataNode>) -> io::Result<LocatedBlock> {
-        let (path, holder) = (path.into(), self.holder.clone());
-        let added: BlockAdded = self
-            .call(
-                "addBlock",
-                AddBlock {
-                    path,
-                    holder,
-                    excluded,
-                },
-            )
-            .await?;
-        Ok(added.block)
+        self.add_block_as(self.holder(path).await?, path, excluded)
+            .await
+    }
+
+    async fn add_block_as(
+        &self,
+        holder: String,
+        path: &str,
+        excluded: Vec<DataNode>,
+    ) -> io::Result<LocatedBlock> {
+        let path = path.into();
+        let request = AddBlock {
+            path,
+            holder,
+            excluded,
+        };
+        Ok(self.call::<BlockAdded>("addBlock", request).await?.block)
     }
 
     pub async fn abandon_block(&self, path: &str, block: LocatedBlock) -> io::Result<()> {
-        let (id, path, holder) = (block.id, path.into(), self.holder.clone());
+        let (id, path, holder) = (block.id, path.into(), self.holder(path).await?);
         self.call("abandonBlock", AbandonBlock { id, path, holder })
             .await
     }

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 use hdfs_native::WriteOptions;
-use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileWriter;
 
 use super::Target;
+use super::errors::io_error;
 use crate::connectors::hdfs::remote::CALL_BYTES;
 use crate::deliver::rolling::{FileCursor, OpenFile};
 use crate::disk::{Context as _, Error};
@@ -49,7 +49,12 @@ impl Writer {
     /// Writes and syncs. A sync reaches only the last block, so each block gets its own.
     pub fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         if self.block_bytes.is_none() && self.len + bytes.len() as u64 > LEAST_BLOCK_BYTES {
-            self.block_bytes = self.status()?.blocksize.filter(|&bytes| bytes > 0);
+            let status = self.target.client.get_file_info(&self.target.path);
+            self.block_bytes = self
+                .target
+                .call(status)?
+                .blocksize
+                .filter(|&bytes| bytes > 0);
         }
         while !bytes.is_empty() {
             let block_bytes = self.block_bytes.unwrap_or(u64::MAX);
@@ -74,22 +79,20 @@ impl Writer {
     }
 
     fn write_in_block(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let placement = &self.target.placement;
+        let Self { target, file, .. } = self;
         // Without it the write may still succeed, or else gives the error that counts.
         if self.len == 0
-            && placement.is_needed()
-            && let Err(error) = self.status().and_then(|status| {
-                let placed = placement.place_first_block(&self.target.path, &status.owner);
-                self.target.calls.make(placed)
-            })
+            && target.placement.is_needed()
+            && let Err(error) = target
+                .calls
+                .make(target.placement.place_first_block(&target.path))
         {
             tracing::debug!("cannot place a block on live DataNodes: {error}");
         }
-        let Self { target, file, .. } = self;
-        let mut pieces = bytes.chunks(CALL_BYTES).map(Bytes::copy_from_slice);
-        let written = pieces.try_for_each(|piece| target.call(file.write_bytes(piece)).map(drop));
-        let synced = written.and_then(|()| target.call(file.hsync()));
-        synced.inspect_err(|_| target.placement.note_failure())
+        for piece in bytes.chunks(CALL_BYTES) {
+            transfer(target, file.write_bytes(Bytes::copy_from_slice(piece)))?;
+        }
+        transfer(target, file.hsync())
     }
 
     /// If this fails, recovering the lease only takes longer.
@@ -100,18 +103,27 @@ impl Writer {
             path,
             ..
         } = &self.target;
-        if let Ok(status) = self.status() {
-            let _ = calls.make(placement.abandon_block_at(path, &status.owner, self.len));
-        }
-    }
-
-    fn status(&self) -> io::Result<FileStatus> {
-        (self.target).call(self.target.client.get_file_info(&self.target.path))
+        let _ = calls.make(placement.abandon_block_at(path, self.len));
     }
 
     pub fn finish(&mut self) -> io::Result<()> {
-        self.target.call(self.file.close())
+        transfer(&self.target, self.file.close())
     }
+}
+
+/// Makes a call that involves the file's DataNodes.
+fn transfer<T>(
+    target: &Target,
+    call: impl Future<Output = hdfs_native::Result<T>>,
+) -> io::Result<T> {
+    let watched = target.calls.make(async {
+        tokio::select! {
+            biased;
+            done = call => done.map_err(io_error),
+            error = target.placement.broken_pipeline(&target.path) => Err(error),
+        }
+    });
+    watched.inspect_err(|_| target.placement.note_failure())
 }
 
 fn create(target: &Target, block_size: Option<u64>, overwrite: bool) -> io::Result<FileWriter> {
