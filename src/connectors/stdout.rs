@@ -61,6 +61,10 @@ impl Destination for Stdout {
         }
     }
 
+    fn connects(&self) -> bool {
+        false
+    }
+
     fn send(&mut self, batch: &Batch<'_>) -> Sent<Reply> {
         let mut lines = Vec::with_capacity(batch.events.size() + batch.events.len());
         for event in batch.events.iter() {
@@ -91,9 +95,10 @@ fn write(lines: &[u8]) -> io::Result<()> {
     static IS_IN_LINE: Mutex<bool> = Mutex::new(false);
     let mut is_in_line = IS_IN_LINE.lock();
     let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let is_file = output.metadata()?.is_file();
     for mut rest in [&b"\n"[..usize::from(*is_in_line)], lines] {
         while !rest.is_empty() {
-            match output.write(rest) {
+            match output.write(if is_file { rest } else { atomic_part(rest) }) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(count) => (*is_in_line, rest) = (rest[count - 1] != b'\n', &rest[count..]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -105,8 +110,16 @@ fn write(lines: &[u8]) -> io::Result<()> {
             }
         }
     }
-    match output.metadata()?.is_file() {
+    match is_file {
         true => output.sync_data(),
         false => Ok(()),
     }
+}
+
+/// As many whole lines as a pipe takes all or nothing of, so that neither a stop nor a line of the
+/// log lands in the middle of one. A longer line goes by itself.
+fn atomic_part(lines: &[u8]) -> &[u8] {
+    let start = &lines[..lines.len().min(rustix::pipe::PIPE_BUF)];
+    let end = memchr::memrchr(b'\n', start).or_else(|| memchr::memchr(b'\n', lines));
+    end.map_or(lines, |end| &lines[..=end])
 }

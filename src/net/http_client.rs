@@ -30,14 +30,12 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// Reads an `http` or `https` URL. No error repeats it, since it may hold secrets.
 pub(crate) fn parse_url(text: &str) -> anyhow::Result<Url> {
-    let scheme = text
-        .split_once("://")
-        .map(|(scheme, _)| scheme.to_ascii_lowercase());
+    let (scheme, rest) = text.split_once("://").unwrap_or_default();
     ensure!(
-        matches!(scheme.as_deref(), Some("http" | "https")),
+        matches!(&*scheme.to_ascii_lowercase(), "http" | "https"),
         "it must start with http:// or https://"
     );
-    ensure!(!text.contains(":///"), "it names no host");
+    ensure!(!rest.starts_with('/'), "it names no host");
     Url::parse(text).context("it is not a URL")
 }
 
@@ -188,7 +186,10 @@ impl Client {
         } else {
             ERROR_BYTES
         };
-        while body.len() < limit {
+        // An answer that trickles on for ever must not hold its request.
+        let deadline = Instant::now() + self.request_timeout;
+        let earned = |bytes: usize| Duration::from_secs((bytes / CHUNK_BYTES) as u64);
+        while body.len() < limit && Instant::now() < deadline + earned(body.len()) {
             traffic.note();
             match self.unless_silent(response.chunk(), traffic).await {
                 Ok(Some(chunk)) => body.extend_from_slice(&chunk),

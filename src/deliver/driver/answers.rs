@@ -106,6 +106,11 @@ impl<D: Destination> Driver<D> {
     /// Notes an outage. The first of an attempt is the one that is reported.
     pub(super) fn fail(&mut self, outage: Outage) {
         self.forget_position();
+        // Noted now, since a failure of the channel may be reported in its place.
+        let pause = outage
+            .pause
+            .filter(|_| !fail_point!("driver/keep-the-pause"));
+        self.paused_until = self.paused_until.max(pause.map(|pause| self.now + pause));
         let first = self.outage.get_or_insert_with(|| outage.clone());
         first.pause = first.pause.max(outage.pause);
     }

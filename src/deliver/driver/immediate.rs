@@ -16,6 +16,10 @@ impl<F: FnMut(&Events) + Send + 'static> Destination for Immediate<F> {
         BatchLimits::default()
     }
 
+    fn connects(&self) -> bool {
+        false
+    }
+
     fn send(&mut self, batch: &Batch<'_>) -> Sent<Infallible> {
         (self.0)(batch.events);
         Sent::Answered(Answer::Accepted)

@@ -304,13 +304,8 @@ impl<D: Destination> Driver<D> {
         };
         self.is_recovering = !fail_point!("driver/one-request-after-an-outage");
         // The worker or the group makes the pause that grows. This is the least.
-        let asked = outage
-            .pause
-            .filter(|_| !fail_point!("driver/keep-the-pause"));
-        self.paused_until = self
-            .paused_until
-            .max(Some(self.now + asked.unwrap_or(Backoff::FIRST)));
-        self.pause_cause = asked.map(|_| outage.error.clone());
+        self.paused_until = self.paused_until.max(Some(self.now + Backoff::FIRST));
+        self.pause_cause = outage.pause.map(|_| outage.error.clone());
         Ok(Some(outage.error))
     }
 }

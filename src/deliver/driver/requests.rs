@@ -216,14 +216,20 @@ impl<D: Destination> Driver<D> {
             return Ok(false);
         }
         let due = *self.gathered.since.get_or_insert(self.now) + limits.linger;
-        let may_linger = !is_full && !is_sampling && !self.context.pace.is_draining();
-        if may_linger && self.must_wait(Some(due)) {
+        if !is_full && !is_sampling && self.now < due && self.may_linger() {
+            self.wake_at(due);
             self.round.is_holding_back = true;
             return Ok(false);
         }
         let gathered = std::mem::take(&mut self.gathered);
         self.window.push(gathered.step, [gathered.events]);
         Ok(true)
+    }
+
+    /// Whether more events can be expected.
+    fn may_linger(&self) -> bool {
+        let channel = &self.context.channel;
+        !self.context.pace.is_draining() && channel.stats().events < channel.limits().capacity
     }
 
     fn send(&mut self, mut part: Part) {

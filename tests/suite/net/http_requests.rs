@@ -5,8 +5,9 @@ use std::sync::Barrier;
 use std::task::Waker;
 use std::time::Duration;
 
-use penstock::Event;
 use penstock::component::Activity;
+use penstock::deliver::Context;
+use penstock::{Event, connectors, disk};
 
 use super::http_rig::{Server, http_sink};
 use super::rig::{bodies, drain};
@@ -83,6 +84,36 @@ fn a_batch_lingers_until_it_is_full_or_due() {
         .run()
         .unwrap();
     assert_eq!(server.bodies(), ["a\nb\nc\n", "d\n"]);
+}
+
+#[test]
+fn a_full_channel_or_the_end_of_the_input_cuts_the_linger_short() {
+    let (server, sandbox) = (Server::willing(), Sandbox::new(&[]));
+    sandbox.write("in/a.log", "line\n".repeat(25));
+    let sink = format!(
+        "type = http; batchSize = 10; linger = 3600000; endpoint = http://{}",
+        server.address
+    );
+    let text = configuration(&[
+        (
+            "sources.r1",
+            "type = spooldir; spoolDir = in; channels = c1",
+        ),
+        ("channels.c1", "type = memory"),
+        ("sinks.k1", &format!("channel = c1; {sink}")),
+    ]);
+    sandbox.run_until_idle(text).exited(0);
+    assert_eq!(server.bodies().concat(), "line\n".repeat(25));
+
+    let full = super::rig::memory(2, Duration::ZERO);
+    put(&full, &["a", "b"].map(Event::new));
+    let keys = sink.replace(';', "\n");
+    let context = Context::new("k1", full.clone(), disk::os(), full.clone().into());
+    let mut sink = connectors::SINKS.from_text(&keys).unwrap().start(context);
+    wait_for("the delivery", || {
+        sink.poll(Waker::noop()).unwrap() == Activity::Idle(None)
+    });
+    assert_eq!(full.stats().events, 0);
 }
 
 #[test]

@@ -80,6 +80,10 @@ impl Destination for ExecSink {
         self.options.limits
     }
 
+    fn connects(&self) -> bool {
+        false
+    }
+
     fn send(&mut self, batch: &Batch<'_>) -> Sent<Reply> {
         let mut lines = Vec::with_capacity(batch.events.size() + 64 * batch.events.len());
         for (id, event) in batch.identities().zip(batch.events.iter()) {

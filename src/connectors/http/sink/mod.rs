@@ -112,6 +112,10 @@ impl Destination for HttpSink {
         self.client().map(drop)
     }
 
+    fn connects(&self) -> bool {
+        false
+    }
+
     fn send(&mut self, batch: &Batch<'_>) -> Sent<Request> {
         let url = match self.endpoint.route(batch.events) {
             Route::To(url) => url,

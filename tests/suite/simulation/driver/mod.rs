@@ -16,14 +16,14 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 use penstock::channel::Signal;
 use penstock::component::{Activity, ErrorKind};
-use penstock::deliver::driver::Driver;
+use penstock::deliver::driver::{BatchLimits, Driver};
 use penstock::deliver::{Context, Sink};
 use penstock::disk::SimDisk;
 use penstock::{Channel, FileChannel, Limits, MemoryChannel};
 
 use self::client::Client;
 use self::server::Server;
-use self::setup::{Dedupe, Kind, Setup};
+use self::setup::{Dedupe, Kind, Results, Setup};
 use super::engine::check::{open, small_channel};
 use super::explore::{explore_schedules, one_in};
 use super::faults::{Crash, Faults};
@@ -60,8 +60,7 @@ fn memory(capacity: u64) -> Channel {
 }
 
 impl World {
-    fn new(rng: &mut Rng) -> Self {
-        let setup = Setup::random(rng);
+    fn new(setup: Setup, rng: &mut Rng) -> Self {
         log::debug!("{setup:?}");
         let mut world = Self {
             server: Arc::new(Mutex::new(Server::new(setup, rng.fork()))),
@@ -150,7 +149,9 @@ impl World {
 
     fn put_at_random(&mut self) {
         if self.setup.has_long_refusals && one_in(&mut self.rng, 6) {
-            return self.put(&[Kind::Bad; BELIEVED_REFUSALS + 3]);
+            let mut kinds = vec![Kind::Bad; BELIEVED_REFUSALS + 3];
+            kinds.extend(vec![Kind::Good; self.rng.usize(..9)]);
+            return self.put(&kinds);
         }
         let count = self.rng.usize(1..8);
         let kind = |_| match self.rng.u8(..16) {
@@ -245,6 +246,7 @@ impl World {
         (server.is_stormy, server.refuses_all) = (false, false);
         drop(server);
         self.due = Some(self.now());
+        let mut good_events = 0;
         for _ in 0..2000 + 200 * self.next_number {
             if self.signal.wait(Some(Duration::ZERO))
                 || self.due.is_some_and(|due| due <= self.now())
@@ -254,6 +256,11 @@ impl World {
                     // Nothing tells bad events from an outage until a good one comes.
                     Err(ErrorKind::Rejected) => {
                         assert!(self.setup.has_long_refusals || self.setup.dead_letter_room == 1);
+                        good_events += 1;
+                        assert!(
+                            good_events == 1 || !self.setup.goes_one_by_one(),
+                            "one good event did not tell"
+                        );
                         self.put(&[Kind::Good]);
                     }
                     _ => {}
@@ -305,10 +312,61 @@ impl World {
     }
 }
 
+/// A world for the states that random schedules rarely reach. Its only fault is bad events.
+fn quiet_world(rng: &mut Rng, dedupe: Dedupe, events: usize, in_flight: usize) -> World {
+    let setup = Setup {
+        limits: BatchLimits {
+            events,
+            in_flight,
+            ..BatchLimits::default()
+        },
+        dedupe,
+        results: Results::Whole,
+        rate: 0,
+        step_bytes: 1 << 20,
+        splits: false,
+        most_events: usize::MAX,
+        storm: 0,
+        fails_every: None,
+        has_long_refusals: true,
+        dead_letter_room: 1000,
+        ..Setup::random(rng)
+    };
+    World::new(setup, rng)
+}
+
+#[test]
+fn one_good_event_gets_the_sink_past_any_run_of_bad_ones() {
+    explore_schedules(2, |rng| {
+        let mut world = quiet_world(rng, Dedupe::None, 1, 1);
+        world.put(&[Kind::Bad; 5 * BELIEVED_REFUSALS]);
+        world.calm();
+        world.check();
+    });
+}
+
+#[test]
+fn looking_past_bad_events_splits_no_batch_that_may_be_stored() {
+    explore_schedules(4, |rng| {
+        let mut world = quiet_world(rng, Dedupe::Token, 40, 2);
+        world.put(&[[Kind::Bad; 40], [Kind::Good; 40]].concat());
+        while world.server.lock().stored.is_empty() {
+            world.poll(false).unwrap();
+            world.sync();
+            while world.server.lock().serve() {}
+        }
+        // With one request at a time, the stored batch is first sent again as a sample.
+        world.server.lock().setup.limits.in_flight = 1;
+        world.crash();
+        world.calm();
+        world.check();
+    });
+}
+
 #[test]
 fn nothing_is_lost_repeated_or_stuck() {
     explore_schedules(400, |rng| {
-        let mut world = World::new(rng);
+        let mut world = World::new(Setup::random(rng), rng);
         world.storm();
         world.calm();
         world.check();

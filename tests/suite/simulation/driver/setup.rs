@@ -124,6 +124,11 @@ impl Setup {
         self.has_long_refusals && self.dedupe != Dedupe::Token
     }
 
+    /// Then no good event can overtake a bad one, unless the sink tries it on purpose.
+    pub fn goes_one_by_one(&self) -> bool {
+        self.limits.events == 1 && self.limits.in_flight == 1
+    }
+
     /// Whether good events must first arrive in the order of their put.
     pub fn keeps_order(&self) -> bool {
         (self.limits.in_flight == 1 || self.limits.answers_in_order)
