@@ -122,7 +122,8 @@ pub(crate) struct WriteBatch {
     pub dead_letters: Vec<DeadLetter>,
     /// Empty unless a header can lead to a path that is refused.
     pub routes: Vec<Routes>,
-    pub spare: AlignedBuffer,
+    /// A buffer to encode into.
+    pub spare: Option<AlignedBuffer>,
 }
 
 impl WriteBatch {
@@ -152,7 +153,7 @@ impl WriteBatch {
         let mut ready = self.compress_in_parallel(pool, cores)?.into_iter();
         let mut compressor = Compressor::default();
         for chunk in &mut self.chunks {
-            let (layout, out) = (&chunk.layout, &mut self.spare);
+            let (layout, out) = (&chunk.layout, self.spare.get_or_insert_default());
             if layout.block_bytes.is_none() {
                 continue;
             }

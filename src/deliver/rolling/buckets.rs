@@ -17,7 +17,7 @@ use crate::disk::AlignedBuffer;
 use crate::event::{EventRef, Headers};
 
 /// How many buffers are kept for later steps.
-const SPARE_BUFFERS: usize = 3;
+const SPARE_BUFFERS: usize = 4;
 /// A write this large shows a sink at disk speed. Many sinks in one agent make smaller ones.
 const BULK_BYTES: usize = 768 << 10;
 
@@ -332,12 +332,16 @@ impl Buckets {
         let used = self.open.iter_mut().filter(|it| it.records.count > 0);
         chunks.extend(used.map(|bucket| bucket.take_chunk(false)));
         (self.is_full, self.current) = (false, None);
-        WriteBatch {
+        let mut batch = WriteBatch {
             chunks,
             dead_letters: std::mem::take(&mut self.dead_letters),
             routes: std::mem::take(&mut self.routes),
-            spare: self.spares.pop().unwrap_or_default(),
+            spare: None,
+        };
+        if !batch.is_plain() {
+            batch.spare = self.spares.pop();
         }
+        batch
     }
 
     /// Learns how long a sink's only file is after all the steps before the present one.
@@ -348,9 +352,10 @@ impl Buckets {
     /// Keeps some buffers of a step that was written.
     pub fn recycle(&mut self, batch: WriteBatch) {
         let buffers = batch.chunks.into_iter().map(|chunk| chunk.records.buffer);
+        let buffers = buffers.filter(|it| !it.is_empty());
         let room = SPARE_BUFFERS - self.spares.len();
         self.spares
-            .extend([batch.spare].into_iter().chain(buffers).take(room));
+            .extend(batch.spare.into_iter().chain(buffers).take(room));
         for spare in self.spares.iter_mut().filter(|it| it.len() >= BULK_BYTES) {
             spare.use_huge_pages(spare.len());
         }

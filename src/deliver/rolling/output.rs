@@ -1,7 +1,6 @@
 //! Writing and finishing files. Each call serves all the files of a step at once.
 
 use std::collections::hash_map::{Entry, HashMap};
-use std::io;
 
 use anyhow::ensure;
 
@@ -11,6 +10,7 @@ use super::cursor::{self, FileCursor};
 use super::recovery::Unfinished;
 use super::shared::Shared;
 use super::store::OpenFile;
+use crate::component::ErrorKind;
 use crate::component::metrics::OpenLink;
 use crate::deliver::dead_letters;
 use crate::disk;
@@ -158,17 +158,12 @@ pub(crate) fn finish(shared: &Shared, mut ended: Vec<OutputFile>) -> anyhow::Res
     })
 }
 
-/// The kind of a store's error.
-pub(crate) fn kind_of(error: &anyhow::Error) -> Option<io::ErrorKind> {
-    Some(error.downcast_ref::<disk::Error>()?.cause.kind())
-}
-
 pub(crate) fn postpone(shared: &Shared, error: &anyhow::Error) {
     shared.files.failed.add(1);
-    let sink = &shared.context.name;
-    let outlook = match kind_of(error) {
-        Some(io::ErrorKind::NotFound) => "it was moved or deleted while in use",
-        _ => "the file will be finished later",
-    };
-    tracing::warn!("sink {sink}: {error:#}; {outlook}");
+    let (sink, remedy) = (&shared.context.name, ErrorKind::of(error).remedy());
+    if error.downcast_ref().is_some_and(disk::Error::is_not_found) {
+        tracing::warn!("sink {sink}: {error:#}; it was moved or deleted while in use");
+    } else {
+        tracing::warn!(remedy, topic = %sink, "sink {sink}: {error:#}; the file will be finished later");
+    }
 }

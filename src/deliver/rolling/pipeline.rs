@@ -32,7 +32,7 @@ const BACKPRESSURE_POLL: Duration = Duration::from_millis(200);
 const BACKPRESSURE_MEMORY: Duration = Duration::from_millis(50);
 /// No step is written while so many files wait to be finished.
 const ENDED_FILES: usize = 512;
-/// How many steps may be between gathering and their commit.
+/// How many steps may be between gathering and their commit, where they can overlap.
 const SEALED_STEPS: usize = 2;
 
 /// A step's takes, and how many events they have.
@@ -148,8 +148,10 @@ impl Pipeline {
         let is_file_ending = is_serial
             && (self.sealed.iter().any(|it| it.ends_file)
                 || !self.ended.is_empty() && !fail_point!("pipeline/finish-output-before-next"));
-        let can_seal = self.sealed.len() < SEALED_STEPS && self.encoding.is_none();
-        // A third step in memory is worth it only where it keeps other threads busy.
+        let is_one_by_one = is_serial && !self.shared.stores_claims();
+        let most_sealed = if is_one_by_one { 1 } else { SEALED_STEPS };
+        let can_seal = self.sealed.len() < most_sealed && self.encoding.is_none();
+        // One more step in memory is worth it only where it keeps other threads busy.
         let is_too_early = !can_seal && (is_serial || is_whole);
         if self.pause.is_some() || is_file_ending || is_too_early || !self.commits.have_room() {
             return Ok(false);

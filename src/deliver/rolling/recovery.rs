@@ -10,14 +10,15 @@
 //!
 //! A file that would end up empty is removed.
 
-use std::{fmt, io};
+use std::fmt;
 
 use super::cursor::{self, FileCursor};
 use super::ownership::{self, Owner};
 use super::shared::{OwnFile, Shared};
-use super::{output, tail};
+use super::{output, refusals, tail};
+use crate::channel;
+use crate::component::{self, ErrorKind};
 use crate::wording::counted;
-use crate::{channel, component};
 
 /// Files that could not be finished.
 #[derive(Default)]
@@ -97,8 +98,12 @@ impl Recovery {
         let outage = shared.pool.for_each(&mut attempts, |(file, failure)| {
             match file.finish(shared, self.has_damage) {
                 Ok(()) => file.is_finished = true,
+                // A crash came before the store could refuse the path.
+                Err(error) if file.cursor.len == 0 && is_bad_path(&error) => {
+                    file.is_finished = true
+                }
                 // It would take as long with each of the others.
-                Err(error) if output::kind_of(&error) == Some(io::ErrorKind::TimedOut) => {
+                Err(error) if is_outage(&error) => {
                     return Err(error);
                 }
                 Err(error) => *failure = Some(error),
@@ -130,6 +135,15 @@ impl Recovery {
         let cause = Some((&error).into());
         Ok(Unfinished { ids, cause })
     }
+}
+
+fn is_bad_path(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(refusals::is_bad_path)
+}
+
+fn is_outage(error: &anyhow::Error) -> bool {
+    use ErrorKind::{Timeout, UnknownHost, Unreachable};
+    matches!(ErrorKind::of(error), Timeout | UnknownHost | Unreachable)
 }
 
 /// Reads as many events as could have been under way, since a channel finds damage only as it reads.

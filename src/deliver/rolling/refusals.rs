@@ -20,7 +20,7 @@ pub(crate) fn is_refusal(error: &disk::Error) -> bool {
     is_bad_path(error) || is_denial(error)
 }
 
-fn is_bad_path(error: &disk::Error) -> bool {
+pub(crate) fn is_bad_path(error: &disk::Error) -> bool {
     use ErrorKind::*;
     matches!(error.cause.kind(), NotADirectory | InvalidFilename)
 }
