@@ -107,7 +107,14 @@ impl Commits {
 
     /// Commits the step's takes atomically, without waiting for the sync.
     pub fn submit(&mut self, step: Step) -> Result<()> {
-        self.submit_by(step, |first, later| first.submit_with(later))
+        self.submit_by(step, |mut first, mut later| {
+            while fail_point!("pipeline/commit-step-as-one")
+                && let Some(next) = later.next()
+            {
+                std::mem::replace(&mut first, next).commit()?;
+            }
+            first.submit_with(later)
+        })
     }
 
     /// The same for the events in `kept`. The others go back to the channel.

@@ -68,5 +68,9 @@ fn put(channel: &SideChannel, letters: &[DeadLetter]) -> Result<()> {
         .iter()
         .try_for_each(|letter| put.put(&letter.event))?;
     put.reserve(Duration::ZERO)?;
-    put.commit()
+    fail_point!(
+        "pipeline/dead-letters-before-take",
+        put.commit(),
+        put.submit().map(drop)
+    )
 }

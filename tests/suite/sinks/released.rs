@@ -66,12 +66,8 @@ fn its_file_is_finished_and_keeps_the_bytes_that_no_claim_covers() {
             sandbox.path("out").display()
         ));
         outcome.says("keeps 10 bytes past its commit at 10");
-        let mut texts = Vec::from_iter(
-            files(&sandbox.path("out"))
-                .iter()
-                .map(fs::read_to_string)
-                .flatten(),
-        );
+        let read = |path| fs::read_to_string(path).unwrap();
+        let mut texts = Vec::from_iter(files(&sandbox.path("out")).into_iter().map(read));
         texts.sort();
         let texts = texts.iter().map(|it| it.replace('\n', ""));
         assert_eq!(Vec::from_iter(texts), ["0123456789", "56789"], "{kind}");

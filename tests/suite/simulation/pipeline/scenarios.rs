@@ -302,7 +302,9 @@ fn a_commit_that_fails_in_the_middle_of_a_sink_s_next_step_repeats_nothing() {
             }
             None
         });
+        let mut polls = 0..100;
         while !matches!(sink.poll(Waker::noop()), Ok(Activity::Idle(_))) {
+            polls.next().expect("the sink is stuck");
             channel.flush().ok();
         }
         assert_eq!(channel.stats().failures, 1);
