@@ -123,13 +123,11 @@ impl Agent {
         let mut jobs = Vec::new();
         for source in &self.plan.sources {
             let (id, signal) = (source.id.clone(), Signal::new());
-            let is_running = self.sources.iter().any(|it| it.id == id);
             let started = started.remove(&source.name);
-            let is_due = !is_running && !matches!(started, Some(None));
-            let Some(wiring) = is_due
-                .then(|| self.wiring(source, signal.waker()))
-                .flatten()
-            else {
+            if self.sources.iter().any(|it| it.id == id) || matches!(started, Some(None)) {
+                continue;
+            }
+            let Some(wiring) = self.wiring(source, signal.waker()) else {
                 continue;
             };
             let mut task = SupervisedSource::new(wiring, started.flatten());

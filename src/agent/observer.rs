@@ -96,18 +96,12 @@ impl Observed {
     }
 
     fn state(&self) -> ComponentState {
-        let status = self.status.read();
         ComponentState {
             kind: self.kind,
             name: self.name.clone(),
             alias: self.alias,
             channels: self.channels.clone(),
-            started_at: status.started_at,
-            health: status.health,
-            last_error: status.last_error,
-            restarts: status.restarts,
-            counters: self.status.counters.clone(),
-            channel: status.channel,
+            ..self.status.read()
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use crate::agent::metrics::{Health, LastError};
+use crate::agent::metrics::{ComponentState, Health, Kind, LastError};
 use crate::channel::Channel;
 use crate::component::Activity;
 use crate::component::metrics::Counters;
@@ -17,13 +17,9 @@ pub(super) struct Status {
     pub counters: Counters,
 }
 
-#[derive(Clone)]
-pub(super) struct StatusValue {
-    pub started_at: SystemTime,
-    pub health: Health,
-    pub last_error: Option<LastError>,
-    pub restarts: u64,
-    pub channel: Option<Channel>,
+struct StatusValue {
+    /// Without its name and channels, which are the plan's to give.
+    state: ComponentState,
     committed_at_failure: u64,
     /// Whether it has failed since it was last started.
     has_failed: bool,
@@ -31,35 +27,31 @@ pub(super) struct StatusValue {
 
 impl Default for Status {
     fn default() -> Self {
-        let value = StatusValue {
-            started_at: SystemTime::now(),
-            health: Health::Starting,
-            last_error: None,
-            restarts: 0,
-            channel: None,
+        let mut state = ComponentState::new(Kind::default(), "", "", &[], SystemTime::now());
+        state.health = Health::Starting;
+        let counters = state.counters.clone();
+        let value = Arc::new(Mutex::new(StatusValue {
+            state,
             committed_at_failure: 0,
             has_failed: false,
-        };
-        Self {
-            value: Arc::new(Mutex::new(value)),
-            counters: Counters::default(),
-        }
+        }));
+        Self { value, counters }
     }
 }
 
 impl Status {
-    pub fn read(&self) -> StatusValue {
-        self.value.lock().clone()
+    pub fn read(&self) -> ComponentState {
+        self.value.lock().state.clone()
     }
 
     pub fn set(&self, health: Health) {
-        self.value.lock().health = health;
+        self.value.lock().state.health = health;
     }
 
     pub fn started(&self) {
         let mut value = self.value.lock();
-        value.started_at = SystemTime::now();
-        value.health = Health::Healthy;
+        value.state.started_at = SystemTime::now();
+        value.state.health = Health::Healthy;
         value.has_failed = false;
     }
 
@@ -67,16 +59,16 @@ impl Status {
     /// and not if a refused reload has only put it back.
     pub fn restarted(&self) {
         let mut value = self.value.lock();
-        value.started_at = SystemTime::now();
-        value.restarts += u64::from(std::mem::take(&mut value.has_failed));
+        value.state.started_at = SystemTime::now();
+        value.state.restarts += u64::from(std::mem::take(&mut value.has_failed));
     }
 
     pub fn is_failing(&self) -> bool {
-        self.value.lock().health == Health::Failing
+        self.value.lock().state.health == Health::Failing
     }
 
     pub fn opened(&self, channel: &Channel) {
-        let _replaced = self.value.lock().channel.replace(channel.clone());
+        let _replaced = self.value.lock().state.channel.replace(channel.clone());
         self.counters.clear_self_report();
         self.started();
     }
@@ -84,8 +76,8 @@ impl Status {
     pub fn failed(&self, error: &anyhow::Error) {
         let error = LastError::from(error);
         let mut value = self.value.lock();
-        value.health = Health::Failing;
-        value.last_error = Some(error);
+        value.state.health = Health::Failing;
+        value.state.last_error = Some(error);
         value.committed_at_failure = self.counters.common().committed.get();
         value.has_failed = true;
     }
@@ -100,8 +92,8 @@ impl Status {
         let mut value = self.value.lock();
         let has_recovered = matches!(activity, Activity::Idle(_))
             || self.counters.common().committed.get() > value.committed_at_failure;
-        value.health = match activity {
-            _ if value.health == Health::Failing && !has_recovered => return,
+        value.state.health = match activity {
+            _ if value.state.health == Health::Failing && !has_recovered => return,
             Activity::Waiting(_) if is_blocked => Health::Blocked,
             _ => Health::Healthy,
         };

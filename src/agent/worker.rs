@@ -197,7 +197,8 @@ impl Thread {
         }
         while !self.must_stop() {
             *self.shared.condition.lock() = Condition::Working;
-            match surviving(|| task.poll()) {
+            // Sources and sinks catch their own panics. This is for the code around them.
+            match unless_panicking(|| task.poll()).unwrap_or_else(|it| Err(it.into())) {
                 Ok(activity) => self.rest(activity, task.is_blocked()),
                 Err(error) => {
                     let pause = self.fail(&error);
@@ -214,7 +215,7 @@ impl Thread {
                 return;
             }
             let ending = self.shared.ending.lock().unwrap_or(Ending::Shutdown);
-            match surviving(|| task.stop(ending)) {
+            match unless_panicking(|| task.stop(ending)).unwrap_or_else(|it| Err(it.into())) {
                 Ok(Activity::Idle(_)) => return *self.shared.failure.lock() = None,
                 Ok(Activity::Busy) => {}
                 Ok(Activity::Waiting(timeout)) => drop(self.signal.wait(timeout)),
@@ -300,11 +301,6 @@ impl Thread {
         *self.shared.condition.lock() = Condition::Waiting;
         streak.backoff.next_pause()
     }
-}
-
-/// Sources and sinks catch their own panics. This is for the code between them and the thread.
-fn surviving(step: impl FnOnce() -> anyhow::Result<Activity>) -> anyhow::Result<Activity> {
-    unless_panicking(step)?
 }
 
 impl Drop for Thread {
