@@ -13,6 +13,8 @@ use super::metrics::Counters;
 pub enum Dependency {
     /// The server or program that it delivers to.
     Destination,
+    /// An interceptor's script.
+    Script,
     /// A file system.
     Disk,
     /// Whatever keeps one of its steps from returning. The agent watches for this by itself.

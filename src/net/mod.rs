@@ -3,6 +3,7 @@
 //! Sockets are served by tasks on one [`runtime`]. Those tasks never touch a channel or a disk:
 //! they hand batches to the component's own thread, as [`crate::ingest::network`] does for sources.
 
+mod blocking;
 mod budget;
 mod datagrams;
 mod deflate;
@@ -15,6 +16,7 @@ mod socket;
 mod throttle;
 pub mod tls;
 
+pub(crate) use blocking::{PARSERS, RESOLVERS};
 pub use budget::{Budget, Evicted, Exhausted, Reservation};
 pub(crate) use datagrams::Datagrams;
 pub(crate) use deflate::{COMPRESSION_TYPE, CompressionType, DEFLATE_KEYS, Deflated};

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use crate::event::HeaderMap;
+use crate::net::RESOLVERS;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const REMEMBERED_NAMES: usize = 16_384;
@@ -34,13 +35,11 @@ impl Names {
             .get(&ip)
             .is_none_or(|(at, _)| at.elapsed() > REMEMBERED_FOR)
         {
-            let lookup = tokio::task::spawn_blocking(move || dns_lookup::lookup_addr(&ip));
-            let unstarted = lookup.abort_handle();
+            let lookup = RESOLVERS.run(move || dns_lookup::lookup_addr(&ip));
             let name = match tokio::time::timeout(LOOKUP_TIMEOUT, lookup).await {
                 Ok(Ok(Ok(name))) => name,
                 _ => ip.to_string(),
             };
-            unstarted.abort();
             if self.0.len() >= REMEMBERED_NAMES {
                 self.0.clear();
             }

@@ -102,6 +102,7 @@ impl Judge {
                 "gets no answer from its destination",
                 Some(ErrorKind::Timeout),
             )),
+            Some(Dependency::Script) => Some(fault("is held up by a slow script", None)),
             Some(Dependency::Disk) => Some(DISK_HUNG),
             // Sources wait for nothing else within a step.
             Some(Dependency::Step) if it.state.kind == Kind::Source => Some(DISK_HUNG),

@@ -19,7 +19,7 @@ use super::rejection::Rejection;
 use crate::component::metrics::Counter;
 use crate::ingest::network::{ConnectionQueue, Submission, WhenFull};
 use crate::net::tls::{self, ServerTls};
-use crate::net::{Connection, Throttle, close_gently};
+use crate::net::{Connection, PARSERS, Throttle, close_gently};
 
 /// The limit on a request's line and headers, as in Flume. It also sizes the buffer that every
 /// connection keeps between requests.
@@ -77,7 +77,7 @@ impl Server {
     }
 
     async fn answer(
-        &self,
+        self: &Arc<Self>,
         request: Request<Incoming>,
         peer: SocketAddr,
         queue: ConnectionQueue,
@@ -95,7 +95,7 @@ impl Server {
 
     /// Returns once the request's events are committed.
     async fn accept(
-        &self,
+        self: &Arc<Self>,
         request: Request<Incoming>,
         queue: ConnectionQueue,
     ) -> Result<(), Rejection> {
@@ -110,18 +110,25 @@ impl Server {
         // In a burst, bodies wait in their sockets. A full channel must still get to answer 503.
         let _ = tokio::time::timeout(BURST_PAUSE, queue.ready()).await;
         let body = Body::read(&head.headers, incoming, queue.budget(), self.max_bytes).await?;
-        let content_type = head.headers.get(header::CONTENT_TYPE);
-        let content_type =
-            String::from_utf8_lossy(content_type.map_or(b"", |value| value.as_bytes()));
-        let query = head.uri.query().unwrap_or_default();
-        let parse = || self.handler.events(&content_type, query, &body.bytes);
-        let events = match body.bytes.len() {
-            ..QUICK_BYTES => parse()?,
-            _ => tokio::task::block_in_place(parse)?,
+        let is_quick = body.bytes.len() < QUICK_BYTES;
+        // The body keeps its reservation until its events have theirs.
+        let submit = move |server: &Self| {
+            let content_type = head.headers.get(header::CONTENT_TYPE);
+            let content_type =
+                String::from_utf8_lossy(content_type.map_or(b"", |value| value.as_bytes()));
+            let query = head.uri.query().unwrap_or_default();
+            let events = server.handler.events(&content_type, query, &body.bytes)?;
+            let receipt = queue.submit(Submission::new(events, WhenFull::Refuse));
+            drop((body, head));
+            Ok::<_, Rejection>(receipt)
         };
-        let receipt = queue.submit(Submission::new(events, WhenFull::Refuse));
-        drop(body);
-        drop(head);
+        let receipt = if is_quick {
+            submit(self)?
+        } else {
+            let server = Arc::clone(self);
+            let submitted = PARSERS.run(move || submit(&server)).await;
+            submitted.map_err(Rejection::unavailable)??
+        };
         receipt.await.map_err(Rejection::unavailable)
     }
 

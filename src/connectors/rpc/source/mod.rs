@@ -146,7 +146,7 @@ impl Service {
                 .is_none_or(|filter| filter.admits(peer.ip()))
         };
         let is_admitted = if self.filter.as_ref().is_some_and(IpFilter::needs_names) {
-            tokio::task::spawn_blocking(admits).await?
+            crate::net::RESOLVERS.run(admits).await?
         } else {
             admits()
         };

@@ -13,6 +13,8 @@ use anyhow::{Result, ensure};
 
 use super::edit::apply;
 use super::{Interceptor, Rejection, Repeatability};
+use crate::component::Dependency;
+use crate::component::metrics::Counters;
 use crate::config::{Component, Settings, key, keys};
 use crate::event::EventBatch;
 use sandbox::{Sandbox, Script};
@@ -45,6 +47,7 @@ const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 struct Lua {
     sandbox: Sandbox,
     is_repeatable: bool,
+    counters: Counters,
 }
 
 fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
@@ -86,6 +89,7 @@ fn configure(settings: &Settings) -> Option<Box<dyn Interceptor>> {
     Some(Box::new(Lua {
         sandbox: sandbox.ok()?,
         is_repeatable,
+        counters: settings.counters().clone(),
     }))
 }
 
@@ -107,6 +111,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 
 impl Interceptor for Lua {
     fn intercept(&mut self, batch: &mut EventBatch, rejections: &mut Vec<Rejection>) {
+        let _running = self.counters.waiting_on(Dependency::Script);
         apply(batch, rejections, |event, edit| {
             self.sandbox.intercept(event, edit)
         });
