@@ -104,36 +104,23 @@ fn an_outage_is_an_error_only_while_there_is_something_to_send() {
 
 #[test]
 fn calls_overlap_and_a_failure_returns_its_batch_and_all_after_it() {
-    let (address, calls) = mock(Dialect::Avro);
-    let mut sending = Sending::new(&numbered(0..40), "avro", address, "batch-size = 10");
-    let calls = await_calls(&mut sending, &calls, 4);
-    for (call, answer) in calls
-        .into_iter()
-        .zip([Answer::Ok, Answer::Failed, Answer::Ok])
-    {
-        reply(call, &answer);
+    for (kind, dialect) in KINDS {
+        let (address, calls) = mock(dialect);
+        let mut sending = Sending::new(&numbered(0..50), kind, address, "batch-size = 10");
+        let mut unanswered = await_calls(&mut sending, &calls, 1);
+        // Until Thrift's first reply, the receiver may be Flume.
+        if dialect == THRIFT {
+            assert_eq!(sending.channel.usage().dequeued(), 10);
+        }
+        reply(unanswered.remove(0), &Answer::Ok);
+        unanswered.extend(await_calls(&mut sending, &calls, 4 - unanswered.len()));
+        let answers = [Answer::Ok, Answer::Failed, Answer::Ok];
+        for (call, answer) in unanswered.into_iter().zip(answers) {
+            reply(call, &answer);
+        }
+        assert!(sending.deliver().unwrap_err().contains("FAILED"));
+        assert_eq!(drain(&sending.channel), numbered(20..50));
     }
-    assert!(sending.deliver().unwrap_err().contains("FAILED"));
-    assert_eq!(drain(&sending.channel), numbered(10..40));
-}
-
-#[test]
-fn thrift_calls_overlap_once_the_receiver_has_made_its_offer() {
-    let (address, calls) = mock(THRIFT);
-    let mut sending = Sending::new(&numbered(0..50), "thrift", address, "batch-size = 10");
-    let first = await_calls(&mut sending, &calls, 1).remove(0);
-    assert_eq!(drain(&sending.channel), numbered(10..50));
-    put(&sending.channel, &numbered(10..50));
-    reply(first, &Answer::Ok);
-    let calls = await_calls(&mut sending, &calls, 4);
-    for (call, answer) in calls
-        .into_iter()
-        .zip([Answer::Ok, Answer::Failed, Answer::Ok])
-    {
-        reply(call, &answer);
-    }
-    assert!(sending.deliver().unwrap_err().contains("FAILED"));
-    assert_eq!(drain(&sending.channel), numbered(20..50));
 }
 
 #[test]

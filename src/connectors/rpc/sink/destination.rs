@@ -15,6 +15,8 @@ use crate::codec::rpc::{self, Claim};
 use crate::component::ErrorKind;
 use crate::component::metrics::{CONNECTIONS, Counter, Counters, Links, OpenLink};
 use crate::config::{clip, printable};
+use crate::deliver;
+use crate::deliver::commits::cost_of;
 use crate::deliver::driver::{Answer, Batch, BatchLimits, Destination, Outage, Refusal, Sent};
 use crate::net::{self, Throttle};
 
@@ -34,6 +36,9 @@ pub(super) struct Receiver {
     session: Option<Session>,
     /// The calls that the driver still waits for. They are all of one connection.
     in_flight: usize,
+    /// What holding their events costs, and the most that it may. A cut has them all sent again.
+    in_flight_bytes: usize,
+    window_bytes: usize,
     /// The limit that the receiver named as it closed the last connection.
     stated_bytes: Option<usize>,
     warnings: Throttle,
@@ -56,17 +61,20 @@ struct Session {
 pub(super) struct Call {
     serial: u32,
     bytes: usize,
+    cost: usize,
 }
 
 impl Receiver {
-    pub fn new(origin: &str, options: Arc<Options>, counters: &Counters) -> Self {
+    pub fn new(context: &deliver::Context, options: Arc<Options>, counters: &Counters) -> Self {
         Self {
             options,
             connecting: None,
             session: None,
             in_flight: 0,
+            in_flight_bytes: 0,
+            window_bytes: context.step_bytes,
             stated_bytes: None,
-            warnings: Throttle::new(origin),
+            warnings: Throttle::new(&format!("sink {}", context.name)),
             connections: counters.counter(&CONNECTIONS),
             links: counters.common().links.clone(),
         }
@@ -175,10 +183,11 @@ impl Destination for Receiver {
 
     fn limits(&self) -> BatchLimits {
         let offer = self.session.as_ref().and_then(|it| it.connection.offer);
+        // Flume would run a connection's calls in any order, and go on after one has failed.
+        let may_overlap = offer.is_some() && self.in_flight_bytes < self.window_bytes;
         BatchLimits {
             events: self.options.batch_size,
-            // Flume would run a connection's calls in any order, and go on after one has failed.
-            in_flight: if offer.is_some() { CALLS } else { 1 },
+            in_flight: if may_overlap { CALLS } else { 1 },
             answers_in_order: true,
             timeout: Some(self.options.request_timeout),
             ..BatchLimits::default()
@@ -234,8 +243,14 @@ impl Destination for Receiver {
             return Sent::Answered(Answer::TooLarge(Refusal::new(reason).certain()));
         }
         session.serial = serial;
+        let cost = cost_of(events);
         self.in_flight += 1;
-        Sent::InFlight(Call { serial, bytes })
+        self.in_flight_bytes += cost;
+        Sent::InFlight(Call {
+            serial,
+            bytes,
+            cost,
+        })
     }
 
     fn poll_answer(&mut self, call: &mut Call, context: &mut Context<'_>) -> Poll<Answer> {
@@ -246,6 +261,7 @@ impl Destination for Receiver {
             reply = Some(answer);
         }
         self.in_flight -= 1;
+        self.in_flight_bytes -= call.cost;
         Poll::Ready(match reply {
             Some(Ok(rpc::Answer::Ok)) => Answer::Accepted,
             failed => match failed.zip(self.session.take()) {
@@ -272,7 +288,8 @@ impl Destination for Receiver {
     }
 
     fn disconnect(&mut self) {
-        (self.connecting, self.session, self.in_flight) = (None, None, 0);
+        (self.connecting, self.session) = (None, None);
+        (self.in_flight, self.in_flight_bytes) = (0, 0);
     }
 }
 

@@ -135,10 +135,6 @@ fn plan(
     });
     let counters = settings.counters().clone();
     Plan::driven(settings, move |context| {
-        Receiver::new(
-            &format!("sink {}", context.name),
-            options.clone(),
-            &counters,
-        )
+        Receiver::new(context, options.clone(), &counters)
     })
 }
