@@ -101,6 +101,12 @@ impl Agent {
                     COMMAND_FAILURES.describe(failures)
                 ));
             }
+            let report = counters.self_report();
+            if let Some((_, error)) = report.last_failure.filter(|_| report.is_failing)
+                && self.sources.iter().any(is_waiting)
+            {
+                return Some(format!("{id} keeps failing: {error}"));
+            }
         }
         if [&self.pace, &self.draining_pace]
             .iter()

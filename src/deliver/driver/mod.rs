@@ -43,6 +43,7 @@ use self::rate::RateLimit;
 use self::refusals::Refusals;
 use self::window::{Part, Window};
 use super::commits::Commits;
+use super::pace::Call;
 use super::{Context, Plan, Probe, Sink};
 use crate::channel::{self, Chain, Seq};
 use crate::component::metrics::{Counter, Counters, DEAD_LETTERS, EVENTS_SENT, Metric};
@@ -134,6 +135,8 @@ pub struct Driver<D: Destination> {
     /// The outage for which the destination has asked for that pause.
     pause_cause: Option<Error>,
     stopping_since: Option<Instant>,
+    /// Held while an answer is due, so that a run until idle waits for it or for its timeout.
+    call: Option<Call>,
 }
 
 struct InFlight<Request> {
@@ -190,6 +193,7 @@ impl<D: Destination> Driver<D> {
             paused_until: None,
             pause_cause: None,
             stopping_since: None,
+            call: None,
             destination,
             context,
         }
@@ -240,6 +244,14 @@ impl<D: Destination> Driver<D> {
         let waiting_since = self.waiting_since().or(self.connecting_since);
         self.counters
             .set_waiting(Dependency::Destination, waiting_since);
+        match waiting_since {
+            Some(_) => {
+                _ = self
+                    .call
+                    .get_or_insert_with(|| self.context.pace.begin_call())
+            }
+            None => self.call = None,
+        }
         self.counters.set_held_back(self.round.is_holding_back);
         if let Some(error) = failure? {
             return Err(error.into());

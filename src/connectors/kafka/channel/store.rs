@@ -261,6 +261,7 @@ impl Store for KafkaStore {
 
     fn outage(&self) -> Option<String> {
         let failure = self.outbox.failure().or_else(|| self.consumer.outage());
+        let failure = failure.or_else(|| self.consumer.partial_outage());
         failure.map(|failure| failure.message)
     }
 

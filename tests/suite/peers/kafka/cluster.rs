@@ -34,7 +34,9 @@ fn forbidden_topics_are_dead_letters_while_another_topic_works(broker: &Broker) 
     broker.allow("Describe", "seen-");
     let sink = |topic: &str| {
         let login = for_clients(&["producer"], &sasl("SCRAM-SHA-256", "scram-secret"));
-        let keys = format!("{login} kafka.topic = {topic} \n kafka.producer.max.block.ms = 500");
+        // Longer than a run until idle waits for a sink that does nothing.
+        let wait = "kafka.producer.max.block.ms = 6000";
+        let keys = format!("{login} kafka.topic = {topic} \n {wait}");
         let servers = format!("localhost:{}", broker.sasl_port());
         agent("", QUEUE, &kafka(SINK, &servers, &keys))
     };
@@ -55,14 +57,16 @@ fn forbidden_topics_are_dead_letters_while_another_topic_works(broker: &Broker) 
         assert!(reason(letter).contains(says), "{letter}");
     }
 
-    // Where no topic works, the permission is at fault and not the events.
+    // Where no topic works, only the first few refusals are taken for the events' own fault.
     let sandbox = with_events(&vec![to("closed-logs"); 100]);
     let watched = Watched::start(&sandbox, &sink("closed-default"));
     wait_for("the failure", || watched.get("/health").status() == 503);
     watched.process.wait_for_log("ACLs");
     broker.allow("Write", "closed-logs");
     watched.wait_for_count("CHANNEL.c1 EventTakeSuccessCount", 100);
-    assert_eq!(values(broker, "closed-logs"), "closed-logs\n".repeat(100));
+    let refused = sample(&watched.prometheus(), "sink_dead_letters_total", "k1") as i64;
+    assert!(refused <= 32, "{refused} dead letters");
+    assert_eq!(broker.ends("closed-logs"), [100 - refused]);
 }
 
 fn watch(config: &str) -> (Sandbox, Watched) {
@@ -135,6 +139,12 @@ fn delivery_goes_on_without_a_broker(broker: &Broker, victim: &mut Broker) {
         all.output("out") == lines(0..10) + &lines(20..30) && new.output("out") == lines(20..30)
     });
     wait_for("the failure", || from_start.get("/health").status() == 503);
+    let once = Sandbox::new(&["out"]);
+    let keys = format!("topic = backlog \n groupId = once \n {EARLIEST}");
+    once.write("agent.conf", agent(&at(SOURCE, &keys), FILE, FILE_ROLL));
+    let outcome = once.run("agent -f agent.conf --until-idle").exited(1);
+    outcome.says("partition 2 of backlog has no leader");
+    assert_eq!(once.output("out"), lines(0..10) + &lines(20..30));
 
     victim.restart();
     wait_for("the last partition", || {
