@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::compression::{Codec, Compressor};
 pub use self::sequence::SequenceFile;
 
-/// The most that [`Wrapping::unwrap`] inflates.
+/// The most that one block is inflated to.
 const UNWRAPPED_BYTES: usize = 1 << 30;
 
 /// All that it takes to write or find the blocks of one file. Sinks' cursors store it.
@@ -79,6 +79,18 @@ impl Wrapping {
     /// stop or be damaged anywhere. Gives their content, which for a SequenceFile is
     /// [the values](SequenceFile::write_value), and where the last of them ends.
     pub fn unwrap(&self, bytes: &[u8], has_header: bool) -> (Vec<u8>, usize) {
+        let mut content = Vec::new();
+        let end = self.read_blocks(bytes, has_header, |block| content.extend_from_slice(block));
+        (content, end)
+    }
+
+    /// Like [`Wrapping::unwrap`], with only one block's content in memory at a time.
+    pub(crate) fn read_blocks(
+        &self,
+        bytes: &[u8],
+        has_header: bool,
+        mut each: impl FnMut(&[u8]),
+    ) -> usize {
         let mut header = Vec::new();
         if has_header {
             self.write_header(&mut header);
@@ -86,18 +98,18 @@ impl Wrapping {
         let mut rest = bytes.get(header.len()..).unwrap_or_default();
         let (mut content, mut whole_bytes) = (Vec::new(), 0);
         while !rest.is_empty() {
-            let before = content.len();
+            content.clear();
             let read = match self {
                 Self::Stream(codec) => codec.read_piece(&mut rest, &mut content),
                 Self::Sequence(file) => file.read_piece(&mut rest, &mut content),
             };
             if read.is_none() {
-                content.truncate(before);
                 break;
             }
+            each(&content);
             whole_bytes = bytes.len() - rest.len();
         }
-        (content, whole_bytes)
+        whole_bytes
     }
 }
 

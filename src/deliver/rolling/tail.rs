@@ -16,7 +16,7 @@ pub(crate) fn readable_len(shared: &Shared, cursor: &FileCursor, len: u64) -> an
     let bytes = shared.setup.store.read(cursor.path(), cursor.len..len)?;
     let has_header = cursor.len == 0;
     let whole_bytes = match (&cursor.wrapping, &cursor.framing) {
-        (Some(wrapping), _) => Some(wrapping.unwrap(&bytes, has_header).1),
+        (Some(wrapping), _) => Some(wrapping.read_blocks(&bytes, has_header, |_| {})),
         (None, framing) => (framing.as_ref()).and_then(|it| it.whole_bytes(&bytes, has_header)),
     };
     Ok(whole_bytes.map_or(len, |bytes| cursor.len + bytes as u64))
