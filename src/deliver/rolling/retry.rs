@@ -10,6 +10,10 @@ use super::recovery::{Recovery, Unfinished};
 use super::shared::{Background, Shared};
 use crate::component::{Activity, Backoff, ErrorKind};
 
+/// For so long after a first failure, an agent that is to end once it is idle waits for the files.
+/// HDFS may need several attempts to recover a lease.
+const DRAIN_TIME: Duration = Duration::from_secs(30);
+
 pub(crate) struct FinishRetries {
     shared: Arc<Shared>,
     /// The files' ids, but for those that the job has.
@@ -17,6 +21,7 @@ pub(crate) struct FinishRetries {
     pub job: Option<Job<Unfinished>>,
     /// The kind of the last attempt's failure.
     kind: ErrorKind,
+    failing_since: Option<Instant>,
     backoff: Backoff,
     last_attempt: Instant,
     pause: Duration,
@@ -30,6 +35,7 @@ impl FinishRetries {
             waiting: Vec::new(),
             job: recovery,
             kind: ErrorKind::Other,
+            failing_since: None,
             backoff: match shared.setup.mode {
                 WriteMode::Serial => Backoff::default(),
                 WriteMode::Concurrent { longest_pause, .. } => {
@@ -63,7 +69,10 @@ impl FinishRetries {
             let message = format!("files left for the next start to finish: {}", ids.len());
             return Err(self.kind.error(message).into());
         }
-        if cause.is_none() {
+        if cause.is_some() {
+            self.failing_since.get_or_insert_with(Instant::now);
+        } else {
+            self.failing_since = None;
             self.backoff.reset();
         }
         self.shared.set_failure(Background::Finishing, cause);
@@ -87,6 +96,10 @@ impl FinishRetries {
             return Activity::Waiting(None);
         }
         let pause = self.pause.saturating_sub(self.last_attempt.elapsed());
-        Activity::Idle((!self.waiting.is_empty()).then_some(pause))
+        let drain_time = (self.failing_since).and_then(|at| DRAIN_TIME.checked_sub(at.elapsed()));
+        match drain_time.filter(|_| self.shared.context.pace.is_draining()) {
+            Some(left) => Activity::Waiting(Some(pause.min(left))),
+            None => Activity::Idle((!self.waiting.is_empty()).then_some(pause)),
+        }
     }
 }
