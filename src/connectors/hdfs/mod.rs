@@ -56,6 +56,8 @@ fn configure(settings: &Settings) -> Option<Plan> {
         // Sources and channels get the other half of the descriptors.
         let files = (net::raise_file_limit() / 2 / context.sinks).max(2);
         let files_per_step = FILES_PER_STEP.min(files / 2);
+        // Each opens directories for a moment too.
+        let threads = threads.min(files.div_ceil(8));
         let descriptors =
             Descriptors::reserve(files.min(roll.open_files.saturating_add(files_per_step)));
         let setup = Setup {
