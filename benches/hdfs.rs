@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use penstock::codec::hadoop::{Codec, Compressor, Wrapping};
+use penstock::internal::codec::hadoop::{Codec, Compressor, Wrapping};
 use tempfile::TempDir;
 
 use crate::flume::Flume;
@@ -156,7 +156,6 @@ pub fn cluster() {
         .against("Flume", &flume, AtLeast(10.0))
         .peer_usage(&[usage])
         .against("gzip alone", &input.codec_alone(Codec::Gzip), AtLeast(0.8))
-        .either()
         .record();
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use penstock::ingest::interceptor;
+use penstock::internal::ingest::interceptor;
 use penstock::{Event, EventBatch};
 
 use crate::report::{Row, Target::AtMost};

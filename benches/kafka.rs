@@ -69,7 +69,6 @@ pub fn run() {
             Some(10.0),
         )
         .against("a bare producer", &bare, AtLeast(0.8))
-        .either()
         .record();
     let from_source = config(&source, "file", &[FILE_ROLL.into()]);
     bench.read(

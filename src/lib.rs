@@ -25,7 +25,7 @@
 //! - [`disk::SimDisk`] cuts the power under your own tests.
 //!
 //! With `default-features = false` that is all there is: synchronous, with no async runtime and no
-//! C code. The default features add the agent and the `penstock` command.
+//! C code. The default features add the `penstock` command, and an `Agent` to run in your own program.
 
 #[macro_use]
 mod fail_point;
@@ -33,31 +33,57 @@ mod fail_point;
 pub mod channel;
 pub mod disk;
 pub mod event;
-pub mod wal;
-#[doc(hidden)]
-pub mod wording;
+mod wal;
+mod wording;
 
 #[cfg(feature = "agent")]
-pub mod agent;
+mod agent;
 #[cfg(feature = "agent")]
-pub mod codec;
+mod codec;
 #[cfg(feature = "agent")]
-pub mod component;
+mod component;
 #[cfg(feature = "agent")]
-pub mod config;
+mod config;
 #[cfg(feature = "agent")]
-pub mod connectors;
+mod connectors;
 #[cfg(feature = "agent")]
-pub mod deliver;
+mod deliver;
 #[cfg(feature = "agent")]
-pub mod flume;
+mod flume;
 #[cfg(feature = "agent")]
-pub mod ingest;
+mod ingest;
 #[cfg(feature = "net")]
-pub mod net;
+mod net;
+
+/// What `penstock status --format json` prints.
+#[cfg(feature = "agent")]
+pub mod metrics {
+    pub use crate::agent::metrics::{
+        Backlog, Cause, Component, Cursor, Health, Kind, Level, Loss, Overview, Phase, Problem,
+        Totals,
+    };
+    pub use crate::component::ErrorKind;
+}
+
+/// For this package's command, tests and benchmarks. It changes without notice.
+#[doc(hidden)]
+pub mod internal {
+    macro_rules! expose {
+        ($($module:ident)*) => {$(
+            pub mod $module {
+                pub use crate::$module::*;
+            }
+        )*};
+    }
+    expose!(wal wording);
+    #[cfg(feature = "agent")]
+    expose!(agent codec component config connectors deliver flume ingest);
+    #[cfg(feature = "net")]
+    expose!(net);
+}
 
 #[cfg(feature = "agent")]
-pub use agent::metrics;
+pub use agent::{Stopper, embedded::Agent};
 pub use channel::{
     Channel, Error, FileChannel, FileChannelConfig, Limits, MemoryChannel, Result, Seq,
 };

@@ -5,7 +5,7 @@ use std::fmt::Display;
 /// A count, and then the words that agree with it.
 ///
 /// ```
-/// use penstock::wording::counted;
+/// use penstock::internal::wording::counted;
 ///
 /// assert_eq!(counted(2, "event is lost", "events are lost"), "2 events are lost");
 /// assert_eq!(counted(1, "event is lost", "events are lost"), "1 event is lost");

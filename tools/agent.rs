@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
-use penstock::agent::{Agent, Plan, STOP_LIMIT, Stopper, Until};
 use penstock::channel::Signal;
-use penstock::config::Diagnostics;
+use penstock::internal::agent::{Agent, Plan, STOP_LIMIT, Stopper, Until};
+use penstock::internal::config::Diagnostics;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;

@@ -10,15 +10,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
 use penstock::channel::Signal;
-use penstock::codec::LineReader;
-use penstock::component::Activity;
-use penstock::config::{Diagnostics, Environment, Origin, Property, Settings, parse_properties};
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::{Sink, group};
 use penstock::event::HeaderMap;
-use penstock::ingest::SideChannel;
-use penstock::wording::counted;
+use penstock::internal::codec::LineReader;
+use penstock::internal::component::Activity;
+use penstock::internal::config::{
+    Diagnostics, Environment, Origin, Property, Settings, parse_properties,
+};
+use penstock::internal::connectors;
+use penstock::internal::deliver;
+use penstock::internal::deliver::{Sink, group};
+use penstock::internal::ingest::SideChannel;
+use penstock::internal::wording::counted;
 use penstock::{Channel, Limits, MemoryChannel, disk};
 
 /// What a file of `--dirname` is renamed with once it is delivered, as by a `spooldir` source.

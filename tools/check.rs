@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Context;
-use penstock::config::Diagnostics;
+use penstock::internal::config::Diagnostics;
 
 use crate::configuration::Options;
 use crate::logging::to_stderr;
@@ -61,7 +61,7 @@ pub fn run(Args { options, format }: Args) -> anyhow::Result<ExitCode> {
         }
         Format::Mermaid => {
             to_stderr(format_args!("{diagnostics}{verdict}\n"));
-            print(penstock::agent::mermaid(&topologies))?;
+            print(penstock::internal::agent::mermaid(&topologies))?;
         }
     }
     Ok(if diagnostics.errors() == 0 {

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use penstock::agent::{descriptions, reference_page};
-use penstock::config::{Description, closest};
+use penstock::internal::agent::{descriptions, reference_page};
+use penstock::internal::config::{Description, closest};
 
 use crate::print;
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use penstock::agent::monitor::Wanted;
-use penstock::agent::{Plan, State};
-use penstock::config::{Diagnostics, Document, Environment};
+use penstock::internal::agent::monitor::Wanted;
+use penstock::internal::agent::{Plan, State};
+use penstock::internal::config::{Diagnostics, Document, Environment};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use penstock::channel::inspect::Inspector;
-use penstock::flume::import;
+use penstock::internal::flume::import;
 use penstock::{FileChannelConfig, Limits};
 use tracing::warn;
 

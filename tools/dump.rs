@@ -7,9 +7,9 @@ use std::time::SystemTime;
 
 use penstock::channel::inspect::{Inspector, Payload, Record};
 use penstock::channel::{Compression, SeqSet};
-use penstock::codec::jsonl;
-use penstock::config::printable;
-use penstock::wal::Frame;
+use penstock::internal::codec::jsonl;
+use penstock::internal::config::printable;
+use penstock::internal::wal::Frame;
 use penstock::{EventRef, Seq};
 use serde_json::{Value, json};
 
@@ -242,9 +242,9 @@ fn stats(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow:
         ),
         (
             "compression",
-            json!(ledger.packing().compression.to_string()),
+            json!(ledger.encoding().compression.to_string()),
         ),
-        ("key", json!(ledger.packing().key.map(|id| id.to_string()))),
+        ("key", json!(ledger.encoding().key.map(|id| id.to_string()))),
         (
             "events_by_key",
             by_key

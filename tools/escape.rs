@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use penstock::config::printable;
+use penstock::internal::config::printable;
 
 /// Doubles backslashes too, so that an escape is told from text that looks like one.
 pub fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {

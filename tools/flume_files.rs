@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use penstock::channel::inspect::Inspector;
-use penstock::flume::file_channel::{Backlog, LogFile};
-use penstock::flume::key_store;
+use penstock::internal::flume::file_channel::{Backlog, LogFile};
+use penstock::internal::flume::key_store;
 
 use crate::data_dirs::DataDirs;
 

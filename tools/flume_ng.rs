@@ -70,7 +70,7 @@ pub fn use_time_zone(zone: &str) -> anyhow::Result<()> {
 
 /// The value of `TZ` that means what Java's `user.timezone` does.
 pub fn time_zone(java: &str) -> anyhow::Result<String> {
-    let zone = penstock::codec::time_zone::parse(java)
+    let zone = penstock::internal::codec::time_zone::parse(java)
         .context("-Duser.timezone names no time zone; write one such as Europe/Prague or GMT+8")?;
     Ok(match (zone.iana_name(), zone.to_fixed_offset()) {
         (Some(name), _) => name.into(),

@@ -2,7 +2,7 @@
 //!
 //! Properties have no end mark, so a file is compared with the version that runs.
 
-use penstock::config::{Diagnostics, Document, parse_properties};
+use penstock::internal::config::{Diagnostics, Document, parse_properties};
 
 /// Why a file may have been cut short.
 #[derive(Debug, PartialEq, Eq)]

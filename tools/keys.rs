@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, ensure};
 use penstock::channel::Key;
-use penstock::flume::key_store::KeyStore;
+use penstock::internal::flume::key_store::KeyStore;
 
 #[derive(clap::Args)]
 pub struct Keys {

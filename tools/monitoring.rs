@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use penstock::agent::Plan;
-use penstock::agent::monitor::{Monitor, flume_address, parse_address};
-use penstock::config::Environment;
+use penstock::internal::agent::Plan;
+use penstock::internal::agent::monitor::{Monitor, flume_address, parse_address};
+use penstock::internal::config::Environment;
 
 #[derive(clap::Args)]
 pub struct MonitoringOptions {

@@ -8,8 +8,8 @@ use std::task::Waker;
 use anyhow::{Context, bail, ensure};
 use penstock::channel::inspect::Inspector;
 use penstock::channel::{Chain, Encryption, Ticket};
-use penstock::codec::{LineReader, jsonl};
-use penstock::wording::counted;
+use penstock::internal::codec::{LineReader, jsonl};
+use penstock::internal::wording::counted;
 use penstock::{EventBatch, FileChannel, FileChannelConfig, Limits};
 
 use crate::data_dirs::DataDirs;
@@ -82,7 +82,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn encryption(config: &FileChannelConfig) -> anyhow::Result<Encryption> {
     let is_encrypted = || {
         let inspector = Inspector::open(config.disk.clone(), &config.data_dirs)?;
-        anyhow::Ok(inspector.ledger().packing().key.is_some())
+        anyhow::Ok(inspector.ledger().encoding().key.is_some())
     };
     match &config.keys[..] {
         [] => Ok(Encryption::AsBefore),

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use penstock::agent::{Changes, Reloader, Stopper};
 use penstock::channel::Signal;
-use penstock::component::ErrorKind;
-use penstock::config::{Diagnostics, Document, Environment, Severity};
 use penstock::disk::{self, Open};
+use penstock::internal::agent::{Changes, Reloader, Stopper};
+use penstock::internal::component::ErrorKind;
+use penstock::internal::config::{Diagnostics, Document, Environment, Severity};
 use tracing::{error, info};
 
 use crate::half_written::{Doubt, doubt};

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use penstock::channel::inspect::{Found, Repair};
 use penstock::channel::{Damage, Encryption, SeqSet};
-use penstock::ingest::{annotate, time_header};
-use penstock::wording::counted;
+use penstock::internal::ingest::{annotate, time_header};
+use penstock::internal::wording::counted;
 use penstock::{EventBatch, FileChannel, FileChannelConfig, Seq};
 
 use crate::data_dirs::{DataDirs, unlimited};
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // What was encrypted stays so.
     let ledger = repair.inspector().ledger();
     let used = ledger
-        .packing()
+        .encoding()
         .key
         .or(ledger.events_by_key().into_keys().next());
     if let Some(key) = dead_config.keys.iter().find(|key| Some(key.id()) == used) {

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use penstock::agent::Agent;
 use penstock::channel::SeqSet;
 use penstock::channel::inspect::{Found, Repair};
-use penstock::config::printable;
-use penstock::ingest::Replay;
-use penstock::wording::counted;
+use penstock::internal::agent::Agent;
+use penstock::internal::config::printable;
+use penstock::internal::ingest::Replay;
+use penstock::internal::wording::counted;
 use penstock::{EventBatch, EventRef, FileChannel, Seq};
 
 use crate::configuration::Options;

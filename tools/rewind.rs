@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use penstock::agent::monitor::rewind;
-use penstock::config::{Secrecy, printable, redact};
+use penstock::internal::agent::monitor::rewind;
+use penstock::internal::config::{Secrecy, printable, redact};
 
 use crate::configuration::Options;
 use crate::{flume_ng, print};

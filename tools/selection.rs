@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 
 use penstock::channel::inspect::{Found, Inspector};
 use penstock::channel::{Damage, SeqSet};
-use penstock::flume::file_channel::Backlog;
+use penstock::internal::flume::file_channel::Backlog;
 use penstock::{EventRef, Seq};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use std::sync::{Once, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use penstock::agent::{Agent, Notice};
+use penstock::internal::agent::{Agent, Notice};
 use sd_notify::NotifyState;
 
 /// How often a long start or reload asks for more time, and how much it asks for.

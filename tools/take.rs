@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::Context;
 use penstock::FileChannel;
 use penstock::channel::{Events, Ticket};
-use penstock::codec::jsonl;
 use penstock::disk;
+use penstock::internal::codec::jsonl;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::data_dirs::DataDirs;

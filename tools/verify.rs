@@ -6,8 +6,8 @@ use indicatif::{ProgressBar, ProgressFinish};
 use penstock::Seq;
 use penstock::channel::Damage;
 use penstock::channel::inspect::Inspector;
-use penstock::flume::file_channel::{self, Problem};
-use penstock::wording::counted;
+use penstock::internal::flume::file_channel::{self, Problem};
+use penstock::internal::wording::counted;
 use serde_json::json;
 
 use crate::data_dirs::DataDirs;

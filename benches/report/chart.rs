@@ -36,17 +36,13 @@ fn bars(outcomes: &[Outcome]) -> Vec<Bar<'_>> {
                 Target::AtLeast(least) => (check.value, least),
                 Target::AtMost(most) => (check.value.recip(), most.recip()),
             };
-            let is_met = times_better >= target;
-            // An alternative that was not needed is no miss.
-            if is_met || !row.needs_only_one || row.is_met() == Some(false) {
-                bars.push(Bar {
-                    work: &row.work,
-                    peer,
-                    times_better,
-                    target,
-                    is_met,
-                });
-            }
+            bars.push(Bar {
+                work: &row.work,
+                peer,
+                times_better,
+                target,
+                is_met: times_better >= target,
+            });
         }
     }
     bars

@@ -89,7 +89,6 @@ pub struct Row {
     pub(super) figure: Spread,
     pub(super) cost: Option<Cost>,
     pub(super) checks: Vec<Check>,
-    pub(super) needs_only_one: bool,
 }
 
 impl Row {
@@ -101,7 +100,6 @@ impl Row {
             figure: figures.into(),
             cost: None,
             checks: Vec::new(),
-            needs_only_one: false,
         }
     }
 
@@ -148,13 +146,6 @@ impl Row {
         )
     }
 
-    /// Makes the targets alternatives, of which one has to be met.
-    #[allow(dead_code, reason = "only the connectors' targets have alternatives")]
-    pub fn either(mut self) -> Self {
-        self.needs_only_one = true;
-        self
-    }
-
     /// Adds the row to the running benchmark's results.
     pub fn record(self) {
         super::record(self);
@@ -163,10 +154,7 @@ impl Row {
     /// Whether it meets its targets, if it has any.
     pub(super) fn is_met(&self) -> Option<bool> {
         let verdicts = self.checks.iter().filter_map(Check::is_met);
-        verdicts.reduce(|one, other| match self.needs_only_one {
-            true => one || other,
-            false => one && other,
-        })
+        verdicts.reduce(|one, other| one && other)
     }
 
     fn check(mut self, subject: Subject, value: f64, target: Option<Target>) -> Self {

@@ -77,7 +77,6 @@ fn check_cells(row: &Row, check: &Check) -> [String; 4] {
     let verdict = match check.is_met() {
         None => "",
         Some(true) => "met",
-        Some(false) if row.is_met() == Some(true) => "met the other way",
         Some(false) => "**missed**",
     };
     [peer, ratio, target.unwrap_or_default(), verdict.to_owned()]

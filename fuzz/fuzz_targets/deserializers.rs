@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock::codec::read::DESERIALIZERS;
+use penstock::internal::codec::read::DESERIALIZERS;
 
 const SETTINGS: [&str; 6] = [
     "type = LINE\nmaxLineLength = 3",

@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock::codec::{event_array, jsonl};
+use penstock::internal::codec::{event_array, jsonl};
 
 fuzz_target!(|text: &[u8]| {
     let events = event_array::read(text).unwrap_or_default();

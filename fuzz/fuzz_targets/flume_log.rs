@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use libfuzzer_sys::{arbitrary, fuzz_target};
 use penstock::disk::SimDisk;
-use penstock::flume::file_channel::{Backlog, LogFile};
+use penstock::internal::flume::file_channel::{Backlog, LogFile};
 
 const ORDER: i64 = 100;
 

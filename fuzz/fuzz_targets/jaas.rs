@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock::flume::jaas::{parse_entry, parse_section};
+use penstock::internal::flume::jaas::{parse_entry, parse_section};
 
 fuzz_target!(|text: &str| {
     let _ = parse_section(text, "KafkaClient");

@@ -15,7 +15,7 @@ fuzz_target!(|input: (u16, &[u8])| {
     store.splice(at..store.len().min(at + bytes.len()), bytes.iter().copied());
     let checked = [&b"Mighty Aphrodite"[..], &store].concat();
     store.extend_from_slice(digest(&SHA1_FOR_LEGACY_USE_ONLY, &checked).as_ref());
-    for key in penstock::flume::jceks::secret_keys(&store, "")
+    for key in penstock::internal::flume::jceks::secret_keys(&store, "")
         .into_iter()
         .flatten()
     {

@@ -3,8 +3,8 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock::config::Settings;
-use penstock::net::tls::ClientOptions;
+use penstock::internal::config::Settings;
+use penstock::internal::net::tls::ClientOptions;
 
 fuzz_target!(|store: &[u8]| {
     let path = std::env::temp_dir().join(format!("penstock-fuzz-{}", std::process::id()));

@@ -4,9 +4,9 @@
 
 use libfuzzer_sys::fuzz_target;
 use penstock::EventBatch;
-use penstock::codec::messages::{Decoder, Sequel};
-use penstock::codec::netcat::Lines;
-use penstock::codec::syslog::{Format, Keep, Syslog};
+use penstock::internal::codec::messages::{Decoder, Sequel};
+use penstock::internal::codec::netcat::Lines;
+use penstock::internal::codec::syslog::{Format, Keep, Syslog};
 
 fn check(decoder: impl Decoder, input: &[u8], read: usize, limit: usize) {
     let (mut whole, mut pieces) = (EventBatch::new(), EventBatch::new());

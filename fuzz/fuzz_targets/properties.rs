@@ -3,7 +3,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock::config::{Diagnostics, parse_properties};
+use penstock::internal::config::{Diagnostics, parse_properties};
 
 fuzz_target!(|bytes: &[u8]| {
     let mut diagnostics = Diagnostics::default();

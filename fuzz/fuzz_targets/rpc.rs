@@ -4,7 +4,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock::codec::rpc::{
+use penstock::internal::codec::rpc::{
     Answer, Call, Dialect, Frame, Frames, Offer, Server, ThriftProtocol, read_handshake,
     write_handshake,
 };

@@ -1,34 +1,9 @@
 //! The agent: turns a configuration into a [`Plan`], and runs that.
-//!
-//! ```
-//! use penstock::agent::{Agent, Plan, State, Until};
-//! use penstock::config::{Diagnostics, Document, Environment};
-//!
-//! let text = "
-//!     a1.sources = r1
-//!     a1.channels = c1
-//!     a1.sinks = k1
-//!     a1.sources.r1.type = exec
-//!     a1.sources.r1.command = echo hello
-//!     a1.sources.r1.channels = c1
-//!     a1.channels.c1.type = file
-//!     a1.sinks.k1.type = null
-//!     a1.sinks.k1.channel = c1";
-//! let (mut document, mut diagnostics) = (Document::default(), Diagnostics::default());
-//! document.add("example", text.as_bytes(), &mut diagnostics);
-//! let dir = tempfile::tempdir()?;
-//! let state = State::new("a1", Some(dir.path()), &[]);
-//! let plan = Plan::new(&document, "a1", &Environment::default(), state, &mut diagnostics);
-//! assert_eq!(diagnostics.errors(), 0);
-//!
-//! let report = Agent::open(plan)?.run(Until::Idle);
-//! assert!(report.to_string().contains("1 in, 1 out"));
-//! # anyhow::Ok(())
-//! ```
 
 mod changes;
 mod control;
 mod directories;
+pub(crate) mod embedded;
 mod idle;
 mod launch;
 mod manifest;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::manifest::SourceEntry;
 use super::records::Records;
 use super::storage::Storage;
-use crate::ingest::source::{Mark, Source};
+use crate::ingest::source::{FilePosition, Source};
 use crate::ingest::{Position, SavedCursors, cursor_names};
 
 impl Records {
@@ -133,5 +133,5 @@ fn parked(saved: SavedCursors) -> SourceEntry {
 }
 
 fn path_of(position: &Position) -> Option<PathBuf> {
-    Mark::from_position(position).map(|mark| mark.path)
+    FilePosition::from_position(position).map(|mark| mark.path)
 }

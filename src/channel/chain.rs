@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
 use super::meter::{Meter, is_fault};
-use super::queue::Room;
+use super::queue::Capacity;
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
 use super::{Error, Limits, Put, Result, Take, Ticket};
@@ -174,7 +174,7 @@ impl Link {
                 returned.push(run);
                 continue;
             }
-            returned.extend(run.cut_to(Room {
+            returned.extend(run.cut_to(Capacity {
                 events: left,
                 bytes: u64::MAX,
             }));

@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::queue::Room;
+use super::queue::Capacity;
 use crate::event::{EventBatch, EventRef, Iter};
 use crate::wal::{LogId, Seq, Timestamp};
 
@@ -53,15 +53,15 @@ impl Run {
 
     /// Cuts it to as many events as `wanted` has room for, and returns the rest. The last event
     /// may overrun it in bytes.
-    pub fn cut_to(&mut self, wanted: Room) -> Option<Self> {
+    pub fn cut_to(&mut self, wanted: Capacity) -> Option<Self> {
         let whole = self.room();
         if whole.events <= wanted.events && whole.bytes <= wanted.bytes {
             return None;
         }
-        let mut kept = Room::default();
+        let mut kept = Capacity::default();
         for size in self.batch.sizes(self.indexes.clone()) {
             let bytes = size as u64;
-            kept += Room { events: 1, bytes };
+            kept += Capacity { events: 1, bytes };
             if kept.events >= wanted.events || kept.bytes >= wanted.bytes {
                 break;
             }
@@ -77,8 +77,8 @@ impl Run {
         rest
     }
 
-    pub fn room(&self) -> Room {
-        Room {
+    pub fn room(&self) -> Capacity {
+        Capacity {
             events: self.indexes.len() as u64,
             bytes: self.bytes,
         }

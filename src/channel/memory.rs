@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Instant, SystemTime};
 
+use super::burst::BurstAllowance;
 use super::cursor_file::CursorFile;
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
-use super::overdraft::Overdraft;
-use super::queue::{Queue, Room};
+use super::queue::{Capacity, Queue};
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
 use super::ticket::Outcome;
@@ -76,7 +76,7 @@ impl MemoryChannel {
     ) -> Result<(), E> {
         let mut state = self.1.state.lock();
         let (mut all, mut ready) = (
-            Room {
+            Capacity {
                 events: u64::MAX,
                 bytes: u64::MAX,
             },
@@ -160,7 +160,7 @@ struct State {
     cursors: Cursors,
     /// Puts whose events have not all been delivered, oldest first.
     undelivered: VecDeque<UndeliveredPut>,
-    overdraft: Overdraft,
+    burst: BurstAllowance,
     /// Puts that ran ahead of the capacity and do not fit yet, oldest first, each with its end.
     ahead: VecDeque<(Seq, Arc<Outcome>)>,
     stats: Stats,
@@ -224,7 +224,7 @@ impl MemoryStore {
         state.stats.taken_events += freed.events;
         let is_empty = state.stats.events == 0;
         state
-            .overdraft
+            .burst
             .note_delivery(freed.events, is_empty, Instant::now());
         while let Some((end, committed)) = state.ahead.front()
             && state.fits(*end, &self.limits)
@@ -300,20 +300,20 @@ impl Store for MemoryStore {
         self.while_open(|_| Ok(Epoch::default()))
     }
 
-    fn reserve(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve(&self, _: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.while_open(|state| {
             let reserved = state.queue.reserve(room, &self.limits, waker);
-            reserved.inspect_err(|_| state.overdraft.suspend())
+            reserved.inspect_err(|_| state.burst.suspend())
         })
     }
 
-    fn reserve_ahead(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve_ahead(&self, _: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         // A put that was sized for a fast sink must not lose every race for room once that slows.
         let events = room.events.min(self.limits.transaction_capacity as u64);
-        let (counted, mut surplus) = (Room { events, ..room }, room);
+        let (counted, mut surplus) = (Capacity { events, ..room }, room);
         surplus -= counted;
         self.while_open(|state| {
-            let (queue, widened) = (&mut state.queue, state.overdraft.widen(&self.limits));
+            let (queue, widened) = (&mut state.queue, state.burst.widen(&self.limits));
             let within = queue.reserve(counted, &self.limits, None);
             let within = within.map(|()| queue.overfill(surplus));
             within.or_else(|_| queue.reserve(room, &widened, waker))
@@ -322,21 +322,21 @@ impl Store for MemoryStore {
 
     #[cfg(feature = "agent")]
     fn events_ahead(&self) -> u64 {
-        self.state.lock().overdraft.events()
+        self.state.lock().burst.events()
     }
 
-    fn overfill(&self, _: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+    fn overfill(&self, _: Epoch, room: Capacity, _: Option<&Waker>) -> Result<()> {
         self.while_open(|state| {
             state.queue.overfill(room);
             Ok(())
         })
     }
 
-    fn release(&self, _: Epoch, room: Room) {
+    fn release(&self, _: Epoch, room: Capacity) {
         self.state.lock().queue.release(room);
     }
 
-    fn take(&self, _: Epoch, mut wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+    fn take(&self, _: Epoch, mut wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
         self.while_open(|state| {
             let mut runs = Vec::new();
             state.queue.take(&mut wanted, None, &mut runs);

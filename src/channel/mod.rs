@@ -1,6 +1,7 @@
 //! Transactional queues of events: [`FileChannel`] on disk and [`MemoryChannel`] in memory, both
 //! used through [`Channel`].
 
+mod burst;
 mod chain;
 pub(crate) mod cursor_file;
 pub(crate) mod cursors;
@@ -12,7 +13,6 @@ mod interleavings;
 mod limits;
 mod memory;
 mod meter;
-mod overdraft;
 mod put;
 pub(crate) mod queue;
 #[cfg(feature = "agent")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::chain::Link;
 use super::meter::is_fault;
-use super::queue::Room;
+use super::queue::Capacity;
 use super::signal::block_on;
 use super::store::{Commit, Urgency};
 use super::{Error, Limits, Result, Ticket};
@@ -34,8 +34,8 @@ pub struct Put {
     batches: Vec<Arc<EventBatch>>,
     /// Events put one by one since the last batch.
     singles: EventBatch,
-    needed: Room,
-    reserved: Room,
+    needed: Capacity,
+    reserved: Capacity,
     runs_ahead: bool,
     ignores_capacity: bool,
 }
@@ -47,8 +47,8 @@ impl Put {
             link,
             batches: Vec::new(),
             singles: EventBatch::new(),
-            needed: Room::default(),
-            reserved: Room::default(),
+            needed: Capacity::default(),
+            reserved: Capacity::default(),
             runs_ahead: false,
             ignores_capacity: false,
         }
@@ -203,7 +203,7 @@ impl Put {
     fn admit(&mut self, events: usize, bytes: usize, largest: usize) -> Result<()> {
         let limits = &self.limits;
         let mut needed = self.needed;
-        needed += Room {
+        needed += Capacity {
             events: events as u64,
             bytes: bytes as u64,
         };

@@ -11,19 +11,19 @@ use crate::wal::{Seq, Timestamp};
 
 /// An amount of a channel's capacity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct Capacity {
     pub events: u64,
     pub bytes: u64,
 }
 
-impl AddAssign for Room {
+impl AddAssign for Capacity {
     fn add_assign(&mut self, more: Self) {
         self.events = self.events.saturating_add(more.events);
         self.bytes = self.bytes.saturating_add(more.bytes);
     }
 }
 
-impl SubAssign for Room {
+impl SubAssign for Capacity {
     fn sub_assign(&mut self, less: Self) {
         self.events = self.events.saturating_sub(less.events);
         self.bytes = self.bytes.saturating_sub(less.bytes);
@@ -33,7 +33,7 @@ impl SubAssign for Room {
 #[derive(Default)]
 pub(crate) struct Queue {
     /// Queued, taken but not committed, or reserved.
-    used: Room,
+    used: Capacity,
     ready: BTreeMap<Seq, Run>,
     ready_memory_bytes: usize,
     /// When each run that is out with a taker was put.
@@ -44,30 +44,35 @@ pub(crate) struct Queue {
 
 impl Queue {
     /// A queue whose backlog, which is held elsewhere, takes up `used`.
-    pub fn with_backlog(used: Room) -> Self {
+    pub fn with_backlog(used: Capacity) -> Self {
         let mut queue = Self::default();
         queue.used = used;
         queue
     }
 
-    pub fn reserve(&mut self, room: Room, limits: &Limits, waker: Option<&Waker>) -> Result<()> {
+    pub fn reserve(
+        &mut self,
+        room: Capacity,
+        limits: &Limits,
+        waker: Option<&Waker>,
+    ) -> Result<()> {
         let mut wanted = self.used;
         wanted += room;
         let too_many = wanted.events > limits.capacity || wanted.bytes > limits.byte_capacity;
         if too_many && self.used.events > 0 {
             self.producers.add(waker);
-            let Room { events, bytes } = self.used;
+            let Capacity { events, bytes } = self.used;
             return Err(Error::Full { events, bytes });
         }
         self.used = wanted;
         Ok(())
     }
 
-    pub fn overfill(&mut self, room: Room) {
+    pub fn overfill(&mut self, room: Capacity) {
         self.used += room;
     }
 
-    pub fn release(&mut self, room: Room) {
+    pub fn release(&mut self, room: Capacity) {
         self.used -= room;
         if self.used.events == 0 {
             // The size of events lost to damage is unknown, so this is where the count heals.
@@ -84,7 +89,7 @@ impl Queue {
 
     /// Moves the oldest events that lie before `before` to `out`, as far as `wanted` lasts.
     /// The last may overrun it in bytes.
-    pub fn take(&mut self, wanted: &mut Room, before: Option<Seq>, out: &mut Vec<Run>) {
+    pub fn take(&mut self, wanted: &mut Capacity, before: Option<Seq>, out: &mut Vec<Run>) {
         while wanted.events > 0
             && wanted.bytes > 0
             && let Some(oldest) = self.ready.first_entry()
@@ -111,8 +116,8 @@ impl Queue {
     }
 
     /// Forgets runs whose take committed, and says how much room that freed.
-    pub fn acknowledge(&mut self, runs: &[Run]) -> Room {
-        let mut freed = Room::default();
+    pub fn acknowledge(&mut self, runs: &[Run]) -> Capacity {
+        let mut freed = Capacity::default();
         for run in runs {
             self.taken.remove(&run.first);
             freed += run.room();

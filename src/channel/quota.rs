@@ -5,7 +5,7 @@ use std::task::Waker;
 use std::time::SystemTime;
 
 use super::events::Run;
-use super::queue::Room;
+use super::queue::Capacity;
 use super::store::{Commit, Epoch, Home, Store};
 use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
 
@@ -14,7 +14,7 @@ pub(crate) trait Quota: Send + Sync {
     fn check(&self) -> Result<()>;
 
     /// Counts what it has put.
-    fn charge(&self, room: Room);
+    fn charge(&self, room: Capacity);
 }
 
 impl Channel {
@@ -30,12 +30,12 @@ impl Channel {
 struct Limited(Arc<dyn Store>, Arc<dyn Quota>);
 
 impl Store for Limited {
-    fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.1.check()?;
         self.0.reserve(epoch, room, waker)
     }
 
-    fn overfill(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn overfill(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.0.overfill(epoch, room, waker)
     }
 
@@ -60,11 +60,11 @@ impl Store for Limited {
         self.0.epoch()
     }
 
-    fn release(&self, epoch: Epoch, room: Room) {
+    fn release(&self, epoch: Epoch, room: Capacity) {
         self.0.release(epoch, room);
     }
 
-    fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+    fn take(&self, epoch: Epoch, wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
         self.0.take(epoch, wanted, waker)
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
-use super::queue::Room;
+use super::queue::Capacity;
 use super::{Limits, Result, Stats, Ticket};
 use crate::disk::Metadata;
 use crate::event::EventBatch;
@@ -45,7 +45,7 @@ pub(crate) struct DiskState {
 pub(crate) struct Commit {
     /// Batches to append, none empty. Their room has been reserved.
     pub put: Vec<Arc<EventBatch>>,
-    pub reserved: Room,
+    pub reserved: Capacity,
     pub taken: Vec<Run>,
     pub cursors: CursorChanges,
     /// Whether this is a take transaction, which matters even if it only sets cursors.
@@ -90,11 +90,11 @@ pub(crate) trait Store: Send + Sync {
     /// The current epoch. Reopens the channel first if it has failed.
     fn epoch(&self) -> Result<Epoch>;
 
-    fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()>;
+    fn reserve(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()>;
 
     /// Like [`Store::reserve`], but the room may lie beyond the capacity. The commit then ends only
     /// once it no longer does.
-    fn reserve_ahead(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve_ahead(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.reserve(epoch, room, waker)
     }
 
@@ -105,13 +105,13 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// Like `reserve`, but past the capacity if the kind of channel allows that.
-    fn overfill(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn overfill(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.reserve(epoch, room, waker)
     }
 
-    fn release(&self, epoch: Epoch, room: Room);
+    fn release(&self, epoch: Epoch, room: Capacity);
 
-    fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>>;
+    fn take(&self, epoch: Epoch, wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>>;
 
     fn give_back(&self, epoch: Epoch, runs: Vec<Run>);
 

@@ -3,7 +3,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::chain::Link;
-use super::queue::Room;
+use super::queue::Capacity;
 use super::signal::block_on;
 use super::store::{Commit, Urgency};
 use super::{Error, Events, Limits, Result, Ticket};
@@ -101,7 +101,7 @@ impl Take {
         let capacity = self.link.store().limits().transaction_capacity;
         let what = "the number of events in a transaction";
         Error::check_limit(what, self.taken as u64 + 1, capacity as u64)?;
-        let wanted = Room {
+        let wanted = Capacity {
             events: max_events.min(capacity - self.taken) as u64,
             bytes: Limits::TAKE_BYTES as u64,
         };

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::events::Run;
-use super::queue::Room;
+use super::queue::Capacity;
 use super::signal::Waiters;
 use super::store::{Commit, Epoch, Home, Store};
 use super::sync::Mutex;
@@ -150,15 +150,15 @@ impl Store for View {
         self.main.epoch()
     }
 
-    fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.main.reserve(epoch, room, waker)
     }
 
-    fn release(&self, epoch: Epoch, room: Room) {
+    fn release(&self, epoch: Epoch, room: Capacity) {
         self.main.release(epoch, room);
     }
 
-    fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+    fn take(&self, epoch: Epoch, wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
         let mut exhausted = self.exhausted.lock();
         let (mut runs, mut later) = (Vec::new(), Vec::new());
         // Taking and returning later events again and again would keep waking the takers.

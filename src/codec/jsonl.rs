@@ -4,7 +4,7 @@
 //! with `seq`.
 //!
 //! ```
-//! use penstock::{Event, Seq, codec::jsonl};
+//! use penstock::{Event, Seq, internal::codec::jsonl};
 //!
 //! let event = Event::new("order 17").with_header("state", "CZ");
 //! let mut line = Vec::new();

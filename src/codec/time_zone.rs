@@ -1,7 +1,7 @@
 //! Time zones as Java and people write them.
 //!
 //! ```
-//! use penstock::codec::time_zone;
+//! use penstock::internal::codec::time_zone;
 //!
 //! assert_eq!(time_zone::parse("UTC+8"), time_zone::parse("GMT+08:00"));
 //! assert_eq!(time_zone::parse("CTT"), time_zone::parse("asia/shanghai"));

@@ -18,7 +18,7 @@ pub(crate) fn clip(text: &str, bytes: usize) -> &str {
 /// that reorder text.
 ///
 /// ```
-/// assert_eq!(penstock::config::printable("é\x1b[2J\n"), r"é\u{1b}[2J\n");
+/// assert_eq!(penstock::internal::config::printable("é\x1b[2J\n"), r"é\u{1b}[2J\n");
 /// ```
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {

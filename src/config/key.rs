@@ -18,11 +18,11 @@ macro_rules! __config_keys {
     ) => {
         $(
             $(#[doc = $help])+
-            $visibility const $name: $crate::config::Key<$type> =
-                $crate::config::Key::new($declaration, concat!($($help),+));
+            $visibility const $name: $crate::internal::config::Key<$type> =
+                $crate::internal::config::Key::new($declaration, concat!($($help),+));
         )*
         /// The keys declared here.
-        $list_visibility const $list: &[$crate::config::Declaration] = &[$($name.declaration),*];
+        $list_visibility const $list: &[$crate::internal::config::Declaration] = &[$($name.declaration),*];
     };
 }
 

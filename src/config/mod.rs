@@ -9,7 +9,7 @@
 //!
 //! ```
 //! use std::{path::PathBuf, time::Duration};
-//! use penstock::config::{Component, Family, Settings, Table, choices, key, keys};
+//! use penstock::internal::config::{Component, Family, Settings, Table, choices, key, keys};
 //!
 //! choices! {
 //!     /// Which file goes first.

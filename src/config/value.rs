@@ -62,11 +62,11 @@ macro_rules! __config_choices {
             $($(#[$variant_meta])* $variant),+
         }
 
-        impl $crate::config::Value for $name {
+        impl $crate::internal::config::Value for $name {
             const TYPE_NAME: &'static str = "word";
             const CHOICES: &'static [&'static str] = &[$($word),+];
 
-            fn parse(text: &str, _: &$crate::config::Declaration) -> ::std::result::Result<Self, String> {
+            fn parse(text: &str, _: &$crate::internal::config::Declaration) -> ::std::result::Result<Self, String> {
                 $(if text.eq_ignore_ascii_case($word) {
                     return Ok(Self::$variant);
                 })+

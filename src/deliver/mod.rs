@@ -2,8 +2,8 @@
 //!
 //! ```
 //! use std::task::Waker;
-//! use penstock::{Channel, Limits, MemoryChannel, disk, deliver};
-//! use penstock::component::Activity;
+//! use penstock::{Channel, Limits, MemoryChannel, disk, internal::{connectors, deliver}};
+//! use penstock::internal::component::Activity;
 //!
 //! let memory = || Channel::from(MemoryChannel::new(Limits::default()));
 //! let plan = connectors::SINKS.from_text("type = null").unwrap();

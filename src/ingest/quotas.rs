@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::ORIGIN_HEADER;
 use crate::channel::inspect::{Found, Inspector};
-use crate::channel::queue::Room;
+use crate::channel::queue::Capacity;
 use crate::channel::quota::Quota;
 use crate::channel::{Error, Result, Seq, SeqSet};
 
@@ -26,7 +26,7 @@ pub(crate) struct Quotas {
 
 #[derive(Default)]
 struct Usage {
-    by_origin: HashMap<String, Room>,
+    by_origin: HashMap<String, Capacity>,
     /// The bytes whose origins are not known, and how to find those.
     unattributed: u64,
     inspect: Option<Inspect>,
@@ -77,7 +77,8 @@ impl Quota for OriginQuota {
         ) = (&self.all, &self.origin);
         let mut usage = usage.lock();
         loop {
-            let Room { events, bytes } = usage.by_origin.get(origin).copied().unwrap_or_default();
+            let Capacity { events, bytes } =
+                usage.by_origin.get(origin).copied().unwrap_or_default();
             let bytes = bytes + usage.unattributed;
             if bytes < *max_bytes {
                 return Ok(());
@@ -103,19 +104,19 @@ impl Quota for OriginQuota {
         }
     }
 
-    fn charge(&self, room: Room) {
+    fn charge(&self, room: Capacity) {
         add(&mut self.all.usage.lock().by_origin, &self.origin, room);
     }
 }
 
-fn add(by_origin: &mut HashMap<String, Room>, origin: &str, room: Room) {
+fn add(by_origin: &mut HashMap<String, Capacity>, origin: &str, room: Capacity) {
     match by_origin.get_mut(origin) {
         Some(used) => *used += room,
         None => drop(by_origin.insert(origin.into(), room)),
     }
 }
 
-fn count(channel: &Inspector) -> Result<HashMap<String, Room>> {
+fn count(channel: &Inspector) -> Result<HashMap<String, Capacity>> {
     let mut by_origin = HashMap::new();
     for found in channel.events(SeqSet::from_iter([Seq(0)..Seq(u64::MAX)])) {
         let Found::Events(events) = found? else {
@@ -124,7 +125,7 @@ fn count(channel: &Inspector) -> Result<HashMap<String, Room>> {
         for event in events.iter() {
             let origin = event.headers.get(ORIGIN_HEADER).unwrap_or_default();
             let bytes = event.size() as u64;
-            add(&mut by_origin, origin, Room { events: 1, bytes });
+            add(&mut by_origin, origin, Capacity { events: 1, bytes });
         }
     }
     Ok(by_origin)

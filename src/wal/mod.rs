@@ -32,7 +32,7 @@ pub(crate) use scan::{Item, Scanner};
 pub(crate) use segment::{HeaderRead, SEGMENT_HEADER_BYTES, SegmentHeader};
 pub use segment::{LogId, SegmentId};
 pub(crate) use unpack::{Lacking, Unpacker};
-pub(crate) use window::Reading;
+pub(crate) use window::ReadMode;
 
 /// The version of the byte format that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 2;

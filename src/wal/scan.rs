@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::window::Window;
 use super::{
-    FRAME_HEADER_BYTES, Frame, Gap, HeaderRead, Offset, Reading, SEGMENT_HEADER_BYTES,
+    FRAME_HEADER_BYTES, Frame, Gap, HeaderRead, Offset, ReadMode, SEGMENT_HEADER_BYTES,
     SegmentHeader, SegmentId, frame,
 };
 use crate::disk::{self, Disk};
@@ -32,10 +32,10 @@ impl Scanner {
         disk: &dyn Disk,
         path: &Path,
         id: SegmentId,
-        reading: Reading,
+        mode: ReadMode,
     ) -> Result<Self, disk::Error> {
         Ok(Self {
-            window: Window::open(disk, path, reading)?,
+            window: Window::open(disk, path, mode)?,
             id,
             position: Offset(SEGMENT_HEADER_BYTES as u64),
         })

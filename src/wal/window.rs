@@ -16,7 +16,7 @@ const STREAM_WINDOW_BYTES: usize = 256 << 10;
 
 /// How a segment is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reading {
+pub(crate) enum ReadMode {
     /// Once through, with the kernel reading ahead. A very large frame is mapped, so this is only for
     /// sealed segments of a locked channel.
     Streamed,
@@ -27,7 +27,7 @@ pub(crate) enum Reading {
 pub(super) struct Window {
     file: Box<dyn File>,
     pub path: PathBuf,
-    reading: Reading,
+    mode: ReadMode,
     /// Nothing from here on is read.
     pub limit: Offset,
     start: Offset,
@@ -38,17 +38,17 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub fn open(disk: &dyn Disk, path: &Path, reading: Reading) -> Result<Self, disk::Error> {
-        let how = match reading {
-            Reading::Streamed => Open::Read,
-            Reading::Copied => Open::ReadUncached,
+    pub fn open(disk: &dyn Disk, path: &Path, mode: ReadMode) -> Result<Self, disk::Error> {
+        let how = match mode {
+            ReadMode::Streamed => Open::Read,
+            ReadMode::Copied => Open::ReadUncached,
         };
         let file = disk.open(path, how).doing("open", path)?;
         Ok(Self {
             limit: Offset(file.metadata().doing("examine", path)?.len),
             file,
             path: path.to_owned(),
-            reading,
+            mode,
             start: Offset(0),
             len: 0,
             mapping: None,
@@ -99,7 +99,7 @@ impl Window {
             (to - self.start) as usize,
             (self.limit - self.start) as usize,
         );
-        if self.reading == Reading::Streamed {
+        if self.mode == ReadMode::Streamed {
             self.file.advise_passing(self.start.0);
             self.next_read_bytes = self.next_read_bytes.min(STREAM_WINDOW_BYTES);
             // If mapping fails, reading finds out which blocks are bad.

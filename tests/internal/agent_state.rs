@@ -23,7 +23,7 @@ use crate::channel::inspect::Inspector;
 use crate::component::Activity;
 use crate::config::{Diagnostics, Document, Environment};
 use crate::disk::{Access, Disk, Fault, SimDisk};
-use crate::ingest::source::{Mark, Source};
+use crate::ingest::source::{FilePosition, Source};
 use crate::ingest::{BatchId, ChannelWriter, Position, Routing, SourceRange, StreamId};
 use crate::wal::{LogId, Seq};
 use explore::{count_crash_point, explore, one_in, pick};
@@ -150,9 +150,9 @@ struct Reader {
 
 impl Reader {
     fn position(&self, offset: usize) -> Position {
-        let mut mark = Mark {
+        let mut mark = FilePosition {
             path: self.index.to_string().into(),
-            ..Mark::default()
+            ..FilePosition::default()
         };
         mark.offset = offset as u64;
         mark.to_position()
@@ -202,7 +202,8 @@ impl Source for Reader {
     }
 
     fn continues(&self, place: &Position) -> bool {
-        Mark::from_position(place).is_some_and(|it| it.path == Path::new(&self.index.to_string()))
+        FilePosition::from_position(place)
+            .is_some_and(|it| it.path == Path::new(&self.index.to_string()))
     }
 
     fn stop(&mut self, writer: &mut ChannelWriter) -> anyhow::Result<Activity> {

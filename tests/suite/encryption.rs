@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use penstock::channel::Key;
-use penstock::flume::jceks;
+use penstock::internal::flume::jceks;
 
 use crate::config::PIPELINE;
 use crate::support::{Outcome, PENSTOCK, Process, Sandbox, mutated};

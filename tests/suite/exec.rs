@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use penstock::component::Activity;
+use penstock::internal::component::Activity;
 use rustix::process::Signal;
 
 use crate::source_rig::{Rig, pipeline};

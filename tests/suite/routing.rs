@@ -2,12 +2,12 @@
 
 use std::task::Waker;
 
-use penstock::component::Activity;
-use penstock::config::Settings;
-use penstock::ingest::interceptor::Repeatability;
-use penstock::ingest::selector::Basis;
-use penstock::ingest::{ChannelWriter, Destinations, Routing};
-use penstock::metrics::Counters;
+use penstock::internal::agent::metrics::Counters;
+use penstock::internal::component::Activity;
+use penstock::internal::config::Settings;
+use penstock::internal::ingest::interceptor::Repeatability;
+use penstock::internal::ingest::selector::Basis;
+use penstock::internal::ingest::{ChannelWriter, Destinations, Routing};
 use penstock::{Channel, Event, EventBatch, Limits, MemoryChannel, disk};
 
 use crate::support::{Sandbox, wait_for};

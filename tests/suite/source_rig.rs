@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use penstock::channel::Signal;
-use penstock::component::Activity;
-use penstock::config::Settings;
-use penstock::connectors;
 use penstock::disk::{self, Disk};
-use penstock::ingest::selector::{Basis, Route, Selector};
-use penstock::ingest::source::SourceRunner;
-use penstock::ingest::{ChannelWriter, Destinations, Routing};
-use penstock::metrics::Counters;
+use penstock::internal::agent::metrics::Counters;
+use penstock::internal::component::Activity;
+use penstock::internal::config::Settings;
+use penstock::internal::connectors;
+use penstock::internal::ingest::selector::{Basis, Route, Selector};
+use penstock::internal::ingest::source::SourceRunner;
+use penstock::internal::ingest::{ChannelWriter, Destinations, Routing};
 use penstock::{Channel, Event, EventBatch, Limits, MemoryChannel};
 use tempfile::TempDir;
 

@@ -8,8 +8,8 @@ use std::sync::{LazyLock, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use penstock::component::ErrorKind;
-use penstock::config::{Diagnostics, Secrecy, Severity, printable, redact};
+use penstock::internal::component::ErrorKind;
+use penstock::internal::config::{Diagnostics, Secrecy, Severity, printable, redact};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::LevelFilter;
@@ -137,7 +137,7 @@ impl<S: Subscriber> Layer<S> for Lines {
         let shows_events = event
             .metadata()
             .target()
-            .starts_with("penstock::connectors::logger");
+            .starts_with("penstock::internal::connectors::logger");
         let message = redact(
             &message,
             if shows_events {

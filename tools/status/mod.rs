@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::builder::Resettable;
-use penstock::agent::monitor::overview_of_stopped;
-use penstock::config::{Secrecy, printable, redact};
-use penstock::metrics::Overview;
+use penstock::internal::agent::metrics::Overview;
+use penstock::internal::agent::monitor::overview_of_stopped;
+use penstock::internal::config::{Secrecy, printable, redact};
 
 use crate::configuration::Options;
 use crate::escape::escape_json_lines;

@@ -1,12 +1,14 @@
 //! An overview as a table, with notes below it.
 
 use indicatif::{HumanBytes, HumanCount};
-use penstock::component::metrics::{
+use penstock::internal::agent::metrics::{
+    Component, Health, Kind, Level, Overview, Phase, Problem,
+};
+use penstock::internal::component::metrics::{
     EVENTS_LOGGED, EVENTS_READ, EVENTS_SENT, EVENTS_WRITTEN, UNREAD_BYTES, UNREAD_EVENTS,
 };
-use penstock::config::printable;
-use penstock::metrics::{Component, Health, Kind, Level, Overview, Phase, Problem};
-use penstock::wording::counted;
+use penstock::internal::config::printable;
+use penstock::internal::wording::counted;
 
 const HEADINGS: [&str; 12] = [
     "COMPONENT",

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::encoding::Prepared;
 use super::engine::{Engine, Guard};
 use super::ledger::Ledger;
-use super::packing::Prepared;
 use super::presence::first_missing;
 use super::session::{Session, log_bytes};
 use super::writer::{Purpose, RollError, Writer};
-use crate::channel::queue::Room;
+use crate::channel::queue::Capacity;
 use crate::channel::store::{Commit, Epoch, Urgency};
 use crate::channel::sync::MutexGuard;
 use crate::channel::ticket::{Flush, Outcome};
@@ -26,7 +26,7 @@ impl Engine {
         &self,
         state: &mut Guard<'_>,
         epoch: Epoch,
-        room: Room,
+        room: Capacity,
         is_urgent: bool,
     ) -> Result<()> {
         state.session(epoch)?.reserved += room;
@@ -234,7 +234,7 @@ impl Engine {
     }
 
     /// Gives up room that a put claimed.
-    pub(super) fn release(state: &mut Guard<'_>, epoch: Epoch, room: Room) {
+    pub(super) fn release(state: &mut Guard<'_>, epoch: Epoch, room: Capacity) {
         if let Ok(session) = state.session(epoch) {
             session.reserved -= room;
             session.queue.release(room);
@@ -347,7 +347,7 @@ impl Engine {
         }
         session.apply(effects, change);
         let ledger = &mut state.session.ledger;
-        for id in ledger.packings.prune(&ledger.acknowledged) {
+        for id in ledger.encodings.prune(&ledger.acknowledged) {
             let dir = &self.config.data_dirs[0];
             if let Some(key) = self.config.keys.iter().find(|key| key.id() == id) {
                 log::info!("{dir:?} no longer needs the key {key}");

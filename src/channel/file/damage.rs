@@ -10,7 +10,7 @@ use super::FileChannelConfig;
 use super::layout::Segment;
 use crate::channel::sync::Mutex;
 use crate::disk::{self, Access, Disk};
-use crate::wal::{Gap, Offset, Reading, Seq};
+use crate::wal::{Gap, Offset, ReadMode, Seq};
 use crate::wording::counted;
 
 const QUARANTINE_DIR: &str = "quarantine";
@@ -153,7 +153,7 @@ fn keep(
         .end
         .min(start + MAX_KEPT_BYTES.min(config.quarantine_bytes));
     let mut scanner = segment
-        .scan(disk, Reading::Copied)
+        .scan(disk, ReadMode::Copied)
         .map_err(io::Error::other)?;
     let bytes = scanner.raw(start..end).map_err(io::Error::other)?;
     let path = dir.join(format!("{}.at-{start:010}", segment.id.file_name()));

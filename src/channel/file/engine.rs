@@ -111,7 +111,7 @@ impl Engine {
         log_keys(&config, &state.session.ledger);
         Ok(Self {
             config,
-            compression: state.session.ledger.packing().compression,
+            compression: state.session.ledger.encoding().compression,
             state: Mutex::new(state),
             progressed: Condvar::new(),
             work: Condvar::new(),

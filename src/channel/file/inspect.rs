@@ -6,20 +6,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use super::encoding::FrameEncoding;
 use super::layout::Layout;
 pub use super::layout::Segment;
 pub use super::ledger::{Ledger, Payload, StateChange};
 use super::open::absolute_and_distinct;
-pub use super::packing::Packing;
 use super::reader::{Reader, Request};
 use super::recovery::{self, Recovered};
 pub use super::repair::Repair;
-use super::{Damage, packing, replay_segment};
+use super::{Damage, encoding, replay_segment};
 use crate::channel::{Error, Events, Result, SeqSet};
 use crate::disk::{Context, Disk, if_present};
-use crate::wal::{
-    Frame, FrameKind, Gap, HeaderRead, Item, Key, LogId, Offset, Reading, Scanner, Seq, Unpacker,
-};
+pub use crate::wal::{Frame, FrameKind, LogId, Offset, SegmentId, SegmentNumber, Timestamp};
+use crate::wal::{Gap, HeaderRead, Item, Key, ReadMode, Scanner, Seq, Unpacker};
 
 /// How often to look again when a running writer changes the directories mid-look.
 const OPEN_ATTEMPTS: usize = 20;
@@ -188,7 +187,7 @@ impl Inspector {
     ) -> Result<()> {
         let seqs = left.iter().next().unwrap_or_default();
         let mut request = Request::locate(&self.layout.segments, None, seqs);
-        request.reading = Reading::Copied;
+        request.mode = ReadMode::Copied;
         let loaded = reader.load(&*self.disk, &self.keys, &request)?;
         let mut in_order = Vec::new();
         for run in loaded.runs {
@@ -220,7 +219,7 @@ impl Inspector {
     /// Whether a running writer has deleted or reused the segment, having delivered its events.
     fn is_retired(&self, segment: &Segment) -> bool {
         let header = segment
-            .scan(&*self.disk, Reading::Copied)
+            .scan(&*self.disk, ReadMode::Copied)
             .and_then(|mut file| file.header());
         header.map_or_else(
             |error| error.is_not_found(),
@@ -230,7 +229,7 @@ impl Inspector {
 
     /// `None` if the segment has gone.
     fn scan(&self, segment: &Segment) -> Result<Option<Scanner>> {
-        match segment.scan(&*self.disk, Reading::Copied) {
+        match segment.scan(&*self.disk, ReadMode::Copied) {
             Err(error) if error.is_not_found() => Ok(None),
             result => Ok(Some(result?)),
         }
@@ -244,7 +243,7 @@ impl Inspector {
         let (keys, salt, mut unpacker) = (self.keys.clone(), segment.id.salt, Unpacker::default());
         move |frame, bytes| {
             if frame.kind == FrameKind::Events
-                && let Ok(events) = packing::decode(&mut unpacker, &keys, (frame, salt), bytes)
+                && let Ok(events) = encoding::decode(&mut unpacker, &keys, (frame, salt), bytes)
             {
                 events?;
             }

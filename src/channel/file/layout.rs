@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::Damage;
 use crate::channel::{Error, Result, record};
 use crate::disk::{self, Access, Context, Disk};
-use crate::wal::{Gap, HeaderRead, LogId, Offset, Reading, Scanner, SegmentHeader, SegmentId, Seq};
+use crate::wal::{
+    Gap, HeaderRead, LogId, Offset, ReadMode, Scanner, SegmentHeader, SegmentId, Seq,
+};
 
 pub(super) const STAMP_FILE: &str = "penstock.id";
 
@@ -22,13 +24,13 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub(super) fn scan(&self, disk: &dyn Disk, reading: Reading) -> Result<Scanner, disk::Error> {
-        Scanner::open(disk, &self.path, self.id, reading)
+    pub(super) fn scan(&self, disk: &dyn Disk, mode: ReadMode) -> Result<Scanner, disk::Error> {
+        Scanner::open(disk, &self.path, self.id, mode)
     }
 
     /// Its header, or `None` if that is damaged or the file has gone.
     pub(super) fn header(&self, disk: &dyn Disk) -> Result<Option<SegmentHeader>> {
-        let mut scanner = match self.scan(disk, Reading::Copied) {
+        let mut scanner = match self.scan(disk, ReadMode::Copied) {
             Err(error) if error.is_not_found() => return Ok(None),
             result => result?,
         };

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::packing::{Packing, Packings};
+use super::encoding::{FrameEncoding, FrameEncodings};
 use crate::channel::cursors::{CursorChanges, Cursors};
 use crate::channel::{Result, SeqSet, record};
 use crate::wal::{Frame, FrameKind, Key, KeyId, LogId, Offset, SegmentId, Seq};
@@ -23,12 +23,12 @@ pub struct Ledger {
     /// The cursors.
     pub cursors: Cursors,
     #[serde(deserialize_with = "absent_in_version_1")]
-    pub(super) packings: Packings,
+    pub(super) encodings: FrameEncodings,
 }
 
 /// A ledger is the last thing in its record, and in format version 1 it ends before this field.
-fn absent_in_version_1<'de, D: Deserializer<'de>>(rest: D) -> Result<Packings, D::Error> {
-    Ok(Packings::deserialize(rest).unwrap_or_default())
+fn absent_in_version_1<'de, D: Deserializer<'de>>(rest: D) -> Result<FrameEncodings, D::Error> {
+    Ok(FrameEncodings::deserialize(rest).unwrap_or_default())
 }
 
 /// The payload of a state or seal frame.
@@ -75,25 +75,25 @@ impl Ledger {
     }
 
     /// How the channel stores new events.
-    pub fn packing(&self) -> Packing {
-        self.packings.at(self.next_seq)
+    pub fn encoding(&self) -> FrameEncoding {
+        self.encodings.at(self.next_seq)
     }
 
     /// The keys that undelivered events need, and how many need each.
     pub fn events_by_key(&self) -> BTreeMap<KeyId, u64> {
-        self.packings
+        self.encodings
             .events_by_key(&self.acknowledged, self.next_seq)
     }
 
     pub(super) fn old_key_events(&self) -> u64 {
         let mut counts = self.events_by_key();
-        counts.retain(|key, _| Some(*key) != self.packing().key);
+        counts.retain(|key, _| Some(*key) != self.encoding().key);
         counts.values().sum()
     }
 
     /// Fails unless this build can read all undelivered events of the channel in `dir` with `keys`.
     pub(super) fn check_readable(&self, keys: &[Key], dir: &Path) -> Result<()> {
-        self.packings
+        self.encodings
             .check(&self.acknowledged, self.next_seq, keys, dir)
     }
 
@@ -103,7 +103,7 @@ impl Ledger {
 
     /// An upper bound on its size as a record.
     pub(super) fn stored_bytes(&self) -> u64 {
-        let lists = self.cursors.stored_bytes() + self.packings.stored_bytes();
+        let lists = self.cursors.stored_bytes() + self.encodings.stored_bytes();
         (128 + 18 * self.acknowledged.ranges() + lists) as u64
     }
 
@@ -118,9 +118,9 @@ impl Ledger {
         match payload {
             Payload::Events => {
                 // This changes something only if the checkpoints that open the segment are damaged.
-                let known = self.packings.at(frame.first_seq);
-                self.packings
-                    .begin(frame.first_seq, Packing { key, ..known });
+                let known = self.encodings.at(frame.first_seq);
+                self.encodings
+                    .begin(frame.first_seq, FrameEncoding { key, ..known });
                 self.queued_bytes = self.queued_bytes.saturating_add(frame.event_bytes.into());
             }
             Payload::State(change) => self.apply(change),

@@ -3,6 +3,7 @@
 mod commit;
 mod config;
 mod damage;
+mod encoding;
 mod engine;
 mod hold;
 pub mod inspect;
@@ -10,7 +11,6 @@ mod layout;
 mod ledger;
 mod open;
 mod pace;
-mod packing;
 mod presence;
 mod read_ahead;
 mod reader;
@@ -32,11 +32,11 @@ use std::time::SystemTime;
 
 pub use config::FileChannelConfig;
 pub use damage::Damage;
+pub use encoding::Encryption;
 use engine::Engine;
-pub use packing::Encryption;
 
 use super::events::Run;
-use super::queue::Room;
+use super::queue::Capacity;
 use super::store::{Commit, Epoch, Store};
 use super::sync::{Mutex, thread};
 use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
@@ -158,7 +158,7 @@ impl Store for FileStore {
         self.engine.epoch()
     }
 
-    fn reserve(&self, epoch: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         let mut state = self.engine.state.lock();
         self.engine.admit_put(&mut state)?;
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
@@ -167,18 +167,18 @@ impl Store for FileStore {
         self.engine.reserve_log(&mut state, epoch, room, false)
     }
 
-    fn overfill(&self, epoch: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+    fn overfill(&self, epoch: Epoch, room: Capacity, _: Option<&Waker>) -> Result<()> {
         let mut state = self.engine.state.lock();
         self.engine.admit_put(&mut state)?;
         state.session(epoch)?.queue.overfill(room);
         self.engine.reserve_log(&mut state, epoch, room, true)
     }
 
-    fn release(&self, epoch: Epoch, room: Room) {
+    fn release(&self, epoch: Epoch, room: Capacity) {
         Engine::release(&mut self.engine.state.lock(), epoch, room);
     }
 
-    fn take(&self, epoch: Epoch, wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+    fn take(&self, epoch: Epoch, wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
         self.engine.take(epoch, wanted, waker)
     }
 

@@ -12,7 +12,7 @@ use super::writer::{Purpose, RollError, STAGED_FILE, Writer};
 use super::{Damage, FileChannelConfig};
 use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
 use crate::disk::{Access, Context, Disk, Lock, Open};
-use crate::wal::{self, LogId, Reading};
+use crate::wal::{self, LogId, ReadMode};
 use crate::wording::counted;
 
 /// Says which keys must be kept.
@@ -20,7 +20,7 @@ pub(super) fn log_keys(config: &FileChannelConfig, ledger: &Ledger) {
     let (dir, needed) = (&config.data_dirs[0], ledger.events_by_key());
     for key in &config.keys {
         match needed.get(&key.id()) {
-            _ if ledger.packing().key == Some(key.id()) => {
+            _ if ledger.encoding().key == Some(key.id()) => {
                 log::info!("{dir:?} encrypts with the key {key}")
             }
             Some(events) => log::info!(
@@ -141,16 +141,16 @@ pub(super) fn start_session(
     // Nothing has been changed yet, and without its keys nothing is.
     let ledger = &mut recovered.ledger;
     ledger.check_readable(&config.keys, &dirs[0])?;
-    let packing = ledger.packing().changed_by(config);
-    let key = packing.find_key(&config.keys, &dirs[0])?;
-    if key.is_none() && ledger.packing().key.is_some() {
+    let encoding = ledger.encoding().changed_by(config);
+    let key = encoding.find_key(&config.keys, &dirs[0])?;
+    if key.is_none() && ledger.encoding().key.is_some() {
         log::warn!(
             "{:?} was encrypted, and stores events unencrypted from now on",
             dirs[0]
         );
     }
-    ledger.packings.begin(ledger.next_seq, packing);
-    ledger.packings.prune(&ledger.acknowledged);
+    ledger.encodings.begin(ledger.next_seq, encoding);
+    ledger.encodings.prune(&ledger.acknowledged);
     for staged in dirs.iter().map(|dir| dir.join(STAGED_FILE)) {
         disk.remove_if_present(&staged).doing("remove", &staged)?;
     }
@@ -165,7 +165,7 @@ pub(super) fn start_session(
             .open(&segment.path, Open::Write)
             .doing("open", &segment.path)?;
         wal::rewrite(
-            &mut segment.scan(disk, Reading::Copied)?,
+            &mut segment.scan(disk, ReadMode::Copied)?,
             &mut *file,
             unproven,
         )?;

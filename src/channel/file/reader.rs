@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::encoding;
 use super::layout::{STAMP_FILE, Segment};
-use super::packing;
 use crate::channel::Result;
 use crate::channel::events::Run;
 use crate::disk::{self, Context, Disk};
 use crate::event::EventBatch;
 use crate::wal::{
-    Frame, FrameKind, Gap, HeaderRead, Item, Key, LogId, Offset, Reading, SEGMENT_HEADER_BYTES,
+    Frame, FrameKind, Gap, HeaderRead, Item, Key, LogId, Offset, ReadMode, SEGMENT_HEADER_BYTES,
     Scanner, SegmentId, Seq, Unpacker,
 };
 
@@ -26,7 +26,7 @@ pub(super) struct Request {
     pub segment: Option<Segment>,
     /// How far the segment is synced, if it is still being written.
     pub open_to: Option<Offset>,
-    pub reading: Reading,
+    pub mode: ReadMode,
 }
 
 impl Request {
@@ -42,10 +42,10 @@ impl Request {
             seqs,
             segment: after.checked_sub(1).map(|index| segments[index].clone()),
             open_to: end.filter(|_| next.is_none()),
-            reading: if next.is_some() {
-                Reading::Streamed
+            mode: if next.is_some() {
+                ReadMode::Streamed
             } else {
-                Reading::Copied
+                ReadMode::Copied
             },
         }
     }
@@ -117,7 +117,7 @@ impl Reader {
             return Ok(None);
         };
         self.next_seq = segment.id.first_seq;
-        match segment.scan(disk, request.reading) {
+        match segment.scan(disk, request.mode) {
             Err(error) if error.is_not_found() => {
                 // With its whole disk gone, the events may well come back.
                 let stamp = segment.path.with_file_name(STAMP_FILE);
@@ -200,8 +200,8 @@ impl Reader {
         let salt = scanner.id().salt;
         for _ in 0..2 {
             if let Some(payload) = scanner.payload(frame)? {
-                let decoded = packing::decode(&mut self.unpacker, keys, (frame, salt), payload);
-                let explain = |lacking| packing::explain(lacking, keys, scanner.path());
+                let decoded = encoding::decode(&mut self.unpacker, keys, (frame, salt), payload);
+                let explain = |lacking| encoding::explain(lacking, keys, scanner.path());
                 if let Some(batch) = decoded.map_err(explain)? {
                     return Ok(Some(batch));
                 }

@@ -10,7 +10,7 @@ use super::replay_segment::Plan;
 use super::state_file;
 use crate::channel::Result;
 use crate::disk::{self, Disk};
-use crate::wal::{Frame, FrameKind, Gap, Item, LogId, Offset, Reading, SegmentId, Seq};
+use crate::wal::{Frame, FrameKind, Gap, Item, LogId, Offset, ReadMode, SegmentId, Seq};
 
 pub(super) const CHECKPOINT_FILE: &str = "penstock.checkpoint";
 
@@ -95,7 +95,7 @@ pub(super) fn recover(
 }
 
 fn has_opening_checkpoint(disk: &dyn Disk, segment: &Segment) -> Result<bool, disk::Error> {
-    let mut scanner = segment.scan(disk, Reading::Copied)?;
+    let mut scanner = segment.scan(disk, ReadMode::Copied)?;
     loop {
         match scanner.next()? {
             Item::Frame(frame) if frame.kind == FrameKind::Checkpoint => {

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::inspect::{Inspector, Packing};
+use super::inspect::{FrameEncoding, Inspector};
 use super::layout::{Layout, Segment};
 use super::open::{self, absolute_and_distinct};
 use super::{Damage, FileChannelConfig};
 use crate::channel::{Result, SeqSet, Stats};
 use crate::disk::{self, Access, Context, Lock, Open};
 use crate::event::{self, EventBatch};
-use crate::wal::{self, FRAME_HEADER_BYTES, LogId, Offset, Reading, SegmentHeader};
+use crate::wal::{self, FRAME_HEADER_BYTES, LogId, Offset, ReadMode, SegmentHeader};
 
 const ORIGINALS_DIR: &str = "originals";
 const MAX_REFILLED_BYTES: u64 = 64 << 20;
@@ -35,8 +35,8 @@ impl Repair {
         let inspector = Inspector::open(Arc::clone(&config.disk), &config.data_dirs)?
             .with_keys(config.keys.clone());
         inspector.check_keys()?;
-        let packing = inspector.ledger().packing().changed_by(&config);
-        packing.find_key(&config.keys, &config.data_dirs[0])?;
+        let encoding = inspector.ledger().encoding().changed_by(&config);
+        encoding.find_key(&config.keys, &config.data_dirs[0])?;
         Ok(Self {
             _locks: locks,
             inspector,
@@ -58,12 +58,12 @@ impl Repair {
     /// No checksum vouches for them, so any may be altered. Of encrypted or compressed events
     /// none can.
     pub fn salvage(&self, damage: &Damage) -> Result<EventBatch> {
-        let packing = self.inspector.ledger().packings.at(damage.seqs.start);
-        let is_legible = damage.lost_events > 0 && packing == Packing::default();
+        let encoding = self.inspector.ledger().encodings.at(damage.seqs.start);
+        let is_legible = damage.lost_events > 0 && encoding == FrameEncoding::default();
         let Some(segment) = self.segment_of(damage).filter(|_| is_legible) else {
             return Ok(EventBatch::new());
         };
-        let mut scanner = segment.scan(&*self.config.disk, Reading::Copied)?;
+        let mut scanner = segment.scan(&*self.config.disk, ReadMode::Copied)?;
         let run = scanner.raw(damage.bytes.start + FRAME_HEADER_BYTES as u64..damage.bytes.end)?;
         let mut events = event::decode_leniently(run, damage.seqs.end - damage.seqs.start);
         let delivered = &self.inspector.ledger().acknowledged;
@@ -107,7 +107,7 @@ impl Repair {
 
     fn keep_original(&self, segment: &Segment) -> Result<()> {
         let (disk, dir) = (&*self.config.disk, self.originals_dir());
-        let mut scanner = segment.scan(disk, Reading::Copied)?;
+        let mut scanner = segment.scan(disk, ReadMode::Copied)?;
         let bytes = scanner.raw(Offset(0)..scanner.limit())?;
         // The checksum in the name keeps a repeated repair from replacing the first copy.
         let copy = dir.join(format!(

@@ -7,7 +7,7 @@ use super::layout::Segment;
 
 use crate::channel::Result;
 use crate::disk::Disk;
-use crate::wal::{self, Frame, Gap, Offset, Reading, Scanner, Seq};
+use crate::wal::{self, Frame, Gap, Offset, ReadMode, Scanner, Seq};
 
 pub(super) struct Plan {
     pub scanner: Scanner,
@@ -30,7 +30,7 @@ pub(super) struct Outcome {
 
 impl Plan {
     pub fn new(disk: &dyn Disk, segment: &Segment, next: Option<&Segment>) -> Result<Self> {
-        let mut scanner = segment.scan(disk, Reading::Copied)?;
+        let mut scanner = segment.scan(disk, ReadMode::Copied)?;
         let successor = next.filter(|next| next.id.number == segment.id.number + 1);
         let header = successor
             .map(|next| next.header(disk))

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::FileChannelConfig;
+use super::encoding::{self, Prepared};
 use super::hold::{Expected, Hold};
 use super::layout::Segment;
 use super::ledger::{Ledger, StateChange};
 use super::pace::Pace;
-use super::packing::{self, Prepared};
 use super::presence::Held;
 use super::reader::Reader;
 use super::writer::{Rolled, Writer, slack_for_takes};
 use crate::channel::cursors::{self, CursorChanges};
 use crate::channel::events::Run;
-use crate::channel::queue::{Queue, Room};
+use crate::channel::queue::{Capacity, Queue};
 use crate::channel::ticket::Outcome;
 use crate::channel::{SeqSet, record};
 use crate::disk::BLOCK_BYTES;
@@ -23,7 +23,7 @@ use crate::event::{self, EventBatch};
 use crate::wal::{Appender, Content, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
 
 /// About what events take in the log.
-pub(super) fn log_bytes(Room { events, bytes }: Room) -> u64 {
+pub(super) fn log_bytes(Capacity { events, bytes }: Capacity) -> u64 {
     bytes + bytes / 384 + events * 8
 }
 
@@ -43,8 +43,8 @@ pub(super) struct Effects {
     /// `None` while the group is empty.
     pub outcome: Option<Arc<Outcome>>,
     pub hold: Hold,
-    pub put: Room,
-    pub taken: Room,
+    pub put: Capacity,
+    pub taken: Capacity,
     pub acknowledged: SeqSet,
     pub cursors: CursorChanges,
     /// The names of those that puts change.
@@ -86,7 +86,7 @@ pub(super) struct Session {
     /// The number for the next event to be submitted.
     next_seq: Seq,
     /// Room claimed by puts that have not been submitted.
-    pub reserved: Room,
+    pub reserved: Capacity,
     pub queue: Queue,
     pub pace: Pace,
     pub expected: Expected,
@@ -113,7 +113,7 @@ impl Session {
     pub fn new(ledger: Ledger, segments: Vec<Segment>, writer: Writer) -> Self {
         Self {
             opening: writer.run,
-            queue: Queue::with_backlog(Room {
+            queue: Queue::with_backlog(Capacity {
                 events: ledger.queued_events(),
                 bytes: ledger.queued_bytes,
             }),
@@ -126,7 +126,7 @@ impl Session {
             is_rolling: false,
             pending: Effects::default(),
             writing: None,
-            reserved: Room::default(),
+            reserved: Capacity::default(),
             pace: Pace::default(),
             loads_ahead: Vec::new(),
             unsynced_cache_bytes: 0,
@@ -235,7 +235,7 @@ impl Session {
                     out.extend_from_slice(payload);
                     content
                 }
-                None => packing::encode(&batch, done, out),
+                None => encoding::encode(&batch, done, out),
             };
             let frame = open
                 .appender

@@ -7,7 +7,7 @@ use super::Damage;
 use super::engine::{Engine, Guard};
 use super::reader::Request;
 use crate::channel::events::Run;
-use crate::channel::queue::Room;
+use crate::channel::queue::Capacity;
 use crate::channel::store::Epoch;
 use crate::channel::sync::MutexGuard;
 use crate::channel::{Result, SeqSet};
@@ -17,7 +17,7 @@ impl Engine {
     pub(super) fn take(
         self: &Arc<Self>,
         epoch: Epoch,
-        mut wanted: Room,
+        mut wanted: Capacity,
         waker: Option<&Waker>,
     ) -> Result<Vec<Run>> {
         let mut state = self.state.lock();
@@ -56,7 +56,7 @@ impl Engine {
         &self,
         state: &mut Guard<'_>,
         epoch: Epoch,
-        room: Room,
+        room: Capacity,
     ) -> Result<()> {
         // Twice their size is enough for most batches, whose buffers may have room to spare.
         let memory_bytes = 2 * (room.bytes + 64 * room.events) as usize;
@@ -133,7 +133,7 @@ impl Engine {
             session.pending.acknowledged.extend(lost.iter());
             session.pending.outcome.get_or_insert_default();
             let events = lost.len();
-            session.queue.release(Room { events, bytes: 0 });
+            session.queue.release(Capacity { events, bytes: 0 });
             state.totals.damaged_events += events;
             self.work.notify_one();
         }

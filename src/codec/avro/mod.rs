@@ -1,7 +1,7 @@
 //! Avro's binary encoding, and Flume's `AvroFlumeEvent` in it.
 //!
 //! ```
-//! use penstock::{Event, EventBatch, codec::{Collector, avro}};
+//! use penstock::{Event, EventBatch, internal::codec::{Collector, avro}};
 //!
 //! let event = Event::new("hi").with_header("k", "v");
 //! let mut datum = Vec::new();
@@ -11,7 +11,7 @@
 //! let mut batch = EventBatch::new();
 //! avro::read_event(&mut &datum[..], &mut Collector::new(&mut batch))?;
 //! assert_eq!(batch.get(0).unwrap().to_event(), event);
-//! # Ok::<(), penstock::codec::Malformed>(())
+//! # Ok::<(), penstock::internal::codec::Malformed>(())
 //! ```
 
 pub(crate) mod binary;

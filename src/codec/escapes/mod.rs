@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use penstock::Event;
-//! use penstock::codec::escapes::{Clock, Template};
+//! use penstock::internal::codec::escapes::{Clock, Template};
 //!
 //! let clock = Clock::new(jiff::tz::TimeZone::UTC);
 //! let mut expander = Template::parse("%{app}/%Y-%m-%d")?.expander(clock);

@@ -6,11 +6,11 @@
 //! Other records must be standard JSON.
 //!
 //! ```
-//! let events = penstock::codec::event_array::read(br#"[{headers: {n: 1.50}, 'body': 'hi'}, {"n": 2}]"#)?;
+//! let events = penstock::internal::codec::event_array::read(br#"[{headers: {n: 1.50}, 'body': 'hi'}, {"n": 2}]"#)?;
 //! let event = events.get(0).unwrap();
 //! assert_eq!((event.headers.get("n"), event.body), (Some("1.50"), &b"hi"[..]));
 //! assert_eq!(events.get(1).unwrap().body, br#"{"n": 2}"#);
-//! # Ok::<(), penstock::codec::event_array::Error>(())
+//! # Ok::<(), penstock::internal::codec::event_array::Error>(())
 //! ```
 
 mod scanner;

@@ -11,7 +11,7 @@ use crate::event::{EventBatch, HeaderMap};
 ///
 /// ```
 /// let mut input = "one\r\ntwo".as_bytes();
-/// let mut lines = penstock::codec::LineReader::new(1024);
+/// let mut lines = penstock::internal::codec::LineReader::new(1024);
 /// let mut bodies = Vec::new();
 /// while !lines.is_closed() {
 ///     lines.read_from(&mut input)?;

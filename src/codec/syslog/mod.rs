@@ -2,8 +2,8 @@
 //! feeds, zero bytes or octet counts (RFC 6587).
 //!
 //! ```
-//! use penstock::codec::messages::Decoder;
-//! use penstock::codec::syslog::{Format, Syslog};
+//! use penstock::internal::codec::messages::Decoder;
+//! use penstock::internal::codec::syslog::{Format, Syslog};
 //!
 //! let mut events = penstock::EventBatch::new();
 //! let mut syslog = Syslog::new(Format::default(), &Default::default());

@@ -1,7 +1,7 @@
 //! What a component counts. Each metric is declared as a constant, and all of them are exported.
 //!
 //! ```
-//! use penstock::component::metrics::{Counters, Metric};
+//! use penstock::internal::component::metrics::{Counters, Metric};
 //!
 //! const RETRIES: Metric = Metric::counter("retries_total", ["retry", "retries"], "Requests sent again.");
 //!

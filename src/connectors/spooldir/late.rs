@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Spool;
 use crate::codec::read::Ending;
 use crate::disk::{Open, if_present};
-use crate::ingest::file::{Content, Fault, Mark, Place, Progress, Reading, Stamp};
+use crate::ingest::file::{Content, Fault, FilePosition, FileRead, Progress, SentPosition, Stamp};
 use crate::ingest::{BatchId, ChannelWriter};
 
 /// A renamed file is watched until it has not changed for this long.
@@ -29,14 +29,14 @@ pub(super) struct Late {
     quiet: VecDeque<Watched>,
     /// Those to be read, and what their end means.
     due: VecDeque<(Watched, Ending)>,
-    turn: Option<Box<Turn>>,
+    turn: Option<Box<ReadSlice>>,
     swept_at: Option<Instant>,
     has_unsaved: bool,
 }
 
 struct Watched {
     /// It has the file's finished name, and in `began_nanos` the [`digest`] that it had then.
-    place: Place,
+    place: SentPosition,
     /// The file when it was last read, unless that failed.
     stamp: Option<Stamp>,
     changed_at: Instant,
@@ -47,10 +47,10 @@ struct Watched {
     held: Option<Content>,
 }
 
-struct Turn {
+struct ReadSlice {
     file: Watched,
     content: Content,
-    reading: Reading,
+    reading: FileRead,
     ending: Ending,
 }
 
@@ -61,7 +61,7 @@ fn digest(stamp: Stamp) -> i64 {
 }
 
 impl Watched {
-    fn new(place: Place, stamp: Option<Stamp>, held: Option<Content>) -> Self {
+    fn new(place: SentPosition, stamp: Option<Stamp>, held: Option<Content>) -> Self {
         Self {
             place,
             stamp,
@@ -97,8 +97,14 @@ impl Late {
 
 impl Spool {
     /// Watches a file that was read to `end`, and is now at `path` or else `held`.
-    pub(super) fn watch(&mut self, end: &Mark, stamp: Stamp, path: PathBuf, held: Option<Content>) {
-        let mark = Mark {
+    pub(super) fn watch(
+        &mut self,
+        end: &FilePosition,
+        stamp: Stamp,
+        path: PathBuf,
+        held: Option<Content>,
+    ) {
+        let mark = FilePosition {
             path,
             began_nanos: digest(stamp),
             ..end.clone()
@@ -111,12 +117,16 @@ impl Spool {
         {
             self.retirer.forget_later(&place.mark.path, place.stream);
         }
-        quiet.push_back(Watched::new(Place::new(None, mark), Some(stamp), held));
+        quiet.push_back(Watched::new(
+            SentPosition::new(None, mark),
+            Some(stamp),
+            held,
+        ));
         self.late.has_unsaved = true;
     }
 
     /// Watches a file that an earlier run was watching.
-    pub(super) fn watch_again(&mut self, place: Place) {
+    pub(super) fn watch_again(&mut self, place: SentPosition) {
         let now = self.disk.metadata(&place.mark.path).ok();
         let unchanged = now
             .map(|metadata| Stamp::of(&metadata))
@@ -151,7 +161,7 @@ impl Spool {
                 Ok(mut reading) => {
                     let path = &file.place.mark.path;
                     self.add_headers(&mut reading, self.unfinished_name(path).unwrap_or(path));
-                    self.late.turn = Some(Box::new(Turn {
+                    self.late.turn = Some(Box::new(ReadSlice {
                         file,
                         content,
                         reading,
@@ -205,7 +215,7 @@ impl Spool {
         self.late.swept_at = Some(Instant::now());
     }
 
-    fn continue_late(&mut self, mut turn: Box<Turn>, writer: &mut ChannelWriter) {
+    fn continue_late(&mut self, mut turn: Box<ReadSlice>, writer: &mut ChannelWriter) {
         let (content, reading) = (&mut turn.content, &mut turn.reading);
         let result = match self.send(content, reading, turn.ending, writer) {
             Ok(Progress::Sent(batch)) => {

@@ -24,7 +24,9 @@ use crate::codec::read::Ending;
 use crate::component::Activity;
 use crate::component::metrics::{Counter, Counters, Gauge, LINES_CUT, Metric, UNREAD_BYTES};
 use crate::disk::{Disk, if_present};
-use crate::ingest::file::{Content, Fault, Mark, Place, Progress, Reader, Reading, Reports, Stamp};
+use crate::ingest::file::{
+    Content, Fault, FilePosition, FileRead, Progress, Reader, Reports, SentPosition, Stamp,
+};
 use crate::ingest::source::{BATCHES_PER_POLL, Source};
 use crate::ingest::{BatchId, ChannelWriter};
 use claims::Claims;
@@ -72,7 +74,7 @@ struct Spool {
     finished: VecDeque<Finished>,
     finished_paths: HashSet<OsString>,
     /// Files that were read in part. After a crash a name can have several streams.
-    unfinished: BTreeMap<OsString, Vec<Place>>,
+    unfinished: BTreeMap<OsString, Vec<SentPosition>>,
     /// Files that are not opened again until they change.
     passed_over: HashMap<OsString, Stamp>,
     /// Files that changed while they were read, each as it has been since a time.
@@ -87,7 +89,7 @@ struct Spool {
 
 struct Current {
     content: Content,
-    reading: Reading,
+    reading: FileRead,
     /// The file has been like this since `seen_at` or earlier.
     stamp: Stamp,
     seen_at: Instant,
@@ -96,7 +98,7 @@ struct Current {
 
 /// A file whose events have all been sent.
 struct Finished {
-    place: Place,
+    place: SentPosition,
     stamp: Stamp,
     last_batch: Option<BatchId>,
     /// Until then it may turn out to be growing.
@@ -126,7 +128,7 @@ impl Source for Spool {
     }
 
     fn continues(&self, place: &crate::ingest::Position) -> bool {
-        Mark::from_position(place).is_some_and(|mark| match self.listing.is_recursive {
+        FilePosition::from_position(place).is_some_and(|mark| match self.listing.is_recursive {
             true => mark.path.starts_with(&self.listing.dir),
             false => mark.path.parent() == Some(&self.listing.dir),
         })
@@ -241,7 +243,7 @@ impl Spool {
     fn send(
         &mut self,
         content: &mut Content,
-        reading: &mut Reading,
+        reading: &mut FileRead,
         ending: Ending,
         writer: &mut ChannelWriter,
     ) -> Result<Progress, Fault> {

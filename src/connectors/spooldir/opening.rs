@@ -11,7 +11,7 @@ use super::{Current, Spool};
 use crate::codec::read::Ending;
 use crate::component::ErrorKind;
 use crate::disk::{Kind, Open, if_present};
-use crate::ingest::file::{Content, Fault, Mark, Place, Reading, Stamp};
+use crate::ingest::file::{Content, Fault, FilePosition, FileRead, SentPosition, Stamp};
 use crate::ingest::source::LAG_INTERVAL;
 use crate::ingest::{ChannelWriter, StreamId};
 
@@ -24,7 +24,7 @@ const COARSEST_TIME: Duration = Duration::from_secs(2);
 impl Spool {
     /// Takes over the streams of earlier runs.
     pub(super) fn resume(&mut self, writer: &mut ChannelWriter) {
-        for place in Place::take_resumed(writer) {
+        for place in SentPosition::take_resumed(writer) {
             match self.unfinished_name(&place.mark.path) {
                 Some(_) => self.watch_again(place),
                 None => self.keep_place(place),
@@ -210,7 +210,7 @@ impl Spool {
             return Ok(None);
         }
         let mut content = Content::new(file, self.reader.format.unpacks_gzip());
-        let mut place = Place::new(None, Mark::start(path, &metadata));
+        let mut place = SentPosition::new(None, FilePosition::start(path, &metadata));
 
         let mut known = self
             .unfinished
@@ -219,14 +219,17 @@ impl Spool {
             .unwrap_or_default();
         // Of two streams of one file, the one that is behind belongs to its being put back.
         known.sort_by_key(|place| place.mark.offset);
-        known.extend(earlier.map(|end| Place::new(None, end)));
+        known.extend(earlier.map(|end| SentPosition::new(None, end)));
         if let Some((_, offset)) = self.inherited.as_ref().filter(|(file, _)| file == path) {
             let (byte, offset) = self.reader.format.after_flume(*offset);
             if let Some(mark) = self.reader.mark_at(&mut content, &place.mark, byte)? {
                 // Flume is ahead of our own places if it has run since.
                 let is_ahead = known.iter().all(|own| own.mark.offset < offset);
                 let index = if is_ahead { 0 } else { known.len() };
-                known.insert(index, Place::new(None, Mark { offset, ..mark }));
+                known.insert(
+                    index,
+                    SentPosition::new(None, FilePosition { offset, ..mark }),
+                );
             }
         }
         for candidate in known {
@@ -256,7 +259,7 @@ impl Spool {
         }))
     }
 
-    pub(super) fn add_headers(&self, reading: &mut Reading, path: &Path) {
+    pub(super) fn add_headers(&self, reading: &mut FileRead, path: &Path) {
         if let Some(name) = &self.options.path_header {
             reading.headers.insert(name, &path.to_string_lossy());
         }
@@ -277,7 +280,7 @@ impl Spool {
     }
 
     /// Keeps the place in a file until a listing finds it again.
-    pub(super) fn keep_place(&mut self, place: Place) {
+    pub(super) fn keep_place(&mut self, place: SentPosition) {
         if place.stream.is_some() {
             let name = place.mark.path.clone().into();
             self.unfinished.entry(name).or_default().push(place);

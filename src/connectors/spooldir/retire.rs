@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::channel::record;
 use crate::disk::{self, Access, Context, Disk, Open, if_present, parent_of};
-use crate::ingest::file::{Mark, Stamp};
+use crate::ingest::file::{FilePosition, Stamp};
 use crate::ingest::{ChannelWriter, Position, StreamId};
 
 const NOTE_BYTES: usize = 64 << 10;
@@ -25,7 +25,7 @@ pub(super) enum Noted {
     No,
     Finished,
     /// Another file of this name was finished, or this one when it ended at the mark.
-    Earlier(Option<Mark>),
+    Earlier(Option<FilePosition>),
 }
 
 pub(super) struct Retirer {
@@ -69,7 +69,7 @@ impl Retirer {
 
     /// Renames, deletes or notes a file that was read to `end`. Gives its new name if the usual
     /// one was taken.
-    pub fn retire(&mut self, end: &Mark, stamp: Stamp) -> io::Result<Option<PathBuf>> {
+    pub fn retire(&mut self, end: &FilePosition, stamp: Stamp) -> io::Result<Option<PathBuf>> {
         let path = &end.path;
         match self.policy {
             Policy::Delete => self.disk.remove(path)?,
@@ -144,7 +144,7 @@ impl Retirer {
             {
                 Noted::Finished
             }
-            Some((_, end)) => Noted::Earlier(Mark::from_position(&end)),
+            Some((_, end)) => Noted::Earlier(FilePosition::from_position(&end)),
             // Flume's notes are empty, and a power cut can leave ours so.
             None if Stamp::of(&self.disk.metadata(&note)?).modified_nanos
                 >= stamp.modified_nanos =>
@@ -192,7 +192,7 @@ impl Retirer {
     }
 
     /// Only its name has to be durable, so the note itself is not synced.
-    fn write_note(&self, end: &Mark, stamp: Stamp) -> io::Result<()> {
+    fn write_note(&self, end: &FilePosition, stamp: Stamp) -> io::Result<()> {
         let note = self.note_path(&end.path);
         let create = || self.disk.open(&note, Open::Create(Access::Umask));
         let mut file = match create() {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{self, Access, Context, Disk, Open, if_present, parent_of};
 use crate::ingest::Position;
-use crate::ingest::file::{Mark, Stamp};
+use crate::ingest::file::{FilePosition, Stamp};
 use crate::ingest::follow::{Groups, Offset};
 
 const MAX_BYTES: usize = 256 << 20;
@@ -56,7 +56,7 @@ impl Record {
         let options = bincode::options().allow_trailing_bytes();
         let (_, replaces, marks): (String, Option<Stamp>, Vec<Position>) =
             options.deserialize(bytes).unwrap_or_default();
-        let marks = marks.iter().filter_map(Mark::from_position);
+        let marks = marks.iter().filter_map(FilePosition::from_position);
         let checksums =
             marks.map(|it| Entry::new(it.identity.inode, it.offset, &it.path).checksum());
         (replaces != Some(stamp)).then(|| checksums.collect())

@@ -5,8 +5,8 @@
 //! sink, and hand them to [`Plan::start`]. The result is itself a [`Sink`].
 //!
 //! ```
-//! use penstock::{Channel, Limits, MemoryChannel, disk, deliver};
-//! use penstock::config::Settings;
+//! use penstock::{Channel, Limits, MemoryChannel, disk, internal::deliver};
+//! use penstock::internal::config::Settings;
 //!
 //! let memory = || Channel::from(MemoryChannel::new(Limits::default()));
 //! let settings = Settings::from_text("sinks = k1 k2 \n processor.type = failover");

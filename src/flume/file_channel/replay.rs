@@ -36,7 +36,7 @@ impl Transaction {
 pub(super) type Flaws = BTreeMap<Pointer, (u32, Problem)>;
 
 /// The logs of one directory, which Flume writes one after another.
-struct Lane<'a> {
+struct DirectoryLogs<'a> {
     logs: VecDeque<&'a Log>,
     offset: u32,
     /// The record at `offset` of the first log.
@@ -46,7 +46,7 @@ struct Lane<'a> {
 pub(super) struct Replay<'a> {
     after: i64,
     logs: &'a [Log],
-    lanes: Vec<Lane<'a>>,
+    lanes: Vec<DirectoryLogs<'a>>,
     open: BTreeMap<i64, Transaction>,
     /// Where the last commit of puts lies in each log.
     last_put_commits: BTreeMap<u32, u32>,
@@ -62,11 +62,13 @@ impl<'a> Replay<'a> {
         let after = checkpoint.map_or(i64::MIN, |checkpoint| checkpoint.order);
         let mut lanes = BTreeMap::new();
         for log in logs {
-            let lane = lanes.entry(parent_of(&log.file.path)).or_insert(Lane {
-                logs: VecDeque::new(),
-                offset: log.start_after(after),
-                next: None,
-            });
+            let lane = lanes
+                .entry(parent_of(&log.file.path))
+                .or_insert(DirectoryLogs {
+                    logs: VecDeque::new(),
+                    offset: log.start_after(after),
+                    next: None,
+                });
             lane.logs.push_back(log);
         }
         let mut open = BTreeMap::<_, Transaction>::new();

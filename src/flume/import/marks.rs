@@ -26,7 +26,7 @@ pub(super) struct Summary {
     pub has_lost_events: bool,
 }
 
-struct Mark {
+struct LogProgress {
     cursor: String,
     /// The channel has had every undelivered event before this offset, but for the exceptions.
     imported_before: Option<u32>,
@@ -36,7 +36,7 @@ pub(super) struct Marks {
     pub summary: Summary,
     /// Whether an import has been here before.
     pub has_history: bool,
-    logs: BTreeMap<u32, Mark>,
+    logs: BTreeMap<u32, LogProgress>,
     exceptions: BTreeSet<Pointer>,
 }
 
@@ -57,7 +57,7 @@ impl Marks {
         let summary = cursors.get(SUMMARY).and_then(record::deserialize);
         let mark = |log: &LogFile| {
             let cursor = format!("{CURSOR_PREFIX}log-{}-{:08x}", log.id, log.identity(disk)?);
-            let mark = Mark {
+            let mark = LogProgress {
                 imported_before: cursors.get(&cursor).and_then(record::deserialize),
                 cursor,
             };
@@ -130,7 +130,7 @@ impl Marks {
     }
 }
 
-impl Mark {
+impl LogProgress {
     fn page_prefix(&self) -> String {
         format!("{}/except-", self.cursor)
     }

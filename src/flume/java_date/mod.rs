@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use jiff::tz::TimeZone;
-//! use penstock::flume::java_date::DateFormat;
+//! use penstock::internal::flume::java_date::DateFormat;
 //!
 //! let format = DateFormat::new("dd/MMM/yyyy:HH:mm:ss Z", TimeZone::UTC)?;
 //! assert_eq!(format.millis("01/Jan/1970:01:00:02 +0100")?, 2000);

@@ -30,7 +30,7 @@ pub(super) enum Engine {
         width: Option<usize>,
         /// Each slot, up to the first whose place does not follow from the match's. That saves the
         /// slower engine that tracks groups.
-        places: Vec<Place>,
+        places: Vec<Offset>,
         chain: Option<Chain>,
     },
     Backtracking {
@@ -40,7 +40,7 @@ pub(super) enum Engine {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Place {
+pub(super) enum Offset {
     AfterStart(usize),
     BeforeEnd(usize),
 }
@@ -88,7 +88,7 @@ impl Engine {
             )
             .build(&spelling);
         let mut places = vec![None; 2 * (parsed.names.len() + 1)];
-        places[..2].copy_from_slice(&[Some(Place::AfterStart(0)), Some(Place::BeforeEnd(0))]);
+        places[..2].copy_from_slice(&[Some(Offset::AfterStart(0)), Some(Offset::BeforeEnd(0))]);
         place_groups(root, dialect, (Some(0), Some(0)), &mut places);
         Ok(Self::Automaton {
             regex: regex.map_err(too_large)?,
@@ -155,8 +155,8 @@ impl Engine {
                 };
                 for (slot, place) in slots.iter_mut().zip(places) {
                     *slot = NonMaxUsize::new(match place {
-                        Place::AfterStart(bytes) => found.start + bytes,
-                        Place::BeforeEnd(bytes) => found.end - bytes,
+                        Offset::AfterStart(bytes) => found.start + bytes,
+                        Offset::BeforeEnd(bytes) => found.end - bytes,
                     });
                 }
                 Ok(true)
@@ -207,13 +207,13 @@ fn place_groups(
     node: &Node,
     dialect: Dialect,
     (before, after): (Option<usize>, Option<usize>),
-    places: &mut [Option<Place>],
+    places: &mut [Option<Offset>],
 ) {
     let past = |bytes: Option<usize>, node: &Node| bytes?.checked_add(node.fixed_width(dialect)?);
     let place = |before: Option<usize>, after: Option<usize>| {
         before
-            .map(Place::AfterStart)
-            .or(after.map(Place::BeforeEnd))
+            .map(Offset::AfterStart)
+            .or(after.map(Offset::BeforeEnd))
     };
     match node {
         Node::Group(index, inner) => {

@@ -6,7 +6,7 @@
 //! bytes: a sequence that is not UTF-8 matches as U+FFFD would, and is never changed.
 //!
 //! ```
-//! use penstock::flume::java_regex::Pattern;
+//! use penstock::internal::flume::java_regex::Pattern;
 //!
 //! assert!(Pattern::new(r"^\d+ ")?.is_match(b"404 caf\xe9")?);
 //! let names = Pattern::whole(r"(?!.*\.tmp$).*")?;

@@ -116,7 +116,7 @@ impl Fingerprint {
 
 /// A place in a file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Mark {
+pub(crate) struct FilePosition {
     pub path: PathBuf,
     pub identity: Identity,
     /// Since 1970: a time at which the file was last changed.
@@ -126,7 +126,7 @@ pub(crate) struct Mark {
     pub fingerprint: Fingerprint,
 }
 
-impl Mark {
+impl FilePosition {
     /// The start of a file.
     pub fn start(path: &Path, metadata: &Metadata) -> Self {
         Self {
@@ -195,18 +195,18 @@ impl Mark {
 
 /// How far a file has been sent.
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct SentPosition {
     /// `None` until something is sent.
     pub stream: Option<StreamId>,
     /// Where to read on.
-    pub mark: Mark,
+    pub mark: FilePosition,
     /// How far some channel got in an earlier run. The file must be the same up to there, and an
     /// event must end there again.
     pub furthest: Fingerprint,
 }
 
-impl Place {
-    pub fn new(stream: Option<StreamId>, mark: Mark) -> Self {
+impl SentPosition {
+    pub fn new(stream: Option<StreamId>, mark: FilePosition) -> Self {
         Self {
             stream,
             mark,
@@ -218,11 +218,13 @@ impl Place {
     pub fn take_resumed(writer: &mut ChannelWriter) -> Vec<Self> {
         let mut places = Vec::new();
         for resume in writer.take_resumed() {
-            match Mark::from_position(&resume.from).zip(Mark::from_position(&resume.furthest)) {
+            match FilePosition::from_position(&resume.from)
+                .zip(FilePosition::from_position(&resume.furthest))
+            {
                 Some((from, furthest)) => places.push(Self {
                     stream: Some(resume.stream),
                     furthest: furthest.fingerprint,
-                    mark: Mark {
+                    mark: FilePosition {
                         offset: from.offset,
                         fingerprint: from.fingerprint,
                         ..furthest

@@ -13,9 +13,9 @@ use anyhow::Context as _;
 
 pub(crate) use archive::MAGIC_BYTES;
 pub(crate) use content::Content;
-pub(crate) use mark::Mark;
-pub(crate) use mark::{Fingerprint, Identity, Place, SAMPLE_BYTES, Stamp};
-pub(crate) use reader::{Fault, Progress, Reader, Reading};
+pub(crate) use mark::FilePosition;
+pub(crate) use mark::{Fingerprint, Identity, SAMPLE_BYTES, SentPosition, Stamp};
+pub(crate) use reader::{Fault, FileRead, Progress, Reader};
 pub(crate) use reports::Reports;
 
 use crate::config::{Settings, key, keys};

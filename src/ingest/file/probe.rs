@@ -1,10 +1,10 @@
-//! Looking into a file without sending anything. Each of these ends any [`Reading`](super::Reading)
+//! Looking into a file without sending anything. Each of these ends any [`FileRead`](super::Reading)
 //! of the same reader.
 
 use std::io;
 
 use super::mark::SAMPLE_BYTES;
-use super::{Content, Fingerprint, Mark, Place, Reader};
+use super::{Content, FilePosition, Fingerprint, Reader, SentPosition};
 use crate::codec::read::Ending;
 
 impl Reader {
@@ -76,7 +76,7 @@ impl Reader {
     }
 
     /// Whether `content` has the bytes that were read before `place`.
-    pub fn recognises(&mut self, content: &mut Content, place: &Place) -> io::Result<bool> {
+    pub fn recognises(&mut self, content: &mut Content, place: &SentPosition) -> io::Result<bool> {
         Ok(self.fingerprint(content, place.proof().byte)? == Some(place.proof()))
     }
 
@@ -84,13 +84,15 @@ impl Reader {
     pub fn mark_at(
         &mut self,
         content: &mut Content,
-        file: &Mark,
+        file: &FilePosition,
         byte: u64,
-    ) -> io::Result<Option<Mark>> {
-        Ok(self.fingerprint(content, byte)?.map(|fingerprint| Mark {
-            offset: byte,
-            fingerprint,
-            ..file.clone()
-        }))
+    ) -> io::Result<Option<FilePosition>> {
+        Ok(self
+            .fingerprint(content, byte)?
+            .map(|fingerprint| FilePosition {
+                offset: byte,
+                fingerprint,
+                ..file.clone()
+            }))
     }
 }

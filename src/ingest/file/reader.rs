@@ -3,7 +3,7 @@
 use std::io;
 
 use super::mark::SAMPLE_BYTES;
-use super::{BATCH_SIZE, Content, Place};
+use super::{BATCH_SIZE, Content, SentPosition};
 use crate::codec::read::{BadInput, Charset, Deserializer, Ending, Events, Format, Layout, Window};
 use crate::component::ErrorKind;
 use crate::component::metrics::{Counter, LINES_CUT, UNDECODABLE};
@@ -57,8 +57,8 @@ pub(crate) enum Progress {
 }
 
 /// The reading of one file. It is valid until its [`Reader`] is used for another.
-pub(crate) struct Reading {
-    pub place: Place,
+pub(crate) struct FileRead {
+    pub place: SentPosition,
     /// An earlier run ended an event at this byte, so this one must.
     boundary: u64,
     pub headers: HeaderMap,
@@ -118,9 +118,9 @@ impl Reader {
     }
 
     /// Starts to read at `place`, if the bytes before it are still the same.
-    pub fn begin(&mut self, content: &mut Content, place: Place) -> Result<Reading, Fault> {
+    pub fn begin(&mut self, content: &mut Content, place: SentPosition) -> Result<FileRead, Fault> {
         let print = place.mark.fingerprint;
-        let mut reading = Reading {
+        let mut reading = FileRead {
             boundary: place.furthest.byte,
             place,
             headers: HeaderMap::new(),
@@ -164,7 +164,7 @@ impl Reader {
     pub fn preload(
         &mut self,
         content: &mut Content,
-        reading: &mut Reading,
+        reading: &mut FileRead,
     ) -> Result<&[u8], Fault> {
         let start = reading.place.mark.fingerprint.byte;
         if !reading.is_at_end && self.window.end() < start + SAMPLE_BYTES as u64 {
@@ -182,7 +182,7 @@ impl Reader {
     pub fn send(
         &mut self,
         content: &mut Content,
-        reading: &mut Reading,
+        reading: &mut FileRead,
         ending: Ending,
         writer: &mut ChannelWriter,
     ) -> Result<Progress, Fault> {
@@ -211,7 +211,7 @@ impl Reader {
     pub fn next_batch(
         &mut self,
         content: &mut Content,
-        reading: &mut Reading,
+        reading: &mut FileRead,
         ending: Ending,
         writer: &ChannelWriter,
     ) -> Result<Option<EventBatch>, Fault> {
@@ -255,7 +255,7 @@ impl Reader {
     }
 
     /// The start of an event that is all that a dry reading has left.
-    pub fn rest(&self, reading: &Reading) -> &[u8] {
+    pub fn rest(&self, reading: &FileRead) -> &[u8] {
         let start = self.next_byte(reading);
         let end = reading.limit.unwrap_or(u64::MAX).min(self.window.end());
         self.window.before(end, end.saturating_sub(start) as usize)
@@ -287,7 +287,7 @@ impl Reader {
         charset.line_ends().1.len() > 1
     }
 
-    fn search_for_zeros(&self, reading: &mut Reading) {
+    fn search_for_zeros(&self, reading: &mut FileRead) {
         let start =
             (reading.searched_to.saturating_sub(ZEROS.len() as u64)).max(reading.place.mark.offset);
         let bytes = self.window.input(Ending::Open).after(start);
@@ -301,7 +301,7 @@ impl Reader {
         }
     }
 
-    fn next_byte(&self, reading: &Reading) -> u64 {
+    fn next_byte(&self, reading: &FileRead) -> u64 {
         let deserializer = reading.deserializer.as_ref();
         deserializer.map_or(0, |deserializer| deserializer.byte_of(self.events.position))
     }
@@ -309,7 +309,7 @@ impl Reader {
     fn gather(
         &mut self,
         content: &mut Content,
-        reading: &mut Reading,
+        reading: &mut FileRead,
         ending: Ending,
         enough_events: usize,
     ) -> Result<(), Fault> {

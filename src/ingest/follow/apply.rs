@@ -14,7 +14,7 @@ use super::scan::Scan;
 use super::streams::{self, Key, Location, Precedence, Stream};
 use super::update::Family;
 use crate::disk::{Metadata, parent_of};
-use crate::ingest::file::{Identity, Mark, Place};
+use crate::ingest::file::{FilePosition, Identity, SentPosition};
 
 impl Follower {
     /// The mark at `offset` of a file, or at its last line.
@@ -23,7 +23,7 @@ impl Follower {
         path: &Path,
         identity: Identity,
         offset: Option<u64>,
-    ) -> io::Result<Option<Mark>> {
+    ) -> io::Result<Option<FilePosition>> {
         let opened = streams::open(&*self.disk, path)?;
         let Some((mut content, metadata)) = opened.filter(|(_, now)| Identity::of(now) == identity)
         else {
@@ -33,7 +33,7 @@ impl Follower {
             Some(offset) => offset,
             None => self.prober.reader.last_line_start(&mut content)?,
         };
-        (self.prober.reader).mark_at(&mut content, &Mark::start(path, &metadata), offset)
+        (self.prober.reader).mark_at(&mut content, &FilePosition::start(path, &metadata), offset)
     }
 
     pub(super) fn apply(
@@ -114,7 +114,7 @@ impl Follower {
                     .position(|it| it.0 == at)
                     .map(|index| marks.swap_remove(index).1)
             };
-            let mut add = |role, mark: Mark, proof| {
+            let mut add = |role, mark: FilePosition, proof| {
                 let is_guess = file.name.relation == Relation::Ambiguous
                     && file.is_in_group
                     && family.streams.is_empty();
@@ -128,7 +128,7 @@ impl Follower {
                     .and_then(|key| self.streams.key_before(key));
                 self.streams.insert(
                     key,
-                    Stream::new(name, Place::new(None, mark), state, proof, now),
+                    Stream::new(name, SentPosition::new(None, mark), state, proof, now),
                 )
             };
             let (key, has_more) = match verdict {
@@ -155,14 +155,15 @@ impl Follower {
                     (family.streams[stream].0, true)
                 }
                 Verdict::New => {
-                    let mark = mark().unwrap_or_else(|| Mark::start(&file.path, metadata));
+                    let mark = mark().unwrap_or_else(|| FilePosition::start(&file.path, metadata));
                     has_rotated_news |= file.name.relation != Relation::Current;
                     let proof = Proof::of_samples(mark.fingerprint);
                     (add(Role::Read, mark, proof), true)
                 }
-                Verdict::Remember(role, proof) => {
-                    (add(role, Mark::start(&file.path, metadata), proof), false)
-                }
+                Verdict::Remember(role, proof) => (
+                    add(role, FilePosition::start(&file.path, metadata), proof),
+                    false,
+                ),
             };
             current = (file.name.relation == Relation::Current)
                 .then_some(key)
@@ -233,7 +234,7 @@ impl Follower {
     }
 
     /// Offsets only rise, so a stream that goes back gets another cursor.
-    pub(super) fn move_back(&mut self, key: Key, mark: Mark) {
+    pub(super) fn move_back(&mut self, key: Key, mark: FilePosition) {
         self.interrupt(key);
         let Some(stream) = self.streams.all.get_mut(&key) else {
             return;
@@ -247,7 +248,10 @@ impl Follower {
             stream.proof = Proof::of_samples(mark.fingerprint);
         }
         let path = stream.path().to_owned();
-        let old = std::mem::replace(&mut stream.place, Place::new(None, Mark { path, ..mark }));
+        let old = std::mem::replace(
+            &mut stream.place,
+            SentPosition::new(None, FilePosition { path, ..mark }),
+        );
         (stream.flush, stream.state.is_finished, stream.joined_to) = (None, false, 0);
         // The former cursor goes before the new one moves, or a restart could go back to it.
         let log = self.streams.logs.get(stream.log.as_os_str());

@@ -1,4 +1,4 @@
-//! What a stream's cursor holds beside its [`Mark`]. This is part of the stored format.
+//! What a stream's cursor holds beside its [`FilePosition`]. This is part of the stored format.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::order::Numbering;
 use super::proof::Proof;
 use crate::channel::record;
 use crate::ingest::Position;
-use crate::ingest::file::Mark;
+use crate::ingest::file::FilePosition;
 
 /// Why a file has a cursor.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,14 +78,14 @@ pub(super) struct Details {
 
 /// The decoded cursor of a followed file.
 pub(crate) struct Cursor {
-    pub(crate) mark: Mark,
+    pub(crate) mark: FilePosition,
     pub(super) details: Details,
 }
 
 impl Cursor {
     /// `None` for a position that no file source wrote.
     pub fn parse(position: &Position) -> Option<Self> {
-        let (mark, details) = Mark::with_details(position)?;
+        let (mark, details) = FilePosition::with_details(position)?;
         let details = match details {
             Some(bytes) => record::deserialize(&bytes)?,
             None => Details {

@@ -91,7 +91,7 @@ pub(crate) struct Follower {
     prober: Prober,
     neighbours: Neighbours,
     /// For each directory with a log, those that the last scan searched for its rotated files.
-    trees: HashMap<OsString, Arc<[neighbours::Place]>>,
+    trees: HashMap<OsString, Arc<[neighbours::SearchDir]>>,
     watch: Option<Watch>,
     streams: Streams,
     /// The logs that are links, by their targets.

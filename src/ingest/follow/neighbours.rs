@@ -37,7 +37,7 @@ struct Directory {
 }
 
 /// A directory, with the way to it from a log's.
-pub(super) type Place = (PathBuf, PathBuf);
+pub(super) type SearchDir = (PathBuf, PathBuf);
 
 impl Neighbours {
     pub fn begin_scan(&mut self) {
@@ -67,7 +67,7 @@ impl Neighbours {
         disk: &dyn Disk,
         dir: &Path,
         is_file: &dyn Fn(&Path) -> bool,
-    ) -> Vec<Place> {
+    ) -> Vec<SearchDir> {
         let (mut tree, mut next) = (vec![(dir.to_owned(), PathBuf::new())], 0);
         while let Some((dir, way)) = tree.get(next).cloned() {
             let depth = way.iter().count();
@@ -107,7 +107,12 @@ impl Neighbours {
     }
 
     /// The files at `place` that could have been rotated from `origin`.
-    pub fn relatives(&self, (dir, way): &Place, origin: &OsStr, out: &mut Vec<(PathBuf, Name)>) {
+    pub fn relatives(
+        &self,
+        (dir, way): &SearchDir,
+        origin: &OsStr,
+        out: &mut Vec<(PathBuf, Name)>,
+    ) {
         let Some(directory) = self.directories.get(dir) else {
             return;
         };

@@ -11,7 +11,7 @@ use super::streams::{Key, Location, Stream};
 use crate::EventBatch;
 use crate::channel::record;
 use crate::disk::{Metadata, parent_of};
-use crate::ingest::file::{Identity, Mark, Place};
+use crate::ingest::file::{FilePosition, Identity, SentPosition};
 use crate::ingest::{ChannelWriter, Position, SourceRange};
 
 /// So many streams without a file are remembered, in case it comes back.
@@ -109,10 +109,10 @@ impl Follower {
             self.skipping.remove(&group);
             state.is_current &= generation > 0 || mark.path == name;
             state.is_finished &= from.mark.offset == mark.offset;
-            let place = Place {
+            let place = SentPosition {
                 stream: Some(id),
                 furthest: mark.fingerprint,
-                mark: Mark {
+                mark: FilePosition {
                     offset: from.mark.offset,
                     fingerprint: from.mark.fingerprint,
                     ..mark
@@ -159,7 +159,7 @@ impl Follower {
             let identity = Identity::of(&metadata);
             let mark = match self.mark_in(&path, identity, Some(offset.byte)) {
                 // As in Flume, a file that is shorter than its position starts again.
-                Ok(mark) => mark.unwrap_or_else(|| Mark::start(&path, &metadata)),
+                Ok(mark) => mark.unwrap_or_else(|| FilePosition::start(&path, &metadata)),
                 Err(error) => {
                     self.report_unreadable(&path, "cannot be given its starting position", &error);
                     continue;
@@ -183,8 +183,13 @@ impl Follower {
                     ..State::default()
                 };
                 let proof = Proof::of_samples(mark.fingerprint);
-                let stream =
-                    Stream::new(&name, Place::new(None, mark), state, proof, self.disk.now());
+                let stream = Stream::new(
+                    &name,
+                    SentPosition::new(None, mark),
+                    state,
+                    proof,
+                    self.disk.now(),
+                );
                 self.unsaved.insert(self.streams.insert(None, stream));
             }
         }
@@ -240,9 +245,9 @@ impl Follower {
         for path in paths {
             let mut details = Details::default();
             details.state.role = Role::Group;
-            let mark = Mark {
+            let mark = FilePosition {
                 path: path.clone(),
-                ..Mark::default()
+                ..FilePosition::default()
             };
             writer.open_stream(mark.to_position_with(&record::serialize(&details)));
             self.has_new_cursors = true;

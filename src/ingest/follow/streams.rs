@@ -13,7 +13,7 @@ use super::proof::{Proof, STORED_EVENTS};
 use crate::channel::record;
 use crate::component::resources::Descriptors;
 use crate::disk::{Disk, FileId, Kind, Metadata, Open, if_present};
-use crate::ingest::file::{Content, Identity, Place, Stamp};
+use crate::ingest::file::{Content, Identity, SentPosition, Stamp};
 use crate::ingest::{BatchId, ChannelWriter, Position};
 
 /// Names a stream. Later generations have higher ones.
@@ -42,7 +42,7 @@ pub(super) enum Precedence {
 /// One generation of a log.
 pub(super) struct Stream {
     pub log: PathBuf,
-    pub place: Place,
+    pub place: SentPosition,
     pub state: State,
     pub proof: Proof,
     pub location: Location,
@@ -82,7 +82,7 @@ pub(super) struct Stream {
 type Timer = (bool, Instant);
 
 impl Stream {
-    pub fn new(log: &Path, place: Place, state: State, proof: Proof, now: Instant) -> Self {
+    pub fn new(log: &Path, place: SentPosition, state: State, proof: Proof, now: Instant) -> Self {
         let stamp = Stamp {
             identity: place.mark.identity,
             len: state.len,

@@ -13,7 +13,7 @@ use crate::EventBatch;
 use crate::codec::read::Ending;
 use crate::component::Activity;
 use crate::disk::parent_of;
-use crate::ingest::file::{Fault, Reading, Stamp};
+use crate::ingest::file::{Fault, FileRead, Stamp};
 use crate::ingest::source::BATCHES_PER_POLL;
 use crate::ingest::{ChannelWriter, SourceRange};
 
@@ -25,7 +25,7 @@ const CHECKED_DIRECTORIES: usize = 16;
 
 pub(super) struct ReadSlice {
     pub key: Key,
-    pub reading: Reading,
+    pub reading: FileRead,
     /// The file when the turn began.
     pub stamp: Stamp,
     pub ending: Ending,

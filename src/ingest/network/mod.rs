@@ -2,9 +2,9 @@
 //! are committed.
 //!
 //! ```
-//! use penstock::config::Settings;
-//! use penstock::net::{Connection, Limits, Listener};
-//! use penstock::ingest::network::{NetworkSource, ConnectionQueue, Submission, WhenFull};
+//! use penstock::internal::config::Settings;
+//! use penstock::internal::net::{Connection, Limits, Listener};
+//! use penstock::internal::ingest::network::{NetworkSource, ConnectionQueue, Submission, WhenFull};
 //! use tokio::io::{AsyncReadExt, AsyncWriteExt};
 //!
 //! async fn serve(mut client: Connection, queue: ConnectionQueue) -> anyhow::Result<()> {

@@ -6,7 +6,7 @@ mod runner;
 
 use std::sync::Arc;
 
-pub(crate) use super::file::Mark;
+pub(crate) use super::file::FilePosition;
 pub(crate) use super::follow::Cursor as FileCursor;
 pub use runner::SourceRunner;
 

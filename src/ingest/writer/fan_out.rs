@@ -31,10 +31,10 @@ impl ChannelWriter {
     /// Returns how soon to try again, if the waker will not say.
     pub(super) fn advance(&mut self) -> anyhow::Result<Option<Duration>> {
         let submitted = self.settle().and_then(|()| self.submit_waiting());
-        (self.tally).accept_before(self.first_open(Target::first_uncommitted));
+        (self.counters).accept_before(self.first_open(Target::first_uncommitted));
         match submitted {
-            Err(Blocked::Waiting(_)) => self.tally.begin_wait(self.keep_alive),
-            _ => self.tally.end_wait(),
+            Err(Blocked::Waiting(_)) => self.counters.begin_wait(self.keep_alive),
+            _ => self.counters.end_wait(),
         }
         match submitted {
             Ok(()) => Ok(None),
@@ -77,7 +77,7 @@ impl ChannelWriter {
                     return Err(blocked);
                 }
             }
-            self.tally.end_wait();
+            self.counters.end_wait();
             self.settle()?;
         }
         Ok(())

@@ -1,12 +1,12 @@
 //! What a source writes to: routing, fan-out, and the cursors that make replay exact.
 
 mod batch_limits;
+mod counters;
 mod fan_out;
 mod handover;
 mod hops;
 mod saved;
 mod stream;
-mod tally;
 mod target;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -28,13 +28,13 @@ use crate::component::metrics::{
 use crate::disk::Disk;
 use crate::event::EventBatch;
 use batch_limits::BatchLimits;
+use counters::BatchCounters;
 pub(crate) use handover::Handover;
 pub use hops::Hop;
 use hops::Hops;
 pub(crate) use saved::SavedCursors;
 pub(crate) use stream::StreamCursor;
 pub use stream::{Position, Resume, SourceRange, StreamId};
-use tally::Tally;
 use target::{Sender, Target};
 
 const REPEATS_SKIPPED: Metric = Metric::counter(
@@ -89,7 +89,7 @@ pub struct ChannelWriter {
     inherited: Option<BatchId>,
     hops: Hops,
     counts: Counts,
-    tally: Tally,
+    counters: BatchCounters,
 }
 
 struct Stream {
@@ -185,7 +185,7 @@ impl ChannelWriter {
             resumed: Vec::new(),
             inherited: None,
             counts,
-            tally: Tally::new(counters),
+            counters: BatchCounters::new(counters),
         };
         writer.read_cursors()?;
         Ok(writer)
@@ -355,7 +355,7 @@ impl ChannelWriter {
         let (events, limit) = (batch.len() as u64, self.batch_limits.largest as u64);
         Error::check_limit("the number of events in a batch", events, limit)?;
         self.counts.read.add(events);
-        self.tally.receive(self.next_batch, events);
+        self.counters.receive(self.next_batch, events);
         Ok(())
     }
 
@@ -389,7 +389,7 @@ impl ChannelWriter {
         let can_withdraw = is_waiting && self.waiting.range(start..).all(is_plain);
         if can_withdraw {
             self.waiting.truncate(start);
-            self.tally.refuse_from(batch);
+            self.counters.refuse_from(batch);
         }
         can_withdraw
     }
@@ -425,11 +425,11 @@ impl ChannelWriter {
     /// Says whether the batches that follow are calls with a single event, which are counted apart.
     #[cfg(feature = "net")]
     pub(crate) fn count_as_single_calls(&mut self, are_single: bool) {
-        self.tally.are_single = are_single;
+        self.counters.are_single = are_single;
     }
 
     pub(crate) fn common(&self) -> &CommonCounters {
-        self.tally.common()
+        self.counters.common()
     }
 
     /// Changes whenever a batch finds room, is committed or is secured.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use penstock::channel::inspect::{Inspector, Record, Repair};
 use penstock::channel::{Damage, SeqSet};
 use penstock::disk::{Disk, Fault, Op, SimDisk};
-use penstock::wal::{Frame, Offset};
+use penstock::internal::wal::{Frame, Offset};
 use penstock::{Error, FileChannel, FileChannelConfig, Seq};
 
 use super::{drain, put_numbers, take_numbers};

@@ -86,7 +86,7 @@ fn a_channel_of_version_2_opens_whole() {
         .unwrap()
         .with_keys(keys.clone());
     assert_eq!(inspector.verify(|_| {}).unwrap(), []);
-    let packing = inspector.ledger().packing();
+    let packing = inspector.ledger().encoding();
     assert_eq!(
         (packing.key, packing.compression),
         (Some(keys[1].id()), Compression::Zstd)

@@ -3,9 +3,9 @@
 mod backlog;
 mod contract;
 mod damage;
+mod encoding;
 mod file;
 mod format;
-mod packing;
 mod put_back;
 
 use std::fs;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use penstock::Event;
 use penstock::disk::{Fault, Op};
-use penstock::ingest::REASON_HEADER;
+use penstock::internal::ingest::REASON_HEADER;
 
 use super::rig::{drain, finish, hdfs, listing, paths, to};
 use crate::sinks::rig::Rig;

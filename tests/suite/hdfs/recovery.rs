@@ -1,10 +1,10 @@
 //! Each event reaches the files once, through power cuts and I/O errors.
 
 use penstock::channel::FileChannelConfig;
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::Sink;
 use penstock::disk::{Fault, Op, SimDisk};
+use penstock::internal::connectors;
+use penstock::internal::deliver;
+use penstock::internal::deliver::Sink;
 use penstock::{Channel, Event, FileChannel, Limits, MemoryChannel};
 
 use super::rig::{bodies, drain, finish, hdfs, listing, paths, settings, to};

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use penstock::Event;
 use penstock::channel::Signal;
-use penstock::codec::hadoop::{Codec, SequenceFile, Wrapping};
-use penstock::component::Activity;
-use penstock::deliver::Sink;
 use penstock::disk::Disk;
+use penstock::internal::codec::hadoop::{Codec, SequenceFile, Wrapping};
+use penstock::internal::component::Activity;
+use penstock::internal::deliver::Sink;
 
 use super::agent::gunzip;
 use crate::sinks::rig::{Rig, avro_events};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use penstock::Event;
 use penstock::disk::{Disk, SimDisk};
-use penstock::flume::file_channel::{Backlog, LogFile, Pointer, Problem};
+use penstock::internal::flume::file_channel::{Backlog, LogFile, Pointer, Problem};
 
 use super::logs::Log;
 use super::{Case, bodies, numbered, with_sorted_headers};

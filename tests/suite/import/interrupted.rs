@@ -1,7 +1,7 @@
 //! Imports that are cut short, and Flume running again afterwards, on the simulated disk.
 
 use penstock::disk::{Disk, Fault, SimDisk};
-use penstock::flume::key_store::KeyStore;
+use penstock::internal::flume::key_store::KeyStore;
 
 use super::logs::Log;
 use super::{Case, bodies, drain, numbered, open};

@@ -1,6 +1,6 @@
 //! Writes logs as Flume does, for histories that no recorded case has.
 
-use penstock::flume::file_channel::Pointer;
+use penstock::internal::flume::file_channel::Pointer;
 
 pub struct Log {
     id: u32,

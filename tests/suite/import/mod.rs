@@ -9,10 +9,10 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use penstock::codec::jsonl;
 use penstock::disk::SimDisk;
-use penstock::flume::import::Takeover;
-use penstock::flume::key_store::KeyStore;
+use penstock::internal::codec::jsonl;
+use penstock::internal::flume::import::Takeover;
+use penstock::internal::flume::key_store::KeyStore;
 use penstock::{Event, FileChannel, FileChannelConfig};
 
 use crate::support::Sandbox;

@@ -3,10 +3,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use penstock::agent::{Agent, Plan, State, Until};
-use penstock::component::metrics::EVENTS_READ;
-use penstock::config::{Diagnostics, Document, Environment};
-use penstock::metrics::Health;
+use penstock::internal::agent::metrics::Health;
+use penstock::internal::agent::{Agent, Plan, State, Until};
+use penstock::internal::component::metrics::EVENTS_READ;
+use penstock::internal::config::{Diagnostics, Document, Environment};
 use rustix::process::Signal;
 
 use super::rig::*;

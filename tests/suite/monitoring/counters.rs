@@ -1,6 +1,6 @@
 //! Whether the counts are true.
 
-use penstock::codec::rpc::{Answer, Dialect};
+use penstock::internal::codec::rpc::{Answer, Dialect};
 
 use super::rig::{Watched, assert_counts, at, configuration, count, lines, penstock, sample};
 use crate::net::client::{Http, request};

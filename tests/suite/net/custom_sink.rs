@@ -4,12 +4,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use penstock::Event;
-use penstock::config::{Component, key, keys};
-use penstock::deliver::Plan;
-use penstock::deliver::driver::{
+use penstock::internal::config::{Component, key, keys};
+use penstock::internal::deliver::Plan;
+use penstock::internal::deliver::driver::{
     Answer, Batch, BatchLimits, DRIVER_KEYS, Destination, Outage, Refusal, Sent, Task,
 };
-use penstock::net::http_client::{Client, ClientOptions, Traffic, Url, kind_of};
+use penstock::internal::net::http_client::{Client, ClientOptions, Traffic, Url, kind_of};
 
 use super::http_rig::{Sending, Server};
 use super::rig::{bodies, drain, roomy};

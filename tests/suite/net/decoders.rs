@@ -1,9 +1,9 @@
 //! Syslog messages and netcat's lines, without a socket.
 
 use penstock::EventBatch;
-use penstock::codec::messages::{Decoder, Sequel};
-use penstock::codec::netcat::Lines;
-use penstock::codec::syslog::{Dialect, Format, Keep, Syslog};
+use penstock::internal::codec::messages::{Decoder, Sequel};
+use penstock::internal::codec::netcat::Lines;
+use penstock::internal::codec::syslog::{Dialect, Format, Keep, Syslog};
 
 use super::rig::shown;
 

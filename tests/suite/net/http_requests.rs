@@ -5,9 +5,9 @@ use std::sync::Barrier;
 use std::task::Waker;
 use std::time::Duration;
 
-use penstock::component::Activity;
-use penstock::deliver::Context;
-use penstock::{Event, connectors, disk};
+use penstock::internal::component::Activity;
+use penstock::internal::deliver::Context;
+use penstock::{Event, disk, internal::connectors};
 
 use super::http_rig::{Server, http_sink};
 use super::rig::{bodies, drain};

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use penstock::ingest::REASON_HEADER;
-use penstock::{Event, connectors};
+use penstock::internal::ingest::REASON_HEADER;
+use penstock::{Event, internal::connectors};
 use serde_json::{Value, json};
 
 use super::client::Message;

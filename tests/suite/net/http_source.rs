@@ -228,7 +228,7 @@ fn only_the_right_token_is_admitted() {
     );
     assert_eq!(drain(&source.channel).len(), 1);
     assert!(
-        penstock::connectors::SOURCES
+        penstock::internal::connectors::SOURCES
             .from_text("type = http \n port = 1 \n bearerToken =")
             .is_err()
     );

@@ -1,7 +1,7 @@
 //! The JSON of the HTTP source, without a socket.
 
-use penstock::codec::event_array::{Error, MAX_DEPTH, MAX_ITEMS, read, read_values};
-use penstock::codec::jsonl;
+use penstock::internal::codec::event_array::{Error, MAX_DEPTH, MAX_ITEMS, read, read_values};
+use penstock::internal::codec::jsonl;
 use penstock::{Event, EventBatch};
 
 use super::rig::shown;

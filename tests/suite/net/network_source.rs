@@ -5,14 +5,14 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use penstock::channel::Signal;
-use penstock::component::Activity;
-use penstock::config::Settings;
 use penstock::disk::SimDisk;
-use penstock::ingest::network::{
+use penstock::internal::component::Activity;
+use penstock::internal::config::Settings;
+use penstock::internal::ingest::network::{
     ConnectionQueue, NetworkSource, Receipt, Refusal, Submission, WhenFull,
 };
-use penstock::ingest::source::SourceRunner;
-use penstock::net::Budget;
+use penstock::internal::ingest::source::SourceRunner;
+use penstock::internal::net::Budget;
 use penstock::{Channel, FileChannel, FileChannelConfig};
 
 use super::rig::{bodies, drain, memory, roomy, writer};

@@ -7,12 +7,12 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use penstock::channel::Signal;
-use penstock::component::Activity;
-use penstock::config::Settings;
-use penstock::connectors;
-use penstock::ingest::source::SourceRunner;
-use penstock::ingest::{ChannelWriter, Destinations, Routing};
-use penstock::metrics::Counters;
+use penstock::internal::agent::metrics::Counters;
+use penstock::internal::component::Activity;
+use penstock::internal::config::Settings;
+use penstock::internal::connectors;
+use penstock::internal::ingest::source::SourceRunner;
+use penstock::internal::ingest::{ChannelWriter, Destinations, Routing};
 use penstock::{Channel, Event, Limits, MemoryChannel, disk};
 
 use super::client::{Http, Message, request};

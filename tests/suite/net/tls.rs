@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use penstock::config::{Environment, Settings};
-use penstock::net::runtime;
-use penstock::net::tls::{CLIENT_KEYS, ClientOptions, SERVER_KEYS, ServerOptions};
+use penstock::internal::config::{Environment, Settings};
+use penstock::internal::net::runtime;
+use penstock::internal::net::tls::{CLIENT_KEYS, ClientOptions, SERVER_KEYS, ServerOptions};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::rig::store;

@@ -121,7 +121,7 @@ impl Server {
 }
 
 pub fn run<T>(call: impl Future<Output = T>) -> T {
-    penstock::net::runtime().unwrap().block_on(call)
+    penstock::internal::net::runtime().unwrap().block_on(call)
 }
 
 pub fn site(path: &str, channel: &str, keys: &str) -> (Sandbox, Feed) {

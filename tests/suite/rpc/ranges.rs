@@ -6,11 +6,11 @@ use std::task::Waker;
 use std::time::Instant;
 
 use penstock::channel::Signal;
-use penstock::codec::rpc::{Claim, Span};
-use penstock::config::Settings;
 use penstock::disk::{self, Fault, SimDisk};
-use penstock::ingest::{BatchId, ChannelWriter, Destinations, Hop, Routing};
-use penstock::wal::LogId;
+use penstock::internal::codec::rpc::{Claim, Span};
+use penstock::internal::config::Settings;
+use penstock::internal::ingest::{BatchId, ChannelWriter, Destinations, Hop, Routing};
+use penstock::internal::wal::LogId;
 use penstock::{
     Channel, Event, EventBatch, FileChannel, FileChannelConfig, Limits, MemoryChannel, Seq,
 };

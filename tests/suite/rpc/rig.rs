@@ -7,11 +7,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use penstock::channel::Signal;
-use penstock::codec::rpc::{Answer, Dialect, Frame, Frames, ThriftProtocol, write_handshake};
-use penstock::component::Activity;
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::Sink;
+use penstock::internal::codec::rpc::{
+    Answer, Dialect, Frame, Frames, ThriftProtocol, write_handshake,
+};
+use penstock::internal::component::Activity;
+use penstock::internal::connectors;
+use penstock::internal::deliver;
+use penstock::internal::deliver::Sink;
 use penstock::{Channel, Event, EventBatch, disk};
 
 use crate::net::client::connect;

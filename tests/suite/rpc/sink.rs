@@ -4,8 +4,8 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use penstock::codec::rpc::{Answer, Dialect, Offer, Request, Server};
-use penstock::ingest::REASON_HEADER;
+use penstock::internal::codec::rpc::{Answer, Dialect, Offer, Request, Server};
+use penstock::internal::ingest::REASON_HEADER;
 use penstock::{Channel, Event, FileChannel, FileChannelConfig, disk::SimDisk};
 
 use super::rig::{KINDS, LAYERINGS, Sending, THRIFT, Wire, keys_of_both_ends, numbered, put};

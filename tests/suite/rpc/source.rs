@@ -5,12 +5,12 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use flate2::{Compression, Decompress, FlushDecompress, write::ZlibEncoder};
-use penstock::codec::rpc::{Answer, Dialect, write_handshake};
-use penstock::config::Settings;
-use penstock::connectors;
 use penstock::disk::{Fault, SimDisk};
-use penstock::net::tls::{CLIENT_KEYS, ClientOptions};
-use penstock::{Event, FileChannel, FileChannelConfig, Limits, MemoryChannel, net};
+use penstock::internal::codec::rpc::{Answer, Dialect, write_handshake};
+use penstock::internal::config::Settings;
+use penstock::internal::connectors;
+use penstock::internal::net::tls::{CLIENT_KEYS, ClientOptions};
+use penstock::{Event, FileChannel, FileChannelConfig, Limits, MemoryChannel, internal::net};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::rig::{KINDS, Wire, assert_all_kept, keys_of_both_ends, numbered};

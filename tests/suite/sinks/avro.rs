@@ -1,8 +1,8 @@
 //! Avro container files.
 
 use apache_avro::types::Value;
-use penstock::connectors;
-use penstock::ingest::{ORIGIN_HEADER, REASON_HEADER};
+use penstock::internal::connectors;
+use penstock::internal::ingest::{ORIGIN_HEADER, REASON_HEADER};
 use penstock::{Event, Limits, MemoryChannel};
 
 use crate::sinks::rig::{Rig, avro_events, numbered};

@@ -13,12 +13,12 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::Event;
-use penstock::component::Activity;
-use penstock::config::Settings;
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::Sink;
 use penstock::disk::{Disk, Fault, Op};
+use penstock::internal::component::Activity;
+use penstock::internal::config::Settings;
+use penstock::internal::connectors;
+use penstock::internal::deliver;
+use penstock::internal::deliver::Sink;
 
 use crate::sinks::rig::{Rig, numbered};
 

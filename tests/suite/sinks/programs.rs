@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use penstock::ingest::REASON_HEADER;
+use penstock::internal::ingest::REASON_HEADER;
 use penstock::{Event, Limits, MemoryChannel};
 use rustix::process::Signal;
 

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::Event;
-use penstock::component::Activity;
-use penstock::deliver::Sink;
 use penstock::disk::{Disk, Fault, Op, SimDisk};
+use penstock::internal::component::Activity;
+use penstock::internal::deliver::Sink;
 
 use crate::sinks::rig::{Rig, avro_events, numbered};
 

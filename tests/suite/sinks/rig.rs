@@ -4,11 +4,11 @@ use std::path::Path;
 use std::task::Waker;
 
 use penstock::channel::FileChannelConfig;
-use penstock::component::Activity;
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::Sink;
 use penstock::disk::{Disk, SimDisk};
+use penstock::internal::component::Activity;
+use penstock::internal::connectors;
+use penstock::internal::deliver;
+use penstock::internal::deliver::Sink;
 use penstock::{Channel, Event, FileChannel, Limits, MemoryChannel};
 
 pub struct Rig {

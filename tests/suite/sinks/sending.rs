@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use penstock::channel::Signal;
-use penstock::component::Activity;
-use penstock::deliver::{Context, Plan, Sink};
-use penstock::{Channel, Event, Limits, MemoryChannel, connectors, disk};
+use penstock::internal::component::Activity;
+use penstock::internal::deliver::{Context, Plan, Sink};
+use penstock::{Channel, Event, Limits, MemoryChannel, disk, internal::connectors};
 
 use crate::support::wait_for;
 

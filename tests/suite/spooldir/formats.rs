@@ -283,7 +283,8 @@ fn avro_records_may_nest_deeply_and_hold_any_bytes_but_not_lie_about_lengths() {
 
 #[test]
 fn a_deserializer_finds_the_same_events_whatever_the_batch_size() {
-    let format = penstock::codec::read::DESERIALIZERS.from_text("type = LINE\nmaxLineLength = 3");
+    let format =
+        penstock::internal::codec::read::DESERIALIZERS.from_text("type = LINE\nmaxLineLength = 3");
     let format = format.ok().unwrap();
     for batch_size in [1, 2, 100] {
         let bodies: Vec<_> = format.bodies(b"abcd\r\n\nxyz\ne", batch_size).collect();

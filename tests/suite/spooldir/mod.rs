@@ -11,8 +11,8 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
-use penstock::component::Activity;
 use penstock::disk::{Fault, Op, SimDisk};
+use penstock::internal::component::Activity;
 use penstock::{Channel, FileChannel, FileChannelConfig, Limits, MemoryChannel};
 
 use crate::source_rig::{Rig, gzip, numbered, text};

@@ -13,7 +13,7 @@ mod zeros;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use penstock::component::Activity;
+use penstock::internal::component::Activity;
 use serde_json::{Value, json};
 
 use crate::source_rig::{Rig, gbk, numbered, pipeline, text, utf16le};

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use penstock::Event;
-use penstock::ingest::ORIGIN_HEADER;
+use penstock::internal::ingest::ORIGIN_HEADER;
 
 use crate::channel::{copy_of, drain, open};
 use crate::support::{Sandbox, wait_for};

@@ -13,7 +13,7 @@ use super::puts::Puts;
 use super::takes::Takes;
 use crate::channel::cursor_file::CursorFile;
 use crate::channel::events::Run;
-use crate::channel::queue::{Queue, Room};
+use crate::channel::queue::{Capacity, Queue};
 use crate::channel::store::{Commit, Epoch, Store};
 use crate::channel::{Cursors, Error, Limits, Result, Stats, Ticket};
 use crate::component;
@@ -179,18 +179,18 @@ impl Store for KafkaStore {
         }
     }
 
-    fn reserve(&self, _: Epoch, room: Room, waker: Option<&Waker>) -> Result<()> {
+    fn reserve(&self, _: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.epoch()?;
         self.puts.lock().room.reserve(room, &self.window, waker)
     }
 
-    fn overfill(&self, _: Epoch, room: Room, _: Option<&Waker>) -> Result<()> {
+    fn overfill(&self, _: Epoch, room: Capacity, _: Option<&Waker>) -> Result<()> {
         self.epoch()?;
         self.puts.lock().room.overfill(room);
         Ok(())
     }
 
-    fn release(&self, _: Epoch, room: Room) {
+    fn release(&self, _: Epoch, room: Capacity) {
         let mut puts = self.puts.lock();
         // Closing has reset the account.
         if !puts.is_closed {
@@ -198,7 +198,7 @@ impl Store for KafkaStore {
         }
     }
 
-    fn take(&self, _: Epoch, mut wanted: Room, waker: Option<&Waker>) -> Result<Vec<Run>> {
+    fn take(&self, _: Epoch, mut wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
         self.epoch()?;
         let mut runs = Vec::new();
         loop {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::channel::SeqSet;
 use crate::channel::events::Run;
-use crate::channel::queue::{Queue, Room};
+use crate::channel::queue::{Capacity, Queue};
 use crate::connectors::kafka::consumer::{Chunk, ReadEpoch};
 use crate::wal::{LogId, Seq, Timestamp};
 
@@ -19,7 +19,7 @@ pub(super) struct Takes {
     /// The chunks that have undelivered events, and those after them.
     open: VecDeque<OpenChunk>,
     /// What is in the queue or out with a taker.
-    pub held: Room,
+    pub held: Capacity,
 }
 
 struct OpenChunk {
@@ -124,7 +124,7 @@ mod tests {
         }
         let [first, second] = [(); 2].map(|()| {
             let (mut wanted, mut runs) = (
-                Room {
+                Capacity {
                     events: 1,
                     bytes: 99,
                 },
@@ -140,6 +140,6 @@ mod tests {
         takes.acknowledge(&first);
         takes.report(|_, end| reported.push(end));
         assert_eq!(reported, [16, 17]);
-        assert_eq!(takes.held, Room::default());
+        assert_eq!(takes.held, Capacity::default());
     }
 }

@@ -5,8 +5,8 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use penstock::component::ErrorKind;
-use penstock::deliver::driver::{
+use penstock::internal::component::ErrorKind;
+use penstock::internal::deliver::driver::{
     Answer, Batch, BatchLimits, Deduplication, Destination, Outage, Sent,
 };
 

@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use penstock::channel::Signal;
-use penstock::component::{Activity, ErrorKind};
-use penstock::deliver::driver::{BatchLimits, Driver};
-use penstock::deliver::{Context, Sink};
 use penstock::disk::SimDisk;
+use penstock::internal::component::{Activity, ErrorKind};
+use penstock::internal::deliver::driver::{BatchLimits, Driver};
+use penstock::internal::deliver::{Context, Sink};
 use penstock::{Channel, FileChannel, Limits, MemoryChannel};
 
 use self::client::Client;

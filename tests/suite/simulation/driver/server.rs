@@ -5,8 +5,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use penstock::component::ErrorKind;
-use penstock::deliver::driver::{Answer, EventId, EventResult, Outage, Refusal};
+use penstock::internal::component::ErrorKind;
+use penstock::internal::deliver::driver::{Answer, EventId, EventResult, Outage, Refusal};
 
 use super::setup::{Dedupe, Kind, Results, Setup};
 use crate::simulation::explore::one_in;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use penstock::deliver::driver::BatchLimits;
+use penstock::internal::deliver::driver::BatchLimits;
 
 use crate::simulation::explore::{one_in, pick};
 

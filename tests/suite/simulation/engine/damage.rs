@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use fastrand::Rng;
 use penstock::channel::inspect::{Inspector, Record};
 use penstock::disk::{BLOCK_BYTES, SimDisk};
-use penstock::wal::{Frame, Offset, Seq};
+use penstock::internal::wal::{Frame, Offset, Seq};
 use penstock::{Channel, FileChannelConfig};
 
 use super::check::{cursors, drain, files_in, open, pack_at_random, put_items, small_channel};

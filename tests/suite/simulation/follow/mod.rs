@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use penstock::component::Activity;
+use penstock::internal::component::Activity;
 use penstock::{Limits, MemoryChannel};
 
 use super::explore::{count_crash_point, explore, one_in, pick};

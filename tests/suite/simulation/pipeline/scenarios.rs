@@ -3,11 +3,11 @@
 use std::task::Waker;
 
 use fastrand::Rng;
-use penstock::component::Activity;
-use penstock::connectors;
-use penstock::deliver;
-use penstock::deliver::Sink;
 use penstock::disk::{Fault, Op, SimDisk, Unsynced};
+use penstock::internal::component::Activity;
+use penstock::internal::connectors;
+use penstock::internal::deliver;
+use penstock::internal::deliver::Sink;
 use penstock::{Channel, FileChannel, Limits, MemoryChannel};
 
 use super::agent::{Agent, SPOOL_DIR, Setup, output_dir};

@@ -14,7 +14,7 @@ const HORIZON: Duration = Duration::from_millis(50);
 const MOST_EVENTS: u64 = 32_768;
 
 #[derive(Default)]
-pub(super) struct Overdraft {
+pub(super) struct BurstAllowance {
     allowed_events: u64,
     /// When the present count of deliveries began.
     counted_since: Option<Instant>,
@@ -23,7 +23,7 @@ pub(super) struct Overdraft {
     is_suspended: bool,
 }
 
-impl Overdraft {
+impl BurstAllowance {
     /// How many events it allows at present.
     pub fn events(&self) -> u64 {
         if self.is_suspended {
@@ -74,14 +74,14 @@ mod tests {
             capacity: 100,
             ..Limits::default()
         };
-        let (mut overdraft, mut now) = (Overdraft::default(), Instant::now());
-        assert_eq!(overdraft.widen(&limits).capacity, 100);
+        let (mut burst, mut now) = (BurstAllowance::default(), Instant::now());
+        assert_eq!(burst.widen(&limits).capacity, 100);
         let mut capacity_after = |events, pause_millis| {
             for _ in 0..200 {
                 now += Duration::from_millis(pause_millis);
-                overdraft.note_delivery(events, false, now);
+                burst.note_delivery(events, false, now);
             }
-            overdraft.widen(&limits).capacity
+            burst.widen(&limits).capacity
         };
         assert_eq!(capacity_after(100, 1), 5100);
         assert_eq!(capacity_after(10_000, 1), 100 + MOST_EVENTS);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::BatchId;
 use crate::component::metrics::{Calls, CommonCounters, Counters};
 
-pub(super) struct Tally {
+pub(super) struct BatchCounters {
     counters: Counters,
     uncommitted: VecDeque<Sent>,
     is_waiting: bool,
@@ -20,7 +20,7 @@ struct Sent {
     is_single: bool,
 }
 
-impl Tally {
+impl BatchCounters {
     pub fn new(counters: &Counters) -> Self {
         Self {
             counters: counters.clone(),
@@ -80,7 +80,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for BatchCounters {
     fn drop(&mut self) {
         self.end_wait();
     }

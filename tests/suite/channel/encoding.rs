@@ -7,7 +7,7 @@ use aws_lc_rs::{aead, hkdf};
 use penstock::channel::inspect::{Inspector, Record, Repair};
 use penstock::channel::{Compression, Encryption, Key, SeqSet};
 use penstock::disk::{Disk, Fault, Kind, Op, SimDisk};
-use penstock::wal::Frame;
+use penstock::internal::wal::Frame;
 use penstock::{Error, Event, FileChannel, FileChannelConfig};
 
 use super::{drain, put_numbers, take_numbers};

@@ -41,14 +41,14 @@ pub enum Encryption {
 /// How events are stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Packing {
+pub struct FrameEncoding {
     /// The key, if they are encrypted.
     pub key: Option<KeyId>,
     /// What compresses those that shrink.
     pub compression: Compression,
 }
 
-impl Packing {
+impl FrameEncoding {
     /// What `config` asks for, of a channel that packed like `self` before.
     pub(super) fn changed_by(self, config: &FileChannelConfig) -> Self {
         Self {
@@ -87,22 +87,22 @@ pub(super) fn explain(lacking: Lacking, keys: &[Key], path: &Path) -> Error {
     Error::MissingFeature { path, feature }
 }
 
-/// Each packing that is still in use, with its first event. Events before the first are plain.
+/// Each encoding that is still in use, with its first event. Events before the first are plain.
 ///
 /// It is part of the ledger, so that opening knows every key that the backlog needs without
 /// reading the backlog.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Packings(Vec<(Seq, Packing)>);
+pub(super) struct FrameEncodings(Vec<(Seq, FrameEncoding)>);
 
-impl Packings {
-    pub fn at(&self, seq: Seq) -> Packing {
+impl FrameEncodings {
+    pub fn at(&self, seq: Seq) -> FrameEncoding {
         let stretch = self.0.iter().rfind(|(first, _)| *first <= seq);
-        stretch.map(|(_, packing)| *packing).unwrap_or_default()
+        stretch.map(|(_, encoding)| *encoding).unwrap_or_default()
     }
 
-    pub fn begin(&mut self, first: Seq, packing: Packing) {
-        if self.at(Seq(u64::MAX)) != packing {
-            self.0.push((first, packing));
+    pub fn begin(&mut self, first: Seq, encoding: FrameEncoding) {
+        if self.at(Seq(u64::MAX)) != encoding {
+            self.0.push((first, encoding));
         }
     }
 
@@ -116,24 +116,32 @@ impl Packings {
                 keys.extend(self.0.remove(index - 1).1.key);
             }
         }
-        keys.retain(|key| self.0.iter().all(|(_, packing)| packing.key != Some(*key)));
+        keys.retain(|key| {
+            self.0
+                .iter()
+                .all(|(_, encoding)| encoding.key != Some(*key))
+        });
         keys
     }
 
-    /// Each packing, with its number of undelivered events before `end` if it has any.
-    fn in_use(&self, acknowledged: &SeqSet, end: Seq) -> impl Iterator<Item = (Packing, u64)> {
+    /// Each encoding, with its number of undelivered events before `end` if it has any.
+    fn in_use(
+        &self,
+        acknowledged: &SeqSet,
+        end: Seq,
+    ) -> impl Iterator<Item = (FrameEncoding, u64)> {
         let ends = self.0.iter().skip(1).map(|(first, _)| *first).chain([end]);
         let count = |seqs: Range<Seq>| acknowledged.missing_from(seqs).len();
         let stretches = self.0.iter().zip(ends);
         stretches
-            .map(move |((first, packing), end)| (*packing, count(*first..end.max(*first))))
+            .map(move |((first, encoding), end)| (*encoding, count(*first..end.max(*first))))
             .filter(|(_, events)| *events > 0)
     }
 
     pub fn events_by_key(&self, acknowledged: &SeqSet, end: Seq) -> BTreeMap<KeyId, u64> {
         let mut counts = BTreeMap::new();
-        for (packing, events) in self.in_use(acknowledged, end) {
-            if let Some(key) = packing.key {
+        for (encoding, events) in self.in_use(acknowledged, end) {
+            if let Some(key) = encoding.key {
                 *counts.entry(key).or_default() += events;
             }
         }
@@ -143,7 +151,7 @@ impl Packings {
     /// Fails unless every undelivered event can be read.
     pub fn check(&self, acknowledged: &SeqSet, end: Seq, keys: &[Key], dir: &Path) -> Result<()> {
         let mut in_use = self.in_use(acknowledged, end);
-        in_use.try_for_each(|(packing, _)| packing.find_key(keys, dir).map(drop))
+        in_use.try_for_each(|(encoding, _)| encoding.find_key(keys, dir).map(drop))
     }
 
     /// An upper bound on its size in a record.
