@@ -60,6 +60,7 @@ const RANGES: &[(&str, u64, u64)] = &[
     ("delivery.timeout.ms", 5000, INT_MAX),
     ("fetch.max.bytes", 1000, INT_MAX - 512),
     ("fetch.max.wait.ms", 0, 300_000),
+    ("fetch.min.bytes", 1, 100_000_000),
     ("heartbeat.interval.ms", 1, HOUR_MS),
     ("linger.ms", 0, 900_000),
     ("max.block.ms", 0, HOUR_MS),

@@ -92,9 +92,7 @@ fn every_number_that_java_takes_makes_a_client() {
         (Side::Consumer(Reset::Latest), consumer),
     ] {
         for name in common.split(' ').chain(own.split(' ')) {
-            // This one is the same `int` on both sides.
-            let is_int = name == "fetch.min.bytes";
-            for value in [0, if is_int { i32::MAX.into() } else { i64::MAX }] {
+            for value in [0, i64::MAX] {
                 let mut config = translate(side, &format!("{name} = {value}"), &[]);
                 config.remove("bootstrap.servers");
                 // A consumer with a group is slow to close.
