@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use penstock::{Channel, Limits, MemoryChannel, disk, internal::deliver};
-//! use penstock::internal::config::Settings;
+//! use penstock::internal::{config::Settings, connectors};
 //!
 //! let memory = || Channel::from(MemoryChannel::new(Limits::default()));
 //! let settings = Settings::from_text("sinks = k1 k2 \n processor.type = failover");
