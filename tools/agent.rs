@@ -31,6 +31,10 @@ pub struct Args {
     #[arg(long)]
     until_idle: bool,
 
+    /// Start no source, exit once all that the channels hold is delivered, and print what went where
+    #[arg(long, conflicts_with = "until_idle")]
+    drain: bool,
+
     /// Run the components that have no errors, rather than refusing to start
     #[arg(long)]
     skip_invalid: bool,
@@ -55,21 +59,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     crate::logging::never_block();
     let running = Arc::default();
-    let hangups = handle_signals(Arc::clone(&running))?;
+    let until = match (args.drain, args.until_idle) {
+        (true, _) => Until::Drained,
+        (_, true) => Until::Idle,
+        _ => Until::Stopped,
+    };
+    // Scripts take a drain's success to mean that nothing is left.
+    let hangups = handle_signals(Arc::clone(&running), i32::from(args.drain))?;
     raise_descriptor_limit();
 
     let (plan, reloading) = systemd::with_more_time(|| plan(&args))?;
     let _monitor = args.monitoring.start(&plan, &args.options.environment())?;
-    let prints_report = args.until_idle && !plan.uses_stdout();
+    let prints_report = until != Until::Stopped && !plan.uses_stdout();
     let mut agent = systemd::with_more_time(|| Agent::open(plan))?;
     *running.lock() = Some(agent.stopper());
     systemd::follow(&mut agent);
     reloading.start(agent.reloader(), agent.stopper(), hangups)?;
-    let report = agent.run(if args.until_idle {
-        Until::Idle
-    } else {
-        Until::Stopped
-    });
+    let report = agent.run(until);
     if prints_report {
         print(&report)?;
     } else {
@@ -131,8 +137,12 @@ fn plan(args: &Args) -> anyhow::Result<(Plan, Reloading)> {
     Ok((plan, reloading))
 }
 
-/// Stops the agent at SIGTERM or SIGINT. The result is raised at each SIGHUP.
-fn handle_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<Arc<Signal>> {
+/// Stops the agent at SIGTERM or SIGINT, or else exits with `status`. The result is raised at each
+/// SIGHUP.
+fn handle_signals(
+    running: Arc<Mutex<Option<Stopper>>>,
+    status: i32,
+) -> anyhow::Result<Arc<Signal>> {
     const LAST_WORDS: Duration = Duration::from_millis(200);
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let hangups = Signal::new();
@@ -145,12 +155,12 @@ fn handle_signals(running: Arc<Mutex<Option<Stopper>>>) -> anyhow::Result<Arc<Si
             match &*running.lock() {
                 Some(stopper) => stopper.stop(),
                 // Nothing has been read yet, and recovery can be cut short at any point.
-                None => std::process::exit(0),
+                None => std::process::exit(status),
             }
             std::thread::sleep(STOP_LIMIT - LAST_WORDS);
             warn!("exiting without waiting any longer; file channels recover at the next start");
             std::thread::sleep(LAST_WORDS);
-            std::process::exit(0);
+            std::process::exit(status);
         })?;
     Ok(hangups)
 }

@@ -2,13 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 
 use super::Agent;
+use super::manifest_file::look_at;
 use super::open_channel::OpenChannel;
 use super::worker::{Condition, Worker};
+use crate::channel::Stats;
 use crate::component::Role;
 use crate::component::metrics::COMMAND_FAILURES;
+use crate::wording::counted;
 
 /// How long no event may move before the agent looks for a reason to give up.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -142,6 +145,29 @@ impl Agent {
                 blocked.id
             )
         })
+    }
+
+    /// Fails if a channel, or one that was removed, still has events. `totals` are the open ones'.
+    pub(super) fn expect_drained(&self, totals: &[Stats]) -> anyhow::Result<()> {
+        let mut left = Vec::new();
+        for (open, stats) in self.channels.open.iter().zip(totals) {
+            let (name, events) = (&open.wanted.name, counted(stats.events, "event", "events"));
+            match self.plan.sinks_of(name).next() {
+                _ if stats.events == 0 => {}
+                Some(_) => left.push(format!("channel {name} still has {events}")),
+                None => left.push(format!("channel {name} has {events} and no sink")),
+            }
+        }
+        for it in self.observer.leftovers() {
+            if !look_at(&self.plan.state, &it.log).is_ok_and(|it| it.events == 0) {
+                let (name, place) = (&it.channel, it.log.place());
+                left.push(format!(
+                    "channel {name}, which does not run, has events in {place}"
+                ));
+            }
+        }
+        ensure!(left.is_empty(), "not drained: {}", left.join("; "));
+        Ok(())
     }
 
     /// What is wrong with the first worker that did not stop cleanly.

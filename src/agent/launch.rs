@@ -121,7 +121,7 @@ impl Agent {
         is_first: bool,
     ) -> anyhow::Result<Vec<Job>> {
         let mut jobs = Vec::new();
-        for source in &self.plan.sources {
+        for source in self.plan.sources.iter().filter(|_| self.runs_sources) {
             let (id, signal) = (source.id.clone(), Signal::new());
             let started = started.remove(&source.name);
             if self.sources.iter().any(|it| it.id == id) || matches!(started, Some(None)) {

@@ -26,6 +26,8 @@ pub struct Agent {
     pub(super) draining_pace: Pace,
     /// Shared with the sinks, which outlive a reload.
     pub(super) sink_names: std::sync::Arc<parking_lot::Mutex<Vec<String>>>,
+    /// While it only drains, its sources stay in the plan, so that their cursors stay theirs.
+    pub(super) runs_sources: bool,
     pub(super) sources: Vec<Worker>,
     /// One for each group, and for each sink that is in none.
     pub(super) sinks: Vec<Worker>,
@@ -62,6 +64,7 @@ impl Agent {
             pace: Pace::default(),
             draining_pace,
             sink_names: Default::default(),
+            runs_sources: true,
             sources: Vec::new(),
             sinks: Vec::new(),
             stuck: Vec::new(),

@@ -32,16 +32,22 @@ pub enum Until {
     /// Or until its sources have nothing more and the channels that have a sink are empty. If that
     /// cannot come about, it stops with a [failure](Report::failure).
     Idle,
+    /// Or, starting no source, until its channels are empty. Any event that is left is a failure.
+    Drained,
 }
 
 impl Agent {
     /// Runs each source and each sink or group on a thread of its own, then stops them in order.
     /// A source whose input is missing is a [failure](Report::failure) before any event moves.
     pub fn run(mut self, until: Until) -> Report {
+        self.runs_sources = until != Until::Drained;
         let mut result = self.start().and_then(|()| self.supervise(until));
         let totals = self.stop();
-        if until == Until::Idle && !self.supervisor.stopper.is_requested() {
+        if until != Until::Stopped && !self.supervisor.stopper.is_requested() {
             result = result.and(self.unfinished().map_or(Ok(()), Err));
+        }
+        if until == Until::Drained {
+            result = result.and_then(|()| self.expect_drained(&totals));
         }
         for component in self.plan.observed() {
             component.status.set(Health::Stopped);
@@ -57,14 +63,16 @@ impl Agent {
     }
 
     fn start(&mut self) -> anyhow::Result<()> {
-        let starters = self.plan.sources.iter();
+        let starters = self.plan.sources.iter().filter(|_| self.runs_sources);
         let starters = starters.map(|source| Starter::new(source, self.plan.skips_invalid));
         let started = match self.start_sources(starters.collect()) {
             Err(_) if self.supervisor.is_out_of_time() => return Ok(()),
             started => started?,
         };
         ensure!(
-            started.values().any(Option::is_some) || !self.plan.sinks.is_empty(),
+            started.values().any(Option::is_some)
+                || !self.plan.sinks.is_empty()
+                || !self.runs_sources,
             "no source or sink can run"
         );
         self.launch(started, true)?;
@@ -79,7 +87,10 @@ impl Agent {
         let mut movement = None;
         while !self.supervisor.stopper.is_requested() {
             if let Some((plan, answer)) = self.supervisor.next_reload() {
-                let outcome = self.reload(plan)?;
+                let outcome = match self.runs_sources {
+                    true => self.reload(plan)?,
+                    false => Err(anyhow!("it is draining; stop it, and run it again")),
+                };
                 self.mark_skipped();
                 // Whoever asked may have gone.
                 let _ = answer.send(outcome);
@@ -88,11 +99,12 @@ impl Agent {
             }
             self.check_channels();
             self.leave_predecessors()?;
-            let is_draining = (self.channels.open.iter()).any(|it| !it.predecessors.is_empty());
+            let has_predecessors =
+                (self.channels.open.iter()).any(|it| !it.predecessors.is_empty());
             match until {
-                Until::Idle if self.is_done(&mut movement)? => break,
-                Until::Idle => self.supervisor.rest(POLL_INTERVAL),
-                Until::Stopped if is_draining => self.supervisor.rest(4 * POLL_INTERVAL),
+                Until::Idle | Until::Drained if self.is_done(&mut movement)? => break,
+                Until::Idle | Until::Drained => self.supervisor.rest(POLL_INTERVAL),
+                Until::Stopped if has_predecessors => self.supervisor.rest(4 * POLL_INTERVAL),
                 Until::Stopped => self.supervisor.rest(Duration::MAX),
             }
         }
@@ -103,7 +115,9 @@ impl Agent {
     fn mark_skipped(&self) {
         for source in &self.plan.sources {
             let common = source.status.counters.common();
-            if self.may_skip(&source.name) {
+            if !self.runs_sources {
+                source.status.set(Health::Stopped);
+            } else if self.may_skip(&source.name) {
                 common.set_retry(Retry::AtReload);
             } else if common.retry() == Retry::AtReload {
                 common.set_retry(Retry::AfterBackoff);
@@ -204,7 +218,7 @@ impl Agent {
         if let Some(Err(error)) = records.map(|mut it| it.save_handovers()) {
             warn!("{error:#}; so a source may repeat events");
         }
-        for source in &self.plan.sources {
+        for source in self.plan.sources.iter().filter(|_| self.runs_sources) {
             report.add_counters(&source.id, &source.status.counters);
         }
         let own = self.channels.open.iter().zip(totals).map(|(open, totals)| {

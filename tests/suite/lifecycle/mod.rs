@@ -1,6 +1,7 @@
 //! Reloading, restarting and stopping the real agent.
 
 mod channels;
+mod drain;
 mod files;
 mod keys;
 mod races;
