@@ -210,14 +210,14 @@ impl Engine {
             pending.cursor_growth += growth;
             session.unsynced_cursor_growth += growth;
             let is_due = pending.hold.add(commit.urgency, commit.is_take, is_full);
+            let outcome = Arc::clone(pending.outcome.get_or_insert_default());
             if is_due
                 && commit.urgency != Urgency::Blocking
                 && !fail_point!("threads/submit-wakes-writer")
-                && session.writer.is_some()
             {
-                self.work.notify_one();
+                self.schedule(&mut state);
             }
-            Some(Arc::clone(pending.outcome.get_or_insert_default()))
+            Some(outcome)
         };
         drop(state);
         Ok(outcome.map_or_else(Ticket::done, |outcome| {
@@ -229,7 +229,7 @@ impl Engine {
     pub(super) fn hurry(&self, state: &mut Guard<'_>) {
         let pending = &mut state.session.pending;
         if pending.outcome.is_some() && pending.hold.end() {
-            self.work.notify_one();
+            self.schedule(state);
         }
     }
 
@@ -257,7 +257,6 @@ impl Engine {
                 None => self.progressed.wait(state),
             }
         };
-        let was_quiet = !state.session.needs_seal;
         let result = self.unless_panicking(|| work(state, &mut writer)).flatten();
         let result = result.map_err(|error| state.fail(error));
         state.session.is_rolling = false;
@@ -270,10 +269,8 @@ impl Engine {
             state.session.put_back(writer);
         }
         self.progressed.notify_all();
-        if (was_quiet || state.session.pending.outcome.is_some())
-            && !fail_point!("threads/hand-on-commits")
-        {
-            self.work.notify_one();
+        if !fail_point!("threads/hand-on-commits") {
+            self.schedule(state);
         }
         result
     }
@@ -459,7 +456,7 @@ impl Flush for Engine {
         } else if has_thread && is_next && hold.for_threads(&session.expected).is_some() {
             // The last of those threads writes the group, or else the background thread does.
             if !std::mem::replace(&mut hold.is_timed, true) {
-                self.work.notify_one();
+                self.schedule(&mut state);
             }
         } else if !outcome.is_finished() {
             // A failure reaches the caller through the outcome.

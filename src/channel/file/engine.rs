@@ -1,14 +1,16 @@
 //! The state that a file channel's threads share, and how a session fails and the next begins.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::FileChannelConfig;
 use super::damage::DamageLog;
 use super::open::{absolute_and_distinct, lock_directories, log_keys, start_session_logged};
+use super::pool::Pool;
 use super::presence::Presence;
 use super::read_ahead::ReadAhead;
 use super::session::Session;
+use super::upkeep::Upkeep;
 use crate::channel::queue::Queue;
 use crate::channel::store::Epoch;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
@@ -26,8 +28,10 @@ pub(super) struct Engine {
     pub state: Mutex<State>,
     /// The writer or the reader was put back, or a new group was begun.
     pub progressed: Condvar,
-    /// The background thread has something to do.
-    pub work: Condvar,
+    /// `None` without background threads.
+    pub pool: Option<&'static Pool>,
+    /// For the pool's timers, which must not keep a closed channel in memory.
+    pub this: Weak<Self>,
     /// A taker is running out of what was read ahead.
     pub wants_reading: Condvar,
     pub damage: DamageLog,
@@ -44,6 +48,7 @@ pub(super) struct State {
     /// When the channel was last reopened, unless a commit has succeeded since.
     pub reopened_at: Option<Instant>,
     pub is_closing: bool,
+    pub upkeep: Upkeep,
     pub read_ahead: ReadAhead,
     pub last_checkpoint: Instant,
     pub totals: Stats,
@@ -86,7 +91,7 @@ impl State {
 }
 
 impl Engine {
-    pub fn open(mut config: FileChannelConfig) -> Result<Self> {
+    pub fn open(mut config: FileChannelConfig) -> Result<Arc<Self>> {
         config.limits = config.limits.effective();
         config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
@@ -102,6 +107,7 @@ impl Engine {
             put_refusal: None,
             reopened_at: None,
             is_closing: false,
+            upkeep: Upkeep::Idle,
             read_ahead: ReadAhead::Off,
             last_checkpoint: Instant::now(),
             totals,
@@ -109,15 +115,26 @@ impl Engine {
             presence,
         };
         log_keys(&config, &state.session.ledger);
-        Ok(Self {
+        let pool = config.background_thread.then(Pool::shared);
+        let joined = pool.map_or(Ok(()), Pool::join);
+        joined.doing("start a thread for", &config.data_dirs[0])?;
+        let engine = Arc::new_cyclic(|this| Self {
             config,
             compression: state.session.ledger.encoding().compression,
             state: Mutex::new(state),
             progressed: Condvar::new(),
-            work: Condvar::new(),
+            pool,
+            this: Weak::clone(this),
             wants_reading: Condvar::new(),
             damage,
-        })
+        });
+        engine.schedule(&mut engine.state.lock());
+        Ok(engine)
+    }
+
+    /// Runs `job` on another thread at once, and says whether there was one.
+    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) -> bool {
+        self.pool.is_some_and(|pool| pool.spawn(job))
     }
 
     /// Turns a panic into an I/O error, which the caller ends the session with. The channel is then
@@ -155,6 +172,7 @@ impl Engine {
         state.reopened_at = Some(Instant::now());
         state.failure = started.as_ref().err().cloned();
         state.session = started?;
+        self.schedule(state);
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod layout;
 mod ledger;
 mod open;
 mod pace;
+mod pool;
 mod presence;
 mod read_ahead;
 mod reader;
@@ -38,9 +39,8 @@ use engine::Engine;
 use super::events::Run;
 use super::queue::Capacity;
 use super::store::{Commit, Epoch, Store};
-use super::sync::{Mutex, thread};
+use super::sync::Mutex;
 use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
-use crate::disk::Context;
 
 /// A [`Channel`] on disk. A committed put survives a crash or a power cut, and no taker sees it
 /// any earlier.
@@ -78,15 +78,9 @@ impl FileChannel {
 
     /// Like [`FileChannel::open`], with settings.
     pub fn open_with(config: FileChannelConfig) -> Result<Self> {
-        let engine = Arc::new(Engine::open(config)?);
-        let spawn = || {
-            let engine = Arc::clone(&engine);
-            let thread = thread::Builder::new().name("file-channel".into());
-            thread.spawn(move || engine.run())
-        };
-        let thread = engine.config.background_thread.then(spawn).transpose();
+        let engine = Engine::open(config)?;
         let store = FileStore {
-            thread: Mutex::new(thread.doing("start a thread for", &engine.config.data_dirs[0])?),
+            closing: Mutex::new(()),
             engine: Arc::clone(&engine),
         };
         Ok(Self {
@@ -135,10 +129,10 @@ impl fmt::Debug for FileChannel {
     }
 }
 
-/// Owns the background thread. Tickets hold only the engine, so they keep nothing open.
+/// Closes the channel when it is dropped. Tickets hold only the engine, so they keep nothing open.
 struct FileStore {
     engine: Arc<Engine>,
-    thread: Mutex<Option<thread::JoinHandle<()>>>,
+    closing: Mutex<()>,
 }
 
 impl Store for FileStore {
@@ -275,14 +269,7 @@ impl Store for FileStore {
 
     fn close(&self) -> Result<()> {
         // Held to the end, so that a second caller returns only once the channel is closed.
-        let mut thread = self.thread.lock();
-        self.engine.state.lock().is_closing = true;
-        self.engine.work.notify_one();
-        self.engine.progressed.notify_all();
-        if let Some(thread) = thread.take() {
-            // It has no result, and survives its own panics.
-            let _ = thread.join();
-        }
+        let _closing = self.closing.lock();
         self.engine.close()
     }
 }

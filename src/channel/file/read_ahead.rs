@@ -1,4 +1,4 @@
-//! Reading a backlog on a thread of its own, while a taker drains it at the speed of the disk.
+//! Reading a backlog on a thread of the pool, while a taker drains it at the speed of the disk.
 //!
 //! Reading, checking and decrypting then overlap with whatever the taker does with its events.
 
@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::engine::{Engine, Guard};
 use crate::channel::store::Epoch;
-use crate::channel::sync::thread;
 use crate::wal::Seq;
 
 /// How many loads may lie in memory untouched. The thread goes on once half of them are begun.
@@ -37,11 +36,10 @@ impl Engine {
                 state.read_ahead = ReadAhead::Reading;
                 self.wants_reading.notify_one();
             }
-            ReadAhead::Off if is_fast && has_backlog && self.config.background_thread => {
-                let (engine, thread) = (Arc::clone(self), thread::Builder::new());
-                let work = move || engine.keep_ahead(epoch);
+            ReadAhead::Off if is_fast && has_backlog => {
+                let engine = Arc::clone(self);
                 // Without the thread, the taker reads for itself.
-                if thread.name("read-ahead".into()).spawn(work).is_ok() {
+                if self.spawn(move || engine.keep_ahead(epoch)) {
                     state.read_ahead = ReadAhead::Reading;
                 }
             }

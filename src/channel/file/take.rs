@@ -135,7 +135,7 @@ impl Engine {
             let events = lost.len();
             session.queue.release(Capacity { events, bytes: 0 });
             state.totals.damaged_events += events;
-            self.work.notify_one();
+            self.schedule(state);
         }
         Ok(())
     }

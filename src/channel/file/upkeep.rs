@@ -1,8 +1,10 @@
 //! What a file channel does between commits: seals, checkpoints, giving back space, and closing.
 
+use std::sync::Weak;
 use std::time::{Duration, Instant};
 
-use super::engine::{Engine, Guard};
+use super::engine::{Engine, Guard, State};
+use super::pool::{Priority, Timer};
 use super::reader::Reader;
 use super::recovery::CHECKPOINT_FILE;
 use super::session::Effects;
@@ -20,31 +22,66 @@ const TIDY_AFTER: Duration = Duration::from_secs(2);
 
 type Chore = fn(&Engine, &mut Guard<'_>, &mut Writer) -> Result<(), disk::Error>;
 
+/// What the pool is doing for a channel.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Upkeep {
+    Idle,
+    Scheduled(Timer),
+    Running,
+}
+
 impl Engine {
-    /// The background thread.
-    pub(super) fn run(&self) {
-        while let Err(error) = self.unless_panicking(|| self.do_chores()) {
-            self.state.lock().fail(error);
+    /// Has the pool do the next chore when it is due. Call it whenever that may be sooner than it was.
+    pub(super) fn schedule(&self, state: &mut State) {
+        // Whoever is running or has the writer calls this again afterwards.
+        let is_free = state.upkeep != Upkeep::Running && state.session.writer.is_some();
+        let Some(pool) = self.pool.filter(|_| is_free && !state.is_closing) else {
+            return;
+        };
+        let Some((due, _)) = self.next_chore(state, Instant::now()) else {
+            return;
+        };
+        let priority = match state.session.pending.outcome {
+            Some(_) => Priority::Commit,
+            None => Priority::Upkeep,
+        };
+        let replaces = match state.upkeep {
+            Upkeep::Scheduled(old) if old.due <= due && old.priority <= priority => return,
+            Upkeep::Scheduled(old) => Some(old),
+            _ => None,
+        };
+        let engine = Weak::clone(&self.this);
+        let job = move |timer| drop(engine.upgrade().inspect(|engine| engine.run(timer)));
+        state.upkeep = Upkeep::Scheduled(pool.schedule((priority, due), replaces, job));
+    }
+
+    /// Does the chores that are due.
+    fn run(&self, timer: Timer) {
+        let mut state = self.state.lock();
+        if state.upkeep != Upkeep::Scheduled(timer) {
+            return;
+        }
+        state.upkeep = Upkeep::Running;
+        if let Err(error) = self.unless_panicking(|| self.do_chores(&mut state)) {
+            state.fail(error);
             self.progressed.notify_all();
         }
+        state.upkeep = Upkeep::Idle;
+        self.schedule(&mut state);
     }
 
-    fn do_chores(&self) {
-        let mut state = self.state.lock();
-        while !state.is_closing {
-            let now = Instant::now();
-            match self.next_chore(&state, now) {
-                None => self.work.wait(&mut state),
-                Some((due, _)) if due > now => drop(self.work.wait_for(&mut state, due - now)),
-                // What is due may have changed by the time that the log is free.
-                Some(_) if state.session.writer.is_none() => self.progressed.wait(&mut state),
-                // A failure is logged, and reaches users through their tickets and their next call.
-                Some((_, chore)) => drop(self.do_chore(&mut state, chore)),
-            }
+    fn do_chores(&self, state: &mut Guard<'_>) {
+        while !state.is_closing
+            && state.session.writer.is_some()
+            && let now = Instant::now()
+            && let Some((_, chore)) = self.next_chore(state, now).filter(|(due, _)| *due <= now)
+        {
+            // A failure is logged, and reaches users through their tickets and their next call.
+            let _ = self.do_chore(state, chore);
         }
     }
 
-    fn next_chore(&self, state: &Guard<'_>, now: Instant) -> Option<(Instant, Chore)> {
+    fn next_chore(&self, state: &State, now: Instant) -> Option<(Instant, Chore)> {
         let session = &state.session;
         let is_pending = session.pending.outcome.is_some();
         // Shuttle has no timers, and may end a hold at any moment.
@@ -177,12 +214,13 @@ impl Engine {
         Ok(())
     }
 
-    /// Call it once `is_closing` is set and the background thread has ended.
+    /// Only one thread at a time may call it.
     pub(super) fn close(&self) -> Result<()> {
         let mut state = self.state.lock();
-        if state.locks.is_none() {
+        if std::mem::replace(&mut state.is_closing, true) {
             return Ok(());
         }
+        self.progressed.notify_all();
         self.end_reading_ahead(&mut state);
         let chores: [Chore; 3] = fail_point!(
             "threads/close-writes-last-group",
@@ -208,6 +246,12 @@ impl Engine {
         (session.writer, session.reader, session.open) = (None, None, None);
         session.queue = Queue::default();
         state.locks = None;
+        if let Some(pool) = self.pool {
+            if let Upkeep::Scheduled(timer) = state.upkeep {
+                pool.cancel(timer);
+            }
+            pool.leave();
+        }
         self.progressed.notify_all();
         closed
     }

@@ -1,10 +1,10 @@
 //! Segments that are no longer needed: kept to be overwritten, or deleted.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::{Arc, mpsc};
 
 use crate::channel::FileChannelConfig;
+use crate::channel::file::pool::Pool;
 use crate::disk::{Context, Open};
 
 /// Freeing the blocks of a file this large can take as long as many commits.
@@ -14,8 +14,8 @@ pub(super) struct Spares {
     config: Arc<FileChannelConfig>,
     /// One in each directory at most, of the full size. They keep their names until they are reused.
     kept: Vec<PathBuf>,
-    /// The thread that is freeing the blocks of the last one deleted.
-    freeing: Option<JoinHandle<()>>,
+    /// Disconnects once the blocks of the last one deleted are free.
+    freeing: Option<mpsc::Receiver<()>>,
 }
 
 impl Spares {
@@ -42,8 +42,9 @@ impl Spares {
         self.delete(&path);
         if let Some(Ok(handle)) = handle {
             self.finish_freeing();
-            let thread = std::thread::Builder::new().name("file-channel".into());
-            self.freeing = thread.spawn(move || drop(handle)).ok();
+            let (done, freeing) = mpsc::channel();
+            Pool::shared().spawn(move || drop((handle, done)));
+            self.freeing = Some(freeing);
         }
     }
 
@@ -65,9 +66,8 @@ impl Spares {
     }
 
     pub fn finish_freeing(&mut self) {
-        if let Some(thread) = self.freeing.take() {
-            // It has no result, and does not panic.
-            let _ = thread.join();
+        if let Some(freeing) = self.freeing.take() {
+            let _ = freeing.recv();
         }
     }
 
