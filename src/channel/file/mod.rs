@@ -11,7 +11,7 @@ mod layout;
 mod ledger;
 mod open;
 mod pace;
-mod pool;
+pub(super) mod pool;
 mod presence;
 mod read_ahead;
 mod reader;

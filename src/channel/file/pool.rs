@@ -2,7 +2,7 @@
 //!
 //! A job that is due gets an idle thread or else a new one, so a disk that hangs keeps only the
 //! threads that are using it. The thread that has been idle longest watches the timers. The others
-//! end after [`IDLE`], and that one does when the last channel closes.
+//! end after [`IDLE`], and that one does once no channel is open and no job is waiting.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -18,16 +18,19 @@ type Job = Box<dyn FnOnce() + Send>;
 
 /// How much of a hurry a job is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Priority {
+pub(in crate::channel) enum Priority {
     /// Someone may be waiting for it.
     Commit,
     /// Nobody is.
     Upkeep,
+    /// It keeps a core busy for seconds.
+    #[allow(dead_code)]
+    Long,
 }
 
 /// Names a job until it starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Timer {
+pub(in crate::channel) struct Timer {
     pub priority: Priority,
     pub due: Instant,
     number: u64,
@@ -80,7 +83,7 @@ impl Queue {
 
 struct State {
     /// By priority.
-    queues: [Queue; 2],
+    queues: [Queue; 3],
     timers_set: u64,
     /// Jobs that only lack a thread, each with its queue and when it left that.
     ready: VecDeque<(Job, Option<(usize, Instant)>)>,
@@ -100,6 +103,21 @@ impl State {
         each.min()
     }
 
+    fn remove(&mut self, timer: Timer) -> Option<Job> {
+        let waiting = &mut self.queues[timer.priority as usize].waiting;
+        waiting.remove(&(timer.due, timer.number))
+    }
+
+    fn is_unused(&self) -> bool {
+        self.channels == 0 && self.queues.iter().all(|queue| queue.waiting.is_empty())
+    }
+
+    fn dismiss_if_unused(&self) {
+        if self.is_unused() {
+            self.idle.iter().for_each(|thread| _ = thread.notify_one());
+        }
+    }
+
     fn start_due_jobs(&mut self, now: Instant) {
         for (index, queue) in self.queues.iter_mut().enumerate() {
             while let Some(job) = queue.start(now) {
@@ -109,7 +127,7 @@ impl State {
     }
 }
 
-pub(super) struct Pool(Mutex<State>);
+pub(in crate::channel) struct Pool(Mutex<State>);
 
 impl Pool {
     pub fn shared() -> &'static Self {
@@ -125,6 +143,7 @@ impl Pool {
             queues: [
                 Queue::new(64, Duration::from_millis(10)),
                 Queue::new(2, Duration::from_millis(100)),
+                Queue::new(1, Duration::from_secs(30)),
             ],
             timers_set: 0,
             ready: VecDeque::new(),
@@ -149,11 +168,7 @@ impl Pool {
     pub fn leave(&self) {
         let mut state = self.0.lock();
         state.channels -= 1;
-        if state.channels == 0 {
-            for thread in &state.idle {
-                thread.notify_one();
-            }
-        }
+        state.dismiss_if_unused();
     }
 
     /// Runs `job` at once, however many others are running. Says whether there was a thread for it.
@@ -175,9 +190,7 @@ impl Pool {
         job: impl FnOnce(Timer) + Send + 'static,
     ) -> Timer {
         let mut state = self.0.lock();
-        if let Some(old) = replaces {
-            Self::remove(&mut state, old);
-        }
+        let replaced = replaces.and_then(|old| state.remove(old));
         state.timers_set += 1;
         let number = state.timers_set;
         let timer = Timer {
@@ -188,16 +201,16 @@ impl Pool {
         let waiting = &mut state.queues[priority as usize].waiting;
         waiting.insert((due, number), Box::new(move || job(timer)));
         self.dispatch(&mut state);
+        drop((state, replaced));
         timer
     }
 
     pub fn cancel(&self, timer: Timer) {
-        Self::remove(&mut self.0.lock(), timer);
-    }
-
-    fn remove(state: &mut State, timer: Timer) {
-        let waiting = &mut state.queues[timer.priority as usize].waiting;
-        waiting.remove(&(timer.due, timer.number));
+        let mut state = self.0.lock();
+        let job = state.remove(timer);
+        state.dismiss_if_unused();
+        // What the job owns may use the pool as it is dropped.
+        drop((state, job));
     }
 
     /// Sees to it that each job that is due has a thread on its way, and that one watches the rest.
@@ -265,13 +278,13 @@ impl Pool {
                 0 => state.next_start(now),
                 _ => Some(end),
             };
-            let is_over = state.channels == 0 || until.is_some_and(|until| until <= now);
+            let is_over = state.is_unused() || until.is_some_and(|until| until <= now);
             if place == 0 {
                 state.watched_until = until.filter(|_| !is_over);
             }
             if is_over {
                 state.idle.remove(place);
-                return place == 0 && state.channels > 0;
+                return place == 0 && !state.is_unused();
             }
             match until {
                 Some(until) => drop(wake.wait_for(state, until - now)),
