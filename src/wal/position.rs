@@ -56,14 +56,22 @@ number! {
 }
 
 /// When events were put, in seconds since 1970.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timestamp(pub u32);
 
 impl Timestamp {
     /// The present.
     pub fn now() -> Self {
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self(since_1970.as_secs().try_into().unwrap_or(u32::MAX))
+        SystemTime::now().into()
+    }
+}
+
+impl From<SystemTime> for Timestamp {
+    /// Rounds down, and to the nearest time that it can hold.
+    fn from(time: SystemTime) -> Self {
+        let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
+        let seconds = since_1970.unwrap_or_default().as_secs();
+        Self(seconds.try_into().unwrap_or(u32::MAX))
     }
 }
 

@@ -5,10 +5,13 @@ use std::path::Path;
 
 use super::window::Window;
 use super::{
-    FRAME_HEADER_BYTES, Frame, Gap, HeaderRead, Offset, ReadMode, SEGMENT_HEADER_BYTES,
+    FRAME_HEADER_BYTES, Frame, FrameKind, Gap, HeaderRead, Offset, ReadMode, SEGMENT_HEADER_BYTES,
     SegmentHeader, SegmentId, frame,
 };
 use crate::disk::{self, Disk};
+
+/// Reading this much through is as quick as bisecting it.
+const NEAR_BYTES: u64 = 256 << 10;
 
 /// What comes next in a segment.
 #[derive(Clone, Debug)]
@@ -100,13 +103,41 @@ impl Scanner {
             return Ok(Item::Frame(frame));
         }
         let is_blank = bytes.iter().take(FRAME_HEADER_BYTES).all(|byte| *byte == 0);
-        match self.find_frame_after(start)? {
+        match self
+            .find_frame(start + 1..self.limit())?
+            .map(|it| it.offset)
+        {
             None if is_blank => Ok(Item::End),
             next => {
                 self.position = next.unwrap_or(self.limit());
                 Ok(Item::Bad(start..self.position))
             }
         }
+    }
+
+    /// The next frame of events, past any damage.
+    pub fn next_events(&mut self) -> Result<Option<Frame>, disk::Error> {
+        let frame = self.find_events(self.position..self.limit())?;
+        self.position = frame.map_or(self.limit(), |frame| frame.extent().end);
+        Ok(frame)
+    }
+
+    /// Moves on, by bisection, to one of the last frames of events for which `is_before` holds, and
+    /// returns that unless it stays put. All such frames must come before the others.
+    pub fn skip_events(
+        &mut self,
+        is_before: impl Fn(&Frame) -> bool,
+    ) -> Result<Option<Frame>, disk::Error> {
+        let (mut reached, mut end) = (None, self.limit());
+        while end - self.position > NEAR_BYTES {
+            let middle = self.position + (end - self.position) / 2;
+            self.window.expect_jump();
+            match self.find_events(middle..end)?.filter(&is_before) {
+                Some(frame) => (self.position, reached) = (frame.offset, Some(frame)),
+                None => end = middle,
+            }
+        }
+        Ok(reached)
     }
 
     /// The frame's payload, or `None` if it is cut short or fails its checksum.
@@ -135,25 +166,39 @@ impl Scanner {
         Ok(&bytes[..len.min(bytes.len())])
     }
 
-    fn find_frame_after(&mut self, start: Offset) -> Result<Option<Offset>, disk::Error> {
-        let (salt, mut from) = (self.id.salt, start + 1);
-        let tag = frame::tag(salt);
+    fn find_events(&mut self, mut starts: Range<Offset>) -> Result<Option<Frame>, disk::Error> {
         loop {
+            match self.find_frame(starts.clone())? {
+                Some(frame) if frame.kind != FrameKind::Events => starts.start = frame.extent().end,
+                found => return Ok(found),
+            }
+        }
+    }
+
+    /// The first frame that starts at one of these offsets.
+    fn find_frame(&mut self, starts: Range<Offset>) -> Result<Option<Frame>, disk::Error> {
+        let (salt, mut from) = (self.id.salt, starts.start);
+        let tag = frame::tag(salt);
+        while from < starts.end {
             let bytes = self.window.from(from, FRAME_HEADER_BYTES)?;
             if bytes.len() < FRAME_HEADER_BYTES {
-                return Ok(None);
+                break;
+            }
+            if let Some(frame) = Frame::decode(bytes, salt, from) {
+                return Ok(Some(frame));
             }
             // Matches may overlap, so each search starts one byte after the last.
             let finder = memchr::memmem::Finder::new(&tag);
             let mut index = 0;
             while let Some(found) = finder.find(&bytes[index..]) {
                 index += found;
-                if Frame::decode(&bytes[index..], salt, from + index as u64).is_some() {
-                    return Ok(Some(from + index as u64));
+                if let Some(frame) = Frame::decode(&bytes[index..], salt, from + index as u64) {
+                    return Ok(Some(frame).filter(|frame| frame.offset < starts.end));
                 }
                 index += 1;
             }
             from = from + (bytes.len() - FRAME_HEADER_BYTES + 1) as u64;
         }
+        Ok(None)
     }
 }

@@ -72,6 +72,11 @@ impl Window {
         self.len = 0;
     }
 
+    /// Makes the next read a small one, since it will not follow on from the last.
+    pub fn expect_jump(&mut self) {
+        self.next_read_bytes = FIRST_READ_BYTES;
+    }
+
     /// The bytes from `offset` on: at least `len` of them, unless the file ends first.
     /// Unreadable blocks appear as zeros, which no frame is made of.
     pub fn from(&mut self, offset: Offset, len: usize) -> Result<&[u8], disk::Error> {

@@ -21,6 +21,10 @@ mod replay_segment;
 mod session;
 mod state_file;
 mod take;
+#[allow(dead_code)]
+mod time_seek;
+#[allow(dead_code)]
+mod timeline;
 mod upkeep;
 mod writer;
 
