@@ -26,6 +26,8 @@ mod selection;
 mod status;
 mod systemd;
 mod take;
+#[allow(dead_code)]
+mod time;
 mod verify;
 
 use std::io;

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use jiff::civil::{DateTime, Time};
 use jiff::tz::Disambiguation;
-use jiff::{Span, Timestamp, Zoned};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 /// For `--since`. Of a local time that came twice, it takes the first.
 pub fn since(text: &str) -> Result<SystemTime, String> {
@@ -17,14 +17,14 @@ pub fn until(text: &str) -> Result<SystemTime, String> {
 }
 
 fn parse(text: &str, choice: Disambiguation) -> Result<SystemTime, String> {
-    let time = resolve(text.trim(), &Zoned::now(), choice).ok_or(
+    let time = resolve(text.trim(), &ZonedDateTime::now(), choice).ok_or(
         "write a time such as 2h, \"90 min ago\", 14:30, yesterday, \"2026-03-01 14:30\", \
          2026-03-01T14:30:00Z or @1772375400",
     )?;
-    Ok(time.into())
+    SystemTime::try_from(time).map_err(|error| error.to_string())
 }
 
-fn resolve(text: &str, now: &Zoned, choice: Disambiguation) -> Option<Timestamp> {
+fn resolve(text: &str, now: &ZonedDateTime, choice: Disambiguation) -> Option<Timestamp> {
     let local = |time: DateTime| {
         let candidates = now.time_zone().to_ambiguous_timestamp(time);
         candidates.disambiguate(choice).ok()
@@ -41,7 +41,11 @@ fn resolve(text: &str, now: &Zoned, choice: Disambiguation) -> Option<Timestamp>
         return Timestamp::from_second(seconds.parse().ok()?).ok();
     }
     let exact = || text.parse().ok();
-    let zoned = || text.parse::<Zoned>().ok().map(|time| time.timestamp());
+    let zoned = || {
+        text.parse::<ZonedDateTime>()
+            .ok()
+            .map(|time| time.timestamp())
+    };
     let dated = || local(text.parse().ok()?);
     let today = || local(now.date().to_datetime(clock(text)?));
     let ago = || {
