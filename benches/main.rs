@@ -8,9 +8,12 @@
 //! things out: a tenth of each input, one run of each, and nothing saved.
 
 mod contenders;
+mod empty_channels;
 mod encryption;
 #[path = "../tests/suite/peers/flume.rs"]
 mod flume;
+#[path = "../tests/suite/channel/footprint.rs"]
+mod footprint;
 #[cfg(feature = "hdfs")]
 #[path = "../tests/suite/peers/hadoop_cluster.rs"]
 mod hadoop_cluster;
@@ -61,6 +64,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("quiet", quiet::run),
     ("recovery", recovery::run),
     ("import", import::run),
+    ("empty-channels", empty_channels::run),
     ("library", library::run),
     ("library-backlog", library::backlog),
     ("library-slow-disk", library::slow_disk),

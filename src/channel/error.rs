@@ -45,6 +45,15 @@ pub enum Error {
         limit: u64,
     },
 
+    /// A setting has a value that cannot work.
+    #[error("{setting} {problem}")]
+    BadSetting {
+        /// Its name.
+        setting: &'static str,
+        /// What it must be.
+        problem: &'static str,
+    },
+
     /// An earlier transaction of the same chain failed or rolled back, or the channel was reopened
     /// after an I/O error. This transaction had no effect.
     #[error("rolled back, because an earlier transaction failed or the channel was reopened")]

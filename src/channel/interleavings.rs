@@ -6,12 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
+use shuttle::sync::mpsc;
 use shuttle::thread;
 
+use super::file::pool::{Pool, Priority};
 use super::{Chain, Error, FileChannel, FileChannelConfig, Result, Ticket};
 use crate::disk::{Fault, Op, SimDisk, Unsynced};
 
@@ -141,6 +143,39 @@ fn check_power_cut(disk: &SimDisk, known: &Known) {
     assert_eq!(channel.stats().damaged_events, 0);
 }
 
+/// Other users of the shared threads: a job that hangs, and a channel that leaves its commits to them.
+struct Neighbour {
+    hang: mpsc::Sender<()>,
+    producer: thread::JoinHandle<()>,
+}
+
+impl Neighbour {
+    fn start() -> Self {
+        let (hang, hanging) = mpsc::channel();
+        let job = move |_| _ = hanging.recv();
+        Pool::shared().schedule((Priority::Commit, Instant::now()), None, job);
+        let producer = thread::spawn(|| {
+            let mut config = config(&SimDisk::new(2));
+            config.background_thread = true;
+            let channel = FileChannel::open_with(config).unwrap();
+            for _ in 0..2 {
+                let mut put = channel.put().unwrap();
+                put.put("event").unwrap();
+                let _unawaited = put.submit().unwrap();
+                let mut take = channel.take().unwrap();
+                assert_eq!(take.take_within(1, Duration::MAX).unwrap().len(), 1);
+                let _unawaited = take.submit().unwrap();
+            }
+        });
+        Self { hang, producer }
+    }
+
+    fn finish(self) {
+        self.producer.join().unwrap();
+        drop(self.hang);
+    }
+}
+
 /// What a fifth thread does meanwhile.
 #[derive(Clone, Copy, PartialEq)]
 enum Bystander {
@@ -157,6 +192,7 @@ fn scenario(bystander: Bystander, fails_a_sync: bool) {
     if config.background_thread && rng.gen_bool(0.5) {
         config.limits.capacity = 3;
     }
+    let has_neighbour = config.background_thread && rng.gen_bool(0.5);
     let test = Arc::new(Test {
         channel: FileChannel::open_with(config).unwrap(),
         disk,
@@ -169,6 +205,7 @@ fn scenario(bystander: Bystander, fails_a_sync: bool) {
                 .then_some(Fault::Io)
         });
     }
+    let neighbour = has_neighbour.then(Neighbour::start);
     let jobs: [fn(&Test); 4] = [
         |test| test.produce(0),
         |test| test.produce(1),
@@ -189,6 +226,9 @@ fn scenario(bystander: Bystander, fails_a_sync: bool) {
     threads
         .into_iter()
         .for_each(|thread| thread.join().unwrap());
+    if let Some(neighbour) = neighbour {
+        neighbour.finish();
+    }
     if bystander == Bystander::Closes {
         // The lock has gone, so another process may be using the files.
         let reading = test.disk.operations() - operations;

@@ -433,6 +433,10 @@ impl Engine {
 
 impl Flush for Engine {
     fn hurry_for(&self, outcome: &Outcome) {
+        if !self.config.background_thread {
+            // Nobody else would write it.
+            return self.flush_for(outcome);
+        }
         let mut state = self.state.lock();
         let pending = &state.session.pending;
         if pending.ends_in(outcome)

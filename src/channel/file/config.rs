@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Encryption;
 use super::state_file::MIN_SLOT_BYTES;
-use crate::channel::{Compression, Key, Limits};
+use crate::channel::{Compression, Error, Key, Limits, Result};
 use crate::disk::{self, BLOCK_BYTES, Disk};
 
 /// Recovery reads one segment, so this bounds start-up time whatever `max_file_size` says.
@@ -50,9 +50,10 @@ pub struct FileChannelConfig {
     pub compression: Option<Compression>,
     /// Whether to create the channel if there is none, or add directories to it. True by default.
     pub create: bool,
-    /// Whether threads write submitted commits, read ahead and tidy up. True by default. Without them,
-    /// nothing happens until a ticket is waited on, or until [`flush`](super::FileChannel::flush)
-    /// or [`maintain`](super::FileChannel::maintain) is called.
+    /// Whether the threads that all channels share write submitted commits, read ahead and tidy up.
+    /// True by default. Without them, nothing happens until a ticket is waited on or awaited, or
+    /// until [`flush`](super::FileChannel::flush) or [`maintain`](super::FileChannel::maintain) is
+    /// called. The caller then does the writing, so an `.await` blocks its thread for the sync.
     pub background_thread: bool,
     /// The file system. The real one by default.
     pub disk: Arc<dyn Disk>,
@@ -82,6 +83,19 @@ impl FileChannelConfig {
             background_thread: true,
             disk: disk::os(),
         }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let setting = match self.limits {
+            Limits { capacity: 0, .. } => "limits.capacity",
+            Limits {
+                transaction_capacity: 0,
+                ..
+            } => "limits.transaction_capacity",
+            _ => return Ok(()),
+        };
+        let problem = "must be at least 1";
+        Err(Error::BadSetting { setting, problem })
     }
 
     /// Makes `keys` hold every key once, the one for new events first.

@@ -92,6 +92,7 @@ impl State {
 
 impl Engine {
     pub fn open(mut config: FileChannelConfig) -> Result<Arc<Self>> {
+        config.check()?;
         config.limits = config.limits.effective();
         config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::damage::DamageLog;
+use super::encoding::FrameEncoding;
 use super::layout::{Layout, Segment};
 use super::ledger::{Checkpoint, Ledger};
 use super::recovery::{self, CHECKPOINT_FILE};
 use super::session::Session;
-use super::writer::{Purpose, RollError, STAGED_FILE, Writer};
+use super::writer::{Purpose, RollError, STAGED_FILE, Writer, sync_ancestors};
 use super::{Damage, FileChannelConfig};
 use crate::channel::{Error, Result, Seq, SeqSet, Stats, record};
 use crate::disk::{Access, Context, Disk, Lock, Open};
@@ -132,9 +133,9 @@ pub(super) fn start_session(
     for dir in dirs {
         // A process that was killed may have left names that a power cut would still undo.
         fail_point!("engine/sync-data-dirs", disk.sync_dir(dir), Ok(())).doing("sync", dir)?;
-        if !layout.has_segments_in(dir) {
-            fail_point!("engine/sync-ancestors", disk.sync_ancestors(dir), Ok(()))
-                .doing("sync the parents of", dir)?;
+        // Each stamp counts the other directories, so none may vanish.
+        if dirs.len() > 1 && !layout.has_segments_in(dir) {
+            sync_ancestors(disk, dir)?;
         }
     }
     let mut recovered = recovery::recover(disk, dirs, &layout, checkpoint)?;
@@ -149,6 +150,7 @@ pub(super) fn start_session(
             dirs[0]
         );
     }
+    let is_plain = encoding == FrameEncoding::default();
     ledger.encodings.begin(ledger.next_seq, encoding);
     ledger.encodings.prune(&ledger.acknowledged);
     for staged in dirs.iter().map(|dir| dir.join(STAGED_FILE)) {
@@ -196,16 +198,20 @@ pub(super) fn start_session(
         ledger: recovered.ledger,
     };
     let mut writer = Writer::new(Arc::clone(config), &from, key);
+    writer.must_sync_ancestors = dirs.len() == 1 && layout.segments.is_empty();
     let previous = layout
         .segments
         .last()
         .filter(|last| last.id == from.segment)
         .cloned();
+    // The first segment waits for the first commit, so that an unused channel stays small.
+    let rolled = (writer.has_had_segment()).then(|| writer.roll(&from.ledger, Purpose::Takes(0)));
     // Either way, where the last run ended is on record before anyone acts on it.
-    let rolled = match writer.roll(&from.ledger, Purpose::Takes(0)) {
-        Ok(rolled) => Some(rolled),
-        Err(RollError::Failed(error)) => return Err(error.into()),
-        Err(RollError::Refused(_)) => {
+    let rolled = match rolled {
+        Some(Ok(rolled)) => Some(rolled),
+        Some(Err(RollError::Failed(error))) => return Err(error.into()),
+        None if writer.is_blank() && is_plain => None,
+        None | Some(Err(RollError::Refused(_))) => {
             if !fail_point!("engine/record-end-when-full") {
                 writer.save_state(from.ledger.clone())?;
             }

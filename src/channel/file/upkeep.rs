@@ -197,16 +197,19 @@ impl Engine {
             return Ok(());
         }
         let session = &mut state.session;
-        let is_needed = std::mem::take(&mut session.needs_checkpoint) && session.open.is_some();
+        let is_needed = std::mem::take(&mut session.needs_checkpoint)
+            && (session.open.is_some() || !writer.has_had_segment());
         let Some(dir) = self.config.checkpoint_dir.as_ref().filter(|_| is_needed) else {
             return Ok(());
         };
         let (disk, path) = (&*self.config.disk, dir.join(CHECKPOINT_FILE));
         let bytes = record::seal(&writer.checkpoint(session.ledger.clone()));
         let written = MutexGuard::unlocked(state, || {
-            disk.create_dirs(dir, Access::Private)?;
-            disk.replace(&path, &bytes, Access::Private)
-        });
+            // A checkpoint without its channel would keep the channel from opening.
+            writer.secure_directory()?;
+            let created = disk.create_dirs(dir, Access::Private);
+            Ok(created.and_then(|()| disk.replace(&path, &bytes, Access::Private)))
+        })?;
         if let Err(error) = written.doing("write", &path) {
             state.totals.checkpoint_failures += 1;
             log::warn!("{error}; nothing is lost, since checkpoints only shorten recovery");
@@ -231,7 +234,7 @@ impl Engine {
             chores
                 .into_iter()
                 .try_for_each(|chore| chore(self, state, writer))?;
-            if state.presence.missing.is_some() {
+            if state.presence.missing.is_some() || writer.is_blank() {
                 return Ok(());
             }
             writer.retire_for_good(state.session.take_retired());

@@ -5,7 +5,9 @@ mod contract;
 mod damage;
 mod encoding;
 mod file;
+mod footprint;
 mod format;
+mod many;
 mod put_back;
 
 use std::fs;

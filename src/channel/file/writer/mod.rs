@@ -14,7 +14,7 @@ use super::ledger::{Checkpoint, Ledger};
 use super::pace::Flow;
 use super::{FileChannelConfig, state_file};
 use crate::channel::Error;
-use crate::disk::{self, AlignedBuffer, Context, Open};
+use crate::disk::{self, AlignedBuffer, Context, Disk, Open};
 use crate::wal::{Group, Key, LogId, Offset, SegmentFile, SegmentId, SegmentNumber};
 
 pub(super) struct Writer {
@@ -32,6 +32,8 @@ pub(super) struct Writer {
     serial: u64,
     /// What the state file can hold, as far as is known.
     pub state_slot_bytes: u64,
+    /// The way to its directory may not be durable yet. It must be before anything is stored.
+    pub must_sync_ancestors: bool,
     spares: Spares,
     /// For the group after the next.
     pub spare_buffer: AlignedBuffer,
@@ -53,6 +55,7 @@ impl Writer {
             file: None,
             serial: from.serial,
             state_slot_bytes: 0,
+            must_sync_ancestors: false,
             spare_buffer: AlignedBuffer::default(),
             flow: Flow::default(),
         }
@@ -60,6 +63,23 @@ impl Writer {
 
     pub fn end(&self) -> Offset {
         self.end
+    }
+
+    pub fn has_had_segment(&self) -> bool {
+        self.last != SegmentId::default()
+    }
+
+    /// Whether the channel has never stored anything.
+    pub fn is_blank(&self) -> bool {
+        !self.has_had_segment() && self.serial == 0
+    }
+
+    pub fn secure_directory(&mut self) -> Result<(), disk::Error> {
+        if self.must_sync_ancestors {
+            sync_ancestors(&*self.config.disk, &self.config.data_dirs[0])?;
+            self.must_sync_ancestors = false;
+        }
+        Ok(())
     }
 
     pub fn commit(&mut self, mut group: Group) -> Result<(), disk::Error> {
@@ -103,6 +123,7 @@ impl Writer {
 
     /// Commits `ledger` in the state file, which ends the open segment for good.
     pub fn save_state(&mut self, ledger: Ledger) -> Result<(), disk::Error> {
+        self.secure_directory()?;
         self.close_segment();
         let checkpoint = self.next_state(ledger);
         state_file::save(&*self.config.disk, &self.config.data_dirs[0], &checkpoint)
@@ -148,7 +169,7 @@ impl Writer {
             return Ok(());
         }
         // While commits go to the state file, a replacement for it must hold them too.
-        let is_in_use = self.file.is_none() && self.last != SegmentId::default();
+        let is_in_use = self.file.is_none() && !self.is_blank();
         let content = (is_in_use && !fail_point!("engine/larger-state-file"))
             .then(|| self.next_state(ledger.clone()));
         // The disk may have no other space left.
@@ -185,4 +206,9 @@ impl Writer {
             self.spares.add(path, may_linger && self.file.is_some());
         }
     }
+}
+
+pub(super) fn sync_ancestors(disk: &dyn Disk, dir: &Path) -> Result<(), disk::Error> {
+    fail_point!("engine/sync-ancestors", disk.sync_ancestors(dir), Ok(()))
+        .doing("sync the parents of", dir)
 }

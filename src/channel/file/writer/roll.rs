@@ -47,6 +47,7 @@ impl Writer {
     pub fn roll(&mut self, ledger: &Ledger, purpose: Purpose) -> Result<Rolled, RollError> {
         let config = Arc::clone(&self.config);
         let (disk, dirs) = (&*config.disk, &config.data_dirs);
+        self.secure_directory().map_err(RollError::Failed)?;
         let prepared = self.prepare_state_file(ledger, ledger.stored_bytes());
         if let (Err(error), Purpose::Puts { .. }) = (prepared, purpose) {
             return Err(RollError::Refused(error));

@@ -173,8 +173,8 @@ fn running_out_of_descriptors_while_checkpointing_loses_nothing() {
 
 #[test]
 fn a_hundred_crashes_in_mid_write_splice_no_events() {
-    let (mut rig, mut expected, mut torn_tails) = (Rig::with_events(0), Vec::new(), 0);
-    for round in 0..100 {
+    let (mut rig, mut expected, mut torn_tails) = (Rig::with_events(4), items(0..4), 0);
+    for round in 1..=100 {
         let batch = items(round * 4..round * 4 + 4);
         let fault = [Fault::PowerCut, Fault::Kill][round as usize % 2];
         rig.disk.fail_next(Op::Write, fault);
@@ -191,7 +191,7 @@ fn a_hundred_crashes_in_mid_write_splice_no_events() {
             expected.extend(batch);
         }
     }
-    assert!(torn_tails > 10 && !expected.is_empty());
+    assert!(torn_tails > 10 && expected.len() > 4);
     assert_eq!(drained(&rig.channel), expected);
 }
 
