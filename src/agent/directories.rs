@@ -78,9 +78,11 @@ impl Directories {
     /// The channels that Flume's default directory may belong to, unless one names it.
     fn candidates(&self) -> impl Iterator<Item = (&str, &DefaultDirs)> {
         let takeovers = self.takeovers.iter();
-        takeovers
-            .filter_map(|it| Some((it.name.as_str(), it.default_dirs.as_ref()?)))
-            .filter(|(_, dirs)| !self.owners.contains_key(&resolved(&dirs.data())))
+        let all = takeovers.filter_map(|it| Some((it.name.as_str(), it.default_dirs.as_ref()?)));
+        // It is the same directory for all of them, and resolving it takes many calls.
+        let is_named = (all.clone().next())
+            .is_some_and(|(_, dirs)| self.owners.contains_key(&resolved(&dirs.data())));
+        all.filter(move |_| !is_named)
     }
 
     /// The [candidates](Self::candidates) and that directory, if nothing says which of them Flume ran.

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use tracing::{error, info, warn};
 
 use super::launch::Starter;
-use super::open_channel::OpenChannel;
+use super::open_channel::{OpenChannel, close_all};
 use super::storage::Storage;
 use super::worker::POLL_INTERVAL;
 use super::worker::{Condition, Ending, Worker};
@@ -239,9 +239,11 @@ impl Agent {
         });
         let side = self.side_channels.opened().into_iter();
         let side = side.map(|(title, it)| (title, it.clone(), it.stats(), Vec::new()));
-        for (title, channel, stats, sinks) in own.chain(side) {
+        let all: Vec<_> = own.chain(side).collect();
+        let closed = close_all(all.iter().map(|it| &it.1), self.plan.state.has_threads);
+        for ((title, channel, stats, sinks), closed) in all.into_iter().zip(closed) {
             report.add_channel(&title, &stats, &sinks);
-            match channel.close() {
+            match closed {
                 // A cursor file that cannot be saved only repeats events, and has been reported.
                 Err(error) if !channel.is_durable() || until == Until::Stopped => {
                     warn!("{title}: {error}")

@@ -217,7 +217,7 @@ impl Layout {
             (
                 fail_point!(
                     "engine/claim-before-count",
-                    self.claimed(),
+                    self.claimed().max(1),
                     self.directories.len() as u32
                 ),
                 true,

@@ -14,6 +14,8 @@ pub(crate) struct Window {
     storage: Vec<u8>,
     len: usize,
     start: u64,
+    /// How many times as much as usual a read brings, if that is more than once.
+    pub scale: usize,
 }
 
 impl Window {
@@ -61,7 +63,7 @@ impl Window {
 
     /// How much to read next. It grows with an unfinished event, which is searched after each read.
     pub fn next_read_bytes(&self) -> usize {
-        READ_BYTES.max(self.len)
+        (READ_BYTES * self.scale.max(1)).max(self.len)
     }
 
     /// Appends what `read` puts into a buffer of `room` bytes, and says how much that was.

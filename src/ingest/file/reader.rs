@@ -218,6 +218,7 @@ impl Reader {
         self.events
             .reset(reading.place.mark.offset, self.batch_size.most(writer));
         let enough = self.batch_size.enough(writer);
+        self.window.scale = writer.bulk_reads();
         let gathered = self.gather(content, reading, ending, enough);
         let Some(deserializer) = reading
             .deserializer

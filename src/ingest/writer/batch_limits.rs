@@ -5,11 +5,17 @@ use crate::ingest::selector::Route;
 
 /// More would save little, and keep other files waiting.
 const MOST_IN_BULK: usize = 2000;
+/// A batch is made as many times larger as it is shared out among groups of so many channels.
+const CHANNELS_A_READ: usize = 4;
+const MOST_READS: usize = 8;
 
 pub(super) struct BatchLimits {
     channels: Vec<Channel>,
     /// False with an optional channel: a commit that ran ahead of it would wait for its sink.
     runs_ahead: bool,
+    /// How many usual batches make one. A put costs as much as a hundred events do, so each
+    /// channel's share must not be small.
+    pub reads: usize,
     /// The least transaction capacity.
     pub transaction: usize,
     /// What suits every channel at present.
@@ -22,7 +28,9 @@ impl BatchLimits {
     pub fn new(channels: Vec<Channel>, routes: &[Route]) -> Self {
         let capacities = channels.iter().map(|it| it.limits().transaction_capacity);
         let transaction = capacities.min().unwrap_or(usize::MAX);
+        let ways = routes.len().min(channels.len());
         let mut limits = Self {
+            reads: (ways / CHANNELS_A_READ).clamp(1, MOST_READS),
             channels,
             runs_ahead: routes.iter().all(|route| route.optional.is_empty()),
             transaction,
@@ -36,7 +44,7 @@ impl BatchLimits {
     pub fn refresh(&mut self) {
         let each = self.channels.iter();
         let each = each.map(|channel| channel.bulk_events(self.runs_ahead));
-        self.bulk = each.fold(MOST_IN_BULK, usize::min);
+        self.bulk = each.fold(MOST_IN_BULK * self.reads, usize::min);
         self.largest = self.largest.max(self.bulk);
     }
 }
@@ -96,6 +104,17 @@ mod tests {
         assert_eq!(bulk(&[fast_channel()], &[]), (500, 500));
         assert_eq!(bulk(&[fast_channel(), small_channel()], &[]), (50, 100));
         assert_eq!(bulk(&[fast_channel(), fast_channel()], &[1]), (50, 100));
+    }
+
+    #[test]
+    fn batches_grow_with_the_channels_that_they_are_shared_out_among() {
+        let bulk = |channels, routes| {
+            let channels = vec![MemoryChannel::new(Limits::default()).into(); channels];
+            let limits = BatchLimits::new(channels, &vec![Route::default(); routes]);
+            (limits.reads, limits.bulk)
+        };
+        assert_eq!([bulk(64, 1), bulk(4, 64)], [(1, 2000); 2]);
+        assert_eq!([bulk(16, 17), bulk(64, 65)], [(4, 8000), (8, 10_000)]);
     }
 
     #[test]

@@ -250,6 +250,11 @@ impl ChannelWriter {
         self.batch_limits.bulk
     }
 
+    /// How many times as much as usual to read for such a batch.
+    pub(crate) fn bulk_reads(&self) -> usize {
+        self.batch_limits.reads
+    }
+
     /// How long a batch that can be refused should wait for room: its channels' longest keep-alive.
     pub fn keep_alive(&self) -> Duration {
         self.keep_alive
