@@ -3,13 +3,28 @@ use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Limits, Result};
+use super::{DEFAULT_READER, Error, Limits, Result};
 
 /// Cursors to set, or with `None` to remove.
 pub type CursorChanges = BTreeMap<String, Option<Vec<u8>>>;
 
 /// What storing a cursor takes beyond its name and value.
 const OVERHEAD_BYTES: usize = 16;
+
+/// The names of a named reader's cursors are stored behind this, its name and a slash.
+const READERS_PREFIX: &str = "penstock.reader/";
+
+fn prefix_of(reader: &str) -> String {
+    format!("{READERS_PREFIX}{reader}/")
+}
+
+/// The changes that `reader` asks for, under the names that they are stored with.
+pub(super) fn qualify(reader: &str, changes: &mut CursorChanges) {
+    if reader != DEFAULT_READER && !changes.is_empty() {
+        let (prefix, own) = (prefix_of(reader), std::mem::take(changes).into_iter());
+        changes.extend(own.map(|(name, value)| (format!("{prefix}{name}"), value)));
+    }
+}
 
 fn stored_bytes(name: &str, value: &[u8]) -> usize {
     OVERHEAD_BYTES + name.len() + value.len()
@@ -52,6 +67,27 @@ impl Cursors {
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect::<Stored>()
             .into()
+    }
+
+    /// Of all that a channel stores, those that a handle of `reader` sees, under the names that it
+    /// gave them. Those of the default reader include the producers'.
+    pub fn of_reader(&self, reader: &str, prefix: &str) -> Self {
+        if reader == DEFAULT_READER {
+            let mut values = self.starting_with(prefix).values;
+            values.retain(|name, _| !name.starts_with(READERS_PREFIX));
+            return values.into();
+        }
+        let own = prefix_of(reader);
+        let values = self.starting_with(&format!("{own}{prefix}")).values;
+        let unqualified = |(name, value): (String, _)| (name[own.len()..].to_owned(), value);
+        Stored::from_iter(values.into_iter().map(unqualified)).into()
+    }
+
+    /// What removes all of a named reader's cursors, when it follows the `earlier` changes.
+    pub(super) fn removal_of(&self, reader: &str, earlier: &CursorChanges) -> CursorChanges {
+        let (prefix, names) = (prefix_of(reader), self.values.keys().chain(earlier.keys()));
+        let own = names.filter(|name| name.starts_with(&prefix));
+        own.map(|name| (name.clone(), None)).collect()
     }
 
     pub(super) fn stored_bytes(&self) -> usize {

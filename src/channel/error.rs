@@ -55,8 +55,11 @@ pub enum Error {
     },
 
     /// An earlier transaction of the same chain failed or rolled back, or the channel was reopened
-    /// after an I/O error. This transaction had no effect.
-    #[error("rolled back, because an earlier transaction failed or the channel was reopened")]
+    /// after an I/O error, or the reader was moved. This transaction had no effect.
+    #[error(
+        "rolled back, because an earlier transaction failed, the channel was reopened or the \
+         reader was moved"
+    )]
     RolledBack,
 
     /// An earlier transaction of the same chain is still open. This one was rolled back.
@@ -125,6 +128,18 @@ pub enum Error {
     /// or its files were deleted, moved or replaced.
     #[error("{0}")]
     Unavailable(String),
+
+    /// The channel has no reader of this name, or no longer.
+    #[error("the channel has no reader called {0:?}")]
+    NoSuchReader(String),
+
+    /// A reader cannot have this name.
+    #[error("{0:?} is no name for a reader: use 1 to 64 letters, digits, `_`, `-` or `.`")]
+    BadReaderName(String),
+
+    /// The kind of channel has no named readers, and cannot seek.
+    #[error("only file and memory channels have named readers and can seek")]
+    OneReaderOnly,
 
     /// The channel has been closed.
     #[error("the channel is closed")]

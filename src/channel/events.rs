@@ -122,7 +122,9 @@ impl Events {
     /// in, unless damage has erased that.
     ///
     /// An opening and a number together name one event for good. A number alone does not: a copy
-    /// of a channel, or one restored from a backup, gives it to another event.
+    /// of a channel, or one restored from a backup, gives it to another event. The
+    /// opening is mixed with the reader's [generation](super::Stats::generation), so it differs
+    /// between readers, and after a reader has gone back.
     pub fn spans(&self) -> impl Iterator<Item = (Option<LogId>, Range<Seq>)> {
         self.runs.iter().map(|run| (run.written_by, run.seqs()))
     }

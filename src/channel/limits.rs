@@ -4,7 +4,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// The most events it holds, counting those taken but not yet committed. Default 1,000,000.
+    /// The most events it holds for any reader, counting those taken but not yet committed. Default 1,000,000.
     pub capacity: u64,
     /// The most bytes it holds, except that an empty channel accepts any one transaction.
     /// No limit by default.
@@ -26,6 +26,10 @@ impl Limits {
     pub const CURSOR_BYTES: usize = 1 << 20;
     /// A put that sets a new cursor is refused while all of a channel's add up to more than this.
     pub const ALL_CURSORS_BYTES: usize = 32 << 20;
+    /// The most [readers](super::Channel::reader) of one channel.
+    pub const READERS: usize = 64;
+    /// The longest name of a reader.
+    pub const READER_NAME_BYTES: usize = 64;
 
     pub(super) fn effective(mut self) -> Self {
         self.capacity = self.capacity.max(1);

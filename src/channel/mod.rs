@@ -13,11 +13,13 @@ mod interleavings;
 mod limits;
 mod memory;
 mod meter;
+pub(crate) mod progress;
 mod put;
 pub(crate) mod queue;
 #[cfg(feature = "agent")]
 pub(crate) mod quota;
 mod ranges;
+pub(crate) mod readers;
 pub(crate) mod record;
 pub(crate) mod signal;
 mod stats;
@@ -26,6 +28,7 @@ mod sync;
 #[cfg(shuttle)]
 mod sync_shuttle;
 mod take;
+mod takers;
 pub(crate) mod ticket;
 #[cfg(feature = "agent")]
 pub(crate) mod view;
@@ -44,6 +47,7 @@ pub use memory::MemoryChannel;
 pub use meter::Usage;
 pub use put::Put;
 pub use ranges::SeqSet;
+pub use readers::{DEFAULT_READER, ReaderStats, Seek, SeekOutcome, check_reader_name};
 pub use signal::Signal;
 pub use stats::{Stats, SyncLatency};
 #[cfg(feature = "agent")]
@@ -59,7 +63,7 @@ use store::Store;
 
 /// A queue of events with transactions, for any number of producers and takers.
 ///
-/// Each event goes to one taker. Clones share the channel, which closes when the last of them,
+/// Each event goes to one taker of each [reader](Channel::reader). Clones share the channel, which closes when the last of them,
 /// and the last of their transactions, is dropped.
 #[derive(Clone)]
 pub struct Channel {
@@ -114,7 +118,7 @@ impl Channel {
         self.store.commits_cursors()
     }
 
-    /// What the channel holds, and what has passed through it.
+    /// What the channel holds for this handle's reader, and what has passed through it.
     pub fn stats(&self) -> Stats {
         let mut stats = self.store.stats();
         if let Some(earlier) = &self.earlier {

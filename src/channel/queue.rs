@@ -6,7 +6,7 @@ use std::task::Waker;
 
 use super::events::Run;
 use super::signal::Waiters;
-use super::{Error, Limits, Result};
+use super::{Error, Limits, Result, SeqSet};
 use crate::wal::{Seq, Timestamp};
 
 /// An amount of a channel's capacity.
@@ -30,57 +30,76 @@ impl SubAssign for Capacity {
     }
 }
 
+/// The account of a channel's capacity.
 #[derive(Default)]
-pub(crate) struct Queue {
-    /// Queued, taken but not committed, or reserved.
-    used: Capacity,
-    ready: BTreeMap<Seq, Run>,
-    ready_memory_bytes: usize,
-    /// When each run that is out with a taker was put.
-    taken: BTreeMap<Seq, Timestamp>,
+pub(crate) struct Room {
+    /// Reserved by puts, and not yet released or part of the backlog.
+    claimed: Capacity,
+    backlog: Capacity,
     producers: Waiters,
-    takers: Waiters,
 }
 
-impl Queue {
-    /// A queue whose backlog, which is held elsewhere, takes up `used`.
-    pub fn with_backlog(used: Capacity) -> Self {
-        let mut queue = Self::default();
-        queue.used = used;
-        queue
-    }
-
+impl Room {
     pub fn reserve(
         &mut self,
         room: Capacity,
         limits: &Limits,
         waker: Option<&Waker>,
     ) -> Result<()> {
-        let mut wanted = self.used;
+        let mut used = self.claimed;
+        used += self.backlog;
+        let mut wanted = used;
         wanted += room;
         let too_many = wanted.events > limits.capacity || wanted.bytes > limits.byte_capacity;
-        if too_many && self.used.events > 0 {
+        if too_many && used.events > 0 {
             self.producers.add(waker);
-            let Capacity { events, bytes } = self.used;
+            let Capacity { events, bytes } = used;
             return Err(Error::Full { events, bytes });
         }
-        self.used = wanted;
+        self.claimed += room;
         Ok(())
     }
 
     pub fn overfill(&mut self, room: Capacity) {
-        self.used += room;
+        self.claimed += room;
     }
 
     pub fn release(&mut self, room: Capacity) {
-        self.used -= room;
-        if self.used.events == 0 {
-            // The size of events lost to damage is unknown, so this is where the count heals.
-            self.used.bytes = 0;
-        }
+        self.claimed -= room;
         self.producers.wake_all();
     }
 
+    /// Ends the claim of events that the backlog counts from now on.
+    pub fn settle(&mut self, room: Capacity) {
+        self.claimed -= room;
+    }
+
+    pub fn set_backlog(&mut self, backlog: Capacity) {
+        let before = std::mem::replace(&mut self.backlog, backlog);
+        if backlog.events < before.events || backlog.bytes < before.bytes {
+            self.producers.wake_all();
+        }
+    }
+}
+
+impl Drop for Room {
+    /// It ends when its channel closes or fails, which those who wait must learn.
+    fn drop(&mut self) {
+        self.producers.wake_all();
+    }
+}
+
+/// The events that one reader has in memory.
+#[derive(Default)]
+pub(crate) struct Queue {
+    ready: BTreeMap<Seq, Run>,
+    ready_memory_bytes: usize,
+    /// When each run that is out with a taker was put.
+    taken: BTreeMap<Seq, Timestamp>,
+    takers: Waiters,
+}
+
+impl Queue {
     /// Makes a run available, in its place by sequence number.
     pub fn offer(&mut self, run: Run) {
         self.ready_memory_bytes += run.memory_bytes();
@@ -115,15 +134,12 @@ impl Queue {
         self.wake_takers();
     }
 
-    /// Forgets runs whose take committed, and says how much room that freed.
+    /// Forgets runs whose take committed, and says how much they were.
     pub fn acknowledge(&mut self, runs: &[Run]) -> Capacity {
         let mut freed = Capacity::default();
         for run in runs {
             self.taken.remove(&run.first);
             freed += run.room();
-        }
-        if freed.events > 0 {
-            self.release(freed);
         }
         freed
     }
@@ -148,6 +164,18 @@ impl Queue {
         self.ready.keys().next().copied()
     }
 
+    /// The runs that no taker has, oldest first.
+    pub fn ready(&self) -> impl Iterator<Item = &Run> {
+        self.ready.values()
+    }
+
+    /// Drops those, and says which events they had.
+    pub fn evict(&mut self) -> SeqSet {
+        self.ready_memory_bytes = 0;
+        let runs = std::mem::take(&mut self.ready).into_values();
+        runs.map(|run| run.seqs()).collect()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.ready_memory_bytes
     }
@@ -162,9 +190,8 @@ impl Queue {
 }
 
 impl Drop for Queue {
-    /// A queue ends when its channel closes or fails, which those who wait must learn.
+    /// A queue ends when its channel closes or fails or its reader seeks, which those who wait must learn.
     fn drop(&mut self) {
-        self.producers.wake_all();
         self.takers.wake_all();
     }
 }

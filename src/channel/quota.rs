@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use super::events::Run;
 use super::queue::Capacity;
+use super::readers::ReaderStore;
 use super::store::{Commit, Epoch, Home, Store};
 use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
 
@@ -54,6 +55,10 @@ impl Store for Limited {
 
     fn commits_cursors(&self) -> bool {
         self.0.commits_cursors()
+    }
+
+    fn readers(&self) -> Option<&dyn ReaderStore> {
+        self.0.readers()
     }
 
     fn epoch(&self) -> Result<Epoch> {

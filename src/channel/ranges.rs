@@ -58,6 +58,16 @@ impl SeqSet {
         !self.overlapping(&(seq..seq + 1)).is_empty()
     }
 
+    /// Whether all of `range` is in the set.
+    pub(crate) fn covers(&self, range: Range<Seq>) -> bool {
+        range.is_empty() || self.within(range.clone()).next() == Some(range)
+    }
+
+    /// One more than the highest number in the set.
+    pub(crate) fn end(&self) -> Seq {
+        self.ranges.back().map_or(Seq(0), |range| range.end)
+    }
+
     /// The lowest number in the set.
     pub fn first(&self) -> Option<Seq> {
         self.ranges.front().map(|range| range.start)

@@ -23,6 +23,19 @@ pub(crate) enum Unusable {
     NewerFormat(u32),
 }
 
+/// What a record can hold.
+pub(crate) trait Stored: Sized {
+    /// Reads the payload of a record of this format version.
+    fn decode(version: u32, payload: &[u8]) -> Option<Self>;
+}
+
+/// A type that is the same in every version.
+impl<T: DeserializeOwned> Stored for T {
+    fn decode(_: u32, payload: &[u8]) -> Option<Self> {
+        deserialize(payload)
+    }
+}
+
 /// Appends `value` as bincode with variable-width integers.
 pub(crate) fn serialize_into(out: &mut Vec<u8>, value: &impl Serialize) {
     // Cannot fail: the output is memory, and our types have no maps or lists of unknown length.
@@ -56,7 +69,7 @@ pub(crate) fn seal(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// Reads what [`seal`] wrote, ignoring anything after it.
-pub(crate) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unusable> {
+pub(crate) fn unseal<T: Stored>(bytes: &[u8]) -> Result<T, Unusable> {
     let field = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let checked = || {
         let covered = bytes.get(12..HEADER_BYTES + field(16)? as usize)?;
@@ -65,15 +78,12 @@ pub(crate) fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unusable> {
     };
     match checked().ok_or(Unusable::Invalid)? {
         (version, _) if version > FORMAT_VERSION => Err(Unusable::NewerFormat(version)),
-        (_, payload) => deserialize(payload).ok_or(Unusable::Invalid),
+        (version, payload) => T::decode(version, payload).ok_or(Unusable::Invalid),
     }
 }
 
 /// Reads a record that came from `path`. A damaged one is `None`; a newer one is an error.
-pub(super) fn from_file<T: DeserializeOwned>(
-    bytes: &[u8],
-    path: &Path,
-) -> super::Result<Option<T>> {
+pub(super) fn from_file<T: Stored>(bytes: &[u8], path: &Path) -> super::Result<Option<T>> {
     match unseal(bytes) {
         Ok(value) => Ok(Some(value)),
         Err(Unusable::Invalid) => Ok(None),
@@ -85,10 +95,7 @@ pub(super) fn from_file<T: DeserializeOwned>(
 }
 
 /// Reads a file that holds one record. A missing, damaged or unreadable one is `None`.
-pub(crate) fn read_file<T: DeserializeOwned>(
-    disk: &dyn Disk,
-    path: &Path,
-) -> super::Result<Option<T>> {
+pub(crate) fn read_file<T: Stored>(disk: &dyn Disk, path: &Path) -> super::Result<Option<T>> {
     let bytes = match disk::unless_bad(|| disk.read(path, MAX_BYTES)) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::FileTooLarge) => None,
         result => result.doing("read", path)?,

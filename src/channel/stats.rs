@@ -10,10 +10,18 @@ use super::Seq;
 pub struct Stats {
     /// Undelivered events, including those in open takes.
     pub events: u64,
-    /// Their size.
+    /// Those of them that a seek has brought back, which take up none of the capacity.
+    pub rewound_events: u64,
+    /// The size of the others. After damage or a seek forward it is an estimate, until they are taken.
     pub bytes: u64,
-    /// Every event with a lower number has been taken, or lost to damage.
+    /// Every event with a lower number has been taken, skipped, or lost to damage.
     pub delivered_before: Seq,
+    /// Part of the identity of the reader's events. It changes when the reader goes back.
+    pub generation: u64,
+    /// The channel still has every event from this one on, delivered or not, but for damage.
+    pub history_start: Seq,
+    /// The disk space that retention keeps for delivered events, as of the last second or so.
+    pub history_bytes: u64,
     /// The total of events put.
     pub put_events: u64,
     /// The total of events taken.

@@ -8,13 +8,15 @@ use std::time::{Duration, SystemTime};
 use super::cursors::{CursorChanges, Cursors};
 use super::events::Run;
 use super::queue::Capacity;
+use super::readers::ReaderStore;
 use super::{Limits, Result, Stats, Ticket};
 use crate::disk::Metadata;
 use crate::event::EventBatch;
 
-/// Counts a channel's reopenings. Reservations, takes and chains end with their epoch.
+/// Counts a channel's reopenings, with which reservations, takes and chains end, and then a
+/// reader's seeks, with which only its takes do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Epoch(pub u64);
+pub(crate) struct Epoch(pub u64, pub u64);
 
 /// Where a file channel is, which tells it from a copy of itself.
 #[derive(Clone)]
@@ -85,6 +87,11 @@ pub(crate) trait Store: Send + Sync {
 
     fn commits_cursors(&self) -> bool {
         false
+    }
+
+    /// `None` if the kind of channel has only the default reader.
+    fn readers(&self) -> Option<&dyn ReaderStore> {
+        None
     }
 
     /// The current epoch. Reopens the channel first if it has failed.

@@ -35,7 +35,7 @@ pub(crate) use unpack::{Lacking, Unpacker};
 pub(crate) use window::ReadMode;
 
 /// The version of the byte format that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
 /// What encryption adds to a frame.
 pub(crate) const CIPHER_OVERHEAD_BYTES: usize = 40;

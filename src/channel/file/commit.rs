@@ -52,40 +52,49 @@ impl Engine {
             } else if fits {
                 self.with_writer(state, |state, writer| self.write_group(state, writer))?;
             } else {
-                return self.with_writer(state, |state, writer| {
+                let roll = |state: &mut Guard<'_>, writer: &mut Writer| {
                     self.roll_for_puts(state, writer, is_urgent)
-                })?;
+                };
+                if let Some(rolled) = self.with_writer(state, roll)? {
+                    return rolled;
+                }
             }
         }
     }
 
+    /// `None` if history has given way, so that it is worth trying again.
     fn roll_for_puts(
         &self,
         state: &mut Guard<'_>,
         writer: &mut Writer,
         is_urgent: bool,
-    ) -> Result<Result<()>, disk::Error> {
+    ) -> Result<Option<Result<()>>, disk::Error> {
         if state.session.group_bytes() > 0 {
             state.session.is_rolling = true;
             if !fail_point!("engine/sync-before-next-segment") {
                 self.write_group(state, writer)?;
             }
         }
+        state.session.is_rolling = true;
+        self.release_expired(state);
         let bytes = state.session.reserved_log_bytes();
         let kept_free = self.config.minimum_required_space / if is_urgent { 2 } else { 1 };
         let rolled = self.roll(state, writer, Purpose::Puts { bytes, kept_free })?;
+        if rolled.as_ref().is_err_and(Error::is_full) && self.give_way(state, writer)? {
+            return Ok(None);
+        }
         state.put_refusal = rolled.clone().err();
-        Ok(rolled)
+        Ok(Some(rolled))
     }
 
     /// Enlarges the state file before the cursors outgrow it, since the disk may be full by the time
     /// that it is needed. If that fails a put is refused. A take is refused only if even the half that
     /// is kept for takes cannot hold its cursors: the channel could then not open on a full disk.
-    fn fit_in_state_file(
+    pub(super) fn fit_in_state_file(
         &self,
         state: &mut Guard<'_>,
         epoch: Epoch,
-        commit: &Commit,
+        is_take: bool,
         growth: u64,
     ) -> Result<()> {
         let needed_in = |session: &Session| {
@@ -98,17 +107,23 @@ impl Engine {
         {
             return Ok(());
         }
-        let enlarged = self.with_writer(state, |state, writer| {
+        let enlarge = |state: &mut Guard<'_>, writer: &mut Writer| {
             if !self.is_present(state)? {
-                return Ok(state.presence.admit_put());
+                return Ok(Some(state.presence.admit_put()));
             }
             let ledger = state.session.ledger.clone();
-            Ok(MutexGuard::unlocked(state, || {
-                writer.prepare_state_file(&ledger, needed)
-            }))
-        })?;
+            let enlarged =
+                MutexGuard::unlocked(state, || writer.prepare_state_file(&ledger, needed));
+            let is_full = enlarged.as_ref().is_err_and(Error::is_full);
+            Ok((!is_full || !self.give_way(state, writer)?).then_some(enlarged))
+        };
+        let enlarged = loop {
+            if let Some(enlarged) = self.with_writer(state, enlarge)? {
+                break enlarged;
+            }
+        };
         let session = state.session(epoch)?;
-        let fits = commit.is_take && session.fits_in_state_file(needed_in(session));
+        let fits = is_take && session.fits_in_state_file(needed_in(session));
         if fits { Ok(()) } else { enlarged }
     }
 
@@ -149,7 +164,13 @@ impl Engine {
     }
 
     /// Adds a commit to the pending group.
-    pub(super) fn submit(self: &Arc<Self>, epoch: Epoch, commit: Commit) -> Result<Ticket> {
+    pub(super) fn submit(
+        self: &Arc<Self>,
+        reader: &str,
+        epoch: Epoch,
+        mut commit: Commit,
+    ) -> Result<Ticket> {
+        cursors::qualify(reader, &mut commit.cursors);
         let to_compress = commit
             .put
             .iter()
@@ -164,7 +185,7 @@ impl Engine {
         let growth = (session.ledger.cursors).growth(&session.pending.cursors, &commit.cursors);
         let admitted = commit
             .check_cursors(&session.ledger.cursors)
-            .and_then(|()| self.fit_in_state_file(&mut state, epoch, &commit, growth))
+            .and_then(|()| self.fit_in_state_file(&mut state, epoch, commit.is_take, growth))
             .and_then(|()| self.fit_in_group(&mut state, epoch, &commit, cursor_bytes))
             .and_then(|()| match commit.is_take {
                 true => Ok(()),
@@ -172,9 +193,11 @@ impl Engine {
             });
         let session = state.session(epoch)?;
         session.reserved -= commit.reserved;
-        if let Err(error) = admitted {
-            session.queue.release(commit.reserved);
-            session.queue.give_back(commit.taken);
+        if let Err(error) = admitted.and_then(|()| session.takers.admit(reader, epoch, &commit)) {
+            session.takers.room.release(commit.reserved);
+            if let Ok(backlog) = session.takers.backlog(reader, epoch) {
+                backlog.queue.give_back(commit.taken);
+            }
             return Err(error);
         }
         let is_empty = !has_events && commit.taken.is_empty() && commit.cursors.is_empty();
@@ -194,14 +217,11 @@ impl Engine {
                 session.append_events(batch, compressed.get(index), &self.config);
             }
             // Their room is free at once: a put that uses it comes later in the same log.
-            let taken = session.queue.acknowledge(&commit.taken);
+            let taken = session.takers.acknowledge(reader, &commit.taken);
             let is_full = session.group_bytes() >= HELD_BYTES.min(self.config.group_bytes() as u64);
             let pending = &mut session.pending;
             pending.put += commit.reserved;
-            pending.taken += taken;
-            pending
-                .acknowledged
-                .extend(commit.taken.iter().map(|run| run.seqs()));
+            pending.taken.add(reader, taken);
             if !commit.is_take {
                 pending.put_cursors.extend(commit.cursors.keys().cloned());
             }
@@ -237,7 +257,7 @@ impl Engine {
     pub(super) fn release(state: &mut Guard<'_>, epoch: Epoch, room: Capacity) {
         if let Ok(session) = state.session(epoch) {
             session.reserved -= room;
-            session.queue.release(room);
+            session.takers.room.release(room);
         }
     }
 
@@ -305,9 +325,8 @@ impl Engine {
         let session = &mut state.session;
         let mut effects = std::mem::take(&mut session.pending);
         session.writing.clone_from(&effects.outcome);
-        let changes_state = effects.changes_state();
-        let mut change = session.state_after(&mut effects);
-        if changes_state {
+        let (mut change, needs_frame) = session.state_after(&mut effects);
+        if needs_frame {
             session.append_state(FrameKind::State, &change);
         }
         if fail_point!("threads/confirm-after-sync")
@@ -336,15 +355,14 @@ impl Engine {
         state.totals.sync_time += took;
         state.totals.sync_latency.record(took);
         state.totals.put_events += effects.put.events;
-        state.totals.taken_events += effects.taken.events;
+        state.taken.absorb(&effects.taken);
         let session = &mut state.session;
         (session.expected).note_sync(&effects.hold, &session.pending.hold, started, ended);
         if effects.put.events > 0 {
             session.expected.note_put(started, ended);
         }
-        session.apply(effects, change);
-        let ledger = &mut state.session.ledger;
-        for id in ledger.encodings.prune(&ledger.acknowledged) {
+        session.apply(effects, change, &self.config);
+        for id in session.ledger.prune() {
             let dir = &self.config.data_dirs[0];
             if let Some(key) = self.config.keys.iter().find(|key| key.id() == id) {
                 log::info!("{dir:?} no longer needs the key {key}");
@@ -390,7 +408,10 @@ impl Engine {
         ledger: Ledger,
     ) -> Result<(), disk::Error> {
         if self.is_present(state)? {
+            let ledger = state.session.closing_ledger(ledger);
+            let history_start = ledger.history_start();
             MutexGuard::unlocked(state, || writer.save_state(ledger))?;
+            (state.session.ledger.positions).raise_history_start(history_start);
             self.is_present(state)?;
         }
         state.presence.require()
@@ -410,10 +431,14 @@ impl Engine {
             return Ok(state.presence.admit_put());
         }
         let ledger = state.session.ledger.clone();
+        let ledger = state.session.closing_ledger(ledger);
         let rolled = MutexGuard::unlocked(state, || writer.roll(&ledger, purpose));
         state.session.is_rolling = false;
         match rolled {
-            Ok(rolled) => state.session.begin_segment(rolled),
+            Ok(rolled) => {
+                state.session.begin_segment(rolled);
+                (state.session.ledger.positions).raise_history_start(ledger.history_start());
+            }
             Err(RollError::Refused(refusal)) => return Ok(Err(refusal)),
             Err(RollError::Failed(error)) => return Err(error),
         }

@@ -48,6 +48,12 @@ pub struct FileChannelConfig {
     pub keys: Vec<Key>,
     /// How new events are compressed. By default as before, which for a new channel is not at all.
     pub compression: Option<Compression>,
+    /// For how long after their put delivered events are kept, for a [seek](crate::Channel::seek).
+    /// By default as before, which for a new channel is zero. Zero turns this limit off, and with
+    /// both limits off no history is kept. History gives way when the disk is short of space.
+    pub retention: Option<Duration>,
+    /// The most disk space that those events take. By default as before, and zero turns it off.
+    pub retention_bytes: Option<u64>,
     /// Whether to create the channel if there is none, or add directories to it. True by default.
     pub create: bool,
     /// Whether the threads that all channels share write submitted commits, read ahead and tidy up.
@@ -79,6 +85,8 @@ impl FileChannelConfig {
             encryption: Encryption::AsBefore,
             keys: Vec::new(),
             compression: None,
+            retention: None,
+            retention_bytes: None,
             create: true,
             background_thread: true,
             disk: disk::os(),
@@ -113,7 +121,11 @@ impl FileChannelConfig {
 
     pub(super) fn max_segment_bytes(&self) -> u64 {
         let block = BLOCK_BYTES as u64;
-        self.max_file_size.clamp(2 * block, MAX_SEGMENT_BYTES) / block * block
+        // History goes a segment at a time.
+        let for_history = self.retention_bytes.filter(|bytes| *bytes > 0);
+        let for_history = for_history.map_or(u64::MAX, |bytes| (bytes / 4).max(4 << 20));
+        let wanted = self.max_file_size.min(for_history);
+        wanted.clamp(2 * block, MAX_SEGMENT_BYTES) / block * block
     }
 
     pub(super) fn first_segment_bytes(&self) -> u64 {

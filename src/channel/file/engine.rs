@@ -8,12 +8,11 @@ use super::damage::DamageLog;
 use super::open::{absolute_and_distinct, lock_directories, log_keys, start_session_logged};
 use super::pool::Pool;
 use super::presence::Presence;
-use super::read_ahead::ReadAhead;
 use super::session::Session;
 use super::upkeep::Upkeep;
-use crate::channel::queue::Queue;
 use crate::channel::store::Epoch;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
+use crate::channel::takers::TakenTotals;
 use crate::channel::{Error, Result, Stats};
 use crate::disk::{self, Context, Lock};
 use crate::wal::Compression;
@@ -32,8 +31,6 @@ pub(super) struct Engine {
     pub pool: Option<&'static Pool>,
     /// For the pool's timers, which must not keep a closed channel in memory.
     pub this: Weak<Self>,
-    /// A taker is running out of what was read ahead.
-    pub wants_reading: Condvar,
     pub damage: DamageLog,
     pub compression: Compression,
 }
@@ -49,9 +46,11 @@ pub(super) struct State {
     pub reopened_at: Option<Instant>,
     pub is_closing: bool,
     pub upkeep: Upkeep,
-    pub read_ahead: ReadAhead,
+    /// How many threads are reading ahead.
+    pub reading_ahead: usize,
     pub last_checkpoint: Instant,
     pub totals: Stats,
+    pub taken: TakenTotals,
     /// `None` once it is closed.
     pub locks: Option<Vec<Lock>>,
     pub presence: Presence,
@@ -63,7 +62,7 @@ impl State {
         if self.is_closing {
             return Err(Error::Closed);
         }
-        if self.epoch != epoch {
+        if self.epoch.0 != epoch.0 {
             return Err(Error::RolledBack);
         }
         Ok(&mut self.session)
@@ -80,7 +79,7 @@ impl State {
         self.totals.failures += 1;
         let session = &mut self.session;
         session.open = None;
-        session.queue = Queue::default();
+        session.takers.shut();
         let pending = std::mem::take(&mut session.pending).outcome;
         let pending = fail_point!("threads/fail-pending-group", pending, None);
         for outcome in session.writing.take().into_iter().chain(pending) {
@@ -109,9 +108,10 @@ impl Engine {
             reopened_at: None,
             is_closing: false,
             upkeep: Upkeep::Idle,
-            read_ahead: ReadAhead::Off,
+            reading_ahead: 0,
             last_checkpoint: Instant::now(),
             totals,
+            taken: TakenTotals::default(),
             locks: Some(locks),
             presence,
         };
@@ -126,7 +126,6 @@ impl Engine {
             progressed: Condvar::new(),
             pool,
             this: Weak::clone(this),
-            wants_reading: Condvar::new(),
             damage,
         });
         engine.schedule(&mut engine.state.lock());
@@ -144,8 +143,8 @@ impl Engine {
         disk::unless_panicking(work).doing("use", &self.config.data_dirs[0])
     }
 
-    /// The epoch of a working session, which is started if the last one failed.
-    pub fn epoch(&self) -> Result<Epoch> {
+    /// A reader's epoch in a working session, which is started if the last one failed.
+    pub fn epoch(&self, reader: &str) -> Result<Epoch> {
         let mut state = self.state.lock();
         if state.failure.is_some() && !state.is_closing {
             self.is_present(&mut state)?;
@@ -164,7 +163,7 @@ impl Engine {
             }
             self.reopen(&mut state)?;
         }
-        Ok(state.epoch)
+        Ok(Epoch(state.epoch.0, state.session.takers.serial(reader)))
     }
 
     /// Starts a session in place of one that has failed.

@@ -9,6 +9,7 @@ mod hold;
 pub mod inspect;
 mod layout;
 mod ledger;
+mod old_formats;
 mod open;
 mod pace;
 pub(super) mod pool;
@@ -18,12 +19,13 @@ mod reader;
 mod recovery;
 mod repair;
 mod replay_segment;
+mod retention;
+mod seek;
 mod session;
 mod state_file;
 mod take;
 #[allow(dead_code)]
 mod time_seek;
-#[allow(dead_code)]
 mod timeline;
 mod upkeep;
 mod writer;
@@ -42,6 +44,7 @@ use engine::Engine;
 
 use super::events::Run;
 use super::queue::Capacity;
+use super::readers::{ReaderStore, Scope, Seek, SeekOutcome};
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
 use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
@@ -84,7 +87,8 @@ impl FileChannel {
     pub fn open_with(config: FileChannelConfig) -> Result<Self> {
         let engine = Engine::open(config)?;
         let store = FileStore {
-            closing: Mutex::new(()),
+            closer: Arc::new(Closer(Mutex::new(Arc::clone(&engine)))),
+            scope: Scope::default(),
             engine: Arc::clone(&engine),
         };
         Ok(Self {
@@ -133,10 +137,47 @@ impl fmt::Debug for FileChannel {
     }
 }
 
-/// Closes the channel when it is dropped. Tickets hold only the engine, so they keep nothing open.
+/// One handle of the channel.
 struct FileStore {
     engine: Arc<Engine>,
-    closing: Mutex<()>,
+    closer: Arc<Closer>,
+    scope: Scope,
+}
+
+/// Closes the channel when it is dropped. Tickets hold only the engine, so they keep nothing open.
+struct Closer(Mutex<Arc<Engine>>);
+
+impl Closer {
+    fn close(&self) -> Result<()> {
+        // Locked to the end, so that a second caller returns only once the channel is closed.
+        self.0.lock().close()
+    }
+}
+
+impl ReaderStore for FileStore {
+    fn with_scope(&self, scope: Scope) -> Arc<dyn Store> {
+        Arc::new(Self {
+            engine: Arc::clone(&self.engine),
+            closer: Arc::clone(&self.closer),
+            scope,
+        })
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.engine.state.lock().session.takers.positions.names()
+    }
+
+    fn add(&self, name: &str) -> Result<()> {
+        self.engine.add_reader(name)
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        self.engine.remove_reader(name)
+    }
+
+    fn seek(&self, to: Seek, may_skip: bool) -> Result<SeekOutcome> {
+        self.engine.seek(&self.scope.reader, to, may_skip)
+    }
 }
 
 impl Store for FileStore {
@@ -152,8 +193,12 @@ impl Store for FileStore {
         true
     }
 
+    fn readers(&self) -> Option<&dyn ReaderStore> {
+        Some(self)
+    }
+
     fn epoch(&self) -> Result<Epoch> {
-        self.engine.epoch()
+        self.engine.epoch(&self.scope.reader)
     }
 
     fn reserve(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
@@ -161,14 +206,14 @@ impl Store for FileStore {
         self.engine.admit_put(&mut state)?;
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
-        session.queue.reserve(room, self.limits(), waker)?;
+        session.takers.room.reserve(room, self.limits(), waker)?;
         self.engine.reserve_log(&mut state, epoch, room, false)
     }
 
     fn overfill(&self, epoch: Epoch, room: Capacity, _: Option<&Waker>) -> Result<()> {
         let mut state = self.engine.state.lock();
         self.engine.admit_put(&mut state)?;
-        state.session(epoch)?.queue.overfill(room);
+        state.session(epoch)?.takers.room.overfill(room);
         self.engine.reserve_log(&mut state, epoch, room, true)
     }
 
@@ -177,17 +222,17 @@ impl Store for FileStore {
     }
 
     fn take(&self, epoch: Epoch, wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
-        self.engine.take(epoch, wanted, waker)
+        self.engine.take(&self.scope.reader, epoch, wanted, waker)
     }
 
     fn give_back(&self, epoch: Epoch, runs: Vec<Run>) {
-        if let Ok(session) = self.engine.state.lock().session(epoch) {
-            session.queue.give_back(runs);
+        if let Ok(backlog) = self.engine.state.lock().backlog(&self.scope.reader, epoch) {
+            backlog.queue.give_back(runs);
         }
     }
 
     fn submit(&self, epoch: Epoch, commit: Commit) -> Result<Ticket> {
-        self.engine.submit(epoch, commit)
+        self.engine.submit(&self.scope.reader, epoch, commit)
     }
 
     fn hurry(&self) {
@@ -200,22 +245,25 @@ impl Store for FileStore {
         if !fail_point!("engine/cursors-wait") {
             self.engine.flush(&mut state)?;
         }
-        Ok(state.session(epoch)?.ledger.cursors.starting_with(prefix))
+        let all = &state.session(epoch)?.ledger.cursors;
+        Ok(all.of_reader(&self.scope.reader, prefix))
     }
 
     fn stats(&self) -> Stats {
         let quarantine_bytes = self.engine.damage.quarantine_bytes();
         let state = self.engine.state.lock();
-        Stats {
-            events: state.session.ledger.queued_events(),
-            bytes: state.session.ledger.queued_bytes,
-            delivered_before: state.session.ledger.acknowledged.first_missing(),
+        let ledger = &state.session.ledger;
+        let reader = self.scope.shown(|name| ledger.positions.has(name));
+        let stats = Stats {
+            taken_events: state.taken.of(reader),
+            history_bytes: state.session.history.bytes,
             old_key_events: state.session.ledger.old_key_events(),
             segments: state.session.segments.len() as u64,
             quarantine_bytes,
             has_failed: state.failure.is_some() && !state.is_closing,
             ..state.totals
-        }
+        };
+        ledger.positions.describe(reader, ledger.next_seq, stats)
     }
 
     fn disk_bytes(&self) -> Result<u64> {
@@ -268,17 +316,18 @@ impl Store for FileStore {
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
-        Ok(self.engine.oldest_put_at()?.map(SystemTime::from))
+        Ok(self
+            .engine
+            .oldest_put_at(&self.scope)?
+            .map(SystemTime::from))
     }
 
     fn close(&self) -> Result<()> {
-        // Held to the end, so that a second caller returns only once the channel is closed.
-        let _closing = self.closing.lock();
-        self.engine.close()
+        self.closer.close()
     }
 }
 
-impl Drop for FileStore {
+impl Drop for Closer {
     fn drop(&mut self) {
         if let Err(error) = self.close() {
             log::warn!("{error}");

@@ -8,6 +8,7 @@ use super::encoding::FrameEncoding;
 use super::layout::{Layout, Segment};
 use super::ledger::{Checkpoint, Ledger};
 use super::recovery::{self, CHECKPOINT_FILE};
+use super::retention;
 use super::session::Session;
 use super::writer::{Purpose, RollError, STAGED_FILE, Writer, sync_ancestors};
 use super::{Damage, FileChannelConfig};
@@ -152,7 +153,7 @@ pub(super) fn start_session(
     }
     let is_plain = encoding == FrameEncoding::default();
     ledger.encodings.begin(ledger.next_seq, encoding);
-    ledger.encodings.prune(&ledger.acknowledged);
+    ledger.retention = ledger.retention.changed_by(config);
     for staged in dirs.iter().map(|dir| dir.join(STAGED_FILE)) {
         disk.remove_if_present(&staged).doing("remove", &staged)?;
     }
@@ -172,23 +173,24 @@ pub(super) fn start_session(
             unproven,
         )?;
     }
-    let mut lost_events = 0;
+    let (mut lost_events, mut lost) = (0, SeqSet::default());
     for (segment, damage) in recovered.damage {
         if !damage.is_torn_tail {
-            recovered.ledger.acknowledged.insert(damage.seqs.clone());
+            lost.insert(damage.seqs.clone());
             lost_events += damage.lost_events;
         }
         report(segment.as_ref(), damage);
     }
-    let known = written_off.within(Seq(0)..recovered.ledger.next_seq);
-    recovered.ledger.acknowledged.extend(known);
-    recovered.ledger.queued_bytes = recovered
-        .ledger
-        .queued_bytes
-        .saturating_sub(written_off_bytes);
-    if recovered.ledger.queued_events() == 0 {
-        recovered.ledger.queued_bytes = 0;
-    }
+    let ledger = &mut recovered.ledger;
+    let (end, keeps_history) = (ledger.next_seq, ledger.retention.is_on());
+    lost.extend(written_off.within(Seq(0)..end));
+    ledger.change_positions(|positions| {
+        positions.write_off_for_all(&lost, (written_off, written_off_bytes), end);
+        if !keeps_history {
+            retention::release_all(&layout.segments, positions, Some(end));
+        }
+    });
+    ledger.prune();
 
     let from = Checkpoint {
         channel,

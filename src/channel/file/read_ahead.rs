@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::engine::{Engine, Guard};
 use crate::channel::store::Epoch;
+use crate::channel::sync::Condvar;
 use crate::wal::Seq;
 
 /// How many loads may lie in memory untouched. The thread goes on once half of them are begun.
@@ -17,70 +18,100 @@ const EXTRA_BYTES: usize = 2 << 20;
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// What the thread is doing.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum ReadAhead {
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    #[default]
     Off,
     Reading,
     /// Until this event is taken.
     Resting(Seq),
 }
 
+/// One reader's.
+#[derive(Default)]
+pub(super) struct ReadAhead {
+    phase: Phase,
+    /// Where each load starts that was read ahead, until a taker has begun it.
+    untouched: Vec<Seq>,
+    /// A taker is running out of what was read ahead.
+    wants_reading: Arc<Condvar>,
+}
+
+impl Drop for ReadAhead {
+    fn drop(&mut self) {
+        self.wants_reading.notify_one();
+    }
+}
+
 impl Engine {
     /// Call it after taking the events before `end`.
-    pub(super) fn read_ahead(self: &Arc<Self>, state: &mut Guard<'_>, epoch: Epoch, end: Seq) {
+    pub(super) fn read_ahead(
+        self: &Arc<Self>,
+        state: &mut Guard<'_>,
+        name: &str,
+        epoch: Epoch,
+        end: Seq,
+    ) {
+        let Ok(backlog) = state.backlog(name, epoch) else {
+            return;
+        };
         // Shuttle has no clock, and is to explore this thread too.
-        let is_fast = state.session.pace.has_new_fast_window() || cfg!(shuttle);
-        let has_backlog = !state.session.on_disk.is_empty();
-        match state.read_ahead {
-            ReadAhead::Resting(until) if end > until => {
-                state.read_ahead = ReadAhead::Reading;
-                self.wants_reading.notify_one();
+        let is_fast = backlog.extra.pace.has_new_fast_window() || cfg!(shuttle);
+        let ahead = &mut backlog.extra.ahead;
+        match ahead.phase {
+            Phase::Resting(until) if end > until => {
+                ahead.phase = Phase::Reading;
+                ahead.wants_reading.notify_one();
             }
-            ReadAhead::Off if is_fast && has_backlog => {
-                let engine = Arc::clone(self);
+            Phase::Off if is_fast && !backlog.unloaded.is_empty() => {
+                let (engine, name) = (Arc::clone(self), name.to_owned());
                 // Without the thread, the taker reads for itself.
-                if self.spawn(move || engine.keep_ahead(epoch)) {
-                    state.read_ahead = ReadAhead::Reading;
+                if self.spawn(move || engine.keep_ahead(&name, epoch)) {
+                    ahead.phase = Phase::Reading;
+                    state.reading_ahead += 1;
                 }
             }
             _ => {}
         }
     }
 
-    fn keep_ahead(&self, epoch: Epoch) {
+    fn keep_ahead(&self, name: &str, epoch: Epoch) {
         let mut state = self.state.lock();
-        while let Ok(session) = state.session(epoch)
-            && let Some(unread) = session.on_disk.first()
+        // The memory for newer events is shared, and what is read ahead is not.
+        let readers = state.session.takers.backlogs.len().max(1);
+        let most_bytes = (self.config.cache_bytes() / readers).saturating_add(EXTRA_BYTES);
+        while let Ok(backlog) = state.backlog(name, epoch)
+            && backlog.extra.ahead.phase == Phase::Reading
+            && let Some(unread) = backlog.unloaded.first()
         {
-            let next_to_take = session.queue.first_ready().unwrap_or(unread).min(unread);
-            let has_room = session.queue.memory_bytes()
-                < self.config.cache_bytes().saturating_add(EXTRA_BYTES);
-            let untouched = &mut session.loads_ahead;
-            untouched.retain(|start| *start > next_to_take);
-            if untouched.len() < LOADS_AHEAD && has_room {
-                untouched.push(unread);
+            let next_to_take = backlog.queue.first_ready().unwrap_or(unread).min(unread);
+            let ahead = &mut backlog.extra.ahead;
+            ahead.untouched.retain(|start| *start > next_to_take);
+            if ahead.untouched.len() < LOADS_AHEAD && backlog.queue.memory_bytes() < most_bytes {
+                ahead.untouched.push(unread);
                 // The taker meets an error again, and reports it.
-                if self.load(&mut state, epoch).is_err() {
+                if self.load(&mut state, name, epoch).is_err() {
                     break;
                 }
             } else {
-                let half = untouched.iter().take(LOADS_AHEAD / 2);
-                let until = half.copied().fold(next_to_take, Seq::max);
-                state.read_ahead = ReadAhead::Resting(until);
-                self.wants_reading.wait_for(&mut state, PATIENCE);
-                if state.read_ahead != ReadAhead::Reading {
-                    break;
-                }
+                let half = ahead.untouched.iter().take(LOADS_AHEAD / 2);
+                ahead.phase = Phase::Resting(half.copied().fold(next_to_take, Seq::max));
+                Arc::clone(&ahead.wants_reading).wait_for(&mut state, PATIENCE);
             }
         }
-        state.read_ahead = ReadAhead::Off;
+        if let Ok(backlog) = state.backlog(name, epoch) {
+            backlog.extra.ahead.phase = Phase::Off;
+        }
+        state.reading_ahead -= 1;
         self.progressed.notify_all();
     }
 
-    /// Waits until the thread has let go of the files. `is_closing` must be set.
+    /// Waits until the threads have let go of the files. `is_closing` must be set.
     pub(super) fn end_reading_ahead(&self, state: &mut Guard<'_>) {
-        while state.read_ahead != ReadAhead::Off {
-            self.wants_reading.notify_one();
+        while state.reading_ahead > 0 {
+            for backlog in state.session.takers.backlogs.values() {
+                backlog.extra.ahead.wants_reading.notify_one();
+            }
             self.progressed.wait(state);
         }
     }
@@ -110,7 +141,8 @@ mod tests {
 
     fn seem_fast(channel: &FileChannel) {
         let mut state = channel.engine.state.lock();
-        state.session.pace.pretend_fast_window();
+        let mut backlogs = state.session.takers.backlogs.values_mut();
+        backlogs.next().unwrap().extra.pace.pretend_fast_window();
     }
 
     #[test]
@@ -120,10 +152,13 @@ mod tests {
             seem_fast(&channel);
             assert_eq!(channel.take().unwrap().take(1000).unwrap().len(), 1000);
             let mut state = channel.engine.state.lock();
-            while state.read_ahead != ReadAhead::Off {
+            while state.reading_ahead > 0 {
                 channel.engine.progressed.wait(&mut state);
             }
-            state.session.on_disk.first().unwrap()
+            state.session.takers.backlogs["default"]
+                .unloaded
+                .first()
+                .unwrap()
         };
         let first = read_after_a_rollback();
         assert!((Seq(20_000)..Seq(50_000)).contains(&first), "{first:?}");

@@ -8,7 +8,8 @@ use super::layout::{Layout, Segment};
 use super::ledger::{Checkpoint, Ledger, Payload};
 use super::replay_segment::Plan;
 use super::state_file;
-use crate::channel::Result;
+use crate::channel::progress::Positions;
+use crate::channel::{Result, SeqSet};
 use crate::disk::{self, Disk};
 use crate::wal::{Frame, FrameKind, Gap, Item, LogId, Offset, ReadMode, SegmentId, Seq};
 
@@ -68,7 +69,8 @@ pub(super) fn recover(
         let Some(segment) = previous else {
             // No checkpoint is left. What came before the oldest segment must have been delivered.
             let first_seq = segments.first().map_or(Seq(0), |first| first.id.first_seq);
-            recovered.ledger.acknowledged.insert(Seq(0)..first_seq);
+            let delivered = SeqSet::from_iter([Seq(0)..first_seq]);
+            recovered.ledger.positions = Positions::of_one_queue(delivered, 0);
             break;
         };
         unread -= 1;
@@ -90,7 +92,7 @@ pub(super) fn recover(
     if let (Some(checkpoint), Some(dir)) = (checkpoint, dirs.first()) {
         recovered.note_missing_segments(&checkpoint, dir);
     }
-    recovered.count_losses();
+    recovered.count_losses(segments);
     Ok(recovered)
 }
 
@@ -151,8 +153,11 @@ impl Recovered {
             return;
         }
         let seqs = self.ledger.next_seq..checkpoint.ledger.next_seq.max(self.ledger.next_seq);
-        let delivered = checkpoint.ledger.acknowledged.within(seqs.clone());
-        self.ledger.acknowledged.extend(delivered);
+        for (name, progress) in &mut self.ledger.positions.readers {
+            let later = checkpoint.ledger.positions.readers.get(name);
+            let passed = later.map_or(&checkpoint.ledger.acknowledged, |it| &it.passed);
+            progress.passed.extend(passed.within(seqs.clone()));
+        }
         self.ledger.next_seq = seqs.end;
         (self.last, self.end) = (checkpoint.segment, checkpoint.end);
         let bytes = Offset(0)..Offset(0);
@@ -161,9 +166,14 @@ impl Recovered {
             .push((None, Damage::new(&path, Gap { bytes, seqs }, 0)));
     }
 
-    fn count_losses(&mut self) {
+    fn count_losses(&mut self, segments: &[Segment]) {
         let ledger = &mut self.ledger;
-        ledger.acknowledged.remove(ledger.next_seq..Seq(u64::MAX));
+        let (end, oldest) = (ledger.next_seq, segments.first().map(|it| it.id.first_seq));
+        ledger.change_positions(|positions| {
+            positions.cut_at(end);
+            // Whoever deletes old segments by hand only shortens the history.
+            positions.raise_history_start(oldest.map_or(end, |oldest| oldest.min(end)));
+        });
         for (_, damage) in self
             .damage
             .iter_mut()

@@ -8,16 +8,17 @@ use super::FileChannelConfig;
 use super::encoding::{self, Prepared};
 use super::hold::{Expected, Hold};
 use super::layout::Segment;
-use super::ledger::{Ledger, StateChange};
-use super::pace::Pace;
+use super::ledger::{self, Ledger, StateChange};
 use super::presence::Held;
-use super::reader::Reader;
+use super::retention::History;
+use super::take::Loading;
 use super::writer::{Rolled, Writer, slack_for_takes};
+use crate::channel::SeqSet;
 use crate::channel::cursors::{self, CursorChanges};
 use crate::channel::events::Run;
-use crate::channel::queue::{Capacity, Queue};
+use crate::channel::queue::Capacity;
+use crate::channel::takers::{TakenTotals, Takers};
 use crate::channel::ticket::Outcome;
-use crate::channel::{SeqSet, record};
 use crate::disk::BLOCK_BYTES;
 use crate::event::{self, EventBatch};
 use crate::wal::{Appender, Content, FRAME_HEADER_BYTES, FrameKind, LogId, Offset, Seq, Timestamp};
@@ -44,8 +45,7 @@ pub(super) struct Effects {
     pub outcome: Option<Arc<Outcome>>,
     pub hold: Hold,
     pub put: Capacity,
-    pub taken: Capacity,
-    pub acknowledged: SeqSet,
+    pub taken: TakenTotals,
     pub cursors: CursorChanges,
     /// The names of those that puts change.
     pub put_cursors: Vec<String>,
@@ -60,10 +60,6 @@ pub(super) struct Effects {
 impl Effects {
     pub fn ends_in(&self, outcome: &Outcome) -> bool {
         (self.outcome.as_deref()).is_some_and(|own| std::ptr::eq(own, outcome))
-    }
-
-    pub fn changes_state(&self) -> bool {
-        !self.acknowledged.is_empty() || !self.cursors.is_empty()
     }
 }
 
@@ -87,20 +83,15 @@ pub(super) struct Session {
     next_seq: Seq,
     /// Room claimed by puts that have not been submitted.
     pub reserved: Capacity,
-    pub queue: Queue,
-    pub pace: Pace,
+    pub takers: Takers<Loading>,
+    pub history: History,
     pub expected: Expected,
-    /// Events that can be taken, but are not in `queue`.
-    pub on_disk: SeqSet,
-    /// Where each load starts that was read ahead, until a taker has begun it.
-    pub loads_ahead: Vec<Seq>,
     unsynced_cache_bytes: usize,
     pub unsynced_cursor_growth: u64,
     /// What the state file could hold when the writer was last put back.
     state_slot_bytes: u64,
-    /// Each is taken out by the thread that uses it, so that I/O needs no lock.
+    /// It is taken out by the thread that uses it, so that I/O needs no lock.
     pub writer: Option<Writer>,
-    pub reader: Option<Reader>,
     /// The latest change of cursors, for the seal to repeat.
     pub last_cursors: CursorChanges,
     pub last_commit: Instant,
@@ -113,11 +104,8 @@ impl Session {
     pub fn new(ledger: Ledger, segments: Vec<Segment>, writer: Writer) -> Self {
         Self {
             opening: writer.run,
-            queue: Queue::with_backlog(Capacity {
-                events: ledger.queued_events(),
-                bytes: ledger.queued_bytes,
-            }),
-            on_disk: ledger.queued(),
+            takers: Takers::new(ledger.positions.clone(), ledger.next_seq),
+            history: History::new(),
             next_seq: ledger.next_seq,
             synced: writer.end(),
             ledger,
@@ -127,14 +115,11 @@ impl Session {
             pending: Effects::default(),
             writing: None,
             reserved: Capacity::default(),
-            pace: Pace::default(),
-            loads_ahead: Vec::new(),
             unsynced_cache_bytes: 0,
             unsynced_cursor_growth: 0,
             state_slot_bytes: writer.state_slot_bytes,
             expected: Expected::default(),
             writer: Some(writer),
-            reader: Some(Reader::default()),
             last_cursors: CursorChanges::new(),
             last_commit: Instant::now(),
             needs_seal: false,
@@ -161,6 +146,7 @@ impl Session {
         // The new segment's header is the old one's witness.
         self.needs_seal = false;
         self.last_cursors.clear();
+        self.history.open_since = None;
     }
 
     pub fn put_back(&mut self, writer: Writer) {
@@ -199,8 +185,7 @@ impl Session {
 
     /// The most that the pending group's state frame takes, with this much for cursors.
     pub fn state_bytes(&self, cursor_bytes: u64) -> u64 {
-        let ranges = self.ledger.acknowledged.ranges() + self.pending.acknowledged.ranges();
-        (3 * FRAME_HEADER_BYTES + 18 * ranges) as u64 + cursor_bytes
+        3 * FRAME_HEADER_BYTES as u64 + self.takers.positions.stored_bytes() + cursor_bytes
     }
 
     pub fn has_room_for(&self, bytes: u64) -> bool {
@@ -214,8 +199,9 @@ impl Session {
             .map_or(0, |open| open.appender.group_bytes())
     }
 
-    pub fn can_cache(&self, bytes: usize, config: &FileChannelConfig) -> bool {
-        bytes + self.unsynced_cache_bytes + self.queue.memory_bytes() <= config.cache_bytes()
+    /// How much more a reader's queue may hold, once the groups under way have joined it.
+    pub fn cache_room(&self, config: &FileChannelConfig) -> usize {
+        (config.cache_bytes()).saturating_sub(self.unsynced_cache_bytes)
     }
 
     /// Adds a batch to the pending group. There must be an open segment.
@@ -242,38 +228,58 @@ impl Session {
                 .append(FrameKind::Events, first + done as u64, now, write);
             done += usize::from(frame.events);
         }
+        self.ledger.note_put(first, now);
+        self.history.open_since.get_or_insert_with(Instant::now);
         let run = Run::new(first, now, Some(self.opening), batch);
         self.next_seq = run.seqs().end;
-        if self.can_cache(run.memory_bytes(), config) {
+        let queued = (self.takers.backlogs.values()).map(|it| it.queue.memory_bytes());
+        if run.memory_bytes() + queued.min().unwrap_or(0) <= self.cache_room(config) {
             self.unsynced_cache_bytes += run.memory_bytes();
             fail_point!(
                 "engine/take-only-durable",
                 self.pending.cached.push(run),
-                self.queue.offer(run)
+                self.offer(&run, config)
             );
         } else {
             self.pending.uncached.insert(run.seqs());
         }
     }
 
-    /// The state that `effects` lead to. Their cursors are moved into it.
-    pub fn state_after(&self, effects: &mut Effects) -> StateChange {
-        let mut acknowledged = self.ledger.acknowledged.clone();
-        acknowledged.extend(effects.acknowledged.iter());
-        let is_drained = acknowledged.first_missing() >= self.ledger.next_seq;
-        // The size of events lost to damage is unknown, so this is where the count heals.
-        let left = if is_drained {
-            0
-        } else {
-            self.ledger.queued_bytes
-        };
-        StateChange {
-            acknowledged,
-            queued_bytes: left
-                .saturating_sub(effects.taken.bytes)
-                .saturating_add(effects.put.bytes),
-            cursors: std::mem::take(&mut effects.cursors),
+    /// Gives a durable run to every reader, in memory or as events to be read back.
+    fn offer(&mut self, run: &Run, config: &FileChannelConfig) {
+        let is_alone = self.takers.backlogs.len() == 1;
+        for backlog in self.takers.backlogs.values_mut() {
+            let keeps_up = backlog.unloaded.is_empty();
+            let fits = backlog.queue.memory_bytes() + run.memory_bytes() <= config.cache_bytes();
+            if is_alone || (keeps_up && fits) {
+                backlog.offer(run.clone());
+                continue;
+            }
+            // Readers that keep up share their runs. Those that fall behind would each hold others.
+            if keeps_up {
+                backlog.unloaded = backlog.queue.evict();
+            }
+            backlog.unloaded.insert(run.seqs());
         }
+    }
+
+    /// The state that the group with `effects` leads to, if no later commit has been submitted, and
+    /// whether it takes a state frame to get there. Their cursors are moved into it.
+    pub fn state_after(&mut self, effects: &mut Effects) -> (StateChange, bool) {
+        self.release_unretained(false);
+        let mut positions = self.takers.positions.clone();
+        let needs_frame = positions != self.ledger.positions || !effects.cursors.is_empty();
+        positions.add_bytes(effects.put.bytes);
+        let cursors = std::mem::take(&mut effects.cursors);
+        (StateChange::new(positions, cursors), needs_frame)
+    }
+
+    /// Has the pending group remove a reader's cursors. No group may be being written.
+    pub fn remove_cursors_of(&mut self, reader: &str) {
+        let pending = &mut self.pending;
+        let removal = self.ledger.cursors.removal_of(reader, &pending.cursors);
+        pending.cursor_bytes += cursors::changed_bytes(&removal);
+        pending.cursors.extend(removal);
     }
 
     /// Pads the log so that the next frame starts a block. Otherwise one bad block could take both
@@ -299,7 +305,7 @@ impl Session {
         if let Some(open) = &mut self.open {
             open.appender
                 .append(kind, self.next_seq, Timestamp::now(), |out| {
-                    record::serialize_into(out, change);
+                    ledger::write_payload(out, change);
                     Content::default()
                 });
         }
@@ -308,8 +314,11 @@ impl Session {
     /// Leaves only a group's takes to be applied. Says whether it had any put.
     pub fn drop_puts(&mut self, effects: &mut Effects, change: &mut StateChange) -> bool {
         let put = std::mem::take(&mut effects.put);
-        self.queue.release(put);
-        change.queued_bytes = change.queued_bytes.saturating_sub(put.bytes);
+        self.takers.room.release(put);
+        for progress in change.positions.readers.values_mut() {
+            progress.bytes = progress.bytes.saturating_sub(put.bytes);
+        }
+        change.queued_bytes = change.positions.most_bytes();
         for run in effects.cached.drain(..) {
             self.unsynced_cache_bytes -= run.memory_bytes();
         }
@@ -321,7 +330,7 @@ impl Session {
     }
 
     /// Makes a durable group's effects visible.
-    pub fn apply(&mut self, effects: Effects, change: StateChange) {
+    pub fn apply(&mut self, effects: Effects, change: StateChange, config: &FileChannelConfig) {
         if !change.cursors.is_empty() {
             self.last_cursors.clone_from(&change.cursors);
         }
@@ -330,62 +339,17 @@ impl Session {
         self.unsynced_cursor_growth -= effects.cursor_growth;
         for run in effects.cached {
             self.unsynced_cache_bytes -= run.memory_bytes();
-            self.queue.offer(run);
+            self.offer(&run, config);
         }
-        self.on_disk.extend(effects.uncached.iter());
+        self.takers.note_put(effects.put);
+        for backlog in self.takers.backlogs.values_mut() {
+            backlog.unloaded.extend(effects.uncached.iter());
+            if effects.put.events > 0 && !fail_point!("threads/wake-takers") {
+                backlog.queue.wake_takers();
+            }
+        }
         self.last_commit = Instant::now();
-        if effects.put.events > 0 && !fail_point!("threads/wake-takers") {
-            self.queue.wake_takers();
-        }
         self.needs_seal = self.open.is_some();
         (self.needs_tidying, self.needs_checkpoint) = (true, true);
-    }
-
-    /// Removes from the list the segments that nothing needs any more.
-    pub fn take_retired(&mut self) -> Vec<Segment> {
-        let delivered = fail_point!(
-            "engine/retire-after-durable-takes",
-            self.ledger.acknowledged.first_missing(),
-            {
-                let mut all = self.ledger.acknowledged.clone();
-                all.extend(self.pending.acknowledged.iter());
-                all.first_missing()
-            }
-        );
-        // This runs after every commit, and a long backlog has many segments. Only the oldest can
-        // have been delivered since the last time, and only the last but one can have closed empty.
-        let is_spent =
-            |pair: &[Segment; 2]| pair[1].id.first_seq <= delivered.max(pair[0].id.first_seq);
-        let pairs = [self.segments.first_chunk(), self.segments.last_chunk()];
-        if self.open.is_some()
-            && !fail_point!("engine/retire-after-checkpoint")
-            && !pairs.into_iter().flatten().any(is_spent)
-        {
-            return Vec::new();
-        }
-        // The last segment holds the state, unless the state file does.
-        let last_end = (self.open.is_none() || fail_point!("engine/retire-after-checkpoint"))
-            .then_some(self.ledger.next_seq)
-            .filter(|end| *end <= delivered);
-        let ends: Vec<_> = self
-            .segments
-            .iter()
-            .skip(1)
-            .map(|next| next.id.first_seq)
-            .collect();
-        let mut ends = ends.into_iter().chain(last_end);
-        let is_spent = |segment: &mut Segment| {
-            ends.next()
-                .is_some_and(|end| end <= delivered.max(segment.id.first_seq))
-        };
-        let retired: Vec<_> = self.segments.extract_if(.., is_spent).collect();
-        if let Some(reader) = &mut self.reader
-            && retired
-                .iter()
-                .any(|segment| Some(segment.id) == reader.segment())
-        {
-            *reader = Reader::default();
-        }
-        retired
     }
 }

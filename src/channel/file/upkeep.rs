@@ -4,12 +4,12 @@ use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use super::engine::{Engine, Guard, State};
+use super::ledger::StateChange;
 use super::pool::{Priority, Timer};
 use super::reader::Reader;
 use super::recovery::CHECKPOINT_FILE;
-use super::session::Effects;
+use super::retention::EXPIRE_INTERVAL;
 use super::writer::{Purpose, Writer};
-use crate::channel::queue::Queue;
 use crate::channel::sync::MutexGuard;
 use crate::channel::{Error, Result, record};
 use crate::disk::{self, Access, Context};
@@ -88,7 +88,7 @@ impl Engine {
         let held_until = (session.pending.hold.until(&session.expected)).filter(|_| !cfg!(shuttle));
         let wants_checkpoint = self.config.checkpoint_dir.is_some() && session.needs_checkpoint;
         let (quiet_since, interval) = (session.last_commit, self.config.checkpoint_interval);
-        let chores: [(bool, Instant, Duration, Chore); 4] = [
+        let chores: [(bool, Instant, Duration, Chore); 5] = [
             (
                 is_pending,
                 held_until.unwrap_or(now),
@@ -106,6 +106,12 @@ impl Engine {
                 quiet_since,
                 TIDY_AFTER,
                 Self::tidy,
+            ),
+            (
+                session.has_history_to_watch(),
+                session.history.checked_at,
+                EXPIRE_INTERVAL,
+                Self::expire,
             ),
             (
                 wants_checkpoint,
@@ -129,7 +135,7 @@ impl Engine {
     /// Does every chore now.
     pub(super) fn maintain(&self, state: &mut Guard<'_>) -> Result<()> {
         self.flush(state)?;
-        let chores: [Chore; 3] = [Self::seal, Self::tidy, Self::checkpoint];
+        let chores: [Chore; 4] = [Self::expire, Self::seal, Self::tidy, Self::checkpoint];
         chores
             .into_iter()
             .try_for_each(|chore| self.do_chore(state, chore))
@@ -147,15 +153,19 @@ impl Engine {
         if !session.has_room_for_state(&session.last_cursors) {
             return self.leave_segment(state, writer);
         }
-        let mut change = session.state_after(&mut Effects::default());
-        change.cursors = std::mem::take(&mut session.last_cursors);
+        let cursors = std::mem::take(&mut session.last_cursors);
+        let change = StateChange::new(session.ledger.positions.clone(), cursors);
         session.distance_seal(&change.cursors);
         session.append_state(FrameKind::Seal, &change);
         self.write_frames(state, writer)
     }
 
     /// Moves on to a small segment or, if there is no room even for that, to the state file.
-    fn leave_segment(&self, state: &mut Guard<'_>, writer: &mut Writer) -> Result<(), disk::Error> {
+    pub(super) fn leave_segment(
+        &self,
+        state: &mut Guard<'_>,
+        writer: &mut Writer,
+    ) -> Result<(), disk::Error> {
         if self.roll(state, writer, Purpose::Takes(0))?.is_err() && state.presence.missing.is_none()
         {
             state.session.open = None;
@@ -169,17 +179,19 @@ impl Engine {
         let session = &mut state.session;
         session.needs_tidying = false;
         writer.give_back_memory();
-        if let Some(reader) = &mut session.reader
-            && session.on_disk.is_empty()
-        {
-            *reader = Reader::default();
+        for backlog in session.takers.backlogs.values_mut() {
+            if let Some(reader) = &mut backlog.extra.reader
+                && backlog.unloaded.is_empty()
+            {
+                *reader = Reader::default();
+            }
         }
-        let is_drained = session.ledger.queued_events() == 0 && session.pending.outcome.is_none();
         if let Some(open) = &mut session.open {
             open.appender.shrink_to(0);
-            if is_drained && open.allocated.0 > 4 * self.config.first_segment_bytes() {
-                self.leave_segment(state, writer)?;
-            }
+        }
+        // With history, that would leave a small file for each burst.
+        if session.is_open_segment_wasteful(&self.config) && !session.ledger.retention.is_on() {
+            self.leave_segment(state, writer)?;
         }
         if !self.is_present(state)? {
             return Ok(());
@@ -246,8 +258,8 @@ impl Engine {
         });
         state.failure = Some(Error::Closed);
         let session = &mut state.session;
-        (session.writer, session.reader, session.open) = (None, None, None);
-        session.queue = Queue::default();
+        (session.writer, session.open) = (None, None);
+        session.takers.shut();
         state.locks = None;
         if let Some(pool) = self.pool {
             if let Upkeep::Scheduled(timer) = state.upkeep {

@@ -109,7 +109,7 @@ fn opening_marks_a_channel_of_version_1_so_that_the_first_release_refuses_it() {
         dir.path().join("penstock.id"),
         segments(dir.path()).pop().unwrap(),
     ] {
-        assert_eq!(fs::read(path).unwrap()[12..16], 2u32.to_le_bytes());
+        assert_eq!(fs::read(path).unwrap()[12..16], 3u32.to_le_bytes());
     }
 }
 
@@ -125,7 +125,7 @@ fn a_newer_version_is_refused_and_left_untouched() {
         } else {
             bytes.len()
         };
-        bytes[12] = 3;
+        bytes[12] = 4;
         let checksum = crc32fast::hash(&bytes[12..checked_end]);
         bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
         fs::write(&path, bytes).unwrap();
@@ -141,7 +141,7 @@ fn a_newer_version_is_refused_and_left_untouched() {
         let mut config = config(dir.path());
         config.checkpoint_dir = Some(dir.path().into());
         let error = FileChannel::open_with(config).unwrap_err();
-        assert!(matches!(error, Error::NewerFormat { path: named, version: 3 } if named == path));
+        assert!(matches!(error, Error::NewerFormat { path: named, version: 4 } if named == path));
         assert_eq!(snapshot(), before);
     }
 }

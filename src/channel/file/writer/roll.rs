@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Writer;
+use crate::channel::Error;
 use crate::channel::file::layout::Segment;
-use crate::channel::file::ledger::Ledger;
-use crate::channel::{Error, record};
+use crate::channel::file::ledger::{self, Ledger};
 use crate::disk::{self, Access, BLOCK_BYTES, Context, FileId, Open};
 use crate::wal::{Appender, Cipher, Group, Offset, SegmentFile, SegmentHeader, SegmentId};
 
@@ -63,7 +63,7 @@ impl Writer {
             previous_end: self.end,
         };
         let mut checkpoint = Vec::new();
-        record::serialize_into(&mut checkpoint, ledger);
+        ledger::write_payload(&mut checkpoint, ledger);
         let turn = (header.id.number.0 % dirs.len() as u64) as usize;
         let mut refusal = Error::Closed;
         for dir in dirs[turn..].iter().chain(&dirs[..turn]) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::channel::cursor_file::CursorFile;
-use crate::channel::queue::Queue;
+use crate::channel::queue::Room;
 use crate::channel::store::Commit;
 use crate::channel::ticket::Outcome;
 use crate::channel::{Error, Seq, Ticket};
@@ -12,8 +12,7 @@ use crate::event::EventBatch;
 
 #[derive(Default)]
 pub(super) struct Puts {
-    /// Only its account of room is used.
-    pub room: Queue,
+    pub room: Room,
     /// Each with the number after its last event in the outbox.
     unacknowledged: VecDeque<(Commit, Arc<Outcome>, Seq)>,
     next_seq: Seq,
@@ -68,7 +67,7 @@ impl Puts {
     pub fn close(&mut self) {
         self.is_closed = true;
         // This wakes whoever waits for room.
-        self.room = Queue::default();
+        self.room = Room::default();
         for (_, outcome, _) in self.unacknowledged.drain(..) {
             outcome.finish(Err(Error::Closed));
         }

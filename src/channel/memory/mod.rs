@@ -1,3 +1,5 @@
+mod readers;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -7,11 +9,14 @@ use std::time::{Instant, SystemTime};
 
 use super::burst::BurstAllowance;
 use super::cursor_file::CursorFile;
-use super::cursors::{CursorChanges, Cursors};
+use super::cursors::{self, CursorChanges, Cursors};
 use super::events::Run;
-use super::queue::{Capacity, Queue};
+use super::progress::Positions;
+use super::queue::Capacity;
+use super::readers::{ReaderStore, Scope};
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
+use super::takers::{TakenTotals, Takers};
 use super::ticket::Outcome;
 use super::{Channel, Error, Limits, Result, SeqSet, Stats, Ticket};
 use crate::disk::{self, Disk};
@@ -67,44 +72,51 @@ impl MemoryChannel {
         self.1.file.as_ref().map_or(Ok(()), CursorFile::save)
     }
 
-    /// Gives `keep` all undelivered events, also those in open takes, if there are any. Once it has
-    /// made them durable their puts are secured, and only cursors can still be committed.
+    /// Gives `keep` all events that any reader needs, also those in open takes, if there are any.
+    /// Once it has made them durable their puts are secured, and only cursors can still be committed.
     #[cfg(feature = "agent")]
     pub(crate) fn set_aside<E>(
         &self,
         keep: impl FnOnce(&super::Events) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut state = self.1.state.lock();
-        let (mut all, mut ready) = (
-            Capacity {
-                events: u64::MAX,
-                bytes: u64::MAX,
-            },
-            Vec::new(),
-        );
-        state.queue.take(&mut all, None, &mut ready);
-        let (mut seen, mut runs) = (state.delivered.clone(), Vec::new());
-        // A run that was given back in part is in both.
-        for run in ready.iter().chain(state.taken.values()) {
-            runs.extend(seen.missing_from(run.seqs()).iter().map(|it| run.slice(it)));
-            seen.insert(run.seqs());
-        }
-        runs.sort_by_key(|run| run.first);
+        let runs = state.undelivered_runs();
         if !runs.is_empty() {
-            keep(&super::Events { runs }).inspect_err(|_| state.queue.give_back(ready))?;
+            keep(&super::Events { runs })?;
         }
-        (state.delivered, state.is_set_aside) = (seen, true);
-        (state.stats.events, state.stats.bytes) = (0, 0);
-        state.taken.clear();
+        let end = state.next_seq;
+        for progress in state.takers.positions.readers.values_mut() {
+            let needed = progress.queued(end);
+            progress.skipped.extend(needed.iter());
+            progress.passed.insert(Seq(0)..end);
+            (progress.rewound, progress.bytes) = Default::default();
+        }
+        for backlog in state.takers.backlogs.values_mut() {
+            backlog.queue.evict();
+            backlog.extra.clear();
+        }
+        state.is_set_aside = true;
         (state.ahead.drain(..)).for_each(|(_, committed)| committed.finish(Ok(())));
         self.1.secure_delivered(&mut state);
         Ok(())
+    }
+
+    /// Each reader, with the events that it has yet to deliver and its generation.
+    #[cfg(feature = "agent")]
+    #[allow(dead_code)]
+    pub(crate) fn backlogs(&self) -> Vec<(String, super::SeqSet, u64)> {
+        let state = self.1.state.lock();
+        let readers = state.takers.positions.iter();
+        readers
+            .map(|(name, it)| (name.to_owned(), it.queued(state.next_seq), it.generation))
+            .collect()
     }
 
     fn over(contents: Arc<Contents>, limits: Limits) -> Self {
         let store = MemoryStore {
             limits: limits.effective(),
             contents: Arc::clone(&contents),
+            scope: Scope::default(),
         };
         Self(Channel::new(store), contents)
     }
@@ -133,6 +145,7 @@ impl From<MemoryChannel> for Channel {
 struct MemoryStore {
     limits: Limits,
     contents: Arc<Contents>,
+    scope: Scope,
 }
 
 impl Deref for MemoryStore {
@@ -152,18 +165,16 @@ struct Contents {
 #[derive(Default)]
 struct State {
     opening: LogId,
-    queue: Queue,
-    /// The runs in open takes.
-    taken: BTreeMap<Seq, Run>,
+    /// Each backlog has the runs in its open takes beside it.
+    takers: Takers<BTreeMap<Seq, Run>>,
     next_seq: Seq,
-    delivered: SeqSet,
     cursors: Cursors,
     /// Puts whose events have not all been delivered, oldest first.
     undelivered: VecDeque<UndeliveredPut>,
     burst: BurstAllowance,
     /// Puts that ran ahead of the capacity and do not fit yet, oldest first, each with its end.
     ahead: VecDeque<(Seq, Arc<Outcome>)>,
-    stats: Stats,
+    taken: TakenTotals,
     is_set_aside: bool,
     closed: bool,
 }
@@ -177,7 +188,11 @@ struct UndeliveredPut {
 impl Contents {
     fn new(file: Option<CursorFile>) -> Self {
         let saved = file.as_ref().map(|file| file.with_cursors(Cursors::clone));
+        let mut positions = Positions::default();
+        // It keeps nothing that no reader needs.
+        positions.history_start = Seq(u64::MAX);
         let state = State {
+            takers: Takers::new(positions, Seq(0)),
             opening: LogId(disk::os().random()),
             cursors: saved.unwrap_or_default(),
             ..State::default()
@@ -197,7 +212,7 @@ impl Contents {
     }
 
     fn secure_delivered(&self, state: &mut State) {
-        let delivered = state.delivered.first_missing();
+        let delivered = state.takers.positions.oldest_needed();
         while let Some(put) = state.undelivered.pop_front_if(|put| {
             put.end <= delivered || fail_point!("pipeline/memory-secures-on-delivery")
         }) {
@@ -215,38 +230,40 @@ impl Contents {
 
 impl MemoryStore {
     fn commit_take(&self, state: &mut State, commit: Commit) -> Ticket {
-        state.end_take(&commit.taken);
-        let freed = state.queue.acknowledge(&commit.taken);
-        state.delivered.extend(commit.taken.iter().map(Run::seqs));
-        state.stats.delivered_before = state.delivered.first_missing();
-        state.stats.events -= freed.events;
-        state.stats.bytes -= freed.bytes;
-        state.stats.taken_events += freed.events;
-        let is_empty = state.stats.events == 0;
-        state
-            .burst
-            .note_delivery(freed.events, is_empty, Instant::now());
-        while let Some((end, committed)) = state.ahead.front()
-            && state.fits(*end, &self.limits)
-        {
-            committed.finish(Ok(()));
-            state.ahead.pop_front();
+        let reader = &*self.scope.reader;
+        if let Some(backlog) = state.takers.backlogs.get_mut(reader) {
+            (commit.taken.iter()).for_each(|run| drop(backlog.extra.remove(&run.first)));
         }
+        let delivered = state.takers.acknowledge(reader, &commit.taken);
+        state.taken.add(reader, delivered);
+        let is_empty = state.takers.positions.oldest_needed() >= state.next_seq;
+        (state.burst).note_delivery(delivered.by_all, is_empty, Instant::now());
+        state.admit_ahead(&self.limits);
         self.secure(commit.cursors);
         Ticket::done()
     }
 }
 
 impl State {
-    fn end_take(&mut self, runs: &[Run]) {
-        (runs.iter()).for_each(|run| drop(self.taken.remove(&run.first)));
+    /// Ends the commits of the puts that ran ahead and now fit.
+    fn admit_ahead(&mut self, limits: &Limits) {
+        while let Some((end, committed)) = self.ahead.front()
+            && self.fits(*end, limits)
+        {
+            committed.finish(Ok(()));
+            self.ahead.pop_front();
+        }
     }
 
     /// Whether the undelivered events before `end` are within the capacity.
     fn fits(&self, end: Seq, limits: &Limits) -> bool {
-        let delivered = self.delivered.within(Seq(0)..end);
-        let delivered: u64 = delivered.map(|seqs| seqs.end - seqs.start).sum();
-        end - Seq(0) - delivered <= limits.capacity
+        let before_end = |set: &SeqSet| -> u64 {
+            let ranges = set.within(Seq(0)..end);
+            ranges.map(|seqs| seqs.end - seqs.start).sum()
+        };
+        let mut readers = self.takers.positions.readers.values();
+        readers
+            .all(|it| end.0 - before_end(&it.passed) - before_end(&it.rewound) <= limits.capacity)
     }
 
     fn commit_put(&mut self, commit: Commit, limits: &Limits) -> Ticket {
@@ -259,12 +276,12 @@ impl State {
         for batch in commit.put {
             let run = Run::new(self.next_seq, now, Some(self.opening), batch);
             self.next_seq = run.seqs().end;
-            self.queue.offer(run);
+            for backlog in self.takers.backlogs.values_mut() {
+                backlog.offer(run.clone());
+                backlog.queue.wake_takers();
+            }
         }
-        self.queue.wake_takers();
-        self.stats.events += commit.reserved.events;
-        self.stats.bytes += commit.reserved.bytes;
-        self.stats.put_events += commit.reserved.events;
+        self.takers.note_put(commit.reserved);
         // Puts without events join the one before, so that a stalled channel does not collect them.
         if let Some(last) = self.undelivered.back_mut()
             && last.end == self.next_seq
@@ -296,13 +313,17 @@ impl Store for MemoryStore {
         false
     }
 
+    fn readers(&self) -> Option<&dyn ReaderStore> {
+        Some(self)
+    }
+
     fn epoch(&self) -> Result<Epoch> {
-        self.while_open(|_| Ok(Epoch::default()))
+        self.while_open(|state| Ok(Epoch(0, state.takers.serial(&self.scope.reader))))
     }
 
     fn reserve(&self, _: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
         self.while_open(|state| {
-            let reserved = state.queue.reserve(room, &self.limits, waker);
+            let reserved = state.takers.room.reserve(room, &self.limits, waker);
             reserved.inspect_err(|_| state.burst.suspend())
         })
     }
@@ -313,10 +334,10 @@ impl Store for MemoryStore {
         let (counted, mut surplus) = (Capacity { events, ..room }, room);
         surplus -= counted;
         self.while_open(|state| {
-            let (queue, widened) = (&mut state.queue, state.burst.widen(&self.limits));
-            let within = queue.reserve(counted, &self.limits, None);
-            let within = within.map(|()| queue.overfill(surplus));
-            within.or_else(|_| queue.reserve(room, &widened, waker))
+            let (account, widened) = (&mut state.takers.room, state.burst.widen(&self.limits));
+            let within = account.reserve(counted, &self.limits, None);
+            let within = within.map(|()| account.overfill(surplus));
+            within.or_else(|_| account.reserve(room, &widened, waker))
         })
     }
 
@@ -327,41 +348,50 @@ impl Store for MemoryStore {
 
     fn overfill(&self, _: Epoch, room: Capacity, _: Option<&Waker>) -> Result<()> {
         self.while_open(|state| {
-            state.queue.overfill(room);
+            state.takers.room.overfill(room);
             Ok(())
         })
     }
 
     fn release(&self, _: Epoch, room: Capacity) {
-        self.state.lock().queue.release(room);
+        self.state.lock().takers.room.release(room);
     }
 
-    fn take(&self, _: Epoch, mut wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
+    fn take(&self, epoch: Epoch, mut wanted: Capacity, waker: Option<&Waker>) -> Result<Vec<Run>> {
+        let reader = &*self.scope.reader;
         self.while_open(|state| {
-            let mut runs = Vec::new();
-            state.queue.take(&mut wanted, None, &mut runs);
-            (state.taken).extend(runs.iter().map(|run| (run.first, run.clone())));
+            if state.takers.is_first_take(reader, epoch) {
+                state.change_readers(|takers| takers.add(reader))?;
+            }
+            let (backlog, mut runs) = (state.takers.backlog(reader, epoch)?, Vec::new());
+            backlog.queue.take(&mut wanted, None, &mut runs);
+            (backlog.extra).extend(runs.iter().map(|run| (run.first, run.clone())));
             if runs.is_empty() {
-                state.queue.wait_for_events(waker);
+                backlog.queue.wait_for_events(waker);
             }
             Ok(runs)
         })
     }
 
-    fn give_back(&self, _: Epoch, runs: Vec<Run>) {
-        let mut state = self.state.lock();
-        state.end_take(&runs);
-        if !state.is_set_aside {
-            state.queue.give_back(runs);
+    fn give_back(&self, epoch: Epoch, runs: Vec<Run>) {
+        let state = &mut *self.state.lock();
+        if let Ok(backlog) = state.takers.backlog(&self.scope.reader, epoch)
+            && !state.is_set_aside
+        {
+            (runs.iter()).for_each(|run| drop(backlog.extra.remove(&run.first)));
+            backlog.queue.give_back(runs);
         }
     }
 
-    fn submit(&self, _: Epoch, commit: Commit) -> Result<Ticket> {
+    fn submit(&self, epoch: Epoch, mut commit: Commit) -> Result<Ticket> {
+        cursors::qualify(&self.scope.reader, &mut commit.cursors);
         self.while_open(|state| {
             if state.is_set_aside && !(commit.put.is_empty() && commit.taken.is_empty()) {
                 return Err(Error::Closed);
-            } else if let Err(error) = commit.check_cursors(&state.cursors) {
-                state.queue.release(commit.reserved);
+            }
+            let admitted = state.takers.admit(&self.scope.reader, epoch, &commit);
+            if let Err(error) = admitted.and_then(|()| commit.check_cursors(&state.cursors)) {
+                state.takers.room.release(commit.reserved);
                 return Err(error);
             }
             state.cursors.apply(commit.cursors.clone());
@@ -376,15 +406,27 @@ impl Store for MemoryStore {
     }
 
     fn cursors(&self, _: Epoch, prefix: &str) -> Result<Cursors> {
-        self.while_open(|state| Ok(state.cursors.starting_with(prefix)))
+        self.while_open(|state| Ok(state.cursors.of_reader(&self.scope.reader, prefix)))
     }
 
     fn stats(&self) -> Stats {
-        self.state.lock().stats
+        let state = self.state.lock();
+        let positions = &state.takers.positions;
+        let reader = self.scope.shown(|name| positions.has(name));
+        let totals = Stats {
+            put_events: state.next_seq.0,
+            taken_events: state.taken.of(reader),
+            ..Stats::default()
+        };
+        positions.describe(reader, state.next_seq, totals)
     }
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
-        self.while_open(|state| Ok(state.queue.oldest().map(|(_, put_at)| put_at.into())))
+        self.while_open(|state| {
+            let backlog = state.takers.shown(&self.scope).map(|(_, backlog)| backlog);
+            let oldest = backlog.and_then(|backlog| backlog.queue.oldest());
+            Ok(oldest.map(|(_, put_at)| put_at.into()))
+        })
     }
 
     fn close(&self) -> Result<()> {
@@ -396,7 +438,7 @@ impl Contents {
     fn close(&self) -> Result<()> {
         let mut state = self.state.lock();
         state.closed = true;
-        (state.queue, state.taken) = Default::default();
+        state.takers.shut();
         for put in state.undelivered.drain(..) {
             put.secured.finish(Err(Error::Closed));
         }
