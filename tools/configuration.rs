@@ -27,7 +27,7 @@ pub struct Options {
 
     /// Where the manifest, dead letters and channels without dataDirs go [default: ~/.penstock/NAME]
     #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
 
     /// Reload only at SIGHUP, and not when a configuration file changes
     #[arg(long)]

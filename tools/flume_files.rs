@@ -29,7 +29,7 @@ pub struct Found {
 impl FlumeFiles {
     /// Checks all of Flume's backlog, if it was asked for or the directories hold nothing else.
     pub fn read(&self, dirs: &DataDirs) -> anyhow::Result<Option<Found>> {
-        let (disk, paths) = (penstock::disk::os(), dirs.paths());
+        let (disk, paths) = (penstock::disk::os(), dirs.paths()?);
         let is_asked_for = self.flume || self.flume_checkpoint.is_some();
         if !is_asked_for && Inspector::finds_channel(&*disk, paths)? {
             return Ok(None);

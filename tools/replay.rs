@@ -14,7 +14,6 @@ use penstock::internal::ingest::Replay;
 use penstock::internal::wording::counted;
 use penstock::{EventBatch, EventRef, FileChannel, Seq};
 
-use crate::configuration::Options;
 use crate::data_dirs::DataDirs;
 use crate::flume_ng;
 use crate::selection::Selection;
@@ -25,19 +24,11 @@ const BATCH_EVENTS: usize = 10_000;
 const MAX_RANGES: usize = 20_000;
 
 #[derive(clap::Args)]
-#[command(
-    // `-n` counts events here.
-    mut_arg("name", |name| name.short(None)),
-    mut_arg("conf_file", |file| file.required_unless_present("into").conflicts_with("into")
-        .help("The agent's configuration, to send each event on from where it was set aside")),
-    mut_arg("no_reload_conf", |flag| flag.hide(true))
-)]
+#[command(mut_arg("conf_file", |file| file.required_unless_present("into")
+    .help("The agent's configuration, to send each event on from where it was set aside")))]
 pub struct Args {
     #[command(flatten)]
     dirs: DataDirs,
-
-    #[command(flatten)]
-    options: Options,
 
     /// Or the data directory of one channel to move them to; commas separate several
     #[arg(long, value_name = "DIR", value_delimiter = ',')]
@@ -48,10 +39,11 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    if let Some(script) = args.options.script() {
+    if let Some(script) = args.dirs.options.script() {
         flume_ng::restart_after(&script)?;
     }
     if let Some(zone) = args
+        .dirs
         .options
         .environment()
         .system_properties
@@ -111,11 +103,14 @@ impl Args {
         if !self.into.is_empty() {
             let _not_the_same = Repair::open(self.dirs.config()?)?;
             let into = FileChannel::open_with(self.dirs.config_of(self.into.clone())?)?;
-            let result = work(Replay::into_channel(into.clone().into()))?;
+            let result = work(Replay::into_channel(penstock::Channel::from(into.clone())))?;
             into.close()?;
             return Ok(result);
         }
-        let (mut plans, diagnostics) = self.options.plans_at_rest(self.options.environment())?;
+        let (mut plans, diagnostics) = self
+            .dirs
+            .options
+            .plans_at_rest(self.dirs.options.environment())?;
         let tally = diagnostics.tally();
         ensure!(
             diagnostics.errors() == 0,
@@ -123,7 +118,7 @@ impl Args {
         );
         let plan = plans.pop().filter(|_| plans.is_empty());
         let plan = plan.context("the configuration has several agents; name one with --name")?;
-        if let Some(running) = self.options.wanted()?.find().first() {
+        if let Some(running) = self.dirs.options.wanted()?.find().first() {
             bail!(
                 "the agent is running, as process {}; stop it first",
                 running.pid()

@@ -98,6 +98,7 @@ impl Agent {
                 workers.push(worker.context("cannot start a thread")?);
             }
         }
+        self.offer_channels();
         Ok(())
     }
 

@@ -34,8 +34,14 @@ pub(super) struct ManifestFile {
 impl ManifestFile {
     /// Changes nothing on disk.
     pub fn read(state: &State) -> anyhow::Result<Self> {
-        let (disk, home, mut file) = (&*state.disk, resolved(&state.own_dir()), Self::default());
-        let path = home.join(NAME);
+        let mut file = Self::read_at(&*state.disk, &resolved(&state.own_dir()))?;
+        file.include_notes(state)?;
+        Ok(file)
+    }
+
+    /// The one in `home`, without the notes of an earlier release.
+    pub fn read_at(disk: &dyn Disk, home: &Path) -> anyhow::Result<Self> {
+        let (path, mut file) = (home.join(NAME), Self::default());
         if let Some(bytes) = disk::if_present(disk.read(&path, MAX_BYTES)).doing("read", &path)? {
             file.manifest = match record::unseal::<(u32, Vec<u8>)>(&bytes) {
                 Ok((VERSION, body)) => record::deserialize(&body),
@@ -48,10 +54,9 @@ impl ManifestFile {
                      the configured dataDirs are no longer looked for, and sources may repeat some"
                 )
             })?;
-            file.follow_move(disk, &home);
+            file.follow_move(disk, home);
         }
         file.manifest.home = home.into();
-        file.include_notes(state)?;
         Ok(file)
     }
 

@@ -6,11 +6,13 @@ mod directories;
 pub(crate) mod embedded;
 mod idle;
 mod launch;
+mod lending;
 mod manifest;
 mod manifest_file;
 pub mod metrics;
 pub mod monitor;
 mod observer;
+mod offer;
 mod open;
 mod open_channel;
 mod open_channels;
@@ -25,6 +27,7 @@ mod side_channels;
 #[cfg(test)]
 #[path = "../../tests/internal/agent_state.rs"]
 mod simulation;
+pub mod socket;
 mod source_cursors;
 mod state;
 mod status;

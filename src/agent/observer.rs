@@ -6,13 +6,14 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::manifest::Leftover;
+use super::offer::Offer;
 use super::status::Status;
 use crate::agent::metrics::{ComponentState, Kind, LastError, Snapshot};
 
 /// Shows an agent from before it is opened until it has stopped, across all its reloads.
 /// It comes from [`Plan::observer`](super::Plan::observer). Clones share it.
 #[derive(Clone)]
-pub struct Observer(Arc<Mutex<Shared>>);
+pub struct Observer(Arc<Mutex<Shared>>, Offer);
 
 struct Shared {
     agent: String,
@@ -36,15 +37,23 @@ pub(super) struct Observed {
 
 impl Observer {
     pub(super) fn new(agent: &str) -> Self {
-        Self(Arc::new(Mutex::new(Shared {
-            agent: agent.into(),
-            started_at: SystemTime::now(),
-            is_ready: false,
-            reload_error: None,
-            components: Vec::new(),
-            side_channels: Vec::new(),
-            leftovers: Vec::new(),
-        })))
+        Self(
+            Arc::new(Mutex::new(Shared {
+                agent: agent.into(),
+                started_at: SystemTime::now(),
+                is_ready: false,
+                reload_error: None,
+                components: Vec::new(),
+                side_channels: Vec::new(),
+                leftovers: Vec::new(),
+            })),
+            Offer::default(),
+        )
+    }
+
+    /// What the tools may use.
+    pub(super) fn offer(&self) -> &Offer {
+        &self.1
     }
 
     /// The agent as it is now. This never waits for a disk or a peer.

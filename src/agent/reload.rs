@@ -29,6 +29,7 @@ impl Agent {
     /// The inner error is a refusal, after which the agent runs on. The outer one means that it
     /// could neither make the change nor go back.
     pub(super) fn reload(&mut self, mut new: Plan) -> anyhow::Result<anyhow::Result<Changes>> {
+        self.observer.offer().withdraw();
         let changes = self.changes_to(&new);
         let (mut observed, added) = (self.plan.observed(), new.observed());
         let added: Vec<_> = added

@@ -161,6 +161,7 @@ impl Agent {
     /// Gives the figures of the channels from before their events left memory.
     fn stop(&self) -> Vec<Stats> {
         self.observer.set_ready(false);
+        self.observer.offer().withdraw();
         let start = self.supervisor.begin_stopping();
         let have_finished = |workers: &[Worker]| {
             (workers.iter()).all(|worker| worker.condition() == Condition::Finished)

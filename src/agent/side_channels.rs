@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::observer::Observed;
+use super::offer::Held;
 use super::status::Status;
 use super::{Observer, State};
 use crate::agent::metrics::{Health, Kind};
 use crate::channel::{Channel, Error, FileChannelConfig};
 use crate::component::ErrorKind;
-use crate::connectors::channel::encryption::{LEND_KEY, expect_readable, inspect};
+use crate::config::paths::resolved;
+use crate::connectors::channel::encryption::{LEND_KEY, SideKeys, expect_readable, inspect};
 use crate::ingest::SideChannel;
 use crate::ingest::quotas::Quotas;
 
@@ -124,6 +126,23 @@ impl SideChannels {
         }
     }
 
+    /// Those that are open, for the tools. What those remove no longer counts against a quota.
+    pub fn held(&self, keys: &SideKeys) -> Vec<Held> {
+        let opened = self.opened.lock().clone();
+        let held = |((name, _), quotas): (&(&str, Kind), &Quotas)| {
+            let (dir, channel, _) = opened.get(name)?.clone();
+            let held = Held::new(vec![resolved(&dir)], channel.clone());
+            let (keys, quotas) = (keys.clone(), quotas.clone());
+            let recount = move || reset_quotas(&quotas, &dir, &channel, &keys);
+            Some(Held {
+                name: Some((*name).into()),
+                on_removal: Some(Arc::new(recount)),
+                ..held
+            })
+        };
+        KINDS.iter().zip(&self.quotas).filter_map(held).collect()
+    }
+
     /// With their titles.
     pub fn opened(&self) -> Vec<(String, Channel)> {
         let opened = self.opened.lock();
@@ -135,6 +154,12 @@ impl SideChannels {
 
 fn title(name: &str, dir: &Path) -> String {
     format!("channel {name} ({})", dir.display())
+}
+
+fn reset_quotas(quotas: &Quotas, dir: &Path, channel: &Channel, keys: &SideKeys) {
+    let mut config = FileChannelConfig::new(dir);
+    keys.apply(&mut config);
+    quotas.reset(channel.stats().bytes, move || inspect(&config));
 }
 
 fn unreadable(name: &str, error: &Error) -> anyhow::Error {
@@ -159,9 +184,7 @@ fn openers(
             if let Some((_, predecessor, _)) = opened.lock().get(name) {
                 channel = channel.succeeding(predecessor);
             }
-            let mut config = FileChannelConfig::new(dir);
-            keys.apply(&mut config);
-            quotas.reset(channel.stats().bytes, move || inspect(&config));
+            reset_quotas(&quotas, dir, &channel, &keys);
             let status = Status::default();
             status.opened(&channel);
             observer.show_side_channel(Observed {

@@ -20,7 +20,8 @@ mod writer;
 pub use dead_letters::{
     ORIGIN_HEADER, REASON_HEADER, SideChannel, TIME_HEADER, annotate, time_header,
 };
-pub use replay::Replay;
+pub(crate) use replay::store;
+pub use replay::{Replay, ReplayTarget};
 pub use routing::Routing;
 pub use writer::{
     BatchId, ChannelWriter, Destinations, Hop, Position, Resume, SourceRange, StreamId,

@@ -1,6 +1,7 @@
 //! Putting dead letters and unrouted events back where they left off.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use anyhow::Context;
 
@@ -20,9 +21,73 @@ enum Way {
     Source(Routing, Vec<usize>),
 }
 
+/// A channel that a replay puts into, in this process or in another.
+pub trait ReplayTarget: Send {
+    /// Whether its events outlast its process.
+    fn is_durable(&self) -> bool;
+
+    /// Its largest event.
+    fn max_event_bytes(&self) -> usize;
+
+    /// The committed value of a cursor.
+    fn cursor(&mut self, name: &str) -> anyhow::Result<Option<Vec<u8>>>;
+
+    /// Puts `events` even if it is full, and with them sets or removes a cursor. Returns once a crash
+    /// cannot lose them.
+    fn store(
+        &mut self,
+        events: EventBatch,
+        cursor: (String, Option<Vec<u8>>),
+    ) -> anyhow::Result<()>;
+}
+
+impl ReplayTarget for Channel {
+    fn is_durable(&self) -> bool {
+        Self::is_durable(self)
+    }
+
+    fn max_event_bytes(&self) -> usize {
+        self.limits().max_event_bytes
+    }
+
+    fn cursor(&mut self, name: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        Ok(Self::cursor(self, name)?)
+    }
+
+    fn store(
+        &mut self,
+        events: EventBatch,
+        cursor: (String, Option<Vec<u8>>),
+    ) -> anyhow::Result<()> {
+        Ok(store(self, Arc::new(events), cursor)?)
+    }
+}
+
+/// [`ReplayTarget::store`], in the process that holds the channel.
+pub(crate) fn store(
+    channel: &Channel,
+    events: Arc<EventBatch>,
+    (cursor, value): (String, Option<Vec<u8>>),
+) -> crate::Result<()> {
+    let (mut put, has_events) = (channel.put()?, !events.is_empty());
+    put.allow_any_number();
+    put.ignore_capacity();
+    put.put_batch(events)?;
+    match value {
+        Some(value) => put.set_cursor(cursor, value)?,
+        None => put.remove_cursor(cursor)?,
+    }
+    let ticket = put.submit()?;
+    ticket.wait()?;
+    match has_events {
+        true => ticket.secured().wait(),
+        false => Ok(()),
+    }
+}
+
 struct Target {
     name: String,
-    channel: Channel,
+    channel: Box<dyn ReplayTarget>,
     has_sink: bool,
     /// The events that it has been given, by their numbers in the channel that they come from.
     has: SeqSet,
@@ -43,17 +108,19 @@ pub struct Replay {
 
 impl Replay {
     /// Into one channel, for the events that have no interceptor ahead that may mask anything.
-    pub fn into_channel(channel: Channel) -> Self {
+    pub fn into_channel(channel: impl ReplayTarget + 'static) -> Self {
         let mut replay = Self::among([(String::new(), channel)]);
         replay.ways = None;
         replay
     }
 
     /// Into an agent's channels, given with their names.
-    pub(crate) fn among(channels: impl IntoIterator<Item = (String, Channel)>) -> Self {
-        let target = |(name, channel)| Target {
+    pub(crate) fn among<T: ReplayTarget + 'static>(
+        channels: impl IntoIterator<Item = (String, T)>,
+    ) -> Self {
+        let target = |(name, channel): (_, T)| Target {
             name,
-            channel,
+            channel: Box::new(channel),
             has_sink: false,
             has: SeqSet::default(),
             unsent: EventBatch::new(),
@@ -127,15 +194,14 @@ impl Replay {
             self.route(alike, &mut left);
         }
         for target in self.targets.iter_mut().filter(|it| !it.unsent.is_empty()) {
-            let mut put = target.channel.put()?;
-            put.allow_any_number();
-            put.ignore_capacity();
-            put.put_batch(std::mem::take(&mut target.unsent))?;
-            put.set_cursor(&self.cursor, bincode::serialize(&target.has)?)?;
-            let ticket = put.submit()?;
-            ticket.wait()?;
-            let secured = ticket.secured().wait();
-            secured.with_context(|| format!("channel {} has not delivered them", target.name))?;
+            let cursor = (self.cursor.clone(), Some(bincode::serialize(&target.has)?));
+            let stored = target
+                .channel
+                .store(std::mem::take(&mut target.unsent), cursor);
+            stored.with_context(|| match &*target.name {
+                "" => "the events cannot be stored".into(),
+                name => format!("channel {name} has not secured the events"),
+            })?;
         }
         Ok(left)
     }
@@ -202,10 +268,8 @@ impl Replay {
 
     /// Removes the cursors. The events must have left their old channel.
     pub fn end(&mut self) -> anyhow::Result<()> {
-        for target in self.targets.iter().filter(|it| !it.has.is_empty()) {
-            let mut put = target.channel.put()?;
-            put.remove_cursor(&self.cursor)?;
-            put.commit()?;
+        for target in self.targets.iter_mut().filter(|it| !it.has.is_empty()) {
+            (target.channel).store(EventBatch::new(), (self.cursor.clone(), None))?;
         }
         Ok(())
     }
@@ -219,7 +283,7 @@ impl Target {
                 self.name
             ));
         }
-        oversized(event, self.channel.limits().max_event_bytes)
+        oversized(event, self.channel.max_event_bytes())
     }
 
     fn give(&mut self, seq: Seq, event: EventRef<'_>) {

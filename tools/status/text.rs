@@ -53,6 +53,9 @@ pub fn show(overview: &Overview) -> String {
         notes.push("the configuration on disk is not the one that runs".into());
         notes.extend(problem(Some(error), error.remedy.as_ref()));
     }
+    let on_disk = (overview.components.iter()).filter(|it| !it.directories.is_empty());
+    let places = on_disk.map(|it| format!("{} is in {}", title(it), it.directories.join(",")));
+    notes.extend(places);
     if !notes.is_empty() {
         lines.push(String::new());
     }

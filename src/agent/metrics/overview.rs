@@ -86,6 +86,9 @@ pub struct Component {
     pub restarts: u64,
     /// Kept after it has recovered.
     pub last_error: Option<Problem>,
+    /// A file channel's data directories. The network does not get them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub directories: Vec<String>,
     /// A stopped channel's cursors.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cursors: Vec<Cursor>,

@@ -8,7 +8,6 @@ mod leftovers;
 mod probe;
 mod rewind;
 mod sampler;
-mod socket;
 mod stopped;
 
 use std::net::SocketAddr;
@@ -17,35 +16,43 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+pub use super::socket::{Running, Wanted};
 pub use address::{flume_address, parse_address};
 pub use rewind::{Rewound, rewind};
 use sampler::{Sampler, TICK};
-pub use socket::{Running, Wanted};
 pub use stopped::overview_of_stopped;
 
 use super::Plan;
+use super::socket::{self, About, Client, Server};
 
 /// Follows an agent from before it is opened, for as long as this is kept.
 pub struct Monitor {
     sampler: Arc<Mutex<Sampler>>,
+    requests: Server,
     _listing: Option<socket::Listing>,
     #[cfg(feature = "net")]
     server: Option<http::Server>,
 }
 
 impl Monitor {
-    /// Starts keeping history and answering `penstock status`. Nothing listens on the network.
+    /// Starts keeping history and answering the tools. Nothing listens on the network.
     pub fn start(plan: &Plan) -> std::io::Result<Self> {
         let sampler = Arc::new(Mutex::new(Sampler::new(plan.observer())));
-        let listening = socket::listen(&plan.topology.agent, &plan.state).inspect_err(|error| {
-            tracing::warn!("`penstock status` will not find this agent: {error}")
+        let listening = socket::listen(&About::of_agent(plan)).inspect_err(|error| {
+            tracing::warn!(
+                "`penstock status` and the other tools will not find this agent: {error}"
+            )
         });
         let (_listing, socket) = listening.ok().unzip();
         let followed = Arc::downgrade(&sampler);
         let thread = std::thread::Builder::new().name("monitor".into());
-        thread.spawn(move || follow(&followed, socket.as_ref()))?;
+        let requests = Server::new(plan.observer.offer().clone());
+        let server = requests.clone();
+        thread.spawn(move || follow(&followed, socket.as_ref(), &server))?;
+        socket::wait_for_tools(plan);
         Ok(Self {
             sampler,
+            requests,
             _listing,
             #[cfg(feature = "net")]
             server: None,
@@ -71,7 +78,13 @@ impl Monitor {
     }
 }
 
-fn follow(sampler: &Weak<Mutex<Sampler>>, socket: Option<&socket::Socket>) {
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.requests.close();
+    }
+}
+
+fn follow(sampler: &Weak<Mutex<Sampler>>, socket: Option<&socket::Socket>, server: &Server) {
     let mut next_tick = Instant::now() + TICK;
     loop {
         let pause = next_tick.saturating_duration_since(Instant::now());
@@ -89,10 +102,14 @@ fn follow(sampler: &Weak<Mutex<Sampler>>, socket: Option<&socket::Socket>) {
             next_tick = Instant::now() + TICK;
             sampler.lock().tick();
         }
-        if let Some(client) = client {
-            let overview = sampler.lock().overview_for_owner();
-            // A client that has gone needs no answer.
-            let _ = socket::answer(client, &overview);
+        match client {
+            Some(Client::Status(client)) => {
+                let overview = sampler.lock().overview_for_owner();
+                // A client that has gone needs no answer.
+                let _ = socket::answer(client, &overview);
+            }
+            Some(Client::Requests(client)) => server.serve(client),
+            None => {}
         }
     }
 }

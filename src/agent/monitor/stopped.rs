@@ -12,6 +12,7 @@ use crate::agent::metrics::conceal;
 use crate::agent::metrics::{
     Audience, Backlog, Component, Cursor, Kind, LastError, Level, Overview, Phase, Problem, Totals,
 };
+use crate::agent::socket::add_directories;
 use crate::agent::target::Wanted;
 use crate::agent::{Plan, State, side_channels};
 use crate::channel::inspect::Inspector;
@@ -111,7 +112,7 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
     let problem = (file.as_ref().err()).map(|it| Problem::of(&it.into(), Audience::Owner));
     let leftovers = leftovers(plan, &file.unwrap_or_default().manifest);
     parts.extend(leftovers.iter().map(|it| part_of(it, &plan.state)));
-    Overview {
+    let mut overview = Overview {
         agent: plan.topology.agent.clone(),
         state: Phase::Stopped,
         level: Level::Green,
@@ -120,7 +121,9 @@ pub fn overview_of_stopped(plan: &Plan) -> Overview {
         uptime_seconds: None,
         reload_error: problem,
         components: parts,
-    }
+    };
+    add_directories(&mut overview, &plan.state.own_dir(), Some(plan));
+    overview
 }
 
 fn part_of(leftover: &Leftover, state: &State) -> Component {

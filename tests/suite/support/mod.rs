@@ -48,13 +48,13 @@ pub fn mutated(rng: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
 }
 
 /// A scratch directory. Commands run in it, so configurations can use relative paths, and their
-/// `HOME` is its subdirectory `home`.
-pub struct Sandbox(TempDir);
+/// `HOME` is its subdirectory `home`. It has a run directory of its own.
+pub struct Sandbox(TempDir, TempDir);
 
 impl Sandbox {
     /// An empty one, but for the directories named.
     pub fn new(dirs: &[&str]) -> Self {
-        let sandbox = Self(TempDir::new().unwrap());
+        let sandbox = Self(TempDir::new().unwrap(), private_dir());
         dirs.iter()
             .for_each(|dir| fs::create_dir_all(sandbox.path(dir)).unwrap());
         sandbox
@@ -107,6 +107,8 @@ impl Sandbox {
         command
             .args(args.split_whitespace())
             .current_dir(self.0.path());
+        // So that a tool finds no other test's agent.
+        command.env("PENSTOCK_RUN_DIR", self.1.path());
         command.env("HOME", self.path("home")).stdin(Stdio::null());
         command
     }
@@ -128,6 +130,11 @@ impl Sandbox {
         self.write("agent.conf", configuration);
         self.run("agent -f agent.conf --until-idle").exited(0)
     }
+}
+
+fn private_dir() -> TempDir {
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    (tempfile::Builder::new().permissions(private).tempdir()).unwrap()
 }
 
 /// A running command. Dropping it is `kill -9`.

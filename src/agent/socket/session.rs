@@ -1,0 +1,346 @@
+//! Carrying out one client's requests on a channel.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, SystemTime};
+
+use super::wire::{
+    BATCH_BYTES, Opened, Progress, Put, REQUEST_BYTES, Reply, Request, Selector, Stop, Taken,
+};
+use crate::agent::offer::{Held, Offer};
+use crate::channel::{Chain, Channel, SeqSet, Take, Ticket, record};
+use crate::event::EventBatch;
+
+/// The longest wait for room or for events. The client then asks again, if it is still there.
+const WAIT: Duration = Duration::from_millis(250);
+/// The client keeps a copy of what is not committed yet.
+const PENDING_BYTES: usize = 16 << 20;
+/// With an input's id, this names the cursor that says how many of its events are stored, and when.
+const PUT_CURSORS: &str = "put/";
+/// A cursor stays behind only if a tool and the channel's holder are both killed.
+const PUT_CURSOR_LIFE: Duration = Duration::from_secs(7 * 86_400);
+
+type Result<T> = std::result::Result<T, Stop>;
+
+/// Dropping it returns the events that were taken and not committed.
+pub(super) struct Session {
+    offer: Offer,
+    open: Option<Open>,
+}
+
+struct Open {
+    held: Held,
+    generation: u64,
+    damaged_before: u64,
+    input: Option<Input>,
+    takes: Chain,
+    take: Option<Take>,
+    last_commit: Option<Ticket>,
+}
+
+/// The puts of one client.
+struct Input {
+    channel: Channel,
+    chain: Chain,
+    cursor: Option<String>,
+    submitted: u64,
+    stored: u64,
+    /// Commits under way, each with its bytes and what `stored` then is.
+    pending: VecDeque<(Ticket, usize, u64)>,
+}
+
+impl Session {
+    pub fn new(offer: Offer) -> Self {
+        Self { offer, open: None }
+    }
+
+    pub fn max_request_bytes(&self) -> usize {
+        let limits = self.open.as_ref().map(|it| it.held.newest().limits());
+        limits.map_or(REQUEST_BYTES, |it| it.max_event_bytes + BATCH_BYTES)
+    }
+
+    pub fn handle(&mut self, request: Request) -> Reply {
+        self.try_handle(request).unwrap_or_else(Reply::Stopped)
+    }
+
+    /// Returns the events of an open take, for a client that keeps them too long.
+    pub fn give_back(&mut self) {
+        if let Some(open) = &mut self.open {
+            open.take = None;
+        }
+    }
+
+    /// What to tell a client when this process stops serving it.
+    pub fn farewell(&mut self) -> Reply {
+        match self.open.as_mut().and_then(|it| it.input.as_mut()) {
+            Some(input) => Reply::Progress(input.progress(Err(Stop::Gone))),
+            None => Reply::Stopped(Stop::Gone),
+        }
+    }
+
+    fn try_handle(&mut self, request: Request) -> Result<Reply> {
+        let request = match request {
+            Request::Order(order) => {
+                let answer = self.offer.answer(&order).map(Reply::Answer);
+                return answer.map_err(|error| Stop::Failed(format!("{error:#}")));
+            }
+            Request::Open { channel, reader } => return self.open(&channel, reader.as_deref()),
+            request => request,
+        };
+        let no_channel = || Stop::Failed("no channel is open".into());
+        let open = self.open.as_mut().ok_or_else(no_channel)?;
+        let is_current = open.generation == self.offer.generation();
+        Ok(match request {
+            Request::Settle => open.settle()?,
+            Request::EndPuts => open.end_puts().map(|()| Reply::Done)?,
+            Request::Commit => open.commit().map(|()| Reply::Done)?,
+            _ if !is_current => self.farewell(),
+            Request::Count => Reply::Count(open.held.newest().stats().events),
+            Request::Put(put) => Reply::Progress(open.put(&put)?),
+            Request::Take { max_events, waits } => Reply::Taken(open.take(max_events, waits)?),
+            Request::Cursor(name) => Reply::Cursor(open.tail()?.cursor(&name)?),
+            Request::Store { events, cursor } => {
+                crate::ingest::store(open.tail()?, events, cursor).map(|()| Reply::Done)?
+            }
+            Request::Remove(seqs) => open.remove(&seqs).map(|()| Reply::Done)?,
+            Request::Order(_) | Request::Open { .. } => return Err(no_channel()),
+        })
+    }
+
+    fn open(&mut self, wanted: &Selector, reader: Option<&str>) -> Result<Reply> {
+        let (generation, channels) = self.offer.channels().ok_or(Stop::Gone)?;
+        let is_it = |held: &Held| match wanted {
+            Selector::Name(name) => held.name.as_ref() == Some(name),
+            Selector::Dirs(dirs) => {
+                let is_own = |dir| held.dirs.iter().any(|it| it == Path::new(dir));
+                !dirs.is_empty() && dirs.iter().all(is_own)
+            }
+        };
+        let Some(mut held) = channels.into_iter().find(is_it) else {
+            return Ok(Reply::NotHeld);
+        };
+        let has_new_reader = false;
+        let _ = (reader, &mut held);
+        let newest = held.newest();
+        let opened = Opened {
+            max_event_bytes: newest.limits().max_event_bytes,
+            is_durable: newest.is_durable(),
+            is_exact: is_exact(newest),
+            has_sinks: held.has_sinks,
+            has_new_reader,
+        };
+        self.open = Some(Open {
+            generation,
+            damaged_before: held.head.stats().damaged_events,
+            input: None,
+            takes: held.head.chain()?,
+            take: None,
+            last_commit: None,
+            held,
+        });
+        Ok(Reply::Opened(opened))
+    }
+}
+
+impl Held {
+    fn newest(&self) -> &Channel {
+        self.tail.as_ref().unwrap_or(&self.head)
+    }
+
+    fn note_removal(&self) {
+        self.on_removal.iter().for_each(|it| it());
+    }
+}
+
+fn is_exact(channel: &Channel) -> bool {
+    channel.is_durable() && channel.commits_cursors()
+}
+
+fn now() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+impl Open {
+    fn tail(&self) -> Result<&Channel> {
+        const LEFT: &str = "the agent's channel has moved from there; give its name instead";
+        (self.held.tail.as_ref()).ok_or_else(|| Stop::Failed(LEFT.into()))
+    }
+
+    fn put(&mut self, put: &Put) -> Result<Progress> {
+        let input = match self.input.take() {
+            Some(input) => input,
+            None => Input::resume(self.tail()?, put)?,
+        };
+        let input = self.input.insert(input);
+        let result = input.put(put);
+        Ok(input.progress(result))
+    }
+
+    fn settle(&mut self) -> Result<Reply> {
+        if let Some(input) = &mut self.input {
+            let result = input.settle(0);
+            return Ok(Reply::Progress(input.progress(result)));
+        }
+        self.finish_commit().map(|()| Reply::Done)
+    }
+
+    fn end_puts(&mut self) -> Result<()> {
+        self.input.take().map_or(Ok(()), Input::end)
+    }
+
+    fn take(&mut self, max_events: usize, waits: bool) -> Result<Taken> {
+        let mut take = self.takes.take();
+        let mut events = take.take(max_events)?;
+        let has_more = self.held.has_successor;
+        if events.is_empty() && (waits || has_more) {
+            self.finish_commit()?;
+            events = take.take_within(max_events, WAIT)?;
+        }
+        self.take = (!events.is_empty()).then_some(take);
+        let damaged = self.held.head.stats().damaged_events;
+        Ok(Taken {
+            events,
+            has_more,
+            damaged_events: damaged.saturating_sub(self.damaged_before),
+        })
+    }
+
+    /// Each commit syncs while the client writes the next events.
+    fn commit(&mut self) -> Result<()> {
+        self.finish_commit()?;
+        self.last_commit = Some(self.take.take().ok_or(Stop::Gone)?.submit()?);
+        Ok(())
+    }
+
+    fn finish_commit(&mut self) -> Result<()> {
+        if let Some(ticket) = self.last_commit.take() {
+            ticket.wait()?;
+            self.held.note_removal();
+        }
+        Ok(())
+    }
+
+    /// Takes until it has passed them all, and gives the others back.
+    fn remove(&mut self, seqs: &SeqSet) -> Result<()> {
+        let end = seqs.iter().last().unwrap_or_default().end;
+        let (mut passed, mut left) = (Vec::new(), seqs.clone());
+        while !left.is_empty() {
+            let mut take = self.held.head.take()?;
+            let events = take.take(usize::MAX)?;
+            let found = SeqSet::from_iter(events.spans().map(|(_, span)| span));
+            if found.iter().next().is_none_or(|first| first.start >= end) {
+                break;
+            }
+            found.iter().for_each(|span| left.remove(span));
+            match found.iter().all(|it| seqs.missing_from(it).is_empty()) {
+                true => take.commit()?,
+                false => passed.push(take),
+            }
+        }
+        let commit = |take: Take| take.submit_only([], seqs);
+        let tickets: crate::Result<Vec<_>> = passed.into_iter().map(commit).collect();
+        tickets?.iter().try_for_each(Ticket::wait)?;
+        self.held.note_removal();
+        match left.is_empty() {
+            true => Ok(()),
+            false => Err(Stop::Failed(
+                "something else has taken some of the events meanwhile".into(),
+            )),
+        }
+    }
+}
+
+impl Input {
+    /// The process that held the channel before may have stored more than the client knows.
+    fn resume(channel: &Channel, put: &Put) -> Result<Self> {
+        let chain = channel.chain()?;
+        let cursor = is_exact(channel).then(|| format!("{PUT_CURSORS}{:016x}", put.input));
+        let mut stored = put.stored;
+        if let Some(own) = &cursor {
+            let mut expired = None;
+            for (name, value) in chain.cursors(PUT_CURSORS)?.iter() {
+                match record::deserialize::<(u64, u64)>(value) {
+                    Some((count, _)) if name == own && !fail_point!("tools/put-resumes") => {
+                        stored = stored.max(count);
+                    }
+                    Some((_, at)) if now().saturating_sub(PUT_CURSOR_LIFE).as_secs() > at => {
+                        (expired.get_or_insert_with(|| chain.put())).remove_cursor(name)?;
+                    }
+                    _ => {}
+                }
+            }
+            expired.map_or(Ok(()), |put| put.commit())?;
+        }
+        Ok(Self {
+            channel: channel.clone(),
+            chain,
+            cursor,
+            submitted: stored,
+            stored,
+            pending: VecDeque::new(),
+        })
+    }
+
+    /// Goes on until the events end, or there is no room for a while.
+    fn put(&mut self, Put { first, events, .. }: &Put) -> Result<()> {
+        let gap = || Stop::Failed("the events do not follow those before".into());
+        let most = self.channel.bulk_events(false).max(1);
+        while let done = self.submitted.checked_sub(*first).ok_or_else(gap)? as usize
+            && done < events.len()
+        {
+            let mut part = Arc::clone(events);
+            if done > 0 || events.len() > most {
+                let mut some = EventBatch::new();
+                some.extend((done..).map_while(|it| events.get(it)).take(most));
+                part = Arc::new(some);
+            }
+            let (end, bytes) = (self.submitted + part.len() as u64, part.size());
+            // One that is refused leaves the chain whole.
+            let mut put = self.chain.put();
+            let attempt = |waker: &Waker| put.put_reserved(&part, waker);
+            let is_done = |it: &crate::Result<()>| !it.as_ref().is_err_and(crate::Error::is_full);
+            crate::channel::signal::block_on(WAIT, None, attempt, is_done)?;
+            if let Some(cursor) = &self.cursor {
+                put.set_cursor(cursor, record::serialize(&(end, now().as_secs())))?;
+            }
+            self.pending.push_back((put.submit()?, bytes, end));
+            self.submitted = end;
+            self.settle(PENDING_BYTES)?;
+        }
+        Ok(())
+    }
+
+    /// Counts the commits that have ended, and waits until at most `bytes` are under way.
+    fn settle(&mut self, bytes: usize) -> Result<()> {
+        let mut pending: usize = self.pending.iter().map(|it| it.1 + 1).sum();
+        while let Some((ticket, size, end)) = self.pending.front()
+            && (pending > bytes || ticket.poll_done(Waker::noop()).is_ready())
+        {
+            ticket.wait()?;
+            (self.stored, pending) = (*end, pending - size - 1);
+            self.pending.pop_front();
+        }
+        Ok(())
+    }
+
+    /// After a stop the count is final. A commit that failed is the cause of any later error.
+    fn progress(&mut self, result: Result<()>) -> Progress {
+        let stop = result.err().map(|it| self.settle(0).err().unwrap_or(it));
+        Progress {
+            submitted: self.submitted,
+            stored: self.stored,
+            stop,
+        }
+    }
+
+    fn end(self) -> Result<()> {
+        let Some(cursor) = self.cursor else {
+            return Ok(());
+        };
+        let mut put = self.chain.put();
+        put.remove_cursor(cursor)?;
+        Ok(put.commit()?)
+    }
+}
