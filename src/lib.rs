@@ -18,14 +18,16 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! - [`AsyncChannel`] is the same for async tasks, on any runtime.
+//! - [`JobQueue`] and [`AsyncJobQueue`] add retries with delays, and dead letters.
 //! - [`channel::Chain`] pipelines commits so that they share syncs, and has the cursors that make
 //!   delivery exactly once.
 //! - [`MemoryChannel`] has the same interface, without the disk.
 //! - [`channel::inspect`] reads and repairs a channel's files.
 //! - [`disk::SimDisk`] cuts the power under your own tests.
 //!
-//! With `default-features = false` that is all there is: synchronous, with no async runtime and no
-//! C code. The default features add the `penstock` command, and an `Agent` to run in your own program.
+//! With `default-features = false` that is all there is, with no async runtime and no C code.
+//! The default features add the `penstock` command, and an `Agent` to run in your own program.
 
 #[macro_use]
 mod fail_point;
@@ -85,6 +87,7 @@ pub mod internal {
 #[cfg(feature = "agent")]
 pub use agent::{Stopper, embedded::Agent};
 pub use channel::{
-    Channel, Error, FileChannel, FileChannelConfig, Limits, MemoryChannel, Result, Seq,
+    AsyncChannel, AsyncJobQueue, Channel, Error, FileChannel, FileChannelConfig, JobQueue, Limits,
+    MemoryChannel, Result, RetryPolicy, Seq,
 };
 pub use event::{Event, EventBatch, EventRef};

@@ -8,7 +8,7 @@ use super::meter::{Meter, is_fault};
 use super::queue::Capacity;
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
-use super::{Error, Limits, Put, Result, Take, Ticket};
+use super::{Error, Limits, Put, Result, Take, Ticket, blocking};
 
 /// The pipelined transactions of one producer or one taker.
 ///
@@ -52,15 +52,24 @@ struct State {
 
 impl Chain {
     pub(super) fn new(store: Arc<dyn Store>, meter: Arc<Meter>) -> Result<Self> {
+        store.limits().check()?;
+        Ok(Self::in_epoch(store.epoch()?, store, meter))
+    }
+
+    fn in_epoch(epoch: Epoch, store: Arc<dyn Store>, meter: Arc<Meter>) -> Self {
         let shared = Shared {
-            epoch: store.epoch()?,
+            epoch,
             store,
             meter,
             state: Mutex::default(),
         };
-        Ok(Self {
+        Self {
             shared: Arc::new(shared),
-        })
+        }
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.shared.epoch
     }
 
     /// Begins the chain's next transaction, to put events.
@@ -131,6 +140,35 @@ impl Link {
 
     pub fn epoch(&self) -> Epoch {
         self.chain.epoch
+    }
+
+    /// Another chain, which ends with the same epoch.
+    pub fn new_chain(&self) -> Chain {
+        let Shared { store, meter, .. } = &*self.chain;
+        Chain::in_epoch(self.epoch(), Arc::clone(store), Arc::clone(meter))
+    }
+
+    /// The work that a take [would block](Error::WouldBlock) on.
+    pub fn loader(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
+        let (store, epoch) = (Arc::clone(&self.chain.store), self.epoch());
+        move || store.prepare_take(epoch)
+    }
+
+    /// The same for submitting `commit`.
+    pub fn preparer(&self, mut commit: Commit) -> impl FnOnce() -> Result<()> + Send + use<> {
+        let (store, epoch) = (Arc::clone(&self.chain.store), self.epoch());
+        let state = self.chain.state.lock();
+        commit.taken = (state.open.front()).map_or_else(Vec::new, |(_, runs)| runs.clone());
+        commit.cursors = self.cursors.clone();
+        move || store.prepare_commit(epoch, commit)
+    }
+
+    /// Puts copies of its runs in their place.
+    pub fn replace_taken(&mut self, runs: &[Run]) {
+        let mut state = self.chain.state.lock();
+        if let Some(index) = state.index_of(self.id) {
+            state.open[index].1 = runs.to_vec();
+        }
     }
 
     pub fn change_cursor(&mut self, name: String, value: Option<Vec<u8>>) -> Result<()> {
@@ -234,11 +272,13 @@ impl Link {
         }
         commit.taken = std::mem::take(&mut state.open[0].1);
         commit.cursors = std::mem::take(&mut self.cursors);
+        let may_back_out = blocking::allowed().is_err();
+        let kept = may_back_out.then(|| (commit.taken.clone(), commit.cursors.clone()));
         let ticket = self.submit_counted(commit);
-        if ticket.is_ok() {
-            state.open.pop_front();
-        } else {
-            self.break_from(0, &mut state);
+        match (&ticket, kept) {
+            (Ok(_), _) => drop(state.open.pop_front()),
+            (Err(Error::WouldBlock), Some(kept)) => (state.open[0].1, self.cursors) = kept,
+            (Err(_), _) => self.break_from(0, &mut state),
         }
         ticket
     }
@@ -246,10 +286,12 @@ impl Link {
     fn submit_counted(&self, commit: Commit) -> Result<Ticket> {
         let (meter, is_take) = (self.meter(), commit.is_take);
         let (offered, taken) = (commit.reserved.events, events_in(&commit.taken));
-        if offered > 0 {
+        let ticket = self.store().submit(self.epoch(), commit);
+        if let Err(Error::WouldBlock) = ticket {
+            return ticket;
+        } else if offered > 0 {
             meter.count(|usage| usage.offered += offered);
         }
-        let ticket = self.store().submit(self.epoch(), commit);
         match &ticket {
             Ok(ticket) if taken > 0 => meter.count_submitted_take(ticket, taken),
             Ok(_) => {}

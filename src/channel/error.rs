@@ -141,6 +141,11 @@ pub enum Error {
     #[error("only file and memory channels have named readers and can seek")]
     OneReaderOnly,
 
+    /// Only passes between the channel and its async interface.
+    #[doc(hidden)]
+    #[error("the operation would block")]
+    WouldBlock,
+
     /// The channel has been closed.
     #[error("the channel is closed")]
     Closed,

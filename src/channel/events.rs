@@ -1,6 +1,7 @@
-use std::fmt;
+use std::iter::FlatMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{fmt, slice};
 
 use super::queue::Capacity;
 use crate::event::{EventBatch, EventRef, Iter};
@@ -93,7 +94,15 @@ impl Run {
         }
     }
 
-    fn iter(&self) -> Iter<'_> {
+    /// Gives it a copy of its events, and so lets go of the others in its batch.
+    pub fn detach(&mut self) {
+        if self.indexes.len() < self.batch.len() {
+            self.batch = Arc::new(self.iter().collect());
+            self.indexes = 0..self.batch.len();
+        }
+    }
+
+    pub(super) fn iter(&self) -> Iter<'_> {
         self.batch.iter_range(self.indexes.clone())
     }
 }
@@ -142,6 +151,27 @@ impl Events {
     /// The sum of the events' [sizes](EventRef::size).
     pub fn size(&self) -> usize {
         self.runs.iter().map(|run| run.bytes as usize).sum()
+    }
+}
+
+/// An iterator over [`Events`].
+pub struct EventsIter<'a>(FlatMap<slice::Iter<'a, Run>, Iter<'a>, fn(&'a Run) -> Iter<'a>>);
+
+impl<'a> Iterator for EventsIter<'a> {
+    type Item = EventRef<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<EventRef<'a>> {
+        self.0.next()
+    }
+}
+
+impl<'a> IntoIterator for &'a Events {
+    type Item = EventRef<'a>;
+    type IntoIter = EventsIter<'a>;
+
+    fn into_iter(self) -> EventsIter<'a> {
+        EventsIter(self.runs.iter().flat_map(Run::iter))
     }
 }
 

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use super::{Error, Result};
+
 /// How much a channel accepts. Sizes are those of [`EventRef::size`](crate::EventRef::size).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,10 +33,19 @@ impl Limits {
     /// The longest name of a reader.
     pub const READER_NAME_BYTES: usize = 64;
 
+    pub(super) fn check(&self) -> Result<()> {
+        let setting = match (self.capacity, self.transaction_capacity) {
+            (0, _) => "limits.capacity",
+            (_, 0) => "limits.transaction_capacity",
+            _ => return Ok(()),
+        };
+        let problem = "must be at least 1";
+        Err(Error::BadSetting { setting, problem })
+    }
+
     pub(super) fn effective(mut self) -> Self {
-        self.capacity = self.capacity.max(1);
         let capacity = self.capacity.try_into().unwrap_or(usize::MAX);
-        self.transaction_capacity = self.transaction_capacity.clamp(1, capacity);
+        self.transaction_capacity = self.transaction_capacity.min(capacity);
         self.max_event_bytes = self.max_event_bytes.min(Self::TRANSACTION_BYTES);
         self
     }

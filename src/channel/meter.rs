@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Error, Ticket};
+use super::{Error, Seq, Ticket};
 
 /// Totals of the transactions begun through a [`Channel`](super::Channel) and its clones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +41,10 @@ impl Usage {
 
 /// Whether an error is the channel's own, rather than back-pressure or the echo of an earlier one.
 pub(super) fn is_fault(error: &Error) -> bool {
-    !matches!(error, Error::Full { .. } | Error::RolledBack)
+    !matches!(
+        error,
+        Error::Full { .. } | Error::RolledBack | Error::WouldBlock
+    )
 }
 
 #[derive(Default)]
@@ -53,6 +56,8 @@ pub(super) struct Meter {
     last_full: Mutex<Option<Instant>>,
     /// One taker's commits whose outcome has not been collected, each with its events.
     unconfirmed: Mutex<VecDeque<(Ticket, u64)>>,
+    /// The first event of the last take that was just dropped, and how often in a row it was that.
+    dropped: Mutex<(Seq, u64)>,
 }
 
 #[cfg_attr(not(feature = "agent"), allow(dead_code))]
@@ -76,6 +81,13 @@ impl Meter {
         if self.whole.is_some() {
             self.unconfirmed.lock().push_back((ticket.clone(), events));
         }
+    }
+
+    /// Says how many takes in a row began with `first`, and were just dropped.
+    pub fn note_dropped_take(&self, first: Seq) -> u64 {
+        let mut dropped = self.dropped.lock();
+        *dropped = (first, if dropped.0 == first { dropped.1 + 1 } else { 1 });
+        dropped.1
     }
 
     pub fn note_full(&self) {

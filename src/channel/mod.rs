@@ -1,15 +1,21 @@
 //! Transactional queues of events: [`FileChannel`] on disk and [`MemoryChannel`] in memory, both
 //! used through [`Channel`].
 
+mod asynchronous;
+mod batch;
+mod blocking;
 mod burst;
 mod chain;
+mod changes;
 pub(crate) mod cursor_file;
 pub(crate) mod cursors;
+mod entry;
 mod error;
 pub(crate) mod events;
 mod file;
 #[cfg(all(test, shuttle))]
 mod interleavings;
+mod jobs;
 mod limits;
 mod memory;
 mod meter;
@@ -37,11 +43,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use asynchronous::{AsyncChannel, AsyncJob, AsyncJobQueue, AsyncPut, AsyncTake, Incoming};
+pub use batch::Batch;
 pub use chain::Chain;
 pub use cursors::Cursors;
+pub use entry::{Entry, EventId};
 pub use error::{Error, Result};
-pub use events::Events;
+pub use events::{Events, EventsIter};
 pub use file::{Damage, Encryption, FileChannel, FileChannelConfig, inspect};
+pub use jobs::{ATTEMPTS_HEADER, Job, JobQueue, REASON_HEADER, RetryPolicy};
 pub use limits::Limits;
 pub use memory::MemoryChannel;
 pub use meter::Usage;
@@ -57,7 +67,7 @@ pub use ticket::Ticket;
 
 #[cfg(feature = "encryption")]
 pub use crate::wal::BadKey;
-pub use crate::wal::{Compression, Key, KeyId, Seq};
+pub use crate::wal::{Compression, Key, KeyId, LogId, Seq};
 use meter::Meter;
 use store::Store;
 
@@ -89,7 +99,7 @@ impl Channel {
 
     /// Begins a take transaction that depends on no other.
     pub fn take(&self) -> Result<Take> {
-        Ok(self.chain()?.take())
+        Ok(self.chain()?.take().unchained())
     }
 
     /// Starts a chain of pipelined transactions. If an I/O error has stopped the channel, this
@@ -101,6 +111,12 @@ impl Channel {
     /// The committed value of a cursor.
     pub fn cursor(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.chain()?.cursor(name)
+    }
+
+    /// A random number that it was given when it was made. A channel that is made anew has another;
+    /// a copy has the same, so name events by their [`EventId`].
+    pub fn id(&self) -> LogId {
+        self.store.id()
     }
 
     /// The limits in force.

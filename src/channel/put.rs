@@ -1,5 +1,6 @@
 use std::cell::Cell;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -9,11 +10,11 @@ use super::meter::is_fault;
 use super::queue::Capacity;
 use super::signal::block_on;
 use super::store::{Commit, Urgency};
-use super::{Error, Limits, Result, Ticket};
-use crate::event::{EventBatch, EventRef};
+use super::{Error, Limits, Result, Seq, Ticket};
+use crate::event::{EventBatch, EventRef, IntoEvent};
 
 /// How often to look at a full disk again, since nothing announces that another process freed some.
-const DISK_FULL_RETRY: Duration = Duration::from_millis(200);
+pub(super) const DISK_FULL_RETRY: Duration = Duration::from_millis(200);
 
 /// The most that a batch is given room for on the evidence of the one before.
 const MAX_GUESSED_BYTES: usize = 1 << 20;
@@ -57,8 +58,12 @@ impl Put {
     /// Adds a copy of an event. One that would pass a [limit](Limits) is refused, and the
     /// transaction stays as it was.
     #[inline]
-    pub fn put<'a>(&mut self, event: impl Into<EventRef<'a>>) -> Result<()> {
-        let event = event.into();
+    pub fn put(&mut self, event: impl IntoEvent) -> Result<()> {
+        event.with_event(|event| self.put_one(event))
+    }
+
+    #[inline]
+    fn put_one(&mut self, event: EventRef<'_>) -> Result<()> {
         self.admit(1, event.size(), event.size())?;
         if self.singles.is_empty() {
             let (events, bytes) = LAST_SINGLES.get();
@@ -106,7 +111,7 @@ impl Put {
     /// Claims room for the events put so far, waiting up to `timeout` for it. On
     /// [refusal](Error::is_full) the transaction stays open.
     pub fn reserve(&mut self, timeout: Duration) -> Result<()> {
-        let attempt = |waker: &Waker| self.try_reserve(waker);
+        let attempt = |waker: &Waker| self.try_reserve(Some(waker));
         let is_done = |result: &Result<()>| !result.as_ref().is_err_and(Error::is_full);
         block_on(timeout, Some(DISK_FULL_RETRY), attempt, is_done)
     }
@@ -117,15 +122,15 @@ impl Put {
         self.ignores_capacity = true;
     }
 
-    fn try_reserve(&mut self, waker: &Waker) -> Result<()> {
+    pub(super) fn try_reserve(&mut self, waker: Option<&Waker>) -> Result<()> {
         let mut missing = self.needed;
         missing -= self.reserved;
         if missing.events > 0 {
             let (store, epoch) = (self.link.store(), self.link.epoch());
             let reserved = match self.runs_ahead {
-                _ if self.ignores_capacity => store.overfill(epoch, missing, Some(waker)),
-                true => store.reserve_ahead(epoch, missing, Some(waker)),
-                false => store.reserve(epoch, missing, Some(waker)),
+                _ if self.ignores_capacity => store.overfill(epoch, missing, waker),
+                true => store.reserve_ahead(epoch, missing, waker),
+                false => store.reserve(epoch, missing, waker),
             };
             match &reserved {
                 Err(Error::Full { .. }) => self.link.meter().note_full(),
@@ -150,7 +155,7 @@ impl Put {
         let (needed, batches, had_effect) = (self.needed, self.batches.len(), self.link.has_effect);
         self.put_batch(Arc::clone(batch))?;
         self.link.has_effect = had_effect;
-        self.try_reserve(waker).inspect_err(|_| {
+        self.try_reserve(Some(waker)).inspect_err(|_| {
             self.needed = needed;
             self.batches.truncate(batches);
         })
@@ -162,7 +167,14 @@ impl Put {
         self.finish(Urgency::Blocking)?.wait()
     }
 
-    /// Like [`Put::commit`], but returns before the sync.
+    /// Like [`Put::commit`], and returns the sequence numbers that the events got.
+    pub fn commit_numbered(self) -> Result<Range<Seq>> {
+        let ticket = self.finish(Urgency::Blocking)?;
+        ticket.wait().map(|()| ticket.seqs())
+    }
+
+    /// Like [`Put::commit`], but returns before the sync. It still blocks while the channel is full
+    /// or the disk is behind, so async code needs an [`AsyncChannel`](super::AsyncChannel).
     pub fn submit(self) -> Result<Ticket> {
         self.finish(Urgency::Pipelined)
     }
@@ -189,14 +201,28 @@ impl Put {
         if self.reserved != self.needed {
             self.reserve(self.limits.keep_alive)?;
         }
+        let (link, commit) = self.as_commit(urgency);
+        let ticket = link.submit(commit);
+        self.forget_reservation();
+        ticket
+    }
+
+    /// Moves the events, whose room must have been reserved, into a commit for the link.
+    pub(super) fn as_commit(&mut self, urgency: Urgency) -> (&mut Link, Commit) {
         self.close_singles();
-        self.link.submit(Commit {
+        let commit = Commit {
             put: std::mem::take(&mut self.batches),
-            reserved: std::mem::take(&mut self.reserved),
+            reserved: self.reserved,
             urgency,
             ignores_capacity: self.ignores_capacity,
             ..Commit::default()
-        })
+        };
+        (&mut self.link, commit)
+    }
+
+    /// Submitting uses the room up or returns it.
+    pub(super) fn forget_reservation(&mut self) {
+        self.reserved = Capacity::default();
     }
 
     #[inline]

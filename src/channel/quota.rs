@@ -45,6 +45,10 @@ impl Store for Limited {
         (self.0.submit(epoch, commit)).inspect(|_| self.1.charge(room))
     }
 
+    fn id(&self) -> super::LogId {
+        self.0.id()
+    }
+
     fn limits(&self) -> &Limits {
         self.0.limits()
     }

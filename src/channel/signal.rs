@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -99,23 +100,80 @@ pub(crate) fn block_on<T>(
 }
 
 /// Those to wake when something next happens.
+///
+/// A waker does not say whether its task still waits. So once many have gathered they are all woken
+/// early, and only those that do wait come back. Each time the bar rises, so that any number of
+/// those comes to rest.
 #[derive(Default)]
-pub(crate) struct Waiters(Vec<Waker>);
+pub(crate) struct Waiters {
+    /// By the addresses of their data and their functions.
+    known: HashSet<(usize, usize)>,
+    wakers: Vec<Waker>,
+    /// How many more than [`FEW_WAITERS`] may gather.
+    allowance: usize,
+}
+
+const FEW_WAITERS: usize = 1024;
 
 impl Waiters {
     pub fn add(&mut self, waker: Option<&Waker>) {
-        if let Some(waker) = waker
-            && !self.0.iter().any(|known| known.will_wake(waker))
-        {
-            self.0.push(waker.clone());
+        let Some(waker) = waker else { return };
+        if self.wakers.last().is_some_and(|last| last.will_wake(waker)) {
+            return;
+        }
+        if self.wakers.len() >= FEW_WAITERS + self.allowance {
+            let allowance = self.allowance + self.wakers.len().isqrt() * 4;
+            self.wake_all();
+            self.allowance = allowance;
+        }
+        // The key is that of the clone, which keeps its address in use.
+        let waker = waker.clone();
+        let key = (
+            waker.data().addr(),
+            std::ptr::from_ref(waker.vtable()).addr(),
+        );
+        if self.known.insert(key) {
+            self.wakers.push(waker);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.wakers.is_empty()
     }
 
     pub fn wake_all(&mut self) {
-        self.0.drain(..).for_each(Waker::wake);
+        if !self.is_empty() {
+            self.allowance = self.wakers.len();
+            self.known.clear();
+            self.wakers.drain(..).for_each(Waker::wake);
+        }
+    }
+}
+
+#[cfg(all(test, not(shuttle)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_that_were_given_up_do_not_pile_up() {
+        let mut waiters = Waiters::default();
+        for _ in 0..60_000 {
+            waiters.add(Some(&Signal::new().waker()));
+            assert!(waiters.wakers.len() < 6_000);
+        }
+    }
+
+    #[test]
+    fn any_number_that_do_wait_come_to_rest_and_are_all_woken() {
+        let (mut waiters, signals) = (Waiters::default(), [(); 5_000].map(|()| Signal::new()));
+        let is_woken = |signal: &&Arc<Signal>| std::mem::take(&mut *signal.raised.lock());
+        let (mut woken, mut rounds) = (Vec::from_iter(&signals), 0);
+        while !woken.is_empty() {
+            woken.iter().for_each(|it| waiters.add(Some(&it.waker())));
+            (woken, rounds) = (signals.iter().filter(is_woken).collect(), rounds + 1);
+            assert!(rounds < 50);
+        }
+        waiters.wake_all();
+        assert_eq!(signals.iter().filter(is_woken).count(), signals.len());
     }
 }

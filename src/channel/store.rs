@@ -12,6 +12,7 @@ use super::readers::ReaderStore;
 use super::{Limits, Result, Stats, Ticket};
 use crate::disk::Metadata;
 use crate::event::EventBatch;
+use crate::wal::LogId;
 
 /// Counts a channel's reopenings, with which reservations, takes and chains end, and then a
 /// reader's seeks, with which only its takes do.
@@ -43,7 +44,7 @@ pub(crate) struct DiskState {
 }
 
 /// A transaction's whole effect.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Commit {
     /// Batches to append, none empty. Their room has been reserved.
     pub put: Vec<Arc<EventBatch>>,
@@ -55,6 +56,8 @@ pub(crate) struct Commit {
     pub urgency: Urgency,
     /// Neither it nor the puts before it wait until they fit the capacity.
     pub ignores_capacity: bool,
+    /// Whether [`Store::prepare_commit`] has done what it could.
+    pub is_prepared: bool,
 }
 
 /// How soon a commit's sync should start.
@@ -62,6 +65,8 @@ pub(crate) struct Commit {
 pub(crate) enum Urgency {
     /// The caller waits on the ticket at once, so no other thread needs waking.
     Blocking,
+    /// The same for a task, which cannot do the write itself.
+    Awaited,
     #[default]
     Pipelined,
     /// The caller is about to submit more, and will call [`Store::hurry`] when it stops. The sync
@@ -81,6 +86,8 @@ impl Commit {
 
 /// No call waits for room or for events: each takes a waker to wake when it is worth trying again.
 pub(crate) trait Store: Send + Sync {
+    fn id(&self) -> LogId;
+
     fn limits(&self) -> &Limits;
 
     fn is_durable(&self) -> bool;
@@ -124,6 +131,16 @@ pub(crate) trait Store: Send + Sync {
 
     /// Queues the commit after all earlier ones. On error its room and events have been returned.
     fn submit(&self, epoch: Epoch, commit: Commit) -> Result<Ticket>;
+
+    /// Does the reading that [`Store::take`] [would block](super::blocking) on.
+    fn prepare_take(&self, _: Epoch) -> Result<()> {
+        Ok(())
+    }
+
+    /// The same for [`Store::submit`], which after `WouldBlock` has returned nothing.
+    fn prepare_commit(&self, _: Epoch, _: Commit) -> Result<()> {
+        Ok(())
+    }
 
     /// Stops waiting for more commits to share the next sync.
     fn hurry(&self) {}

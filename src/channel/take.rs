@@ -6,19 +6,43 @@ use super::chain::Link;
 use super::queue::Capacity;
 use super::signal::block_on;
 use super::store::{Commit, Urgency};
-use super::{Error, Events, Limits, Result, Ticket};
+use super::{Error, Events, Limits, Result, Seq, Ticket};
+
+/// So many takes of the same events, all just dropped, are likely to be a mistake.
+const DROPS_BEFORE_WARNING: u64 = 10;
 
 /// A transaction that takes events. They are gone for good once it commits. If it rolls back or
 /// is dropped they return to the head of the channel, in order.
+///
+/// So keep it in a variable: `channel.take()?.take(100)?` only peeks.
+/// [`Channel::receive`](super::Channel::receive) returns events together with their transaction.
 #[must_use = "a transaction rolls back unless it is committed"]
 pub struct Take {
     link: Link,
     taken: usize,
+    /// Whether to notice if it is dropped with events.
+    is_watched: bool,
+    first: Option<Seq>,
 }
 
 impl Take {
     pub(super) fn new(link: Link) -> Self {
-        Self { link, taken: 0 }
+        Self {
+            link,
+            taken: 0,
+            is_watched: false,
+            first: None,
+        }
+    }
+
+    /// Marks one that stands alone. Those of a chain are dropped as a matter of course.
+    pub(super) fn unchained(mut self) -> Self {
+        self.is_watched = true;
+        self
+    }
+
+    pub(super) fn link(&mut self) -> &mut Link {
+        &mut self.link
     }
 
     /// Takes up to `max_events` of the oldest events, without waiting for any.
@@ -95,7 +119,9 @@ impl Take {
     }
 
     /// Returns the events to the channel, as dropping the transaction does.
-    pub fn rollback(self) {}
+    pub fn rollback(mut self) {
+        self.is_watched = false;
+    }
 
     fn take_now(&mut self, max_events: usize, waker: Option<&Waker>) -> Result<Events> {
         let capacity = self.link.store().limits().transaction_capacity;
@@ -110,6 +136,7 @@ impl Take {
             runs: self.link.record_take(take)?,
         };
         self.taken += events.len();
+        self.first = self.first.or(events.runs.first().map(|run| run.first));
         let is_full = events.len() as u64 == wanted.events || events.size() as u64 >= wanted.bytes;
         self.link.meter().count(|usage| match events.is_empty() {
             true => usage.empty_takes += 1,
@@ -119,12 +146,32 @@ impl Take {
         Ok(events)
     }
 
-    fn finish(mut self, urgency: Urgency) -> Result<Ticket> {
-        self.link.submit(Commit {
+    pub(super) fn finish(mut self, urgency: Urgency) -> Result<Ticket> {
+        let (link, commit) = self.as_commit(urgency);
+        link.submit(commit)
+    }
+
+    pub(super) fn as_commit(&mut self, urgency: Urgency) -> (&mut Link, Commit) {
+        self.is_watched = false;
+        let commit = Commit {
             is_take: true,
             urgency,
             ..Commit::default()
-        })
+        };
+        (&mut self.link, commit)
+    }
+}
+
+impl Drop for Take {
+    fn drop(&mut self) {
+        if let Some(first) = self.first.filter(|_| self.is_watched)
+            && self.link.meter().note_dropped_take(first) == DROPS_BEFORE_WARNING
+        {
+            log::warn!(
+                "event {first} was taken {DROPS_BEFORE_WARNING} times, and each take was dropped, \
+                 so it keeps coming back; keep the take in a variable, and commit it or roll it back"
+            );
+        }
     }
 }
 

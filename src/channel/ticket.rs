@@ -1,12 +1,13 @@
 use std::fmt;
+use std::ops::Range;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::Result;
 use super::signal::{Waiters, block_on};
 use super::sync::Mutex;
+use super::{Result, Seq};
 
 /// How a group of commits ended, once it has.
 #[derive(Default)]
@@ -64,6 +65,7 @@ pub struct Ticket {
     committed: Option<Arc<Outcome>>,
     secured: Option<Arc<Outcome>>,
     flush: Option<Arc<dyn Flush>>,
+    seqs: Range<Seq>,
 }
 
 impl Ticket {
@@ -71,6 +73,7 @@ impl Ticket {
         Self {
             committed: None,
             secured: None,
+            seqs: Range::default(),
             flush: None,
         }
     }
@@ -80,6 +83,7 @@ impl Ticket {
             committed: Some(Arc::clone(&outcome)),
             secured: Some(outcome),
             flush: Some(flush),
+            seqs: Range::default(),
         }
     }
 
@@ -88,7 +92,17 @@ impl Ticket {
             committed,
             secured: Some(secured),
             flush: None,
+            seqs: Range::default(),
         }
+    }
+
+    pub(super) fn numbered(self, seqs: Range<Seq>) -> Self {
+        Self { seqs, ..self }
+    }
+
+    /// The sequence numbers that a put's events have if it succeeds. A take's are empty.
+    pub fn seqs(&self) -> Range<Seq> {
+        self.seqs.clone()
     }
 
     /// Blocks until the commit is durable or has failed.

@@ -134,6 +134,10 @@ impl View {
 }
 
 impl Store for View {
+    fn id(&self) -> LogId {
+        self.main.id()
+    }
+
     fn limits(&self) -> &Limits {
         self.main.limits()
     }

@@ -70,6 +70,30 @@ impl EventRef<'_> {
     }
 }
 
+/// What can be put: an [`Event`], a `String` or bytes, either owned or borrowed.
+pub trait IntoEvent {
+    /// Shows the event to `use_event`.
+    fn with_event<T>(self, use_event: impl FnOnce(EventRef<'_>) -> T) -> T;
+}
+
+impl<'a, Borrowed: Into<EventRef<'a>>> IntoEvent for Borrowed {
+    #[inline]
+    fn with_event<T>(self, use_event: impl FnOnce(EventRef<'_>) -> T) -> T {
+        use_event(self.into())
+    }
+}
+
+macro_rules! owned_events {
+    ($($owned:ty),*) => {$(
+        impl IntoEvent for $owned {
+            fn with_event<T>(self, use_event: impl FnOnce(EventRef<'_>) -> T) -> T {
+                use_event((&self).into())
+            }
+        }
+    )*};
+}
+owned_events!(Event, String, Vec<u8>);
+
 impl<'a> From<&'a Event> for EventRef<'a> {
     fn from(event: &'a Event) -> Self {
         Self {

@@ -13,7 +13,7 @@ use crate::channel::queue::Capacity;
 use crate::channel::store::{Commit, Epoch, Urgency};
 use crate::channel::sync::MutexGuard;
 use crate::channel::ticket::{Flush, Outcome};
-use crate::channel::{Error, Result, Ticket, cursors};
+use crate::channel::{Error, Result, Ticket, blocking, cursors};
 use crate::disk;
 use crate::wal::{CIPHER_OVERHEAD_BYTES, Compression, FRAME_HEADER_BYTES, FrameKind};
 
@@ -43,6 +43,7 @@ impl Engine {
             if fits && session.group_bytes() < self.config.group_bytes() as u64 {
                 return Ok(());
             }
+            blocking::allowed()?;
             if session.writer.is_none() {
                 self.progressed.wait(state);
             } else if fits && self.config.background_thread {
@@ -144,6 +145,7 @@ impl Engine {
                 + (FRAME_HEADER_BYTES * (commit.put.len() + commit.taken.len())) as u64
                 + (CIPHER_OVERHEAD_BYTES * commit.put.len()) as u64;
             if has_events && session.is_rolling && !fail_point!("threads/puts-wait-for-roll") {
+                blocking::allowed()?;
                 self.progressed.wait(state);
             } else if !(has_events || has_frames)
                 || session.has_room_for(
@@ -163,6 +165,33 @@ impl Engine {
         }
     }
 
+    /// Waits until `commit` may join the pending group. Says how much it adds to the cursors.
+    pub(super) fn admit(
+        &self,
+        state: &mut Guard<'_>,
+        epoch: Epoch,
+        commit: &Commit,
+    ) -> Result<u64> {
+        let session = state.session(epoch)?;
+        let growth = (session.ledger.cursors).growth(&session.pending.cursors, &commit.cursors);
+        commit.check_cursors(&session.ledger.cursors)?;
+        let needed = session.ledger.stored_bytes() + session.unsynced_cursor_growth + growth;
+        // Enlarging the file has just failed, and a take can do without.
+        if !(commit.is_prepared && commit.is_take && session.fits_in_state_file(needed)) {
+            self.fit_in_state_file(state, epoch, commit.is_take, growth)?;
+        }
+        self.fit_in_group(
+            state,
+            epoch,
+            commit,
+            cursors::changed_bytes(&commit.cursors),
+        )?;
+        if !commit.is_take {
+            state.presence.admit_put()?;
+        }
+        Ok(growth)
+    }
+
     /// Adds a commit to the pending group.
     pub(super) fn submit(
         self: &Arc<Self>,
@@ -178,28 +207,32 @@ impl Engine {
         let compressed: Vec<_> = to_compress
             .map(|batch| Prepared::compress(batch, self.compression))
             .collect();
-        let mut state = self.state.lock();
+        let mut state = blocking::lock(&self.state)?;
         let has_events = !commit.put.is_empty();
         let cursor_bytes = cursors::changed_bytes(&commit.cursors);
-        let session = state.session(epoch)?;
-        let growth = (session.ledger.cursors).growth(&session.pending.cursors, &commit.cursors);
-        let admitted = commit
-            .check_cursors(&session.ledger.cursors)
-            .and_then(|()| self.fit_in_state_file(&mut state, epoch, commit.is_take, growth))
-            .and_then(|()| self.fit_in_group(&mut state, epoch, &commit, cursor_bytes))
-            .and_then(|()| match commit.is_take {
-                true => Ok(()),
-                false => state.presence.admit_put(),
-            });
+        let admitted = match self.admit(&mut state, epoch, &commit) {
+            Err(Error::WouldBlock) => return Err(Error::WouldBlock),
+            admitted => admitted,
+        };
         let session = state.session(epoch)?;
         session.reserved -= commit.reserved;
-        if let Err(error) = admitted.and_then(|()| session.takers.admit(reader, epoch, &commit)) {
-            session.takers.room.release(commit.reserved);
-            if let Ok(backlog) = session.takers.backlog(reader, epoch) {
-                backlog.queue.give_back(commit.taken);
+        let for_reader = |growth| {
+            session
+                .takers
+                .admit(reader, epoch, &commit)
+                .map(|()| growth)
+        };
+        let growth = match admitted.and_then(for_reader) {
+            Ok(growth) => growth,
+            Err(error) => {
+                session.takers.room.release(commit.reserved);
+                if let Ok(backlog) = session.takers.backlog(reader, epoch) {
+                    backlog.queue.give_back(commit.taken);
+                }
+                return Err(error);
             }
-            return Err(error);
-        }
+        };
+        let seqs = session.next_seq..session.next_seq + commit.reserved.events;
         let is_empty = !has_events && commit.taken.is_empty() && commit.cursors.is_empty();
         let outcome = if is_empty {
             // It still must not succeed ahead of the commits before it.
@@ -241,7 +274,7 @@ impl Engine {
         };
         drop(state);
         Ok(outcome.map_or_else(Ticket::done, |outcome| {
-            Ticket::durable_after(outcome, Arc::clone(self) as Arc<dyn Flush>)
+            Ticket::durable_after(outcome, Arc::clone(self) as Arc<dyn Flush>).numbered(seqs)
         }))
     }
 
@@ -268,6 +301,7 @@ impl Engine {
         state: &mut Guard<'_>,
         work: impl FnOnce(&mut Guard<'_>, &mut Writer) -> Result<T, disk::Error>,
     ) -> Result<T> {
+        blocking::allowed()?;
         let mut writer = loop {
             if let Some(failure) = &state.failure {
                 return Err(failure.clone());

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Encryption;
 use super::state_file::MIN_SLOT_BYTES;
-use crate::channel::{Compression, Error, Key, Limits, Result};
+use crate::channel::{Compression, Key, Limits};
 use crate::disk::{self, BLOCK_BYTES, Disk};
 
 /// Recovery reads one segment, so this bounds start-up time whatever `max_file_size` says.
@@ -91,19 +91,6 @@ impl FileChannelConfig {
             background_thread: true,
             disk: disk::os(),
         }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        let setting = match self.limits {
-            Limits { capacity: 0, .. } => "limits.capacity",
-            Limits {
-                transaction_capacity: 0,
-                ..
-            } => "limits.transaction_capacity",
-            _ => return Ok(()),
-        };
-        let problem = "must be at least 1";
-        Err(Error::BadSetting { setting, problem })
     }
 
     /// Makes `keys` hold every key once, the one for new events first.

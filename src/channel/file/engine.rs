@@ -13,7 +13,7 @@ use super::upkeep::Upkeep;
 use crate::channel::store::Epoch;
 use crate::channel::sync::{Condvar, Mutex, MutexGuard};
 use crate::channel::takers::TakenTotals;
-use crate::channel::{Error, Result, Stats};
+use crate::channel::{Error, Result, Stats, blocking};
 use crate::disk::{self, Context, Lock};
 use crate::wal::Compression;
 
@@ -91,7 +91,7 @@ impl State {
 
 impl Engine {
     pub fn open(mut config: FileChannelConfig) -> Result<Arc<Self>> {
-        config.check()?;
+        config.limits.check()?;
         config.limits = config.limits.effective();
         config.gather_keys();
         config.data_dirs = absolute_and_distinct(&*config.disk, &config.data_dirs)?;
@@ -145,8 +145,9 @@ impl Engine {
 
     /// A reader's epoch in a working session, which is started if the last one failed.
     pub fn epoch(&self, reader: &str) -> Result<Epoch> {
-        let mut state = self.state.lock();
+        let mut state = blocking::lock(&self.state)?;
         if state.failure.is_some() && !state.is_closing {
+            blocking::allowed()?;
             self.is_present(&mut state)?;
         }
         self.reopen_if_put_back(&mut state)?;

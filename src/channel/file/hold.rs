@@ -3,7 +3,7 @@
 //! | The group holds | It waits for | At most |
 //! |---|---|---|
 //! | A put with more to come | That producer | The time that it names |
-//! | Blocking commits | The other threads that the last sync released | As long as that sync took, and [`SHORT_WAIT`] |
+//! | Blocking or awaited commits | The other threads or tasks that the last sync released | As long as that sync took, and [`SHORT_WAIT`] |
 //! | Only pipelined takes, in a stream of puts | The next put | [`SHORT_WAIT`] |
 //!
 //! Without the second, blocking threads split in two: half wait for the sync under way, and the
@@ -25,7 +25,7 @@ pub(super) struct Hold {
     for_more: Option<Instant>,
     /// Someone is waiting for it, so it is not held.
     is_urgent: bool,
-    /// How many of its commits have a thread that waits for nothing else.
+    /// How many of its commits have a thread or task that waits for nothing else.
     blocking_commits: usize,
     /// Whether the background thread has been told when to stop waiting for more of those.
     pub is_timed: bool,
@@ -39,7 +39,7 @@ impl Hold {
             Urgency::MoreToCome(wait) if !is_full => {
                 (self.for_more).get_or_insert_with(|| Instant::now() + wait);
             }
-            Urgency::Blocking if !is_full => self.blocking_commits += 1,
+            Urgency::Blocking | Urgency::Awaited if !is_full => self.blocking_commits += 1,
             // A take needs no haste of its own, so it goes along with a group that is held.
             _ => self.is_urgent |= !is_take,
         }

@@ -47,7 +47,7 @@ use super::queue::Capacity;
 use super::readers::{ReaderStore, Scope, Seek, SeekOutcome};
 use super::store::{Commit, Epoch, Store};
 use super::sync::Mutex;
-use super::{Channel, Cursors, Limits, Result, Stats, Ticket};
+use super::{Channel, Cursors, Limits, LogId, Result, Stats, Ticket, blocking};
 
 /// A [`Channel`] on disk. A committed put survives a crash or a power cut, and no taker sees it
 /// any earlier.
@@ -181,6 +181,10 @@ impl ReaderStore for FileStore {
 }
 
 impl Store for FileStore {
+    fn id(&self) -> LogId {
+        self.engine.state.lock().session.channel
+    }
+
     fn limits(&self) -> &Limits {
         &self.engine.config.limits
     }
@@ -202,7 +206,7 @@ impl Store for FileStore {
     }
 
     fn reserve(&self, epoch: Epoch, room: Capacity, waker: Option<&Waker>) -> Result<()> {
-        let mut state = self.engine.state.lock();
+        let mut state = blocking::lock(&self.engine.state)?;
         self.engine.admit_put(&mut state)?;
         self.engine.wait_for_fast_taker(&mut state, epoch, room)?;
         let session = state.session(epoch)?;
@@ -233,6 +237,17 @@ impl Store for FileStore {
 
     fn submit(&self, epoch: Epoch, commit: Commit) -> Result<Ticket> {
         self.engine.submit(&self.scope.reader, epoch, commit)
+    }
+
+    fn prepare_take(&self, epoch: Epoch) -> Result<()> {
+        let mut state = self.engine.state.lock();
+        self.engine.load(&mut state, &self.scope.reader, epoch)
+    }
+
+    fn prepare_commit(&self, epoch: Epoch, mut commit: Commit) -> Result<()> {
+        super::cursors::qualify(&self.scope.reader, &mut commit.cursors);
+        let mut state = self.engine.state.lock();
+        self.engine.admit(&mut state, epoch, &commit).map(drop)
     }
 
     fn hurry(&self) {

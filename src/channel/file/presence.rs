@@ -16,7 +16,7 @@ use super::layout::Layout;
 use super::open::lock_directories;
 use crate::channel::store::Home;
 use crate::channel::sync::MutexGuard;
-use crate::channel::{Error, Result};
+use crate::channel::{Error, Result, blocking};
 use crate::disk::{self, Context, Disk, FileId, LOCK_FILE};
 use crate::wording::counted;
 
@@ -146,6 +146,7 @@ impl Engine {
         if state.presence.missing.is_none() || state.presence.is_watched || state.is_closing {
             return Ok(());
         }
+        blocking::allowed()?;
         state.presence.is_watched = true;
         let needs_segment = !state.session.segments.is_empty();
         let is_back = MutexGuard::unlocked(state, || {

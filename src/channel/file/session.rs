@@ -66,6 +66,7 @@ impl Effects {
 pub(super) struct Session {
     /// What the headers of its segments call it.
     opening: LogId,
+    pub channel: LogId,
     /// Only what is durable.
     pub ledger: Ledger,
     pub segments: Vec<Segment>,
@@ -80,7 +81,7 @@ pub(super) struct Session {
     /// The group being written.
     pub writing: Option<Arc<Outcome>>,
     /// The number for the next event to be submitted.
-    next_seq: Seq,
+    pub next_seq: Seq,
     /// Room claimed by puts that have not been submitted.
     pub reserved: Capacity,
     pub takers: Takers<Loading>,
@@ -104,6 +105,7 @@ impl Session {
     pub fn new(ledger: Ledger, segments: Vec<Segment>, writer: Writer) -> Self {
         Self {
             opening: writer.run,
+            channel: writer.channel,
             takers: Takers::new(ledger.positions.clone(), ledger.next_seq),
             history: History::new(),
             next_seq: ledger.next_seq,

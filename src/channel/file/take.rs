@@ -14,7 +14,7 @@ use crate::channel::readers::Scope;
 use crate::channel::store::Epoch;
 use crate::channel::sync::MutexGuard;
 use crate::channel::takers::Backlog;
-use crate::channel::{Result, SeqSet};
+use crate::channel::{Result, SeqSet, blocking};
 use crate::wal::Timestamp;
 
 /// How one reader gets its events from the segments.
@@ -50,7 +50,7 @@ impl Engine {
         mut wanted: Capacity,
         waker: Option<&Waker>,
     ) -> Result<Vec<Run>> {
-        let mut state = self.state.lock();
+        let mut state = blocking::lock(&self.state)?;
         let takers = &mut state.session(epoch)?.takers;
         if takers.is_first_take(name, epoch) {
             // The next group records it, so no later commit is durable without it.
@@ -107,6 +107,7 @@ impl Engine {
             let Some(delay) = session.takers.backlogs.values_mut().find_map(delay_for) else {
                 return Ok(());
             };
+            blocking::allowed()?;
             self.hurry(state);
             self.progressed.wait_for(state, delay);
         }
@@ -137,6 +138,7 @@ impl Engine {
         let Some(seqs) = backlog.unloaded.iter().next() else {
             return Ok(());
         };
+        blocking::allowed()?;
         let Some(mut reader) = backlog.extra.reader.take() else {
             self.progressed.wait(state);
             return Ok(());

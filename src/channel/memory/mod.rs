@@ -28,10 +28,8 @@ use crate::wal::{LogId, Seq, Timestamp};
 /// use penstock::{Limits, MemoryChannel};
 ///
 /// let channel = MemoryChannel::new(Limits::default());
-/// let mut put = channel.put()?;
-/// put.put("hello")?;
-/// put.commit()?;
-/// assert_eq!(channel.take()?.take(10)?.len(), 1);
+/// channel.send("hello")?;
+/// assert_eq!(channel.stats().events, 1);
 /// # Ok::<(), penstock::Error>(())
 /// ```
 #[derive(Clone)]
@@ -305,6 +303,10 @@ impl State {
 }
 
 impl Store for MemoryStore {
+    fn id(&self) -> LogId {
+        self.state.lock().opening
+    }
+
     fn limits(&self) -> &Limits {
         &self.limits
     }
@@ -398,7 +400,9 @@ impl Store for MemoryStore {
             let ticket = if commit.is_take {
                 self.commit_take(state, commit)
             } else {
-                state.commit_put(commit, &self.limits)
+                let first = state.next_seq;
+                let ticket = state.commit_put(commit, &self.limits);
+                ticket.numbered(first..state.next_seq)
             };
             self.secure_delivered(state);
             Ok(ticket)

@@ -34,6 +34,42 @@ fn with_defaults(test: impl Fn(&Channel)) {
 }
 
 #[test]
+fn events_have_numbers_identities_and_times() {
+    with_defaults(|channel| {
+        assert_eq!(channel.send(String::from("a")).unwrap().0, 0);
+        let mut put = channel.put().unwrap();
+        put.put(Event::new("b")).unwrap();
+        put.put(b"c".to_vec()).unwrap();
+        let seqs = put.commit_numbered().unwrap();
+        assert_eq!((seqs.start.0, seqs.end.0), (1, 3));
+
+        let [first, again] = [(); 2].map(|()| {
+            let batch = channel.receive(10, Duration::ZERO).unwrap();
+            assert!(
+                (&batch)
+                    .into_iter()
+                    .map(|it| it.body)
+                    .eq([b"a", b"b", b"c"])
+            );
+            assert!(
+                batch
+                    .entries()
+                    .all(|it| it.put_at.elapsed().unwrap().as_secs() < 600)
+            );
+            Vec::from_iter(batch.entries().map(|it| it.id.unwrap()))
+        });
+        assert!(first == again && first.iter().map(|id| id.seq.0).eq(0..3));
+    });
+}
+
+#[test]
+fn a_channel_keeps_its_id_until_it_is_made_anew() {
+    let [dir, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let ids = [&dir, &dir, &other].map(|dir| super::open(dir.path()).id());
+    assert!(ids[0] == ids[1] && ids[1] != ids[2]);
+}
+
+#[test]
 fn any_event_comes_back_as_it_went_in() {
     let events = [
         Event::new((0..=255).collect::<Vec<u8>>()),

@@ -1,12 +1,15 @@
 //! The channel library, through its public interface.
 
+mod asynchronous;
 mod backlog;
 mod contract;
 mod damage;
 mod encoding;
+mod examples;
 mod file;
 mod footprint;
 mod format;
+mod jobs;
 mod many;
 mod put_back;
 

@@ -5,4 +5,5 @@ pub mod engine;
 mod explore;
 mod faults;
 mod follow;
+mod jobs;
 mod pipeline;

@@ -19,7 +19,7 @@ use crate::wal::{Group, Key, LogId, Offset, SegmentFile, SegmentId, SegmentNumbe
 
 pub(super) struct Writer {
     config: Arc<FileChannelConfig>,
-    channel: LogId,
+    pub channel: LogId,
     pub run: LogId,
     key: Option<Key>,
     /// The last segment of earlier openings, which may have had another key or none.

@@ -33,6 +33,7 @@ pub(super) const BYTES_IN_FLIGHT: u64 = 8 << 20;
 const SAVE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct KafkaStore {
+    id: LogId,
     limits: Limits,
     /// The limits on puts that are under way.
     window: Limits,
@@ -73,7 +74,9 @@ impl KafkaStore {
                 counters.set_failure(failure.cloned().or_else(of_consumer));
             }
         };
+        let id = LogId(disk::os().random());
         Ok(Self {
+            id,
             limits: config.limits,
             window: Limits {
                 capacity: EVENTS_IN_FLIGHT as u64,
@@ -92,7 +95,7 @@ impl KafkaStore {
             file,
             puts,
             taking: Mutex::new(Taking {
-                takes: Takes::new(LogId(disk::os().random())),
+                takes: Takes::new(id),
                 total: 0,
                 is_closed: false,
             }),
@@ -164,6 +167,10 @@ impl KafkaStore {
 }
 
 impl Store for KafkaStore {
+    fn id(&self) -> LogId {
+        self.id
+    }
+
     fn limits(&self) -> &Limits {
         &self.limits
     }
