@@ -125,6 +125,26 @@ fn one_thread(batch: usize, flume: &Figures, when_pipelined: Option<Target>) {
     }
 }
 
+/// The async interface, on tokio.
+pub fn tasks() {
+    let dir = support::scratch();
+    let library = support::slow_sync_library(dir.path());
+    for (disk, preload) in [("", None), (", syncs of 5 ms", Some(&*library))] {
+        let [ours, sqlite] = measure(["Penstock", "SQLite"], "tasks 1 64", preload);
+        let work = format!("64 tokio tasks that each await a durable put{disk}");
+        let target = preload.is_none().then_some(AtLeast(50.0));
+        (part("SQLite", &sqlite, "put").beside(rate(work, &ours, "put"), target)).record();
+    }
+
+    let [[full], [idle]] = ["delay 1 64", "delay 1 0"].map(|it| measure(["Penstock"], it, None));
+    for (share, target) in [("p99", Some(AtMost(2.0))), ("slowest", None)] {
+        let work = format!("How late a task wakes while 64 wait on a full channel, {share}");
+        Row::new(work, "ms", &full.get(share))
+            .against("an idle runtime", &idle.get(share), target)
+            .record();
+    }
+}
+
 pub fn slow_disk() {
     let dir = support::scratch();
     let library = support::slow_sync_library(dir.path());

@@ -66,6 +66,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("import", import::run),
     ("empty-channels", empty_channels::run),
     ("library", library::run),
+    ("library-async", library::tasks),
     ("library-backlog", library::backlog),
     ("library-slow-disk", library::slow_disk),
     ("encryption", encryption::run),

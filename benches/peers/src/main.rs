@@ -7,10 +7,11 @@ mod channel;
 mod device;
 mod okay;
 mod raft;
+mod tasks;
 mod work;
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use work::{Checker, Log, Work};
 
@@ -20,6 +21,17 @@ fn main() {
         panic!("expected LOG DIR WORK BATCH THREADS AMOUNT");
     };
     let (dir, cpu_before, started) = (Path::new(dir), work::cpu_seconds(), Instant::now());
+    let for_tasks: Option<fn(&Path, usize, Duration)> = match (log.as_str(), name.as_str()) {
+        ("Penstock", "tasks") => Some(tasks::puts),
+        ("Penstock", "delay") => Some(tasks::delay),
+        ("SQLite", "tasks") => Some(|dir, _, time| tasks::sqlite(dir, time)),
+        _ => None,
+    };
+    if let Some(work) = for_tasks {
+        let time = Duration::from_secs_f64(amount.parse().unwrap());
+        work(dir, threads.parse().unwrap(), time);
+        return work::print_peak_memory();
+    }
     let checkpoints = name == "cycle" || name == "grow";
     let log: Box<dyn Log> = match log.as_str() {
         "Penstock" => Box::new(channel::Channel::open(dir, false, checkpoints)),
