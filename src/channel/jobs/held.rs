@@ -3,7 +3,7 @@
 
 use super::record::{self, Record};
 use crate::channel::store::{Epoch, Urgency};
-use crate::channel::{Entry, Events, Result, Seq, Take, Ticket};
+use crate::channel::{Entry, Error, Events, Result, Seq, Take, Ticket};
 
 pub(super) struct Held {
     take: Take,
@@ -49,12 +49,16 @@ impl Held {
         self.take.link().replace_taken(&self.events.runs);
     }
 
-    /// A transaction for its record, which fails if its own take has been ended.
+    /// A transaction for its record, in the same epoch.
     pub fn side_take(&mut self) -> Take {
         self.take.link().new_chain().take()
     }
 
     pub fn save(&mut self, urgency: Urgency) -> Result<Ticket> {
+        // The default reader's cursors, which producers share, can still be set after a seek.
+        if self.take.link().store().epoch()? != self.epoch {
+            return Err(Error::RolledBack);
+        }
         self.is_unsaved = false;
         let mut take = self.side_take();
         self.record.save(self.seq, &mut take)?;

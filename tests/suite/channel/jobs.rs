@@ -93,7 +93,7 @@ fn attempts_and_delays_survive_a_kill() {
 }
 
 #[test]
-fn each_reader_has_its_own_attempts_which_a_seek_back_begins_anew() {
+fn each_reader_has_its_own_attempts_and_a_seek_ends_its_jobs() {
     let [dir, dead] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let (channel, dead) = (open(dir.path()), open(dead.path()));
     let readers = ["a", "b"].map(|name| channel.reader(name).unwrap());
@@ -112,10 +112,8 @@ fn each_reader_has_its_own_attempts_which_a_seek_back_begins_anew() {
         reader.seek(Seek::Seq(penstock::Seq(1))).unwrap();
     }
     assert!(matches!(overtaken.reject("late"), Err(Error::RolledBack)));
-    for queue in [&a, &b] {
-        let job = queue.next_within(Duration::ZERO).unwrap();
-        println!("{job:?}");
-    }
+    assert!(is_idle(&a));
+    next(&b, (1, 2)).done().unwrap();
     channel.remove_reader("a").unwrap();
     assert!(matches!(a.next_within(LONG), Err(Error::NoSuchReader(_))));
 }
