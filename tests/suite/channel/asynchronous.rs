@@ -225,7 +225,6 @@ async fn a_waiting_reader_follows_a_seek_into_history_and_learns_of_its_removal(
 
 struct Task;
 
-#[allow(clippy::manual_noop_waker)]
 impl Wake for Task {
     fn wake(self: Arc<Self>) {}
 }

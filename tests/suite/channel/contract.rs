@@ -333,7 +333,7 @@ fn many_producers_and_takers_pass_each_event_once() {
             let chain = channel.chain().unwrap();
             for first in (producer * EACH..).step_by(20).take(EACH as usize / 20) {
                 let mut put = chain.put();
-                (first..first + 20).for_each(|n| put.put(&format!("{n:<100}")).unwrap());
+                (first..first + 20).for_each(|n| put.put(format!("{n:<100}")).unwrap());
                 match producer % 2 {
                     0 => put.commit().unwrap(),
                     _ => drop(put.submit().unwrap()),
@@ -405,7 +405,7 @@ fn flowing_memory_channel() -> MemoryChannel {
 fn run_ahead(channel: &Channel) -> penstock::Result<Ticket> {
     let mut put = channel.put()?;
     put.allow_running_ahead();
-    (0..10).try_for_each(|number| put.put(&number.to_string()))?;
+    (0..10).try_for_each(|number| put.put(number.to_string()))?;
     put.submit()
 }
 

@@ -58,7 +58,7 @@ fn frames(disk: &SimDisk, path: &Path) -> Vec<Frame> {
 fn fill(channel: &FileChannel, puts: Range<u64>) {
     for index in puts {
         let mut put = channel.put().unwrap();
-        (3 * index..3 * index + 3).for_each(|n| put.put(&format!("{n:<100}")).unwrap());
+        (3 * index..3 * index + 3).for_each(|n| put.put(format!("{n:<100}")).unwrap());
         put.set_cursor("input", (3 * index + 3).to_string())
             .unwrap();
         put.commit().unwrap();

@@ -59,7 +59,7 @@ fn shows_secret(disk: &SimDisk) -> bool {
 
 fn put_secret(channel: &FileChannel, padding: usize) -> penstock::Result<()> {
     let mut put = channel.put()?;
-    put.put(&Event::new(format!("{SECRET:padding$}")).with_header(SECRET, SECRET))?;
+    put.put(Event::new(format!("{SECRET:padding$}")).with_header(SECRET, SECRET))?;
     put.commit()
 }
 

@@ -42,7 +42,7 @@ fn no_taker_sees_a_put_before_its_sync_and_one_sync_serves_many() {
     let chain = channel.chain().unwrap();
     let submit = |number: u64| {
         let mut put = chain.put();
-        put.put(&number.to_string()).unwrap();
+        put.put(number.to_string()).unwrap();
         put.submit().unwrap()
     };
     let tickets: Vec<_> = (0..100).map(submit).collect();
@@ -275,7 +275,7 @@ fn a_put_that_ignores_the_capacity_may_use_half_of_the_minimum_required_space() 
         if is_urgent {
             put.ignore_capacity();
         }
-        put.put(&vec![0; bytes]).and_then(|()| put.commit())
+        put.put(vec![0; bytes]).and_then(|()| put.commit())
     };
     try_put(true, 300_000).unwrap();
     assert!(matches!(try_put(false, 1), Err(Error::DiskFull { .. })));

@@ -21,7 +21,7 @@ fn simulated(disk: &SimDisk) -> FileChannelConfig {
 
 fn submit(channel: &FileChannel, number: u64) -> Ticket {
     let mut put = channel.put().unwrap();
-    put.put(&number.to_string()).unwrap();
+    put.put(number.to_string()).unwrap();
     put.submit().unwrap()
 }
 

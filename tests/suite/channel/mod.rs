@@ -34,7 +34,7 @@ pub fn open(dir: &Path) -> FileChannel {
 pub fn put_numbers(channel: &Channel, numbers: impl IntoIterator<Item = u64>) {
     let mut put = channel.put().unwrap();
     for number in numbers {
-        put.put(&format!("{number:<100}")).unwrap();
+        put.put(format!("{number:<100}")).unwrap();
     }
     put.commit().unwrap();
 }

@@ -26,7 +26,7 @@ fn copied() -> (TempDir, [PathBuf; 2], FileChannel) {
 
 fn try_put(channel: &Channel, bytes: usize) -> Result<(), Error> {
     let mut put = channel.put()?;
-    put.put(&format!("99{}", " ".repeat(bytes)))?;
+    put.put(format!("99{}", " ".repeat(bytes)))?;
     put.set_cursor("in", "99")?;
     put.commit()
 }

@@ -138,7 +138,7 @@ impl World {
         let events = Vec::from_iter((self.next_number..).zip(kinds.iter().copied()));
         self.next_number += kinds.len() as u32;
         let committed = self.channel.put().and_then(|mut put| {
-            (events.iter()).try_for_each(|(number, kind)| put.put(&kind.body(*number)))?;
+            (events.iter()).try_for_each(|(number, kind)| put.put(kind.body(*number)))?;
             put.commit()
         });
         log::debug!("put {events:?}: {committed:?}");

@@ -65,7 +65,7 @@ pub fn files_in(disk: &SimDisk, dir: &Path) -> Vec<PathBuf> {
 /// Commits `items` in one frame.
 pub fn put_items(channel: &Channel, items: &[Item]) -> Result<()> {
     let mut put = channel.put()?;
-    items.iter().try_for_each(|item| put.put(&item.event()))?;
+    items.iter().try_for_each(|item| put.put(item.event()))?;
     put.commit()
 }
 
