@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fastrand::Rng;
-use penstock::channel::{Compression, Encryption, Key};
+use penstock::channel::{Compression, DEFAULT_READER, Encryption, Key, Seek, Stats};
 use penstock::disk::{Disk, SimDisk, if_present};
-use penstock::{Channel, FileChannel, FileChannelConfig, Result};
+use penstock::{Channel, EventRef, FileChannel, FileChannelConfig, Result};
 
-use super::model::{Contents, Item};
+use super::model::{AllCursors, Contents, Item};
 use crate::simulation::explore::{count_crash_point, one_in, pick};
 use crate::simulation::faults::Crash;
 
@@ -54,6 +54,32 @@ pub fn cursors(channel: &Channel) -> Result<BTreeMap<String, Vec<u8>>> {
     Ok(cursors.iter().map(owned).collect())
 }
 
+/// A handle for each reader, or for the default one if there is none.
+fn handles(channel: &Channel) -> Result<Vec<(String, Channel)>> {
+    let mut handles = Vec::new();
+    for name in channel.readers().into_iter().map(|reader| reader.name) {
+        let handle = match name.as_str() {
+            DEFAULT_READER => channel.clone(),
+            name => channel.reader(name)?,
+        };
+        handles.push((name, handle));
+    }
+    if handles.is_empty() {
+        handles.push((DEFAULT_READER.into(), channel.clone()));
+    }
+    Ok(handles)
+}
+
+pub fn all_cursors(channel: &Channel) -> Result<AllCursors> {
+    let mut all = AllCursors::new();
+    let producers = (DEFAULT_READER.to_owned(), channel.clone());
+    for (reader, handle) in handles(channel)?.into_iter().chain([producers]) {
+        let owned = |(name, value)| ((reader.clone(), name), value);
+        all.extend(cursors(&handle)?.into_iter().map(owned));
+    }
+    Ok(all)
+}
+
 /// Oldest first.
 pub fn files_in(disk: &SimDisk, dir: &Path) -> Vec<PathBuf> {
     let names = if_present(disk.list(dir)).unwrap().unwrap_or_default();
@@ -87,36 +113,74 @@ pub fn drain(channel: &Channel) -> BTreeMap<u64, Item> {
     }
 }
 
-/// Empties the channel to see what it held, and shows that it still takes puts.
-pub fn contents(channel: &Channel, disk: &SimDisk) -> Contents {
-    let (cursors, stats) = (cursors(channel).unwrap(), channel.stats());
-    let events = drain(channel);
-    let sizes = events.values().map(|item| item.event());
-    let bytes: usize = sizes
-        .map(|event| penstock::EventRef::from(&event).size())
-        .sum();
-    if channel.stats().damaged_events == 0 {
-        assert_eq!(
-            (stats.events, stats.bytes),
-            (events.len() as u64, bytes as u64)
-        );
+/// What a channel turned out to hold.
+#[derive(Debug)]
+struct Found {
+    readers: BTreeMap<String, (BTreeMap<u64, Item>, Stats)>,
+    is_unread: bool,
+    cursors: AllCursors,
+    next_seq: u64,
+}
+
+impl Found {
+    /// Empties the channel to see what it held, and shows that it still takes puts.
+    fn by_draining(channel: &Channel, disk: &SimDisk) -> Self {
+        let (is_unread, cursors) = (channel.readers().is_empty(), all_cursors(channel).unwrap());
+        let handles = handles(channel).unwrap();
+        let drain = |(name, handle): &(String, Channel)| {
+            let stats = handle.stats();
+            (name.clone(), (drain(handle), stats))
+        };
+        let readers = handles.iter().map(drain).collect();
+        disk.set_free_bytes(None);
+        let probe = Item::new(0, 1);
+        put_items(channel, &[probe]).unwrap();
+        let taken = handles[0].1.take().unwrap().take(2).unwrap();
+        let (seq, event) = taken.numbered().next().unwrap();
+        assert_eq!((Item::of(event), taken.len()), (probe, 1));
+        Self {
+            readers,
+            is_unread,
+            cursors,
+            next_seq: seq.0,
+        }
     }
-    disk.set_free_bytes(None);
-    let probe = Item::new(0, 1);
-    put_items(channel, &[probe]).unwrap();
-    let taken = channel.take().unwrap().take(2).unwrap();
-    let (seq, event) = taken.numbered().next().unwrap();
-    assert_eq!((Item::of(event), taken.len()), (probe, 1));
-    Contents {
-        events,
-        cursors,
-        next_seq: seq.0,
+
+    /// Whether the default reader has begun is left out: that is durable only with the next commit.
+    fn is(&self, contents: &Contents) -> bool {
+        let item = |seq: &u64| contents.log[*seq as usize];
+        let size = |seq| EventRef::from(&item(seq).event()).size() as u64;
+        let mut pairs = self.readers.values().zip(contents.readers.values());
+        self.next_seq == contents.next_seq()
+            && self.readers.keys().eq(contents.readers.keys())
+            && self.cursors == contents.cursors
+            && pairs.all(|((events, stats), backlog)| {
+                events.keys().eq(&backlog.queued)
+                    && events.iter().all(|(seq, found)| *found == item(seq))
+                    && stats.events == events.len() as u64
+                    && stats.rewound_events == backlog.rewound.len() as u64
+                    && (backlog.is_estimated
+                        || stats.bytes == backlog.counted().map(size).sum::<u64>())
+            })
     }
+}
+
+/// Every event from the start of history on can be read again.
+fn check_history(channel: &Channel, contents: &Contents) {
+    let start = channel.stats().history_start.0;
+    let reader = &handles(channel).unwrap()[0].1;
+    reader.seek(Seek::Oldest).expect("it needs no free space");
+    let mut expected = contents.needed();
+    expected.extend(start..contents.next_seq());
+    let expected = (expected.into_iter()).map(|seq| (seq, contents.log[seq as usize]));
+    assert_eq!(drain(reader), expected.collect());
+    assert_eq!(channel.stats().damaged_events, 0);
 }
 
 pub struct Checker {
     pub config: FileChannelConfig,
     pub rng: Rng,
+    pub checks_history: bool,
 }
 
 impl Checker {
@@ -148,11 +212,22 @@ impl Checker {
         }
         let channel = open(&self.config, &disk).expect("the channel starts unaided");
         let (steps, opened) = (disk.take_history(), disk.fork(0));
-        let found = contents(&channel, &disk);
-        assert!(
-            allowed.contains(&found),
-            "found {found:?}\nbut allowed {allowed:?}"
-        );
+        let found = Found::by_draining(&channel, &disk);
+        let Some(contents) = allowed.iter().rfind(|contents| found.is(contents)) else {
+            panic!("found {found:?}\nbut allowed {allowed:?}");
+        };
+        let found = Contents {
+            is_unread: found.is_unread,
+            ..contents.clone()
+        };
+        if self.checks_history && one_in(&mut self.rng, 4) {
+            let disk = opened.fork(0);
+            disk.kill();
+            disk.restart();
+            let channel = open(&self.config, &disk).unwrap();
+            check_history(&channel, &found);
+            disk.kill();
+        }
         let damage = channel.damage();
         assert!(
             damage.iter().all(|damage| damage.is_torn_tail),

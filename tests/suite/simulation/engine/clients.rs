@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
 use fastrand::Rng;
-use penstock::channel::{Chain, Put, Take, Ticket};
-use penstock::{Channel, Error, EventBatch, Result};
+use penstock::channel::{Chain, DEFAULT_READER, Put, Seek, Take, Ticket};
+use penstock::{Channel, Error, EventBatch, Result, Seq};
 
-use super::check::cursors;
-use super::model::{Commit, Item, Model};
+use super::check::all_cursors;
+use super::model::{Change, Commit, Item, Model};
 use crate::simulation::explore::{one_in, pick};
 
 const CLIENTS: usize = 4;
+const READERS: [&str; 3] = [DEFAULT_READER, "a", "z"];
 
 enum Transaction {
     Put(Put),
@@ -38,7 +39,8 @@ impl Transaction {
 
 #[derive(Default)]
 struct Client {
-    chain: Option<Chain>,
+    /// With the reader that it belongs to.
+    chain: Option<(Chain, &'static str)>,
     open: VecDeque<(Transaction, Commit)>,
 }
 
@@ -77,12 +79,14 @@ impl Clients {
         rng: &mut Rng,
         may_fall_short: impl Fn() -> bool,
     ) -> Result<()> {
+        let open = self.clients.iter().flat_map(|client| &client.open);
+        let reserved: usize = open.map(|(_, commit)| commit.put.len()).sum();
         let client = rng.usize(..CLIENTS);
         let open = self.clients[client].open.len();
         let result = match rng.u32(..32) {
             0 => self.submit_nothing(channel),
-            1 => cursors(channel).map(|found| {
-                assert!(found == self.model.outcomes().pop().unwrap().cursors);
+            1 => all_cursors(channel).map(|found| {
+                assert!(found == self.model.latest().cursors);
             }),
             2 | 3 if open > 0 => {
                 self.roll_back(client, rng.usize(..open), rng.bool());
@@ -91,10 +95,95 @@ impl Clients {
             4..24 if open > 0 => self.submit(client, one_in(rng, 3)),
             _ => self.begin(client, channel, rng, may_fall_short),
         };
+        if let Err(Error::Full { events, .. }) = result {
+            let latest = self.model.latest();
+            let counted = latest.readers.values().map(|it| it.counted().count());
+            let most = counted.max().unwrap() + reserved;
+            assert!(events <= most as u64, "{events} take up room: {latest:?}");
+        }
         if result.is_err() {
             self.clients[client] = Client::default();
         }
         result
+    }
+
+    /// Adds, removes or moves a reader.
+    pub fn change_readers(&mut self, channel: &Channel, rng: &mut Rng) -> Result<()> {
+        let (before, reader) = (self.model.latest(), pick(rng, READERS));
+        let end = before.next_seq();
+        let (seek, to) = match rng.u64(..=end) {
+            _ if one_in(rng, 4) => pick(rng, [(Seek::Oldest, 0), (Seek::End, end)]),
+            to => (Seek::Seq(Seq(to)), to),
+        };
+        let (change, may_skip) = match rng.bool() {
+            _ if !before.has(reader) => (Change::Add, false),
+            _ if one_in(rng, 4) => (Change::Remove, false),
+            may_skip => (Change::Seek { to, may_skip }, may_skip),
+        };
+        tracing::info!("reader {reader}: {change:?}");
+        let handle = match change {
+            Change::Seek { .. } => Some(self.handle(channel, reader)?),
+            _ => None,
+        };
+        let result = match (change, handle) {
+            (_, Some(handle)) if may_skip => handle.seek(seek).map(Some),
+            (_, Some(handle)) => handle.rewind(seek).map(Some),
+            (Change::Add, _) => channel.reader(reader).map(|_| None),
+            _ => channel.remove_reader(reader).map(|()| None),
+        };
+        let is_in_doubt = matches!(result, Err(Error::CommitUnknown(_)));
+        if result.is_ok() || is_in_doubt {
+            self.model.unconfirmed.push_back(Commit {
+                reader,
+                change: Some(change),
+                history_start: channel.stats().history_start.0,
+                is_in_doubt,
+                ..Commit::default()
+            });
+        }
+        let outcome = result?;
+        // It is durable, and so is all before it.
+        self.tickets.push_back(channel.put()?.submit()?);
+        if let Some(outcome) = outcome {
+            let (old, new) = (
+                &before.readers[reader],
+                &self.model.latest().readers[reader],
+            );
+            let gained = new.queued.difference(&old.queued).count() as u64;
+            let skipped = old.queued.difference(&new.queued).count() as u64;
+            assert_eq!(
+                (
+                    outcome.position.0,
+                    outcome.rewound_events,
+                    outcome.skipped_events
+                ),
+                (*new.queued.first().unwrap_or(&end), gained, skipped)
+            );
+        }
+        if !matches!(change, Change::Add) {
+            self.expect_takes_ended(reader);
+        }
+        Ok(())
+    }
+
+    /// No take that began before a reader moved or was removed may commit.
+    fn expect_takes_ended(&mut self, reader: &str) {
+        for client in self.clients.iter_mut().skip(1).step_by(2) {
+            if client.chain.take_if(|(_, own)| *own == reader).is_some()
+                && let mut open = std::mem::take(&mut client.open)
+                && let Some((take, commit)) = open.pop_front()
+                && !commit.taken.is_empty()
+            {
+                take.submit().expect_err("its reader has moved");
+            }
+        }
+    }
+
+    fn handle(&self, channel: &Channel, reader: &str) -> Result<Channel> {
+        match reader {
+            DEFAULT_READER => Ok(channel.clone()),
+            _ => channel.reader(reader),
+        }
     }
 
     fn begin(
@@ -104,14 +193,20 @@ impl Clients {
         rng: &mut Rng,
         may_fall_short: impl Fn() -> bool,
     ) -> Result<()> {
-        let chain = match self.clients[client].chain.take() {
+        let latest = self.model.latest();
+        let (chain, reader) = match self.clients[client].chain.take() {
             Some(chain) => chain,
-            None => channel.chain()?,
+            None if client % 2 == 0 => (channel.chain()?, DEFAULT_READER),
+            None => {
+                let reader = *rng.choice(Vec::from_iter(latest.readers.keys())).unwrap();
+                (self.handle(channel, reader)?.chain()?, reader)
+            }
         };
         let (mut transaction, mut commit) = match client % 2 {
             0 => self.put(chain.put(), rng)?,
-            _ => self.take(chain.take(), rng, may_fall_short)?,
+            _ => self.take(chain.take(), reader, rng, may_fall_short)?,
         };
+        commit.reader = reader;
         if rng.bool() || (commit.put.is_empty() && commit.taken.is_empty()) {
             let name = format!("{client}/{}", rng.u32(..2));
             let largest = self.sizes.largest_cursor_bytes;
@@ -122,7 +217,7 @@ impl Clients {
             commit.cursors.push((name, value));
         }
         tracing::info!("client {client} begins {:?} {:?}", commit.put, commit.taken);
-        self.clients[client].chain = Some(chain);
+        self.clients[client].chain = Some((chain, reader));
         self.clients[client].open.push_back((transaction, commit));
         Ok(())
     }
@@ -153,10 +248,13 @@ impl Clients {
     fn take(
         &mut self,
         mut take: Take,
+        reader: &str,
         rng: &mut Rng,
         may_fall_short: impl Fn() -> bool,
     ) -> Result<(Transaction, Commit)> {
         let wanted = pick(rng, [1, 3, 8, 20]);
+        // The first take brings the default reader into being.
+        self.model.confirmed.is_unread = false;
         let events = take.take(wanted)?;
         let taken: Vec<_> = events
             .numbered()
@@ -166,11 +264,12 @@ impl Clients {
         let others = open
             .map(|(_, commit)| commit)
             .chain(&self.model.unconfirmed);
+        let others = others.filter(|commit| commit.reader == reader);
         let held: Vec<_> = others.flat_map(|commit| &commit.taken).collect();
-        let confirmed = self.model.confirmed.events.iter();
-        let expected: Vec<_> = confirmed
-            .filter(|(seq, _)| !held.contains(seq))
-            .map(|(seq, item)| (*seq, *item))
+        let confirmed = &self.model.confirmed;
+        let expected: Vec<_> = (confirmed.readers[reader].queued.iter())
+            .filter(|seq| !held.contains(seq))
+            .map(|seq| (*seq, confirmed.log[*seq as usize]))
             .take(if may_fall_short() {
                 taken.len()
             } else {
@@ -178,7 +277,13 @@ impl Clients {
             })
             .collect();
         assert_eq!(taken, expected, "a take gets the oldest durable events");
+        let identities: Vec<_> = (events.spans())
+            .flat_map(|(id, seqs)| (seqs.start.0..seqs.end.0).map(move |seq| (id.unwrap().0, seq)))
+            .collect();
+        let is_new = |identity| !self.model.delivered.contains(identity);
+        assert!(identities.iter().all(is_new), "it would pass for a retry");
         let commit = Commit {
+            identities,
             taken: taken.iter().map(|(seq, _)| *seq).collect(),
             ..Commit::default()
         };

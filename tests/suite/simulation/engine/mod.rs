@@ -6,13 +6,15 @@ mod damage;
 mod model;
 mod scenarios;
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use penstock::disk::SimDisk;
-use penstock::{FileChannel, Result};
+use penstock::internal::wal::SegmentId;
+use penstock::{Error, FileChannel, Result};
 
-use self::check::{Checker, cursors, open, pack_at_random, small_channel};
+use self::check::{Checker, all_cursors, files_in, open, pack_at_random, small_channel};
 use self::clients::{Clients, Sizes};
-use self::model::Model;
 use super::explore::{EVERY_STEP, SAMPLED, explore, one_in, pick};
 use super::faults::{Crash, Faults};
 
@@ -38,6 +40,8 @@ struct World {
     /// How many of the channel's failures the model has caught up with.
     failures: u64,
     has_opened: bool,
+    /// Whether readers come, go and seek.
+    has_readers: bool,
 }
 
 impl World {
@@ -61,6 +65,12 @@ impl World {
             _ => {}
         }
         pack_at_random(&mut config, rng);
+        let has_readers = !one_in(rng, 3);
+        match rng.u32(..3) {
+            0 if has_readers => config.retention = Some(Duration::from_secs(24 * 3600)),
+            1 if has_readers => config.retention_bytes = Some(pick(rng, [10 << 10, 30 << 10])),
+            _ => {}
+        }
         tracing::info!("{config:?} {sizes:?}");
         let disk = SimDisk::new(rng.u64(..));
         Self {
@@ -74,11 +84,13 @@ impl World {
             checker: Checker {
                 config,
                 rng: rng.fork(),
+                checks_history: has_readers,
             },
             clients: Clients::new(sizes),
             channel: None,
             failures: 0,
             has_opened: false,
+            has_readers,
         }
     }
 
@@ -97,7 +109,7 @@ impl World {
             self.clients.settle();
             match result {
                 Ok(true) => self.catch_up(),
-                Ok(false) => {}
+                Ok(false) => self.check_retention(),
                 Err(error) => {
                     tracing::info!("the step failed: {error}");
                     assert!(error.is_full() || self.faults.have_struck(), "{error}");
@@ -105,6 +117,9 @@ impl World {
                         self.channel.is_some() || self.faults.have_struck(),
                         "{error}"
                     );
+                    if matches!(error, Error::DiskFull { .. }) && !self.faults.have_struck() {
+                        self.expect_no_history();
+                    }
                 }
             }
             if !self.disk.is_running() {
@@ -148,9 +163,37 @@ impl World {
                 self.disk.set_free_bytes(blocks.map(|blocks| blocks * 4096));
             }
             12 if self.hazards.faults => self.disk.evict_cache(),
+            13..18 if self.has_readers => self.clients.change_readers(channel, &mut self.rng)?,
             _ => (self.clients).step(channel, &mut self.rng, || self.faults.have_struck())?,
         }
         Ok(false)
+    }
+
+    /// While the disk has room, nothing goes before its time.
+    fn check_retention(&self) {
+        let has_room = !self.hazards.full_disk && !self.hazards.faults;
+        if let Some(channel) = self.channel.as_ref().filter(|_| has_room)
+            && self.checker.config.retention.is_some()
+        {
+            assert_eq!(channel.stats().history_start.0, 0);
+        }
+    }
+
+    /// A put is refused for want of disk space only once history has given way.
+    fn expect_no_history(&self) {
+        let config = &self.checker.config;
+        let Some(channel) = &self.channel else { return };
+        let files = (config.data_dirs.iter()).flat_map(|dir| files_in(&self.disk.fork(0), dir));
+        let ids = files.filter_map(|path| SegmentId::from_file_name(path.file_name()?));
+        let mut starts: Vec<_> = ids.map(|id| id.first_seq.0).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        let needed = self.clients.model.confirmed.needed();
+        for &[start, end] in starts.array_windows() {
+            let is_kept = end > channel.stats().history_start.0;
+            let is_needed = needed.range(start..end).next().is_some();
+            assert!(is_needed || !is_kept, "{start}..{end} is only history");
+        }
     }
 
     /// Learns which of the commits in doubt the channel kept, which a power cut must not change.
@@ -158,13 +201,11 @@ impl World {
         let channel = self.channel.as_ref().unwrap();
         let allowed = self.clients.model.outcomes();
         let kept = (self.checker).recover(&self.disk, Crash::PowerCut, &allowed, 0);
-        assert_eq!(channel.stats().events, kept.events.len() as u64);
-        assert!(cursors(channel).unwrap() == kept.cursors, "{kept:?}");
+        assert_eq!(channel.overall().stats().events, kept.needed().len() as u64);
+        assert!(all_cursors(channel).unwrap() == kept.cursors, "{kept:?}");
         assert_eq!(channel.stats().damaged_events, 0);
-        self.clients.model = Model {
-            confirmed: kept,
-            ..Model::default()
-        };
+        self.clients.model.confirmed = kept;
+        self.clients.model.unconfirmed.clear();
         self.failures = channel.stats().failures;
         // A channel that could not be created whole has nothing to drain.
         self.has_opened |= !self.faults.have_struck();

@@ -277,7 +277,11 @@ fn a_first_start_that_is_killed_leaves_nothing_for_a_power_cut_to_undo() {
         disk.keep_history();
         open(&config, &disk).unwrap();
         let rng = Rng::with_seed(1);
-        let mut checker = Checker { config, rng };
+        let mut checker = Checker {
+            config,
+            rng,
+            checks_history: false,
+        };
         for moment in disk.take_history() {
             checker.recover(&moment, Crash::Kill, &[Contents::default()], 1);
         }
