@@ -1,5 +1,6 @@
 //! The channel's files as the one thread that writes them sees them. No lock is held here.
 
+mod grow;
 mod roll;
 mod spares;
 

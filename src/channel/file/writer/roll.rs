@@ -13,8 +13,8 @@ use crate::wal::{Appender, Cipher, Group, Offset, SegmentFile, SegmentHeader, Se
 /// A new segment's name until its opening is synced.
 pub(in crate::channel::file) const STAGED_FILE: &str = "penstock.new";
 
-/// Each segment that puts fill is followed by one this many times as large.
-const GROWTH: u64 = 4;
+/// A segment that puts fill becomes this many times as large.
+pub(super) const GROWTH: u64 = 4;
 
 /// Why a new segment is wanted.
 #[derive(Clone, Copy, Debug)]
