@@ -34,6 +34,7 @@ mod library;
 mod network;
 mod pipeline;
 mod quiet;
+mod readers;
 mod recovery;
 mod report;
 mod soak;
@@ -50,6 +51,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("copy", pipeline::beside_a_copy),
     ("file-channel", pipeline::file_channel),
     ("memory-channel", pipeline::memory_channel),
+    ("readers", readers::run),
     ("streams", pipeline::streams),
     ("hop", pipeline::hop),
     #[cfg(feature = "kafka")]

@@ -61,8 +61,8 @@ mod net;
 #[cfg(feature = "agent")]
 pub mod metrics {
     pub use crate::agent::metrics::{
-        Backlog, Cause, Component, Cursor, Health, Kind, Level, Loss, Overview, Phase, Problem,
-        Totals,
+        Backlog, Cause, Component, Cursor, Health, History, Kind, Level, Loss, Overview, Phase,
+        Problem, Totals,
     };
     pub use crate::component::ErrorKind;
 }

@@ -17,8 +17,10 @@ mod keys;
 mod logging;
 mod manual;
 mod monitoring;
+mod orders;
 mod put;
 mod reloading;
+mod remove_reader;
 mod repair;
 mod replay;
 mod rewind;
@@ -78,8 +80,10 @@ enum Command {
     Components(components::Args),
     /// Show the agents that run, or what a stopped one holds
     Status(status::Args),
-    /// Make a stopped agent's source read its files again
+    /// Make a sink send history again, or a stopped agent's source read its files again
     Rewind(rewind::Args),
+    /// Remove a reader that has no sink, and give its events up
+    RemoveReader(remove_reader::Args),
     /// Store the lines of standard input in a channel
     Put(put::Args),
     /// Move a channel's events to standard output
@@ -113,6 +117,7 @@ fn main() -> ExitCode {
         Command::Components(args) => components::run(args),
         Command::Status(args) => status::run(args),
         Command::Rewind(args) => rewind::run(args),
+        Command::RemoveReader(args) => remove_reader::run(args),
         Command::Put(args) => put::run(args),
         Command::Take(args) => take::run(args),
         Command::Dump(args) => dump::run(args),

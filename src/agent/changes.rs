@@ -90,7 +90,8 @@ fn makeups(plan: &Plan) -> BTreeMap<ComponentId, Makeup<'_>> {
     for channel in &plan.channels {
         // A Kafka channel that loses its last sink has to leave its group.
         let is_member = !channel.plan.is_local() && plan.sinks_of(&channel.name).next().is_some();
-        let digest = channel.digest ^ u64::from(is_member);
+        let digest =
+            channel.digest ^ u64::from(is_member) ^ plan.memberships[&channel.name].digest();
         let makeup = (vec![(&*channel.name, digest)], Vec::new());
         makeups.insert(channel.id.clone(), makeup);
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::plan::Lineage;
 use super::worker::POLL_INTERVAL;
-use super::{Changes, Observer, Plan};
+use super::{Changes, Observer, Order, Plan};
 use crate::channel::Signal;
 use crate::config::{Diagnostics, Document, Environment, named_file};
 use crate::disk;
@@ -19,12 +19,17 @@ use crate::disk;
 /// then can memory channels drain.
 const LAST_RELOAD: Duration = Duration::from_secs(4);
 
-pub(super) type Request = (Plan, mpsc::Sender<anyhow::Result<Changes>>);
+type Answer<T> = mpsc::Sender<anyhow::Result<T>>;
+
+pub(super) enum Request {
+    Reload(Box<Plan>, Answer<Changes>),
+    Order(Order, Answer<Vec<String>>),
+}
 
 struct Inbox {
     stop_requested_at: OnceLock<Instant>,
     /// `None` once the agent is stopping.
-    reloads: Mutex<Option<VecDeque<Request>>>,
+    requests: Mutex<Option<VecDeque<Request>>>,
     signal: Arc<Signal>,
 }
 
@@ -36,7 +41,7 @@ impl Default for Stopper {
     fn default() -> Self {
         Self(Arc::new(Inbox {
             stop_requested_at: OnceLock::new(),
-            reloads: Mutex::new(Some(VecDeque::new())),
+            requests: Mutex::new(Some(VecDeque::new())),
             signal: Signal::new(),
         }))
     }
@@ -52,6 +57,21 @@ impl Stopper {
     /// Whether it has been asked to.
     pub fn is_requested(&self) -> bool {
         self.0.stop_requested_at.get().is_some()
+    }
+
+    /// Has the agent carry `order` out, and waits for what it has to say of that.
+    pub(super) fn order(&self, order: Order) -> anyhow::Result<Vec<String>> {
+        self.ask(|answer| Request::Order(order, answer))
+    }
+
+    fn ask<T>(&self, request: impl FnOnce(Answer<T>) -> Request) -> anyhow::Result<T> {
+        let (sender, answer) = mpsc::channel();
+        match &mut *self.0.requests.lock() {
+            Some(requests) => requests.push_back(request(sender)),
+            None => drop(sender),
+        }
+        self.0.signal.raise();
+        answer.recv().ok().context("the agent is stopping")?
     }
 }
 
@@ -77,14 +97,8 @@ impl Reloader {
     /// Has the agent run `plan`, and waits until it does. Only the components that differ restart.
     /// After an error the agent runs what it ran before.
     pub fn reload(&mut self, plan: Plan) -> anyhow::Result<Changes> {
-        let (lineage, (sender, answer)) = (plan.lineage(), mpsc::channel());
-        let inbox = &self.stopper.0;
-        match &mut *inbox.reloads.lock() {
-            Some(reloads) => reloads.push_back((plan, sender)),
-            None => drop(sender),
-        }
-        inbox.signal.raise();
-        let changes = answer.recv().ok().context("the agent is stopping")??;
+        let lineage = plan.lineage();
+        let changes = (self.stopper).ask(|answer| Request::Reload(plan.into(), answer))?;
         self.lineage = lineage;
         self.observer.set_reload_error(None);
         Ok(changes)
@@ -133,14 +147,14 @@ impl Supervisor {
         Arc::clone(&self.stopper.0.signal)
     }
 
-    pub fn next_reload(&self) -> Option<Request> {
-        self.stopper.0.reloads.lock().as_mut()?.pop_front()
+    pub fn next_request(&self) -> Option<Request> {
+        self.stopper.0.requests.lock().as_mut()?.pop_front()
     }
 
-    /// Takes no more reloads. Says when the agent was asked to stop, or now if it was not.
+    /// Takes no more requests. Says when the agent was asked to stop, or now if it was not.
     pub fn begin_stopping(&self) -> Instant {
         let inbox = &self.stopper.0;
-        let _refused = inbox.reloads.lock().take();
+        let _refused = inbox.requests.lock().take();
         (self.listener)(Notice::Stopping);
         let requested_at = inbox.stop_requested_at.get().copied();
         requested_at.unwrap_or_else(Instant::now)

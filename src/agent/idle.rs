@@ -6,9 +6,10 @@ use anyhow::{anyhow, bail, ensure};
 
 use super::Agent;
 use super::manifest_file::look_at;
-use super::open_channel::OpenChannel;
+use super::open_channel::{Figures, OpenChannel};
+use super::open_reader::OpenReader;
 use super::worker::{Condition, Worker};
-use crate::channel::Stats;
+use crate::channel::DEFAULT_READER;
 use crate::component::Role;
 use crate::component::metrics::COMMAND_FAILURES;
 use crate::wording::counted;
@@ -37,18 +38,29 @@ impl Agent {
         Ok(false)
     }
 
-    /// Whether it holds events, and has a sink for them.
-    pub(super) fn awaits_sink(&self, open: &OpenChannel) -> bool {
-        let is_forwarding = !open.predecessors.is_empty() && !open.has_sinks_on_predecessor();
-        let has_sink = self.plan.sinks_of(&open.wanted.name).next().is_some();
-        is_forwarding || has_sink && open.whole.stats().events > 0
+    /// Its readers that hold events, and have a sink for them.
+    pub(super) fn busy_readers<'a>(
+        &'a self,
+        open: &'a OpenChannel,
+    ) -> impl Iterator<Item = &'a OpenReader> {
+        open.readers.iter().filter(|it| {
+            let has_sink = self
+                .plan
+                .sinks_for(&open.wanted.name, &it.name)
+                .next()
+                .is_some();
+            has_sink && it.whole.stats().events > 0
+        })
+    }
+
+    fn awaits_sink(&self, open: &OpenChannel) -> bool {
+        open.is_forwarding() || self.busy_readers(open).next().is_some()
     }
 
     fn movement(&self) -> u64 {
-        self.channels
-            .open
-            .iter()
-            .map(|open| open.whole.stats())
+        let readers = self.channels.open.iter().flat_map(|open| &open.readers);
+        readers
+            .map(|reader| reader.whole.stats())
             // A Kafka channel also gets events that nobody here has put.
             .map(|stats| stats.put_events + 2 * stats.taken_events + stats.events)
             .sum()
@@ -123,10 +135,9 @@ impl Agent {
             .iter()
             .find(|open| self.awaits_sink(open))
         {
-            return Some(format!(
-                "no sink is taking the events of channel {}",
-                open.wanted.name
-            ));
+            let reader = self.busy_readers(open).next();
+            let title = open.title(reader.map_or(DEFAULT_READER, |it| &it.name));
+            return Some(format!("no sink is taking the events of {title}"));
         }
         // A source waits this long for an optional channel, and then goes on.
         let keep_alive = self
@@ -139,23 +150,35 @@ impl Agent {
             .sources
             .iter()
             .find(|source| source.condition() == Condition::Blocked)?;
+        let mut with_names = self
+            .channels
+            .open
+            .iter()
+            .filter(|it| it.has_named_readers());
+        let unserved = with_names.find_map(|open| {
+            let reader = open.readers.iter().find(|it| it.whole.stats().events > 0)?;
+            Some(format!("{}, which", open.title(&reader.name)))
+        });
         (still > PATIENCE + keep_alive).then(|| {
             format!(
-                "{} is waiting for a channel that has no sink, or for room on the disk",
-                blocked.id
+                "{} is waiting for {} has no sink, or for room on the disk",
+                blocked.id,
+                unserved.as_deref().unwrap_or("a channel that")
             )
         })
     }
 
     /// Fails if a channel, or one that was removed, still has events. `totals` are the open ones'.
-    pub(super) fn expect_drained(&self, totals: &[Stats]) -> anyhow::Result<()> {
+    pub(super) fn expect_drained(&self, totals: &[Figures]) -> anyhow::Result<()> {
         let mut left = Vec::new();
-        for (open, stats) in self.channels.open.iter().zip(totals) {
-            let (name, events) = (&open.wanted.name, counted(stats.events, "event", "events"));
-            match self.plan.sinks_of(name).next() {
-                _ if stats.events == 0 => {}
-                Some(_) => left.push(format!("channel {name} still has {events}")),
-                None => left.push(format!("channel {name} has {events} and no sink")),
+        for (open, figures) in self.channels.open.iter().zip(totals) {
+            for (OpenReader { name, .. }, stats) in open.readers.iter().zip(&figures.readers) {
+                let (title, events) = (open.title(name), counted(stats.events, "event", "events"));
+                match self.plan.sinks_for(&open.wanted.name, name).next() {
+                    _ if stats.events == 0 => {}
+                    Some(_) => left.push(format!("{title} still has {events}")),
+                    None => left.push(format!("{title} has {events} and no sink")),
+                }
             }
         }
         for it in self.observer.leftovers() {

@@ -177,7 +177,7 @@ impl Agent {
     }
 
     fn sink_jobs(&self) -> Vec<Job> {
-        let mut recoveries = HashMap::<&str, Recovery>::new();
+        let mut recoveries = HashMap::<_, Recovery>::new();
         let mut jobs = Vec::new();
         for SinkUnit { id, group, members } in self.plan.sink_units() {
             let sinks = members.iter().map(|sink| self.supervised(sink));
@@ -189,8 +189,8 @@ impl Agent {
                 Some(group) => group.plan.start(sinks),
                 None => sinks.remove(0).1,
             };
-            let channels = members.iter().map(|sink| sink.plan.channel.as_str());
-            let own = channels.map(|name| recoveries.entry(name).or_default().clone());
+            let readers = members.iter().map(|it| (&it.plan.channel, &it.plan.reader));
+            let own = readers.map(|it| recoveries.entry(it).or_default().clone());
             let signal = Signal::new();
             let task = SinkTask::new(id.clone(), sink, signal.waker(), own.collect());
             let members = members.iter();
@@ -208,9 +208,10 @@ impl Agent {
 
     fn supervised(&self, sink: &Planned<WiredSink>) -> Option<(String, Box<dyn Sink>)> {
         let open = self.channels.get(&sink.plan.channel)?;
-        let (channel, pace) = match open.has_sinks_on_predecessor() {
-            true => (open.head.clone(), &self.draining_pace),
-            false => (open.channel.clone(), &self.pace),
+        let reader = open.reader(&sink.plan.reader)?;
+        let (channel, pace) = match reader.has_sinks_on_predecessor() {
+            true => (reader.head.clone(), &self.draining_pace),
+            false => (reader.own.handle.clone(), &self.pace),
         };
         let dead_letters = self
             .side_channels

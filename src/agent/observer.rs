@@ -21,6 +21,7 @@ struct Shared {
     is_ready: bool,
     reload_error: Option<LastError>,
     components: Vec<Observed>,
+    readers: Vec<Observed>,
     side_channels: Vec<Observed>,
     leftovers: Vec<Leftover>,
 }
@@ -32,6 +33,7 @@ pub(super) struct Observed {
     pub name: String,
     pub alias: &'static str,
     pub channels: Vec<String>,
+    pub reader: Option<String>,
     pub status: Status,
 }
 
@@ -44,6 +46,7 @@ impl Observer {
                 is_ready: false,
                 reload_error: None,
                 components: Vec::new(),
+                readers: Vec::new(),
                 side_channels: Vec::new(),
                 leftovers: Vec::new(),
             })),
@@ -59,7 +62,12 @@ impl Observer {
     /// The agent as it is now. This never waits for a disk or a peer.
     pub fn snapshot(&self) -> Snapshot {
         let shared = self.0.lock();
-        let observed = shared.components.iter().chain(&shared.side_channels);
+        let observed = shared.components.iter().flat_map(|it| {
+            let is_own =
+                |reader: &&Observed| it.kind == Kind::Channel && reader.channels[0] == it.name;
+            [it].into_iter().chain(shared.readers.iter().filter(is_own))
+        });
+        let observed = observed.chain(&shared.side_channels);
         Snapshot {
             agent: shared.agent.clone(),
             started_at: shared.started_at,
@@ -72,6 +80,11 @@ impl Observer {
     pub(super) fn show(&self, components: Vec<Observed>) {
         // Dropping the last handle on a channel closes it, which must not hold snapshots up.
         let _replaced = std::mem::replace(&mut self.0.lock().components, components);
+    }
+
+    /// Each shows after its channel.
+    pub(super) fn show_readers(&self, readers: Vec<Observed>) {
+        let _replaced = std::mem::replace(&mut self.0.lock().readers, readers);
     }
 
     pub(super) fn show_side_channel(&self, channel: Observed) {
@@ -110,6 +123,7 @@ impl Observed {
             name: self.name.clone(),
             alias: self.alias,
             channels: self.channels.clone(),
+            reader: self.reader.clone(),
             ..self.status.read()
         }
     }

@@ -71,7 +71,17 @@ impl Agent {
             _state_lock: lock,
         };
         agent.note_present_sources();
+        agent.show_readers();
         Ok(agent)
+    }
+
+    pub(super) fn show_readers(&self) {
+        let readers = self
+            .channels
+            .open
+            .iter()
+            .flat_map(|it| it.observed_readers());
+        self.observer.show_readers(readers.collect());
     }
 
     /// What stops [`Agent::run`].

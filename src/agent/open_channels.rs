@@ -15,10 +15,11 @@ use super::manifest::{ChannelKind, Manifest};
 use super::manifest_file::{ManifestFile, find_log};
 use super::open_channel::{OpenChannel, close_or_warn};
 use super::records::Records;
+use super::roster;
 use super::side_channels::SideChannels;
 use super::storage::Storage;
 use super::target::{Target, Wanted};
-use crate::channel::{Cursors, FileChannel, MemoryChannel};
+use crate::channel::{Channel, Cursors, FileChannel, MemoryChannel};
 use crate::connectors::channel::ChannelConfig;
 use crate::ingest::cursor_names;
 use crate::wording::counted;
@@ -129,9 +130,17 @@ impl OpenChannels {
         for (open, wanted) in self.open.iter_mut().zip(&target.wanted) {
             open.wanted = wanted.clone();
             (records.storages).insert(wanted.name.clone(), open.storage.clone());
-            // Only in the channel that has their cursors can sinks finish what a crash left open.
-            if !survey.running.contains(&wanted.name) && !open.has_unfinished_files() {
-                records.advance(open);
+        }
+        for open in &mut self.open {
+            let name = open.wanted.name.clone();
+            if !survey.running.contains(&name) {
+                let earlier = self.closed.get(&name).map(|(was, _)| was);
+                roster::apply(open)
+                    .and_then(|()| Ok(open.find_readers(earlier)?))
+                    .with_context(|| format!("channel {name} cannot set up its readers"))?;
+                roster::warn_of_unserved(open);
+                // Only in the log that has their cursors can sinks finish what a crash left open.
+                records.advance(open, |reader| !reader.has_unfinished_files());
             }
         }
         Ok(())
@@ -210,24 +219,27 @@ impl OpenChannels {
         let mut open = OpenChannel {
             wanted: one.clone(),
             storage,
-            head: channel.clone(),
+            readers: Vec::new(),
             whole: channel.clone(),
             channel,
             predecessors,
             failures_seen: 0,
         };
-        let sinks_storage = open.sinks_storage();
+        let (own, first) = (open.storage.plain(), open.predecessors.first());
+        let sinks_storage = match first.filter(|_| one.config.is_local()) {
+            Some((_, log)) => Storage::Disk(log.clone()).plain(),
+            None => own.clone(),
+        };
         if let Some(cursors) = left {
-            open.storage
-                .copy_cursors(cursors, cursor_names::is_of_hop)?;
+            own.copy_cursors(cursors, cursor_names::is_of_hop)?;
             if records.file.manifest.channels[name].kind != ChannelKind::File {
                 sinks_storage.copy_cursors(cursors, |it| it.starts_with(cursor_names::SINKS))?;
             }
         } else if one.config.kind() == ChannelKind::Memory {
-            open.storage.move_sink_cursors(&sinks_storage)?;
+            own.move_cursors(cursor_names::SINKS, &sinks_storage)?;
         }
-        open.find_head();
-        let whole = open.channel.including(open.logs().split_off(1));
+        let others = open.other_logs().iter().map(Channel::overall).collect();
+        let whole = open.channel.overall().including(others);
         open.whole = earlier.map_or(whole.clone(), |it| whole.succeeding(it));
         one.status.opened(&open.whole);
         let stats = open.whole.stats();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::directories::Directories;
+use super::membership::{self, Membership};
 use super::observer::Observed;
 use super::status::Status;
 use super::{Observer, State, Topology};
@@ -15,7 +16,7 @@ use crate::config::{Diagnostics, Document, Environment, KeyName, Recipe, Setting
 use crate::connectors;
 use crate::connectors::channel::encryption::SideKeys;
 use crate::connectors::channel::{
-    self, ChannelConfig, SINK_CHANNEL, SINK_KEYS, SOURCE_CHANNELS, SOURCE_KEYS,
+    self, ChannelConfig, SINK_CHANNEL, SINK_KEYS, SINK_READER, SOURCE_CHANNELS, SOURCE_KEYS,
 };
 use crate::deliver;
 use crate::deliver::group;
@@ -37,6 +38,8 @@ pub struct Plan {
     pub(super) sources: Vec<Planned<WiredSource>>,
     pub(super) sinks: Vec<Planned<WiredSink>>,
     pub(super) groups: Vec<Planned<group::Plan>>,
+    /// By the channel's name.
+    pub(super) memberships: HashMap<String, Membership>,
     /// The listed components that cannot run.
     pub(super) left_out: HashSet<ComponentId>,
     records: Records,
@@ -71,6 +74,7 @@ impl<T> Planned<T> {
             name: self.name.clone(),
             alias: self.alias,
             channels: channels.to_vec(),
+            reader: None,
             status: self.status.clone(),
         }
     }
@@ -87,6 +91,7 @@ pub(super) struct WiredSource {
 pub(super) struct WiredSink {
     pub sink: deliver::Plan,
     pub channel: String,
+    pub reader: String,
 }
 
 /// What shares a thread: a group, or a sink that is in none.
@@ -147,6 +152,7 @@ impl Plan {
             sources: Vec::new(),
             sinks: Vec::new(),
             groups: Vec::new(),
+            memberships: HashMap::new(),
             left_out: HashSet::new(),
             records: Records::new(),
         };
@@ -184,16 +190,23 @@ impl Plan {
                 drained.contains(settings.name()),
             );
         }
+        for Planned {
+            name, plan: config, ..
+        } in &plan.channels
+        {
+            let membership = Membership::of(name, config, &sinks, &channels);
+            plan.memberships.insert(name.clone(), membership);
+        }
         sources
             .iter()
             .for_each(|settings| plan.add_source(settings, &channels, &shared_environment));
         sinks
             .iter()
             .for_each(|settings| plan.add_sink(settings, &channels));
-        let mut memberships = HashMap::new();
+        let mut groups_of = HashMap::new();
         groups
             .iter()
-            .for_each(|settings| plan.add_group(settings, &sinks, &mut memberships));
+            .for_each(|settings| plan.add_group(settings, &sinks, &mut groups_of));
         plan.state.side_keys = SideKeys::of(plan.channels.iter().map(|it| &it.plan));
         plan.topology.draw(&sources, &channels, &sinks, &groups);
         section.finish(diagnostics);
@@ -241,6 +254,14 @@ impl Plan {
             .filter(move |sink| sink.plan.channel == channel)
     }
 
+    pub(super) fn sinks_for<'a>(
+        &'a self,
+        channel: &'a str,
+        reader: &'a str,
+    ) -> impl Iterator<Item = &'a Planned<WiredSink>> {
+        (self.sinks_of(channel)).filter(move |sink| sink.plan.reader == reader)
+    }
+
     /// Where an earlier release kept the cursors of `channel` if it had no log.
     pub(super) fn old_cursor_file(&self, channel: &String) -> PathBuf {
         let sources = self.sources.iter().map(|source| &source.plan);
@@ -261,8 +282,10 @@ impl Plan {
             .channels
             .iter()
             .map(|it| it.observed(Kind::Channel, &[]));
-        let sinks = (self.sinks.iter())
-            .map(|it| it.observed(Kind::Sink, std::slice::from_ref(&it.plan.channel)));
+        let sinks = self.sinks.iter().map(|it| Observed {
+            reader: Some(it.plan.reader.clone()),
+            ..it.observed(Kind::Sink, std::slice::from_ref(&it.plan.channel))
+        });
         sources.chain(channels).chain(sinks).collect()
     }
 
@@ -333,9 +356,12 @@ impl Plan {
         );
         let sink = connectors::SINKS.build(settings).filter(|_| is_connected);
         let sink = sink.map(|sink| sink.counted(settings.counters()));
-        let wired = sink
-            .zip(channel)
-            .map(|(sink, channel)| WiredSink { sink, channel });
+        let reader = settings.get(SINK_READER).0;
+        let wired = sink.zip(channel).map(|(sink, channel)| WiredSink {
+            sink,
+            channel,
+            reader,
+        });
         let alias = connectors::SINKS.alias_of(settings);
         let planned = self.planned(Role::Sink, settings, alias, wired);
         self.sinks.extend(planned);
@@ -400,13 +426,14 @@ impl Plan {
         &mut self,
         settings: &Settings,
         listed_sinks: &[Settings],
-        memberships: &mut HashMap<String, String>,
+        groups_of: &mut HashMap<String, String>,
     ) {
         let group = group::Plan::configure(settings);
         let members = settings.get(group::SINKS);
+        membership::check_group(settings, listed_sinks);
         for name in &members {
             self.expect_listed(settings, group::SINKS.key_name(), name, SINKS, listed_sinks);
-            if let Some(other) = memberships.insert(name.clone(), settings.name().into()) {
+            if let Some(other) = groups_of.insert(name.clone(), settings.name().into()) {
                 settings.error(
                     group::SINKS,
                     format!("`{name}` is also in the group `{other}`"),

@@ -13,6 +13,8 @@ use super::control::Supervisor;
 use super::launch::{StartedSources, Starter};
 use super::manifest::ChannelKind;
 use super::manifest_file::report_leftovers;
+use super::membership::Membership;
+use super::open_reader::OpenReader;
 use super::target::Target;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Changes, Plan};
@@ -22,7 +24,7 @@ use crate::connectors::channel::ChannelConfig;
 const STOP_WAIT: Duration = Duration::from_secs(5);
 /// How long those that are then dropped have to end.
 const ABORT_WAIT: Duration = Duration::from_secs(1);
-/// How long the old sinks have to empty a channel that is going away.
+/// How long the old sinks have to empty a channel or reader that is going away.
 const DRAIN_WAIT: Duration = Duration::from_secs(3);
 
 impl Agent {
@@ -49,6 +51,7 @@ impl Agent {
             Err(error) => (skipped, Err(error)),
         };
         self.observer.show(self.plan.observed());
+        self.show_readers();
         self.launch(started, false)?;
         Ok(result)
     }
@@ -118,26 +121,40 @@ impl Agent {
         Ok(started)
     }
 
-    /// Moves the sinks on whose channel has emptied its first predecessor.
+    /// Moves the sinks on whose reader has emptied its first predecessor.
     pub(super) fn leave_predecessors(&mut self) -> anyhow::Result<()> {
-        let due = self.channels.open.iter().filter(|it| it.is_head_empty());
-        let due: Vec<_> = due.map(|it| it.wanted.name.clone()).collect();
+        let (mut due, mut moving) = (Vec::new(), Vec::new());
+        for open in &self.channels.open {
+            for reader in open.readers.iter().filter(|it| it.is_head_empty()) {
+                let names = (open.wanted.name.clone(), reader.name.clone());
+                moving.extend(reader.has_sinks_on_predecessor().then(|| names.clone()));
+                due.push(names);
+            }
+        }
         if due.is_empty() {
             return Ok(());
         }
-        let moving = due.iter().filter(|it| {
-            self.channels
-                .get(it)
-                .is_some_and(|it| it.has_sinks_on_predecessor())
-        });
-        let sinks = moving.flat_map(|name| self.plan.sinks_of(name));
+        self.stop_sinks_for(&moving);
+        for open in &mut self.channels.open {
+            let name = open.wanted.name.clone();
+            if due.iter().any(|(channel, _)| *channel == name) {
+                let is_due = |it: &OpenReader| due.contains(&(name.clone(), it.name.clone()));
+                self.channels.records.lock().advance(open, is_due);
+            }
+        }
+        self.resume()
+    }
+
+    /// Stops the sinks of these channels' readers, with their groups, until [`Agent::resume`].
+    pub(super) fn stop_sinks_for(&mut self, readers: &[(String, String)]) {
+        let sinks = (readers.iter()).flat_map(|(channel, name)| self.plan.sinks_for(channel, name));
         let ids: Vec<_> = sinks.map(|it| it.id.clone()).collect();
         let is_concerned = |it: &Worker| it.members.iter().any(|it| ids.contains(&it.0));
         let stuck = stop(&self.supervisor, &mut self.sinks, is_concerned);
         self.stuck.extend(stuck);
-        for open in (self.channels.open.iter_mut()).filter(|it| due.contains(&it.wanted.name)) {
-            self.channels.records.lock().advance(open);
-        }
+    }
+
+    pub(super) fn resume(&mut self) -> anyhow::Result<()> {
         self.launch(self.skipped_sources(), false)
     }
 
@@ -146,21 +163,26 @@ impl Agent {
         skipped.map(|it| (it.name.clone(), None)).collect()
     }
 
-    /// Lets working sinks empty the channels that are removed, or that leave memory.
+    /// Lets working sinks empty the channels and readers that are removed, and the channels that
+    /// leave memory.
     fn drain_leaving(&self, new: &Plan) {
         let is_memory = |it: &ChannelConfig| it.kind() == ChannelKind::Memory;
-        let mut leaving: Vec<_> = self.channels.open.iter().collect();
-        leaving.retain(|open| {
+        let mut leaving = Vec::new();
+        for open in self.channels.open.iter().filter(|it| it.storage.is_local()) {
             let (name, config) = (&open.wanted.name, &open.wanted.config);
             let successor = new.channels.iter().find(|it| it.name == *name);
-            config.is_local()
-                && successor.is_none_or(|it| is_memory(config) && !is_memory(&it.plan))
-        });
+            let goes = successor.is_none_or(|it| is_memory(config) && !is_memory(&it.plan));
+            let staying = new.memberships.get(name).map(Membership::readers);
+            let staying = staying.unwrap_or_default();
+            let is_removed = |it: &OpenReader| !staying.is_empty() && !staying.contains(&*it.name);
+            let readers = open.readers.iter().filter(|it| goes || is_removed(it));
+            leaving.extend(readers.map(|it| (name, it)));
+        }
         self.pace.set_draining(true);
         self.supervisor.wait(DRAIN_WAIT, || {
-            !leaving.iter().any(|open| {
-                let mut sinks = self.plan.sinks_of(&open.wanted.name);
-                open.head.stats().events > 0 && sinks.any(|sink| !sink.status.is_failing())
+            !leaving.iter().any(|(channel, reader)| {
+                let mut sinks = self.plan.sinks_for(channel, &reader.name);
+                reader.head.stats().events > 0 && sinks.any(|sink| !sink.status.is_failing())
             })
         });
         self.pace.set_draining(false);

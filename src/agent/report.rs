@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::Plan;
+use super::open_channel::{Figures, OpenChannel};
 use crate::channel::Stats;
 use crate::component::ComponentId;
 use crate::component::metrics::{Counters, EVENTS_READ, MetricKind};
@@ -28,21 +30,41 @@ impl Report {
         }
     }
 
-    pub(super) fn add_channel(&mut self, title: &str, stats: &Stats, sinks: &[String]) {
-        let to = if sinks.is_empty() {
-            String::new()
-        } else {
-            format!(" to {}", sinks.join(", "))
-        };
+    pub(super) fn add_own_channel(&mut self, open: &OpenChannel, figures: &Figures, plan: &Plan) {
+        let name = &open.wanted.name;
+        let sinks: Vec<_> = plan.sinks_of(name).map(|it| &*it.name).collect();
+        self.add_channel(&format!("channel {name}"), &figures.whole, &sinks);
+        let readers = open.readers.iter().zip(&figures.readers);
+        for (reader, stats) in readers.filter(|_| open.has_named_readers()) {
+            let sinks: Vec<_> = plan
+                .sinks_for(name, &reader.name)
+                .map(|it| &*it.name)
+                .collect();
+            let title = open.title(&reader.name);
+            self.lines
+                .push(format!("{title}: {}", outflow(stats, &sinks)));
+        }
+    }
+
+    pub(super) fn add_channel(&mut self, title: &str, stats: &Stats, sinks: &[&str]) {
         let mut line = format!(
-            "{title}: {} in, {} out{to}, {} left",
-            stats.put_events, stats.taken_events, stats.events
+            "{title}: {} in, {}",
+            stats.put_events,
+            outflow(stats, sinks)
         );
         if stats.damaged_events > 0 {
             line += &format!(", {} lost to damage", stats.damaged_events);
         }
         self.lines.push(line);
     }
+}
+
+fn outflow(stats: &Stats, sinks: &[&str]) -> String {
+    let to = match sinks {
+        [] => String::new(),
+        _ => format!(" to {}", sinks.join(", ")),
+    };
+    format!("{} out{to}, {} left", stats.taken_events, stats.events)
 }
 
 impl fmt::Display for Report {

@@ -5,14 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use tracing::{error, info, warn};
 
+use super::control::Request;
 use super::launch::Starter;
-use super::open_channel::{OpenChannel, close_all};
+use super::open_channel::{Figures, OpenChannel, close_all};
+use super::roster;
 use super::storage::Storage;
 use super::worker::POLL_INTERVAL;
 use super::worker::{Condition, Ending, Worker};
 use super::{Agent, Notice, Report};
 use crate::agent::metrics::Health;
-use crate::channel::Stats;
 use crate::component::ErrorKind;
 use crate::component::metrics::Retry;
 
@@ -49,7 +50,12 @@ impl Agent {
         if until == Until::Drained {
             result = result.and_then(|()| self.expect_drained(&totals));
         }
-        for component in self.plan.observed() {
+        let readers = self
+            .channels
+            .open
+            .iter()
+            .flat_map(OpenChannel::observed_readers);
+        for component in readers.chain(self.plan.observed()) {
             component.status.set(Health::Stopped);
         }
         let mut report = self.close(totals, until);
@@ -86,14 +92,8 @@ impl Agent {
     fn supervise(&mut self, until: Until) -> anyhow::Result<()> {
         let mut movement = None;
         while !self.supervisor.stopper.is_requested() {
-            if let Some((plan, answer)) = self.supervisor.next_reload() {
-                let outcome = match self.runs_sources {
-                    true => self.reload(plan)?,
-                    false => Err(anyhow!("it is draining; stop it, and run it again")),
-                };
-                self.mark_skipped();
-                // Whoever asked may have gone.
-                let _ = answer.send(outcome);
+            if let Some(request) = self.supervisor.next_request() {
+                self.answer(request)?;
                 movement = None;
                 continue;
             }
@@ -106,6 +106,27 @@ impl Agent {
                 Until::Idle | Until::Drained => self.supervisor.rest(POLL_INTERVAL),
                 Until::Stopped if has_predecessors => self.supervisor.rest(4 * POLL_INTERVAL),
                 Until::Stopped => self.supervisor.rest(Duration::MAX),
+            }
+        }
+        Ok(())
+    }
+
+    /// Whoever asked may have gone.
+    fn answer(&mut self, request: Request) -> anyhow::Result<()> {
+        match request {
+            Request::Reload(plan, answer) => {
+                let outcome = match self.runs_sources {
+                    true => self.reload(*plan)?,
+                    false => Err(anyhow!("it is draining; stop it, and run it again")),
+                };
+                self.mark_skipped();
+                let _ = answer.send(outcome);
+            }
+            Request::Order(order, answer) => {
+                let outcome = self.carry_out(order);
+                outcome.iter().flatten().for_each(|line| info!("{line}"));
+                self.resume()?;
+                let _ = answer.send(outcome);
             }
         }
         Ok(())
@@ -129,11 +150,17 @@ impl Agent {
     fn check_channels(&mut self) {
         self.side_channels.show_outages();
         for open in &mut self.channels.open {
-            let (stats, status) = (open.whole.stats(), &open.wanted.status);
+            let stats = open.whole.stats();
+            // Listing the readers of a failed channel would reopen it.
+            if !stats.has_failed && open.find_readers(None).is_ok() && self.runs_sources {
+                roster::warn_if_held_up(open);
+            }
+            let status = &open.wanted.status;
             #[cfg(feature = "kafka")]
             if let Storage::Kafka(kafka) = &open.storage
-                && !open.predecessors.is_empty()
-                && let Err(error) = kafka.forward(&open.head)
+                && open.is_forwarding()
+                && let Some(reader) = open.reader(crate::channel::DEFAULT_READER)
+                && let Err(error) = kafka.forward(&reader.head)
             {
                 status.failed(&error.into());
                 continue;
@@ -156,10 +183,11 @@ impl Agent {
                 status.set(Health::Healthy);
             }
         }
+        self.show_readers();
     }
 
     /// Gives the figures of the channels from before their events left memory.
-    fn stop(&self) -> Vec<Stats> {
+    fn stop(&self) -> Vec<Figures> {
         self.observer.set_ready(false);
         self.observer.offer().withdraw();
         let start = self.supervisor.begin_stopping();
@@ -176,8 +204,12 @@ impl Agent {
             .for_each(|it| it.ask_to_stop(Ending::Shutdown));
         wait(SOURCES_DEADLINE, &|| have_finished(&self.sources));
         wait(DRAIN_DEADLINE, &|| {
-            let mut in_memory = self.channels.open.iter().filter(|it| !it.head.is_durable());
-            !in_memory.any(|open| self.awaits_sink(open))
+            let mut busy = self
+                .channels
+                .open
+                .iter()
+                .flat_map(|it| self.busy_readers(it));
+            busy.all(|reader| reader.head.is_durable())
         });
         // The state directory may not outlast the process, as in a container. So no source may
         // delete or rename its input on the strength of what is about to be saved there.
@@ -196,9 +228,9 @@ impl Agent {
     }
 
     /// Saves the events that only this process has.
-    pub(super) fn set_aside(&self) -> Vec<Stats> {
+    pub(super) fn set_aside(&self) -> Vec<Figures> {
         let save = |open: &OpenChannel| {
-            let (stats, name) = (open.whole.stats(), &open.wanted.name);
+            let (figures, name) = (open.figures(), &open.wanted.name);
             let is_on_disk = matches!(open.storage, Storage::Disk(_));
             if !is_on_disk && let Err(error) = self.channels.records.lock().set_aside(open) {
                 error!(
@@ -206,13 +238,13 @@ impl Agent {
                     "channel {name} cannot keep its undelivered events: {error:#}; only those read from files will be read again"
                 );
             }
-            stats
+            figures
         };
         self.channels.open.iter().map(save).collect()
     }
 
     /// Closes the channels, and says what went where.
-    pub(super) fn close(&self, totals: Vec<Stats>, until: Until) -> Report {
+    pub(super) fn close(&self, totals: Vec<Figures>, until: Until) -> Report {
         let mut report = Report::default();
         // A reload or a source that hangs may have the lock.
         let records = self.channels.records.try_lock_for(POLL_INTERVAL);
@@ -222,28 +254,24 @@ impl Agent {
         for source in self.plan.sources.iter().filter(|_| self.runs_sources) {
             report.add_counters(&source.id, &source.status.counters);
         }
-        let own = self.channels.open.iter().zip(totals).map(|(open, totals)| {
-            let name = &open.wanted.name;
-            let sinks = self.plan.sinks_of(name).map(|sink| sink.name.clone());
-            let stats = if open.channel.is_durable() {
-                open.whole.stats()
-            } else {
-                totals
-            };
+        let mut closing = Vec::new();
+        for (open, mut figures) in self.channels.open.iter().zip(totals) {
+            if open.channel.is_durable() {
+                figures = open.figures();
+            }
+            report.add_own_channel(open, &figures, &self.plan);
             open.close_others();
-            (
-                format!("channel {name}"),
+            closing.push((
+                format!("channel {}", open.wanted.name),
                 open.channel.clone(),
-                stats,
-                sinks.collect(),
-            )
-        });
-        let side = self.side_channels.opened().into_iter();
-        let side = side.map(|(title, it)| (title, it.clone(), it.stats(), Vec::new()));
-        let all: Vec<_> = own.chain(side).collect();
-        let closed = close_all(all.iter().map(|it| &it.1), self.plan.state.has_threads);
-        for ((title, channel, stats, sinks), closed) in all.into_iter().zip(closed) {
-            report.add_channel(&title, &stats, &sinks);
+            ));
+        }
+        for (title, channel) in self.side_channels.opened() {
+            report.add_channel(&title, &channel.stats(), &[]);
+            closing.push((title, channel));
+        }
+        let closed = close_all(closing.iter().map(|it| &it.1), self.plan.state.has_threads);
+        for ((title, channel), closed) in closing.into_iter().zip(closed) {
             match closed {
                 // A cursor file that cannot be saved only repeats events, and has been reported.
                 Err(error) if !channel.is_durable() || until == Until::Stopped => {

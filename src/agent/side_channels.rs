@@ -192,6 +192,7 @@ fn openers(
                 name: name.into(),
                 alias: "file",
                 channels: Vec::new(),
+                reader: None,
                 status: status.clone(),
             });
             opened

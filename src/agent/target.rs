@@ -7,6 +7,7 @@ use anyhow::Context;
 
 use super::manifest::{ChannelKind, Contents, Entry, Files, Manifest, Survey};
 use super::manifest_file::{ManifestFile, find_log, look_at};
+use super::membership::Membership;
 use super::status::Status;
 use super::{Plan, State};
 use crate::channel::{FileChannel, FileChannelConfig, record};
@@ -24,6 +25,7 @@ const LEAST_CHANNEL_MEMORY_BYTES: usize = 1 << 20;
 pub(super) struct Wanted {
     pub name: String,
     pub config: ChannelConfig,
+    pub membership: Membership,
     pub takeover: Takeover,
     old_cursor_file: PathBuf,
     pub status: Status,
@@ -44,6 +46,7 @@ impl Wanted {
             all.push(Self {
                 name: name.clone(),
                 config,
+                membership: plan.memberships[name].clone(),
                 takeover: plan.directories.takeover(name),
                 old_cursor_file: plan.old_cursor_file(name),
                 status: channel.status.clone(),

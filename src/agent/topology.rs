@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use crate::component::Role;
 use crate::config::{Secrecy, Settings, printable, redact};
-use crate::connectors::channel::{SINK_CHANNEL, SOURCE_CHANNELS};
+use crate::connectors::channel::{SINK_CHANNEL, SINK_READER, SOURCE_CHANNELS};
 use crate::deliver::group;
 
 /// An agent's components and connections, including those with errors.
@@ -112,10 +112,12 @@ impl Topology {
         }
         let mut takers: HashMap<_, Vec<_>> = HashMap::new();
         for sink in sinks {
-            takers
-                .entry(sink.get(SINK_CHANNEL).0)
-                .or_default()
-                .push(plain(sink.name().into()));
+            let reader = sink.written(SINK_READER).filter(|it| !it.is_empty());
+            let links = takers.entry(sink.get(SINK_CHANNEL).0).or_default();
+            links.push(Link {
+                to: sink.name().into(),
+                label: reader.map(|it| format!("reader {it}")).unwrap_or_default(),
+            });
         }
         for channel in channels {
             self.nodes.push(Node::new(

@@ -250,6 +250,11 @@ impl Channel {
         self.store.oldest_put_at()
     }
 
+    /// When the event at [`Stats::history_start`] was put, to the second. This reads from disk.
+    pub fn history_start_time(&self) -> Result<Option<SystemTime>> {
+        self.store.history_start_time()
+    }
+
     /// Finishes the commits under way and releases the channel's files, reporting the errors that
     /// dropping it would only log. Open transactions fail with [`Error::Closed`].
     pub fn close(&self) -> Result<()> {

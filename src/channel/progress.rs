@@ -40,7 +40,7 @@ impl Progress {
     }
 
     /// How many of the events before `end` take up capacity.
-    pub(super) fn counted_events(&self, end: Seq) -> u64 {
+    pub(crate) fn counted_events(&self, end: Seq) -> u64 {
         (end.0).saturating_sub(self.passed.len().saturating_add(self.rewound.len()))
     }
 

@@ -179,5 +179,9 @@ pub(crate) trait Store: Send + Sync {
 
     fn oldest_put_at(&self) -> Result<Option<SystemTime>>;
 
+    fn history_start_time(&self) -> Result<Option<SystemTime>> {
+        Ok(None)
+    }
+
     fn close(&self) -> Result<()>;
 }

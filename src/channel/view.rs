@@ -30,6 +30,14 @@ impl Origin {
         Some(Self { opening, seqs })
     }
 
+    /// The same for a reader of the memory channel that had this generation.
+    pub fn for_reader(&self, generation: u64) -> Self {
+        Self {
+            opening: LogId(self.opening.0 ^ generation),
+            ..self.clone()
+        }
+    }
+
     /// The former number of the log's `seq`, and how many events from there on had no gap.
     fn former(&self, seq: Seq) -> Option<(Seq, u64)> {
         let mut skipped = seq.0;
@@ -42,7 +50,8 @@ impl Origin {
         None
     }
 
-    fn in_log(&self, former: Seq) -> Seq {
+    /// The log's number for `former`, or for the next event that it has.
+    pub fn in_log(&self, former: Seq) -> Seq {
         let earlier = self.seqs.within(Seq(0)..former);
         Seq(earlier.map(|range| range.end - range.start).sum())
     }
@@ -68,6 +77,15 @@ impl Channel {
             end.unwrap_or(Seq(u64::MAX)),
             origin,
         ))
+    }
+
+    /// This handle with a usage of its own, which also counts as that of `whole`. Takes go through
+    /// [`Channel::for_one_taker`].
+    pub(crate) fn counted_in(self, whole: &Self) -> Self {
+        Self {
+            meter: whole.for_one_taker().meter,
+            ..self
+        }
     }
 
     /// Whether both are handles of one open channel.
@@ -261,6 +279,10 @@ impl Store for View {
     fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
         let times: Result<Vec<_>> = self.all().map(|store| store.oldest_put_at()).collect();
         Ok(times?.into_iter().flatten().min())
+    }
+
+    fn history_start_time(&self) -> Result<Option<SystemTime>> {
+        self.main.history_start_time()
     }
 
     /// Whoever opened the logs closes them.

@@ -5,6 +5,12 @@ pub(crate) const SOURCES: &str = "source/";
 /// What those of every sink start with.
 pub(crate) const SINKS: &str = "sink/";
 
+/// Which reader each sink of the channel had, unless all had the default one.
+pub(crate) const ROSTER: &str = "agent/readers";
+
+/// In a log that was saved from a memory channel, the generation that a reader had there.
+pub(crate) const GENERATION: &str = "agent/generation";
+
 /// The name of a source's own cursor. Its others go on with `/`.
 pub(crate) fn of_source(source: &str) -> String {
     format!("{SOURCES}{source}")

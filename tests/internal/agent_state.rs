@@ -42,6 +42,8 @@ struct Config {
     sources: BTreeMap<usize, (u8, Vec<usize>)>,
     /// Whether there is a channel that is only found to be unusable when it is opened.
     is_faulty: bool,
+    /// That of every sink.
+    reader: &'static str,
 }
 
 impl Config {
@@ -60,6 +62,7 @@ impl Config {
             lines.push(format!(
                 "sinks.k{c}.type = null\na.sinks.k{c}.channel = c{c}"
             ));
+            lines.push(format!("sinks.k{c}.reader = {}", self.reader));
             let mut keys = vec![format!("type = {kind}"), format!("capacity = {capacity}")];
             keys.push("transactionCapacity = 4".into());
             if let Some(dir) = dir {
@@ -406,11 +409,10 @@ impl World<'_> {
         else {
             return Ok(());
         };
-        if open.is_head_empty() {
-            channels.records.lock().advance(open);
-        }
+        channels.records.lock().advance(open, |_| true);
+        let head = &open.reader(self.config.reader).unwrap().head;
         // The second take leaves a gap when the first rolls back.
-        let mut takes = [open.head.take()?, open.head.take()?];
+        let mut takes = [head.take()?, head.take()?];
         let taken = [takes[0].take(2)?, takes[1].take(self.rng.usize(..4))?];
         for events in &taken {
             let ids = events
@@ -588,12 +590,16 @@ fn no_change_stop_or_crash_loses_or_repeats_an_event() {
             .create_dirs("/data".as_ref(), Access::Umask)
             .unwrap();
         disk.write_file("/file", b"").unwrap();
+        let reader = pick(rng, ["default", "named"]);
         let mut world = World {
             has_memory: rng.bool(),
             shares_dirs: rng.bool(),
             rng,
             disk,
-            config: Config::default(),
+            config: Config {
+                reader,
+                ..Config::default()
+            },
             running: None,
             inputs: Default::default(),
             seen: HashSet::new(),

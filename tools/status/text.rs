@@ -10,7 +10,7 @@ use penstock::internal::component::metrics::{
 use penstock::internal::config::printable;
 use penstock::internal::wording::counted;
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
     "COMPONENT",
     "TYPE",
     "STATE",
@@ -21,6 +21,7 @@ const HEADINGS: [&str; 12] = [
     "WAITING",
     "FILL",
     "OLDEST",
+    "HISTORY",
     "DISK",
     "FREE",
 ];
@@ -109,10 +110,10 @@ fn row(part: &Component, is_stopped: bool) -> [String; HEADINGS.len()] {
         Some(printable(&title(part)).into()),
         Some(part.alias.clone()),
         Some(state.into()),
-        (is_live && part.kind != Kind::Sink).then(|| rate(part.rate_in)),
+        (is_live && !matches!(part.kind, Kind::Sink | Kind::Reader)).then(|| rate(part.rate_in)),
         (is_live && part.kind != Kind::Source).then(|| rate(part.rate_out)),
         is_live.then(|| match part.kind {
-            Kind::Sink => count(part.events_out),
+            Kind::Sink | Kind::Reader => count(part.events_out),
             _ => count(part.events_in),
         }),
         (part
@@ -123,6 +124,10 @@ fn row(part: &Component, is_stopped: bool) -> [String; HEADINGS.len()] {
         backlog.map(|backlog| count(backlog.events)),
         backlog.map(|backlog| format!("{:.1}%", backlog.fill * 100.0)),
         backlog.and_then(|backlog| backlog.oldest_age_seconds.map(duration)),
+        (backlog.and_then(|backlog| backlog.history.as_ref())).map(|it| {
+            let size = it.bytes.map(|bytes| format!(", {}", HumanBytes(bytes)));
+            duration(it.age_seconds) + &size.unwrap_or_default()
+        }),
         backlog.and_then(|backlog| Some(HumanBytes(backlog.disk_bytes?).to_string())),
         backlog.and_then(|backlog| Some(HumanBytes(backlog.disk_free_bytes?).to_string())),
     ]

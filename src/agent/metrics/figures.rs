@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use super::sample::{ChannelSample, ComponentSample, Sample, epoch_millis, fill};
+use super::sample::{ChannelSample, ComponentSample, Sample, epoch_millis};
 use super::{Health, Kind};
 use crate::component::metrics::{COMMAND_FAILURES, INVALID_MESSAGES, MetricKind};
 
@@ -26,6 +26,7 @@ pub(super) fn of(sample: &Sample, component: &ComponentSample) -> Vec<Figure> {
         (Kind::Source, _) => figures.source(component),
         (Kind::Sink, _) => figures.sink(component),
         (Kind::Leftover, Some(channel)) => figures.backlog(sample, channel),
+        (Kind::Reader, Some(reader)) => figures.reader(sample, reader),
         (_, Some(channel)) => figures.channel(sample, channel),
         (_, None) => {}
     }
@@ -109,9 +110,20 @@ impl Figures {
         }
     }
 
+    fn reader(&mut self, sample: &Sample, reader: &ChannelSample) {
+        self.backlog(sample, reader);
+        self.progress(reader);
+    }
+
+    fn progress(&mut self, channel: &ChannelSample) {
+        self.flume(CHANNEL_KEYS[5], "events_taken_total", channel.stats.taken_events, "Events in takes that are committed.");
+        self.own("events_in_flight", channel.in_flight(), "Undelivered events that sinks have taken.");
+        self.own("fill_ratio", channel.fill(), "How full it is, by events or by bytes, whichever is more.");
+    }
+
     fn channel(&mut self, sample: &Sample, channel: &ChannelSample) {
         let ChannelSample { stats, usage, limits, .. } = channel;
-        let [_, capacity, put_attempts, puts, take_attempts, takes, put_errors, take_errors, checkpoint_errors] = CHANNEL_KEYS;
+        let [_, capacity, put_attempts, puts, take_attempts, _, put_errors, take_errors, checkpoint_errors] = CHANNEL_KEYS;
         self.backlog(sample, channel);
         if limits.capacity != u64::MAX {
             self.flume(capacity, "capacity_events", limits.capacity, "The most events that it holds.");
@@ -119,9 +131,7 @@ impl Figures {
         self.flume(put_attempts, "put_attempts_total", usage.offered, "Events in puts that were submitted.");
         self.flume(puts, "events_put_total", stats.put_events, "Events in puts that are committed.");
         self.flume(take_attempts, "take_attempts_total", usage.taken + usage.empty_takes, "Events handed to sinks, retries included, plus the takes that got none.");
-        self.flume(takes, "events_taken_total", stats.taken_events, "Events in takes that are committed.");
-        self.own("events_in_flight", channel.in_flight(), "Undelivered events that sinks have taken.");
-        self.own("fill_ratio", fill(limits, stats.events, stats.bytes), "How full it is, by events or by bytes, whichever is more.");
+        self.progress(channel);
         if !channel.is_durable {
             return;
         }
@@ -131,6 +141,8 @@ impl Figures {
         if let Some(bytes) = channel.disk.as_ref().and_then(|it| it.free_bytes) {
             self.own("disk_free_bytes", bytes, "The free space on its disk.");
         }
+        self.own("history_bytes", channel.history.map_or(0, |it| it.0), "The disk space that its history takes.");
+        self.own("history_age_seconds", channel.history.map_or(0, |it| sample.age(it.1)), "How long ago the oldest event of its history was put; 0 if there is none.");
         self.own("damaged_events_total", stats.damaged_events, "Events lost to damage.");
         self.own("quarantine_bytes", stats.quarantine_bytes, "The size of the damaged bytes kept for inspection.");
     }

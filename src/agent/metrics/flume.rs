@@ -20,7 +20,8 @@ pub(crate) fn json(sample: &Sample, has_extras: bool) -> serde_json::Result<Stri
     let mut objects = BTreeMap::new();
     for component in &sample.components {
         let state = &component.state;
-        let is_listed = !state.kind.is_side_channel() && !UNLISTED.contains(&state.alias);
+        let is_in_flume = !state.kind.is_side_channel() && state.kind != Kind::Reader;
+        let is_listed = is_in_flume && !UNLISTED.contains(&state.alias);
         if !is_listed && !has_extras {
             continue;
         }
@@ -82,7 +83,7 @@ fn add_flumes_own(object: &mut Object, sample: &Sample, component: &ComponentSam
             add(key, &component.value(name));
         }
     }
-    if matches!(state.kind, Kind::Source | Kind::Sink) {
+    if matches!(state.kind, Kind::Source | Kind::Reader | Kind::Sink) {
         return;
     }
     let bounded = (component.channel.as_ref()).filter(|it| it.limits.capacity != u64::MAX);

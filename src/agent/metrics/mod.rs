@@ -14,9 +14,10 @@ mod sample;
 mod snapshot;
 
 pub(crate) use overview::Audience;
-pub use overview::{Backlog, Cause, Component, Cursor, Loss, Overview, Problem};
+pub use overview::{Backlog, Cause, Component, Cursor, History, Loss, Overview, Problem};
 pub(crate) use sample::{ChannelSample, ComponentSample, Fault, Sample};
 pub use sample::{Level, Totals};
+pub(crate) use snapshot::reader_title;
 pub use snapshot::{ComponentState, Health, Kind, LastError, Phase, Snapshot};
 
 pub use crate::component::metrics::{Counter, Counters};

@@ -36,7 +36,7 @@ pub struct Overview {
     pub components: Vec<Component>,
 }
 
-/// One source, channel or sink.
+/// One source, channel, reader or sink.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -48,8 +48,11 @@ pub struct Component {
     /// The alias of its type.
     #[serde(rename = "type")]
     pub alias: String,
-    /// The channels of a source or sink.
+    /// The channels of a source, reader or sink.
     pub channels: Vec<String>,
+    /// The reader that a sink takes for, or a reader's own name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader: Option<String>,
     /// How it is doing.
     pub health: Health,
     /// Red if it is `stuck`, and otherwise amber if it has `warnings`.
@@ -132,6 +135,19 @@ pub struct Backlog {
     pub sync_seconds: Option<f64>,
     /// Events lost to damage since it was opened.
     pub damaged_events: u64,
+    /// The delivered events that it keeps, if any.
+    #[serde(default)]
+    pub history: Option<History>,
+}
+
+/// The delivered events that a channel keeps.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct History {
+    /// The disk space that they take, while the agent runs.
+    pub bytes: Option<u64>,
+    /// How long ago the oldest was put.
+    pub age_seconds: u64,
 }
 
 /// An error.
@@ -221,6 +237,7 @@ impl Component {
             bytes,
         };
         Self {
+            reader: state.reader.clone(),
             health: state.health,
             level: it.level(),
             stuck: it.fault.map(|it| it.text.into()),
@@ -279,7 +296,12 @@ impl Backlog {
             disk_free_bytes: channel.disk.as_ref().and_then(|it| it.free_bytes),
             disk_bytes: channel.disk_bytes,
             sync_seconds: (stats.syncs > 0).then_some(mean_sync),
+            history: channel.history.map(|(bytes, oldest)| History {
+                bytes: Some(bytes),
+                age_seconds: sample.age(oldest),
+            }),
             damaged_events: stats.damaged_events,
+            fill: channel.fill(),
             ..Self::new(&channel.limits, stats.events, stats.bytes)
         }
     }

@@ -39,7 +39,9 @@ pub(crate) fn text(sample: &Sample) -> String {
             families.add(&figure.name, &figure.help, &labels, figure.value);
         }
         let durable = component.channel.as_ref().filter(|it| it.is_durable);
-        if let Some(channel) = durable.filter(|_| state.kind != Kind::Leftover) {
+        if let Some(channel) =
+            durable.filter(|_| !matches!(state.kind, Kind::Leftover | Kind::Reader))
+        {
             families.add_sync_latency(&labels, &channel.stats);
         }
     }

@@ -47,6 +47,8 @@ pub(crate) struct ChannelSample {
     pub oldest_put_at: Option<SystemTime>,
     pub disk_bytes: Option<u64>,
     pub disk: Option<DiskState>,
+    /// The size of its history and when the oldest of that was put, if it has any.
+    pub history: Option<(u64, SystemTime)>,
 }
 
 /// Why events do not get past a component.
@@ -137,6 +139,12 @@ impl ChannelSample {
     /// The events in open takes.
     pub fn in_flight(&self) -> u64 {
         self.usage.dequeued() - self.usage.submitted
+    }
+
+    pub fn fill(&self) -> f64 {
+        // Events that are sent again from history take no room.
+        let events = self.stats.events.saturating_sub(self.stats.rewound_events);
+        fill(&self.limits, events, self.stats.bytes)
     }
 }
 

@@ -20,11 +20,12 @@ pub struct Snapshot {
     pub is_ready: bool,
     /// Why the configuration on disk is not the one that runs.
     pub reload_error: Option<LastError>,
-    /// Sources, channels and sinks, in the order of the configuration, then the side channels.
+    /// Sources, channels and sinks, in the order of the configuration, then the side channels. Readers
+    /// follow their channel, unless it has only the default one.
     pub components: Vec<ComponentState>,
 }
 
-/// One source, channel or sink. Each member of a sink group is one.
+/// One source, channel, reader or sink. Each member of a sink group is one.
 #[derive(Clone)]
 pub struct ComponentState {
     /// Its place in the flow.
@@ -33,8 +34,10 @@ pub struct ComponentState {
     pub name: String,
     /// The alias of its type, such as `spooldir`.
     pub alias: &'static str,
-    /// The channels that a source puts into, or the one that a sink takes from.
+    /// The channels that a source puts into, or the one that a sink or reader takes from.
     pub channels: Vec<String>,
+    /// The reader that a sink takes for, or a reader's own name.
+    pub reader: Option<String>,
     /// When it was last started.
     pub started_at: SystemTime,
     /// How it is doing.
@@ -63,6 +66,7 @@ impl ComponentState {
             name: name.into(),
             alias,
             channels: channels.into(),
+            reader: None,
             started_at,
             health: Health::Healthy,
             last_error: None,
@@ -88,16 +92,19 @@ pub enum Kind {
     Unrouted,
     /// Events that an earlier channel of this name left on disk, and that no channel delivers.
     Leftover,
+    /// A reader of a channel. Its name is `CHANNEL/READER`.
+    Reader,
     /// A sink.
     Sink,
 }
 
 impl Kind {
-    /// "source", "channel" or "sink".
+    /// "source", "channel", "reader" or "sink".
     pub fn family(self) -> &'static str {
         match self {
             Self::Source => "source",
             Self::Channel | Self::DeadLetters | Self::Unrouted | Self::Leftover => "channel",
+            Self::Reader => "reader",
             Self::Sink => "sink",
         }
     }
@@ -116,6 +123,11 @@ impl Kind {
     pub(crate) fn is_side_channel(self) -> bool {
         matches!(self, Self::DeadLetters | Self::Unrouted | Self::Leftover)
     }
+}
+
+/// What monitoring calls a channel's reader.
+pub(crate) fn reader_title(channel: &str, reader: &str) -> String {
+    format!("{channel}/{reader}")
 }
 
 /// How a component is doing.

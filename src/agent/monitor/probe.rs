@@ -24,9 +24,12 @@ pub(super) type Job = Box<dyn FnOnce() + Send>;
 /// What is known of one channel.
 #[derive(Default)]
 pub(super) struct Probe {
+    /// What concerns the disk then shows at its channel.
+    pub is_of_reader: bool,
     figures: Slot<(Stats, Usage)>,
     disk: Slot<DiskState>,
     oldest: Slot<SystemTime>,
+    history: Slot<(u64, SystemTime)>,
     /// With the time until which it serves.
     disk_bytes: Slot<(u64, Instant)>,
 }
@@ -46,7 +49,7 @@ impl Probe {
             channel.check_files();
             channel.disk_state()
         });
-        jobs.extend(disk);
+        jobs.extend(disk.filter(|_| !self.is_of_reader));
         if wants_details {
             jobs.extend(self.fetch_details(channel));
         }
@@ -65,17 +68,33 @@ impl Probe {
             Some((bytes.ok()?, until))
         });
         let disk_bytes = disk_bytes.filter(|_| is_due && channel.is_durable());
-        oldest.into_iter().chain(disk_bytes)
+        let history = self.history.refill(channel, |channel| {
+            let bytes = Some(channel.stats().history_bytes).filter(|it| *it > 0)?;
+            Some((bytes, channel.history_start_time().ok()??))
+        });
+        let of_disk = [disk_bytes, history].map(|it| it.filter(|_| !self.is_of_reader));
+        oldest.into_iter().chain(of_disk.into_iter().flatten())
     }
 
     pub fn sample(&self, channel: &Channel) -> Option<ChannelSample> {
-        let (stats, usage) = self.figures.get()?;
+        let (mut stats, usage) = self.figures.get()?;
+        if self.is_of_reader {
+            stats = Stats {
+                events: stats.events,
+                rewound_events: stats.rewound_events,
+                bytes: stats.bytes,
+                put_events: stats.put_events,
+                taken_events: stats.taken_events,
+                ..Stats::default()
+            };
+        }
         Some(ChannelSample {
             limits: *channel.limits(),
             is_durable: channel.is_durable(),
             stats,
             usage,
             disk: self.disk.get(),
+            history: self.history.get(),
             oldest_put_at: self.oldest.get().filter(|_| stats.events > 0),
             // A reload may have made it a memory channel.
             disk_bytes: (self.disk_bytes.get().map(|(bytes, _)| bytes))
@@ -89,6 +108,7 @@ impl Probe {
             self.figures.wait(),
             self.disk.wait(),
             self.oldest.wait(),
+            self.history.wait(),
             self.disk_bytes.wait(),
         ];
         waits.into_iter().flatten().max().unwrap_or_default()

@@ -5,13 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::task::Waker;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 use super::overview_of_stopped;
+use crate::agent::orders::unknown;
 use crate::agent::{Agent, Plan, Until};
 use crate::channel::cursors::CursorChanges;
 use crate::channel::record;
-use crate::config::closest;
 use crate::config::paths::resolved;
 use crate::ingest::source::FileCursor;
 use crate::ingest::{StreamCursor, cursor_names};
@@ -19,17 +19,23 @@ use crate::ingest::{StreamCursor, cursor_names};
 /// The files that will be read again, each with how far it had been read.
 pub type Rewound = BTreeMap<PathBuf, u64>;
 
+impl Plan {
+    /// The index of the source that is to be rewound.
+    pub fn expect_source(&self, name: &str) -> anyhow::Result<usize> {
+        let mut names = self.sources.iter().map(|source| &*source.name);
+        let (all, found) = (names.clone(), names.position(|it| it == name));
+        ensure!(
+            found.is_some() || self.sinks.iter().all(|it| it.name != name),
+            "{name} is a sink; say with --since how far back it is to go"
+        );
+        found.ok_or_else(|| unknown("source", name, all))
+    }
+}
+
 /// Moves a source's cursors back to the start of its files, or of those in `only`. The agent must
 /// be stopped. If this is interrupted, repeat it.
 pub fn rewind(plan: Plan, source: &str, only: &[PathBuf]) -> anyhow::Result<Rewound> {
-    let names = plan.sources.iter().map(|source| &*source.name);
-    let Some(index) = plan.sources.iter().position(|known| known.name == source) else {
-        match closest(source, names) {
-            Some(meant) => bail!("there is no source `{source}`; did you mean `{meant}`?"),
-            None => bail!("there is no source `{source}`"),
-        }
-    };
-
+    let index = plan.expect_source(source)?;
     let (reads_files, advice) = match plan.sources[index].alias {
         "TAILDIR" => (true, "`penstock status` lists the cursors"),
         "spooldir" => (

@@ -79,7 +79,8 @@ impl Sampler {
             if let Some(track) = self.tracks.get(&(state.kind, state.name.clone())) {
                 (component.rates, component.history) = (track.rates, track.history.clone());
             }
-            let names = state.channels.iter_mut().chain([&mut state.name]);
+            let names = state.channels.iter_mut().chain(&mut state.reader);
+            let names = names.chain([&mut state.name]);
             names.for_each(|name| *name = conceal(name));
         }
         sample
@@ -99,8 +100,9 @@ impl Sampler {
         let (mut tracks, mut jobs) = (Vec::new(), VecDeque::new());
         for state in &snapshot.components {
             let key = (state.kind, state.name.clone());
-            let track = earlier.remove(&key).unwrap_or_default();
+            let mut track = earlier.remove(&key).unwrap_or_default();
             if let Some(channel) = &state.channel {
+                track.probe.is_of_reader = state.kind == Kind::Reader;
                 track.probe.add_jobs(channel, wants_details, &mut jobs);
             }
             tracks.push((key, track));

@@ -8,15 +8,15 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 use super::leftovers::{self, LogSummary};
 use crate::agent::manifest::{ChannelKind, Entry, Leftover, Manifest};
 use crate::agent::manifest_file::{ManifestFile, find_log};
-use crate::agent::metrics::conceal;
 use crate::agent::metrics::{
     Audience, Backlog, Component, Cursor, Kind, LastError, Level, Overview, Phase, Problem, Totals,
 };
+use crate::agent::metrics::{History, conceal, reader_title};
 use crate::agent::socket::add_directories;
 use crate::agent::target::Wanted;
 use crate::agent::{Plan, State, side_channels};
-use crate::channel::inspect::Inspector;
-use crate::channel::{Cursors, Error, FileChannelConfig, record};
+use crate::channel::inspect::{Inspector, Progress};
+use crate::channel::{Cursors, DEFAULT_READER, Error, FileChannelConfig, Limits, record};
 use crate::connectors::channel::ChannelConfig;
 use crate::deliver;
 use crate::disk::{self, LOCK_FILE};
@@ -94,18 +94,28 @@ fn leftovers(plan: &Plan, manifest: &Manifest) -> Vec<Leftover> {
 pub fn overview_of_stopped(plan: &Plan) -> Overview {
     let states = plan.observer().snapshot().components;
     let mut parts: Vec<_> = (states.iter())
-        .map(|it| Component::stopped(it.kind, &it.name, it.alias, &it.channels))
+        .map(|it| Component {
+            reader: it.reader.clone(),
+            ..Component::stopped(it.kind, &it.name, it.alias, &it.channels)
+        })
         .collect();
     for (kind, name, stored) in stored(plan) {
         if kind.is_side_channel() {
             parts.push(Component::stopped(kind, name, "file", &[]));
         }
-        if let Some(part) = (parts.iter_mut()).find(|part| part.kind == kind && part.name == name) {
+        if let Some(at) = (parts.iter()).position(|part| part.kind == kind && part.name == name) {
             let takeover = match kind {
                 Kind::Channel => plan.directories.takeover(name),
                 _ => Takeover::default(),
             };
-            describe(&stored, &takeover, part);
+            let mut readers = describe(&stored, &takeover, &mut parts[at]);
+            for it in &mut readers {
+                let mut sinks = plan.sinks_of(name).map(|sink| &sink.plan.reader);
+                let is_served = sinks.any(|reader| Some(reader) == it.reader.as_ref());
+                it.warnings
+                    .extend((!is_served).then(|| "has no sink".into()));
+            }
+            parts.splice(at + 1..at + 1, readers);
         }
     }
     let file = ManifestFile::read(&plan.state);
@@ -134,22 +144,28 @@ fn part_of(leftover: &Leftover, state: &State) -> Component {
     part
 }
 
-fn describe(stored: &Stored, takeover: &Takeover, part: &mut Component) {
-    if let Err(error) = read_into(stored, takeover, part) {
+/// Gives the readers of the channel `part`, unless it has only the default one.
+fn describe(stored: &Stored, takeover: &Takeover, part: &mut Component) -> Vec<Component> {
+    read_into(stored, takeover, part).unwrap_or_else(|error| {
         part.last_error = Some(Problem::of(
             &LastError::from(&error.into()),
             Audience::Owner,
         ));
-    }
+        Vec::new()
+    })
 }
 
-fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Component) -> Result<(), Error> {
+fn read_into(
+    stored: &Stored,
+    takeover: &Takeover,
+    part: &mut Component,
+) -> Result<Vec<Component>, Error> {
     let config = match stored {
         Stored::Log(config) => config,
         Stored::CursorFile(path) => {
             let cursors: Option<Cursors> = record::read_file(&*disk::os(), path)?;
-            part.cursors = readable(&cursors.unwrap_or_default());
-            return Ok(());
+            part.cursors = readable(&cursors.unwrap_or_default().of_reader(DEFAULT_READER, ""));
+            return Ok(Vec::new());
         }
     };
     if config.data_dirs.iter().any(|dir| is_locked(dir)) {
@@ -166,17 +182,62 @@ fn read_into(stored: &Stored, takeover: &Takeover, part: &mut Component) -> Resu
         part.stuck.get_or_insert(note.into());
     }
     let Some(inspector) = inspector else {
-        return Ok(());
+        return Ok(Vec::new());
     };
     let held = LogSummary::of(&inspector, &config.data_dirs)?;
-    let age = |put_at| SystemTime::now().duration_since(put_at).unwrap_or_default();
-    part.cursors = readable(&inspector.ledger().cursors);
+    let ledger = inspector.ledger();
+    let has_history =
+        ledger.retention.is_on() && ledger.acknowledged.end() > ledger.history_start();
+    let history = has_history.then(|| inspector.put_at(ledger.history_start()));
+    let counted = ledger
+        .readers()
+        .map(|(_, it)| it.counted_events(ledger.next_seq));
+    part.cursors = readable(&ledger.cursors.of_reader(DEFAULT_READER, ""));
     part.backlog = Some(Backlog {
-        oldest_age_seconds: held.oldest_put_at.map(|put_at| age(put_at).as_secs()),
+        events: held.events,
+        oldest_age_seconds: held.oldest_put_at.map(age),
         disk_bytes: Some(held.disk_bytes),
-        ..Backlog::new(&config.limits, held.events, held.bytes)
+        history: history.transpose()?.flatten().map(|put_at| History {
+            bytes: None,
+            age_seconds: age(put_at),
+        }),
+        ..Backlog::new(
+            &config.limits,
+            counted.max().unwrap_or(held.events),
+            held.bytes,
+        )
     });
-    Ok(())
+    match part.kind == Kind::Channel && ledger.readers().any(|(name, _)| name != DEFAULT_READER) {
+        true => readers(&inspector, &config.limits, &part.name),
+        false => Ok(Vec::new()),
+    }
+}
+
+fn readers(inspector: &Inspector, limits: &Limits, channel: &str) -> Result<Vec<Component>, Error> {
+    let (ledger, channels) = (inspector.ledger(), [channel.to_owned()]);
+    let describe = |(name, progress): (&str, &Progress)| {
+        let oldest = inspector.put_at(progress.passed.first_missing())?;
+        let cursors = (name != DEFAULT_READER).then(|| ledger.cursors.of_reader(name, ""));
+        Ok(Component {
+            reader: Some(name.into()),
+            cursors: readable(&cursors.unwrap_or_default()),
+            backlog: Some(Backlog {
+                events: progress.queued(ledger.next_seq).len(),
+                oldest_age_seconds: oldest.map(age),
+                ..Backlog::new(
+                    limits,
+                    progress.counted_events(ledger.next_seq),
+                    progress.bytes,
+                )
+            }),
+            ..Component::stopped(Kind::Reader, &reader_title(channel, name), "", &channels)
+        })
+    };
+    ledger.readers().map(describe).collect()
+}
+
+fn age(put_at: SystemTime) -> u64 {
+    put_at.elapsed().unwrap_or_default().as_secs()
 }
 
 /// Only asks, since taking the lock could keep an agent from starting.
@@ -217,6 +278,7 @@ fn readable(cursors: &Cursors) -> Vec<Cursor> {
             ["sink", _, "number"] => return None,
             // It belongs to a file, which is listed.
             ["sink", _, rest] if rest.starts_with("claim") => return None,
+            ["agent", _] => return None,
             _ if name.starts_with(import::CURSOR_PREFIX) => return None,
             [kind @ ("source" | "sink"), owner, rest] => (format!("{kind} {owner}"), rest),
             _ => ("a program".into(), name),

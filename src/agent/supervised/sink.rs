@@ -161,7 +161,7 @@ impl Drop for SupervisedSink {
     }
 }
 
-/// Each sink of a channel holds one until it has recovered. None takes events before all have,
+/// Each sink of a reader holds one until it has recovered. None takes events before all have,
 /// since recovery looks at what the channel holds, and for damage in it.
 pub type Recovery = Arc<()>;
 

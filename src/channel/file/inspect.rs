@@ -141,6 +141,17 @@ impl Inspector {
         &segments[later.take_while(|next| next.id.first_seq <= oldest).count()..]
     }
 
+    /// When the event `seq`, or else the next that it has, was put, to the second.
+    pub fn put_at(&self, seq: Seq) -> Result<Option<SystemTime>> {
+        let (disk, segments, end) = (&*self.disk, &self.layout.segments[..], None);
+        let log = super::time_seek::Log {
+            disk,
+            segments,
+            end,
+        };
+        log.first_put_at(seq..self.ledger().next_seq)
+    }
+
     /// When its oldest readable event was put, to the second.
     pub fn oldest_put_at(&self) -> Result<Option<SystemTime>> {
         let queued = self.ledger().queued();

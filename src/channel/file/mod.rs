@@ -337,6 +337,10 @@ impl Store for FileStore {
             .map(SystemTime::from))
     }
 
+    fn history_start_time(&self) -> Result<Option<SystemTime>> {
+        self.engine.history_start_time()
+    }
+
     fn close(&self) -> Result<()> {
         self.closer.close()
     }

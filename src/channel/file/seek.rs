@@ -1,5 +1,7 @@
 //! Adding, removing and moving a file channel's readers. Each is a commit of its own.
 
+use std::time::SystemTime;
+
 use super::engine::{Engine, Guard};
 use super::session::Session;
 use super::time_seek;
@@ -47,6 +49,25 @@ impl Engine {
                 (ledger.encodings).check(&positions.passed_by_all(), ledger.next_seq, keys, dir)
             })
         })
+    }
+
+    pub(super) fn history_start_time(&self) -> Result<Option<SystemTime>> {
+        let state = self.state.lock();
+        let Session {
+            segments,
+            ledger,
+            synced,
+            ..
+        } = &state.session;
+        let (seqs, end) = (ledger.history_start()..ledger.next_seq, Some(*synced));
+        let (disk, segments) = (&*self.config.disk, &segments.clone());
+        drop(state);
+        time_seek::Log {
+            disk,
+            segments,
+            end,
+        }
+        .first_put_at(seqs)
     }
 
     /// Call it with the writer, so that no segment goes meanwhile.

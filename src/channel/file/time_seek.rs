@@ -65,6 +65,22 @@ impl Log<'_> {
         Ok(found)
     }
 
+    /// When the first of `seqs` that it has was put.
+    pub fn first_put_at(&self, seqs: Range<Seq>) -> Result<Option<SystemTime>> {
+        let after = (self.segments).partition_point(|it| it.id.first_seq <= seqs.start);
+        for index in (after.saturating_sub(1)..self.segments.len()).filter(|_| !seqs.is_empty()) {
+            if let Some(mut scanner) = self.open(index)? {
+                scanner.skip_events(|frame| frame.seqs().end <= seqs.start)?;
+                while let Some(frame) = scanner.next_events()? {
+                    if frame.seqs().end > seqs.start {
+                        return Ok((frame.first_seq < seqs.end).then(|| frame.time.into()));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
     fn first_since(&self, span: &Span, time: Timestamp) -> Result<Seq> {
         let Range { start, end } = span.seqs;
         if time <= *span.times.start() {

@@ -101,7 +101,6 @@ impl MemoryChannel {
 
     /// Each reader, with the events that it has yet to deliver and its generation.
     #[cfg(feature = "agent")]
-    #[allow(dead_code)]
     pub(crate) fn backlogs(&self) -> Vec<(String, super::SeqSet, u64)> {
         let state = self.1.state.lock();
         let readers = state.takers.positions.iter();

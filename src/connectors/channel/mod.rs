@@ -1,6 +1,7 @@
 //! The types of channel, and their keys.
 
 pub(crate) mod encryption;
+mod history;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use crate::config::{Component, Key, Name, Settings, Table, key, keys};
 #[cfg(feature = "kafka")]
 use crate::connectors::kafka::channel as kafka;
 use crate::flume::key_store;
+use history::ReaderName;
 
 keys! {
     pub(crate) SOURCE_KEYS;
@@ -23,6 +25,8 @@ keys! {
     pub(crate) SINK_KEYS;
     /// The channel that it takes from.
     pub(crate) SINK_CHANNEL: Name = key("channel");
+    /// The reader that it takes for. Each reader gets every event of the channel, and its sinks share them out.
+    pub(crate) SINK_READER: ReaderName = key("reader").default("default");
 }
 
 /// The manifest stores it.
@@ -145,6 +149,7 @@ pub(crate) const ALL: Table<ChannelConfig> = Table {
             keys: &[
                 FILE_KEYS,
                 DISK_KEYS,
+                history::KEYS,
                 encryption::KEYS,
                 key_store::KEYS,
                 LIMIT_KEYS,
@@ -186,6 +191,7 @@ pub(crate) const ALL: Table<ChannelConfig> = Table {
             keys: &[
                 SPILLABLE_KEYS,
                 DISK_KEYS,
+                history::KEYS,
                 encryption::KEYS,
                 key_store::KEYS,
                 LIMIT_KEYS,
@@ -255,5 +261,6 @@ fn on_disk(settings: &Settings, limits: Limits) -> ChannelConfig {
     config.minimum_required_space = settings.get(MINIMUM_REQUIRED_SPACE);
     config.limits = limits;
     encryption::configure(settings, &mut config);
+    history::configure(settings, &mut config);
     ChannelConfig::File(config)
 }

@@ -70,6 +70,12 @@ impl Live {
         }
     }
 
+    /// Runs another command of `penstock` for this agent.
+    #[track_caller]
+    pub fn tool(&self, args: &str) -> Outcome {
+        (self.sandbox).run(&format!("{args} -f agent.conf --state-dir state"))
+    }
+
     /// What it has said at the end of each reload.
     pub fn verdicts(&self) -> Vec<String> {
         let log = self.agent.log();

@@ -27,11 +27,21 @@ fn a_power_cut_loses_what_was_not_synced() {
 #[test]
 #[ignore = "needs root and xfsprogs"]
 fn the_four_way_pipeline_delivers_each_line_once_through_power_cuts() {
+    cut_power_often(|sandbox| FourWay::new(sandbox));
+}
+
+#[test]
+#[ignore = "needs root and xfsprogs"]
+fn four_readers_of_one_channel_each_deliver_each_line_once_through_power_cuts() {
+    cut_power_often(|sandbox| FourWay::with_readers(sandbox));
+}
+
+fn cut_power_often(set_up: fn(&Sandbox) -> FourWay<'_>) {
     for file_system in FILE_SYSTEMS {
         let sandbox = Sandbox::new(&[]);
         // The image is sparse, and a long run fills a lot of it.
         let volume = Volume::with_size(&sandbox, file_system, 16 << 30);
-        let mut pipeline = FourWay::new(&sandbox);
+        let mut pipeline = set_up(&sandbox);
         let mut cuts_in_mid_flow = 0;
         while cuts_in_mid_flow < crashes(25) {
             let agent = pipeline.start_and_let_run();

@@ -33,20 +33,42 @@ pub struct FourWay<'a> {
     rng: fastrand::Rng,
     lines: usize,
     expected: [String; 4],
+    /// Whether the sinks are four readers of one channel, which gets every line.
+    has_readers: bool,
 }
 
 impl<'a> FourWay<'a> {
     pub fn new(sandbox: &'a Sandbox) -> Self {
+        Self::with(sandbox, false)
+    }
+
+    /// The same sinks as the readers of one channel, which keeps some history.
+    pub fn with_readers(sandbox: &'a Sandbox) -> Self {
+        Self::with(sandbox, true)
+    }
+
+    fn with(sandbox: &'a Sandbox, has_readers: bool) -> Self {
         let mut config = SOURCE.to_owned();
+        if has_readers {
+            config = config.replace("c1 c2 c3 c4", "c1");
+            config.truncate(config.find("a1.sources.r1.selector").unwrap());
+            config += "a1.channels.c1.retentionBytes = 2000000\n";
+        }
         for n in 1..=4 {
             let channel = format!("a1.channels.c{n}");
             let sink = format!("a1.sinks.k{n}");
-            // Small segments, so that crashes also meet their turnover.
-            config += &format!(
-                "{channel}.type = file\n{channel}.dataDirs = disk/c{n}\n{channel}.maxFileSize = 300000\n\
-                 {channel}.checkpointDir = disk/checkpoint{n}\n{channel}.minimumRequiredSpace = 1048576\n\
-                 {sink}.type = file_roll\n{sink}.channel = c{n}\n{sink}.sink.directory = disk/out{n}\n"
-            );
+            if n == 1 || !has_readers {
+                // Small segments, so that crashes also meet their turnover.
+                config += &format!(
+                    "{channel}.type = file\n{channel}.dataDirs = disk/c{n}\n{channel}.maxFileSize = 300000\n\
+                     {channel}.checkpointDir = disk/checkpoint{n}\n{channel}.minimumRequiredSpace = 1048576\n"
+                );
+            }
+            config += &format!("{sink}.type = file_roll\n{sink}.sink.directory = disk/out{n}\n");
+            config += &match has_readers {
+                true => format!("{sink}.channel = c1\n{sink}.reader = reader{n}\n"),
+                false => format!("{sink}.channel = c{n}\n"),
+            };
             fs::create_dir_all(sandbox.path(format!("disk/out{n}"))).unwrap();
         }
         sandbox.write("agent.conf", config);
@@ -56,6 +78,7 @@ impl<'a> FourWay<'a> {
             rng: fastrand::Rng::with_seed(1),
             lines: 0,
             expected: Default::default(),
+            has_readers,
         }
     }
 
@@ -101,6 +124,7 @@ impl<'a> FourWay<'a> {
         for _ in 0..self.rng.usize(1000..6000) {
             let routes = [("CZ", 0..1), ("US", 1..3), ("DE", 3..4), ("", 3..4)];
             let (state, sinks) = self.rng.choice(routes).unwrap();
+            let sinks = if self.has_readers { 0..4 } else { sinks };
             let start = text.len();
             writeln!(
                 text,
@@ -144,10 +168,10 @@ impl<'a> FourWay<'a> {
                 (None, expected.len()),
                 "sink k{n}"
             );
-            self.sandbox
-                .run(&format!("verify disk/c{n}"))
-                .exited(0)
-                .says(" 0 readable events");
+            if n == 1 || !self.has_readers {
+                let verified = self.sandbox.run(&format!("verify disk/c{n}"));
+                verified.exited(0).says(" 0 readable events");
+            }
         }
         println!("{} lines: none lost, duplicated or torn", self.lines);
     }

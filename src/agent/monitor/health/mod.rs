@@ -1,5 +1,7 @@
 //! The one judgement of health. `/health`, the metrics, `penstock status` and the page only show it.
 
+mod readers;
+
 use std::time::{Duration, Instant};
 
 use crate::agent::metrics::{ChannelSample, ComponentSample, Fault, Health, Kind, LastError};
@@ -207,21 +209,21 @@ pub(super) fn channel_warning(kind: Kind, channel: &ChannelSample) -> Option<Str
     })
 }
 
-/// Judges each channel together with its sources and sinks. `judges` are those of `components`.
+/// Judges each channel and reader together with its sources and sinks. `judges` are those of `components`.
 pub(super) fn judge_together(components: &mut [ComponentSample], judges: &[&Judge]) {
     for (index, judge) in judges.iter().enumerate() {
         let (it, mut fault) = (&components[index], components[index].fault);
         let Some(events) = it.channel.as_ref().map(|it| it.stats.events) else {
             continue;
         };
-        let users = |kind| {
-            let is_user = |user: &ComponentSample| {
-                let is_connected = user.state.channels.contains(&it.state.name);
-                it.state.kind == Kind::Channel && user.state.kind == kind && is_connected
-            };
-            Vec::from_iter((0..components.len()).filter(|&at| is_user(&components[at])))
-        };
-        let (sources, sinks) = (users(Kind::Source), users(Kind::Sink));
+        let (sources, mut sinks) = (
+            users(components, it, Kind::Source),
+            users(components, it, Kind::Sink),
+        );
+        // Each reader then answers for its own sinks.
+        if !users(components, it, Kind::Reader).is_empty() {
+            sinks.clear();
+        }
         let holds_back = |&at: &usize| components[at].state.counters.self_report().is_holding_back;
         // A channel is never stuck for want of a sink, and at once if all its sinks are.
         fault
@@ -248,6 +250,24 @@ pub(super) fn judge_together(components: &mut [ComponentSample], judges: &[&Judg
             }
         }
     }
+    readers::warn(components, judges);
+}
+
+/// The indexes of a channel's sources, readers or sinks, or of a reader's sinks.
+fn users(components: &[ComponentSample], of: &ComponentSample, kind: Kind) -> Vec<usize> {
+    let is_user = |&at: &usize| {
+        let (user, of) = (&components[at].state, &of.state);
+        user.kind == kind
+            && match of.kind {
+                Kind::Channel => user.channels.contains(&of.name),
+                Kind::Reader => {
+                    kind == Kind::Sink
+                        && (&user.channels, &user.reader) == (&of.channels, &of.reader)
+                }
+                _ => false,
+            }
+    };
+    (0..components.len()).filter(is_user).collect()
 }
 
 #[cfg(test)]

@@ -69,8 +69,8 @@ function drawChart(chart, history, span) {
 }
 
 const isChannel = (part) => part.kind !== "source" && part.kind !== "sink";
-const isAside = (part) => isChannel(part) && part.kind !== "channel";
-const family = (part) => (isChannel(part) ? "channel" : part.kind);
+const isAside = (part) => isChannel(part) && part.kind !== "channel" && part.kind !== "reader";
+const family = (part) => (isChannel(part) && part.kind !== "reader" ? "channel" : part.kind);
 const rate = (part) => (part.kind === "sink" ? part.rate_out : part.rate_in);
 
 // The topology as it is drawn. Cards and edges refer to components by their index.
@@ -118,7 +118,13 @@ function flowsOf(parts) {
   const touching = (kind, group) => indexes(kind).filter((index) => channelsOf(index).some((it) => group.includes(it)));
   return groups.sort((a, b) => a[0] - b[0]).map((group) => ({
     sources: touching("source", group).map((source) => [source, channelsOf(source)]),
-    lanes: group.map((channel) => [channel, touching("sink", [channel])]),
+    // A reader has a lane of its own, below its channel's.
+    lanes: group.flatMap((channel) => {
+      const [readers, sinks] = [touching("reader", [channel]), touching("sink", [channel])];
+      const sinksOf = (reader) => sinks.filter((sink) => parts[sink].reader === parts[reader].reader);
+      const lanes = readers.map((reader) => [reader, sinksOf(reader)]);
+      return [[channel, sinks.filter((sink) => !lanes.some(([, own]) => own.includes(sink)))], ...lanes];
+    }),
   }));
 }
 
@@ -176,9 +182,10 @@ function factsOf(part) {
   add("unread bytes" in part.gauges, `lag ${size(part.gauges["unread bytes"])}`);
   add("unread events" in part.gauges, `lag ${counted(part.gauges["unread events"], "event", "events")}`);
   if (backlog) {
-    add(part.kind !== "leftover", `${count(part.rate_in)}/s in`);
+    add(part.kind !== "leftover" && part.kind !== "reader", `${count(part.rate_in)}/s in`);
     add(!isAside(part), `${count(part.rate_out)}/s out`);
     add(backlog.oldest_age_seconds !== null, `oldest ${duration(backlog.oldest_age_seconds)}`);
+    add(backlog.history, `history of ${duration(backlog.history?.age_seconds)} in ${size(backlog.history?.bytes)}`);
     add(backlog.disk_bytes !== null, `${size(backlog.disk_bytes)} on disk`);
     add(backlog.disk_free_bytes !== null, `${size(backlog.disk_free_bytes)} free`);
     add(backlog.sync_seconds !== null, `sync ${count(backlog.sync_seconds * 1000)} ms`);
@@ -249,12 +256,12 @@ function drawProblems({ components, reload_error, level }) {
     }
   }
   const rank = ({ level, cause, parts }) =>
-    (level === "red" ? 0 : 6) + (cause && cause.kind !== "channel_full" ? 0 : 3) + ["sink", "channel", "source"].indexOf(family(parts[0]));
+    (level === "red" ? 0 : 8) + (cause && cause.kind !== "channel_full" ? 0 : 4) + ["sink", "reader", "channel", "source"].indexOf(family(parts[0]));
   const items = [...groups.values()].sort((a, b) => rank(a) - rank(b)).map(({ level, text, cause, parts }) => {
     const kind = family(parts[0]);
     const link = (part, ...words) => Object.assign(make("a", "", ...words, make("bdi", "", part.name)), { href: `#${idOf(part)}` });
     const remedy = cause?.remedy ? [make("p", "remedy", ...withCode(sentence(cause.remedy)))] : [];
-    if (parts.length === 1) return make("li", level, link(parts[0], `${kind} `), ` ${text}.`, ...remedy);
+    if (parts.length === 1) return make("li", level, link(parts[0], `${kind} `), ...withCode(` ${text}.`), ...remedy);
     const names = make("p", "", ...parts.flatMap((part) => [", ", link(part)]).slice(1));
     return make("li", level, `Each of these ${parts.length} ${kind}s ${text}.`, ...remedy, names);
   });
@@ -274,7 +281,7 @@ function setVerdict(text, tone) {
 
 function draw(overview) {
   const parts = overview.components;
-  const newShape = JSON.stringify(parts.map((part) => [part.kind, part.name, part.type, part.channels]));
+  const newShape = JSON.stringify(parts.map((part) => [part.kind, part.name, part.type, part.channels, part.reader]));
   if (newShape !== shape) build(parts);
   shape = newShape;
   agent = overview.agent;

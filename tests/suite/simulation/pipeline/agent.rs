@@ -6,6 +6,7 @@ use std::task::Waker;
 use anyhow::Result;
 use fastrand::Rng;
 use parking_lot::Mutex;
+use penstock::channel::DEFAULT_READER;
 use penstock::disk::SimDisk;
 use penstock::internal::component::Activity;
 use penstock::internal::config::Settings;
@@ -54,6 +55,8 @@ pub struct Setup {
     pub step_bytes: usize,
     pub memory_channel: Option<usize>,
     pub sharing: Option<Sharing>,
+    /// The sinks are readers of the first channel, and the other channels stay empty.
+    pub has_readers: bool,
     /// A sink that is polled only once the pipeline is run dry.
     pub stalled_sink: Option<usize>,
 }
@@ -68,6 +71,7 @@ impl Default for Setup {
             step_bytes: 1 << 20,
             memory_channel: None,
             sharing: None,
+            has_readers: false,
             stalled_sink: None,
         }
     }
@@ -94,6 +98,7 @@ pub struct Agent {
     pub source: SourceRunner,
     sinks: Vec<Box<dyn Sink>>,
     stalled_sink: Option<usize>,
+    /// What the first sinks take from.
     pub channels: Vec<Channel>,
     /// Side channels join when they are first needed.
     file_channels: Arc<Mutex<Vec<FileChannel>>>,
@@ -118,12 +123,23 @@ impl Agent {
         }
         let side_channels = SIDE_CHANNELS.map(|dir| side_channel(dir, disk, &file_channels));
 
-        let sinks = start_sinks(setup, &channels, &side_channels[0], disk);
+        let mut outlets = channels.clone();
+        if setup.has_readers {
+            for (outlet, name) in outlets.iter_mut().zip([DEFAULT_READER, "b", "c", "d"]) {
+                *outlet = channels[0].reader(name)?;
+            }
+        }
+        let sinks = start_sinks(setup, &outlets, &side_channels[0], disk);
 
         let settings = Settings::from_text(&format!(
             "type=spooldir\nspoolDir={SPOOL_DIR}\npollDelay=86400000\nbatchSize={}\n{}\n{}",
             setup.batch_size,
-            routes.properties(),
+            if setup.has_readers {
+                Routes::ONE_WAY
+            } else {
+                routes
+            }
+            .properties(),
             setup.extra_settings,
         ));
         let mut routing = Routing::configure(&settings, &names).unwrap();
@@ -147,7 +163,7 @@ impl Agent {
             source: SourceRunner::new(source, writer),
             sinks,
             stalled_sink: setup.stalled_sink,
-            channels,
+            channels: outlets,
             file_channels,
             side_channels,
         })

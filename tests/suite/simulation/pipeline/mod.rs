@@ -33,6 +33,8 @@ struct Hazards {
     /// Up to four sinks on one channel, which a crash may rename, add to or remove.
     shared_channel: bool,
     routing_changes: bool,
+    /// Four readers of one channel in place of four channels.
+    readers: bool,
 }
 
 /// One agent's life, through many processes.
@@ -85,6 +87,9 @@ impl World {
             });
             (setup.stalled_sink, routes) = (None, Routes::ONE_WAY);
             setup.step_bytes = pick(rng, [300, 1000]);
+        }
+        if hazards.readers {
+            (setup.has_readers, routes) = (true, Routes::EVERY_WAY);
         }
         tracing::info!("{setup:?} {routes:?}");
         let disk = SimDisk::new(rng.u64(..));
@@ -373,4 +378,14 @@ fn sinks_that_share_a_channel_deliver_each_line_once() {
 #[test]
 fn sinks_that_share_a_channel_deliver_each_line_once_on_a_failing_disk() {
     simulate(|hazards| (hazards.shared_channel, hazards.faults) = (true, true));
+}
+
+#[test]
+fn four_readers_each_deliver_each_line_once_and_in_order() {
+    simulate(|hazards| hazards.readers = true);
+}
+
+#[test]
+fn four_readers_each_deliver_each_line_once_on_a_failing_disk() {
+    simulate(|hazards| (hazards.readers, hazards.faults) = (true, true));
 }

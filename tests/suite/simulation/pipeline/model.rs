@@ -30,6 +30,7 @@ impl Routes {
     pub const WITHOUT_DEFAULT: Self = Self::new([&[0], &[1, 2], &[]]);
     pub const SWAPPED: Self = Self::new([&[1, 3], &[0], &[2]]);
     pub const ONE_WAY: Self = Self::new([&[0], &[0], &[0]]);
+    pub const EVERY_WAY: Self = Self::new([&[0, 1, 2, 3]; 3]);
     pub const WITH_OPTIONAL: Self = Self {
         optional: Some(2),
         ..Self::new([&[0], &[1], &[3]])
