@@ -19,6 +19,7 @@ mod footprint;
 mod hadoop_cluster;
 #[cfg(feature = "hdfs")]
 mod hdfs;
+mod history_start;
 #[path = "../tests/suite/net/client.rs"]
 mod http_client;
 mod http_sink;
@@ -65,6 +66,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("connections", network::connections),
     ("quiet", quiet::run),
     ("recovery", recovery::run),
+    ("history-start", history_start::run),
     ("import", import::run),
     ("empty-channels", empty_channels::run),
     ("library", library::run),

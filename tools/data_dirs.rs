@@ -109,11 +109,22 @@ impl DataDirs {
         self.config_of(self.paths()?.into())
     }
 
-    /// For changing another channel with the same keys.
+    /// For changing this or another channel, with the same keys.
     pub fn config_of(&self, dirs: Vec<PathBuf>) -> anyhow::Result<FileChannelConfig> {
         let mut config = existing(dirs)?;
         config.keys = self.all_keys()?;
         Ok(config)
+    }
+
+    /// The logs that hold its events: any that it has left, the oldest first, and then its own.
+    pub fn logs(&self) -> anyhow::Result<Vec<Vec<PathBuf>>> {
+        let (place, own) = (self.place()?, self.paths()?);
+        let mut logs = place.backlogs.clone();
+        logs.dedup();
+        if place.dirs == own && logs.last().is_none_or(|last| last != own) {
+            logs.push(own.into());
+        }
+        Ok(logs)
     }
 
     /// Those on the command line, and those in the configuration.
@@ -122,7 +133,11 @@ impl DataDirs {
     }
 
     pub fn inspect(&self) -> anyhow::Result<Inspector> {
-        let (keys, disk, dirs) = (self.all_keys()?, penstock::disk::os(), self.paths()?);
+        self.inspect_log(self.paths()?)
+    }
+
+    pub fn inspect_log(&self, dirs: &[PathBuf]) -> anyhow::Result<Inspector> {
+        let (keys, disk) = (self.all_keys()?, penstock::disk::os());
         let inspector = Inspector::open(disk.clone(), dirs)?.with_keys(keys);
         // A start that was refused leaves an empty channel, which must not pass for Flume's backlog.
         match import::is_pending(&*disk, dirs, &inspector.ledger().cursors) {

@@ -1,24 +1,24 @@
 //! `penstock dump`: shows a channel's events, records or figures without changing it.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::process::ExitCode;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use penstock::channel::inspect::{Inspector, Payload, Record};
-use penstock::channel::{Compression, SeqSet};
-use penstock::internal::codec::jsonl;
+use penstock::Seq;
+use penstock::channel::inspect::{Follower, Inspector, Ledger, Payload, Progress, Record};
+use penstock::channel::{Compression, Damage, SeqSet};
 use penstock::internal::config::printable;
 use penstock::internal::wal::Frame;
-use penstock::{EventRef, Seq};
 use serde_json::{Value, json};
 
 use crate::data_dirs::DataDirs;
-use crate::escape::{escape_json_lines, write_escaped};
 use crate::flume_files::{FlumeFiles, Found};
-use crate::selection::Selection;
+use crate::listing::{FLUSH_BYTES, Format, Listing};
+use crate::selection::{Selection, Tally};
 
-const FLUSH_BYTES: usize = 256 * 1024;
+/// How often `--follow` looks for new events.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +35,14 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
 
+    /// List delivered events too, as far as the channel keeps them, with their times and readers
+    #[arg(long, conflicts_with = "stats")]
+    all: bool,
+
+    /// Go on with new events as they are put
+    #[arg(long, conflicts_with_all = ["records", "stats"])]
+    follow: bool,
+
     /// List the log's frames and checkpoints instead of events
     #[arg(long, conflicts_with_all = ["selection", "stats"])]
     records: bool,
@@ -44,46 +52,97 @@ pub struct Args {
     stats: bool,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    /// For reading, with control bytes escaped
-    Text,
-    /// One JSON object a line
-    #[value(alias = "json")]
-    Jsonl,
-}
-
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout().lock();
-    let result = match args.flume.read(&args.dirs)? {
+    let has_lost_events = match args.flume.read(&args.dirs)? {
         Some(found) => dump_flumes(&found, &args, &mut out),
-        None => dump(&args.dirs.inspect()?, &args, &mut out),
+        None if args.stats => stats(&args.dirs.inspect()?, args.format, &mut out).map(|()| false),
+        None if args.records => records(&args.dirs.inspect()?, &args, &mut out).map(|()| false),
+        None => Listing::with(args.format, |listing| events(&args, listing)),
     };
-    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match result {
-        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(ExitCode::SUCCESS),
-        Err(error) => Err(error),
-        Ok(has_lost_events) => Ok(u8::from(has_lost_events).into()),
-    }
+    crate::unless_pipe_closed(has_lost_events.map(|it| u8::from(it).into()))
 }
 
 /// Says whether some of the chosen events are lost.
-fn dump(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
-    if args.stats {
-        return stats(inspector, args.format, out).map(|()| false);
+fn events(args: &Args, listing: &mut Listing) -> anyhow::Result<bool> {
+    let (mut tally, mut logs) = (Tally::default(), args.dirs.logs()?.into_iter().peekable());
+    while let Some(dirs) = logs.next() {
+        let inspector = args.dirs.inspect_log(&dirs)?;
+        inspector.check_keys()?;
+        let ledger = inspector.ledger();
+        let among = if args.all {
+            ledger.readable()
+        } else {
+            ledger.queued()
+        };
+        let shown = args.all.then_some(ledger);
+        let flow = (args.selection).search(&inspector, &among, &mut tally, |it| {
+            listing.entry(it, shown)
+        })?;
+        if flow.is_break() {
+            break;
+        } else if logs.peek().is_some() {
+            continue;
+        } else if args.follow {
+            follow(args, inspector, &mut tally, listing)?;
+        } else if tally.events == 0 {
+            explain_absence(args, &inspector)?;
+        }
     }
-    if args.records {
-        return records(inspector, args.format, out).map(|()| false);
+    // The ledger counts only undelivered events as lost.
+    let is_loss = |it: &Damage| it.lost_events > 0 || args.all && !it.seqs.is_empty();
+    Ok(tally.damage.iter().any(is_loss))
+}
+
+/// Finding nothing must not pass for proof that an event never came by.
+fn explain_absence(args: &Args, inspector: &Inspector) -> anyhow::Result<()> {
+    let ledger = inspector.ledger();
+    let (start, keeps_history) = (ledger.history_start(), ledger.retention.is_on());
+    if !args.all && keeps_history && ledger.readable() != ledger.queued() {
+        tracing::info!("no undelivered event matches; --all searches the history too");
+    } else if args.all && start > Seq(0) {
+        let since = args.selection.query()?.since;
+        match inspector.put_at(start)? {
+            Some(oldest) if since > Some(oldest) => {}
+            Some(oldest) => tracing::info!(
+                "no event matches, but the history begins at {}",
+                time(oldest)
+            ),
+            None => tracing::info!("no event matches, but the channel has no history"),
+        }
     }
-    inspector.check_keys()?;
-    let damage = events(args.format, out, |visit| {
-        args.selection.for_each(inspector, visit)
-    })?;
-    Ok(damage.iter().any(|damage| damage.lost_events > 0))
+    Ok(())
+}
+
+fn follow(
+    args: &Args,
+    from: Inspector,
+    tally: &mut Tally,
+    listing: &mut Listing,
+) -> anyhow::Result<()> {
+    let mut follower = Follower::new(from, args.selection.query()?)?;
+    loop {
+        let is_last = (args.selection).is_past(follower.inspector().ledger().next_seq);
+        let show = |ledger: &Ledger, found| {
+            (args.selection).pick(found, tally, |it| {
+                listing.entry(it, args.all.then_some(ledger))
+            })
+        };
+        match follower.poll(show)? {
+            ControlFlow::Break(result) => return result,
+            ControlFlow::Continue(true) => {}
+            ControlFlow::Continue(false) if is_last => return Ok(()),
+            ControlFlow::Continue(false) => listing.pause(FOLLOW_INTERVAL)?,
+        }
+    }
 }
 
 fn dump_flumes(found: &Found, args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
     anyhow::ensure!(!args.records, "--records does not apply to Flume's logs");
+    anyhow::ensure!(
+        !args.all && !args.follow,
+        "--all and --follow do not apply to Flume's logs"
+    );
     let Found { backlog, logs } = found;
     for damage in &backlog.damage {
         tracing::warn!("{damage}");
@@ -101,58 +160,20 @@ fn dump_flumes(found: &Found, args: &Args, out: &mut impl Write) -> anyhow::Resu
         write_fields(out, &fields, args.format, ["", ": ", "\n"])?;
         return Ok(false);
     }
-    events(args.format, out, |visit| {
-        args.selection.for_each_of_flumes(backlog, visit)
+    Listing::with(args.format, |listing| {
+        (args.selection).for_each_of_flumes(backlog, |seq, event| listing.event(seq, event))
     })?;
     Ok(backlog.damage.iter().any(|damage| damage.costs_events()))
 }
 
-type Visit<'a> = dyn FnMut(Seq, EventRef<'_>) -> anyhow::Result<ControlFlow<()>> + 'a;
-
-/// Prints the events that `for_each` visits.
-fn events<T>(
-    format: Format,
-    out: &mut impl Write,
-    for_each: impl FnOnce(&mut Visit) -> anyhow::Result<T>,
-) -> anyhow::Result<T> {
-    let is_json_on_terminal = matches!(format, Format::Jsonl) && io::stdout().is_terminal();
-    let mut flush = |lines: &mut Vec<u8>| {
-        if is_json_on_terminal {
-            escape_json_lines(lines);
-        }
-        out.write_all(lines).map(|()| lines.clear())
+fn records(inspector: &Inspector, args: &Args, out: &mut impl Write) -> anyhow::Result<()> {
+    let (mut out, format) = (io::BufWriter::with_capacity(FLUSH_BYTES, out), args.format);
+    let segments = if args.all {
+        inspector.all_segments()
+    } else {
+        inspector.segments()
     };
-    let mut lines = Vec::new();
-    let result = for_each(&mut |seq, event| {
-        match format {
-            Format::Text => write_event(&mut lines, seq, event)?,
-            Format::Jsonl => jsonl::write(&mut lines, Some(seq), event),
-        }
-        if lines.len() >= FLUSH_BYTES {
-            flush(&mut lines)?;
-        }
-        Ok(ControlFlow::Continue(()))
-    });
-    flush(&mut lines)?;
-    result
-}
-
-fn write_event(out: &mut Vec<u8>, seq: Seq, event: EventRef<'_>) -> io::Result<()> {
-    write!(out, "{seq} {{")?;
-    for (index, (name, value)) in event.headers.iter_bytes().enumerate() {
-        out.extend_from_slice(if index == 0 { b"" } else { b", " });
-        write_escaped(out, name);
-        out.push(b'=');
-        write_escaped(out, value);
-    }
-    out.extend_from_slice(b"} ");
-    write_escaped(out, event.body);
-    out.write_all(b"\n")
-}
-
-fn records(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow::Result<()> {
-    let mut out = io::BufWriter::with_capacity(FLUSH_BYTES, out);
-    for segment in inspector.segments() {
+    for segment in segments {
         let file = segment.path.to_string_lossy();
         if matches!(format, Format::Text) {
             writeln!(out, "{}", printable(&file))?;
@@ -195,6 +216,9 @@ fn describe_frame(frame: &Frame, payload: Option<Payload>) -> Fields {
     if frame.is_encrypted {
         fields.push(("encrypted", json!(true)));
     }
+    if frame.is_compacted {
+        fields.push(("compacted", json!(true)));
+    }
     if frame.compression != Compression::None {
         fields.push(("compression", json!(frame.compression.to_string())));
     }
@@ -205,10 +229,12 @@ fn describe_frame(frame: &Frame, payload: Option<Payload>) -> Fields {
             let cursors =
                 changed.map(|(name, value)| (name.clone(), json!(value.as_deref().map(hex))));
             fields.push(("acknowledged", ranges(&change.acknowledged)));
+            fields.extend(passed_by_readers(change.readers()));
             fields.push(("cursors", Value::Object(cursors.collect())));
         }
         Some(Payload::Checkpoint(ledger)) => {
             fields.push(("acknowledged", ranges(&ledger.acknowledged)));
+            fields.extend(passed_by_readers(ledger.readers()));
             fields.push(("cursors", cursors(&ledger.cursors)));
         }
         Some(_) => {}
@@ -216,8 +242,17 @@ fn describe_frame(frame: &Frame, payload: Option<Payload>) -> Fields {
     fields
 }
 
+/// Nothing, if it would only repeat what all have acknowledged.
+fn passed_by_readers<'a>(readers: impl Iterator<Item = (&'a str, &'a Progress)>) -> Fields {
+    let readers = Vec::from_iter(readers.map(|(name, it)| (name, ranges(&it.passed))));
+    match readers.len() {
+        ..2 => Vec::new(),
+        _ => vec![("readers", readers.into_iter().collect())],
+    }
+}
+
 fn stats(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow::Result<()> {
-    let (ledger, segments) = (inspector.ledger(), inspector.segments());
+    let (ledger, segments) = (inspector.ledger(), inspector.all_segments());
     let (queued, by_key) = (ledger.queued(), ledger.events_by_key().into_iter());
     let files = segments
         .iter()
@@ -234,6 +269,20 @@ fn stats(inspector: &Inspector, format: Format, out: &mut impl Write) -> anyhow:
         (
             "oldest_put_at",
             inspector.oldest_put_at()?.map_or(Value::Null, time),
+        ),
+        (
+            "readers",
+            (ledger.readers())
+                .map(|(name, it)| (name, it.queued(ledger.next_seq).len()))
+                .collect(),
+        ),
+        (
+            "history_events",
+            json!(ledger.readable().len() - queued.len()),
+        ),
+        (
+            "history_since",
+            (inspector.put_at(ledger.history_start())?).map_or(Value::Null, time),
         ),
         ("segments", json!(segments.len())),
         (

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use penstock::EventRef;
 use penstock::internal::config::printable;
 
 /// Doubles backslashes too, so that an escape is told from text that looks like one.
@@ -21,6 +22,19 @@ pub fn write_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
         }
         out.extend(chunk.invalid().escape_ascii());
     }
+}
+
+/// As `{name=value, ...} body`.
+pub fn write_event(out: &mut Vec<u8>, event: EventRef<'_>) {
+    out.push(b'{');
+    for (index, (name, value)) in event.headers.iter_bytes().enumerate() {
+        out.extend_from_slice(if index == 0 { b"" } else { b", " });
+        write_escaped(out, name);
+        out.push(b'=');
+        write_escaped(out, value);
+    }
+    out.extend_from_slice(b"} ");
+    write_escaped(out, event.body);
 }
 
 /// Escapes what JSON allows but a terminal acts on. The lines mean the same afterwards.

@@ -82,3 +82,14 @@ pub fn time_zone(java: &str) -> anyhow::Result<String> {
         (None, Err(_)) => java.into(),
     })
 }
+
+/// Gives a command that runs interceptors the variables and the time zone that the agent has.
+pub fn prepare(options: &crate::configuration::Options) -> anyhow::Result<()> {
+    if let Some(script) = options.script() {
+        restart_after(&script)?;
+    }
+    match options.environment().system_properties.get("user.timezone") {
+        Some(zone) => use_time_zone(zone),
+        None => Ok(()),
+    }
+}

@@ -14,6 +14,7 @@ mod flume_files;
 mod flume_ng;
 mod half_written;
 mod keys;
+mod listing;
 mod logging;
 mod manual;
 mod monitoring;
@@ -28,8 +29,11 @@ mod selection;
 mod status;
 mod systemd;
 mod take;
-#[allow(dead_code)]
+mod tap;
+mod test;
 mod time;
+mod traces;
+mod upload;
 mod verify;
 
 use std::io;
@@ -88,13 +92,17 @@ enum Command {
     Put(put::Args),
     /// Move a channel's events to standard output
     Take(take::Args),
-    /// List a channel's undelivered events, without changing it
+    /// List or search a channel's events, without changing it
     Dump(dump::Args),
+    /// Show samples of a running source's events, before and after its interceptors
+    Tap(tap::Args),
+    /// Show what a source's interceptors and selector do to the lines of standard input
+    Test(test::Args),
     /// Check a channel for damage, without changing it
     Verify(verify::Args),
     /// Mend a stopped channel, or move an event out of it
     Repair(repair::Args),
-    /// Send dead letters on from where they left off, or move events between stopped channels
+    /// Send dead letters on from where they left off, or move events between channels
     Replay(replay::Args),
     /// Write the manual pages into a directory
     Man(manual::ManArgs),
@@ -121,6 +129,8 @@ fn main() -> ExitCode {
         Command::Put(args) => put::run(args),
         Command::Take(args) => take::run(args),
         Command::Dump(args) => dump::run(args),
+        Command::Tap(args) => tap::run(args),
+        Command::Test(args) => test::run(args),
         Command::Verify(args) => verify::run(args),
         Command::Repair(args) => repair::run(args),
         Command::Replay(args) => replay::run(args),
@@ -145,5 +155,14 @@ fn print(text: impl std::fmt::Display) -> io::Result<()> {
     match io::stdout().write_all(text.to_string().as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
+    }
+}
+
+/// Makes a success of an error that only says that the reader of standard output has gone.
+fn unless_pipe_closed(result: anyhow::Result<ExitCode>) -> anyhow::Result<ExitCode> {
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match result {
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => Ok(ExitCode::SUCCESS),
+        result => result,
     }
 }

@@ -15,7 +15,7 @@ pub fn give(options: &Options, order: Order) -> anyhow::Result<ExitCode> {
     }
     let lines = match &options.wanted()?.find()[..] {
         [] => order.carry_out_at_rest(whole_plan(options)?)?,
-        [_] => bail!("the agent is running; stop it first"),
+        [running] => running.ask(&order)?,
         _ => bail!("several such agents are running; pick one with -n or --state-dir"),
     };
     print_lines(lines)

@@ -1,18 +1,22 @@
 //! `penstock put`: stores the lines of standard input in a channel.
 
-use std::collections::VecDeque;
 use std::io;
 use std::process::ExitCode;
-use std::task::Waker;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use penstock::channel::Encryption;
 use penstock::channel::inspect::Inspector;
-use penstock::channel::{Chain, Encryption, Ticket};
+use penstock::internal::agent::socket::{Access, Link, Place, is_readable};
 use penstock::internal::codec::{LineReader, jsonl};
 use penstock::internal::wording::counted;
-use penstock::{EventBatch, FileChannel, FileChannelConfig, Limits};
+use penstock::{EventBatch, FileChannelConfig, Limits};
 
 use crate::data_dirs::DataDirs;
+use crate::upload::Upload;
+
+/// After so long without input, it makes sure of what it has sent.
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// Bounds the memory that very short lines take.
 pub const TRANSACTION_EVENTS: usize = 50_000;
@@ -48,34 +52,65 @@ pub enum Format {
     Jsonl,
 }
 
+impl Format {
+    /// Reads lines so long that one which is cut is refused, as too large or as broken JSON.
+    pub fn line_reader(self, max_event_bytes: usize) -> LineReader {
+        LineReader::new(match self {
+            Self::Text => max_event_bytes + 2,
+            Self::Jsonl => max_event_bytes * JSON_EXPANSION,
+        })
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut config = args.dirs.config()?;
-    // A mistyped name beside a channel's own must not become one of its directories.
-    config.create = !Inspector::finds_channel(&*config.disk, &config.data_dirs)?;
-    config.encryption = encryption(&config)?;
-    // Nothing can take while this process has the channel, so waiting would make no room.
-    config.limits.keep_alive = std::time::Duration::ZERO;
-    config.limits.max_event_bytes = Limits::default().max_event_bytes;
-    config.minimum_required_space = args.minimum_required_space;
-    let channel = FileChannel::open_with(config)?;
-    let capacity = args.capacity.unwrap_or(u64::MAX);
+    let access = Access {
+        reader: None,
+        config: &|place| args.config(place),
+        is_interrupted: &|| false,
+    };
+    let mut link = Link::open(args.dirs.place()?, &access)?;
     let mut putter = Putter {
-        chain: channel.chain()?,
-        max_event_bytes: channel.limits().max_event_bytes,
+        max_event_bytes: link.opened.max_event_bytes,
         format: args.format,
         json: jsonl::Reader::default(),
-        room: capacity.saturating_sub(channel.stats().events),
+        room: match args.capacity {
+            Some(capacity) => capacity.saturating_sub(link.count()?),
+            None => u64::MAX,
+        },
         lines: 0,
-        pending: VecDeque::new(),
-        stored: 0,
+        upload: Upload::new(link, &access),
     };
     let read = putter.read_all();
-    let result = putter.wait_for_commits().and(read);
-    let stored = format!("stored {}", counted(putter.stored, "event", "events"));
+    let mut upload = putter.upload;
+    let result = upload.settle().and(read);
+    let stored = format!("stored {}", counted(upload.stored(), "event", "events"));
+    let closed = upload.close();
     result.with_context(|| format!("{stored}, then stopped"))?;
-    channel.close().with_context(|| stored.clone())?;
+    closed.with_context(|| stored.clone())?;
     tracing::info!("{stored}");
     Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    /// For when no other process has the channel.
+    fn config(&self, place: &Place) -> anyhow::Result<FileChannelConfig> {
+        let mut config = self.dirs.config_of(place.dirs.clone())?;
+        // A mistyped name beside a channel's own must not become one of its directories.
+        config.create = !Inspector::finds_channel(&*config.disk, &config.data_dirs)?;
+        ensure!(
+            !config.create || !place.is_named(),
+            "{place} is not in {:?}; start the agent once, or mount that disk",
+            place.dirs[0]
+        );
+        config.encryption = match &place.configured {
+            Some(configured) => configured.encryption.clone(),
+            None => encryption(&config)?,
+        };
+        config.limits.keep_alive = Duration::ZERO;
+        config.limits.max_event_bytes = Limits::default().max_event_bytes;
+        config.minimum_required_space = self.minimum_required_space;
+        Ok(config)
+    }
 }
 
 /// An encrypted channel keeps its key. Any other is encrypted from now on if a key was given.
@@ -94,8 +129,8 @@ fn encryption(config: &FileChannelConfig) -> anyhow::Result<Encryption> {
     }
 }
 
-struct Putter {
-    chain: Chain,
+struct Putter<'a> {
+    upload: Upload<'a>,
     max_event_bytes: usize,
     format: Format,
     json: jsonl::Reader,
@@ -103,21 +138,17 @@ struct Putter {
     room: u64,
     /// How many lines have been looked at.
     lines: u64,
-    /// Commits under way, each with its number of events.
-    pending: VecDeque<(Ticket, u64)>,
-    stored: u64,
 }
 
-impl Putter {
+impl Putter<'_> {
     /// Submits what each read brings before the next, which may block for long.
     fn read_all(&mut self) -> anyhow::Result<()> {
-        // Long enough that a line which is cut is refused, as too large or as broken JSON.
-        let mut reader = LineReader::new(match self.format {
-            Format::Text => self.max_event_bytes + 2,
-            Format::Jsonl => self.max_event_bytes * JSON_EXPANSION,
-        });
+        let mut reader = self.format.line_reader(self.max_event_bytes);
         let mut input = io::stdin().lock();
         while !reader.is_closed() {
+            if !is_readable(&input, PAUSE) {
+                self.upload.settle()?;
+            }
             reader
                 .read_from(&mut input)
                 .context("cannot read standard input")?;
@@ -164,27 +195,7 @@ impl Putter {
     }
 
     fn submit(&mut self, events: EventBatch) -> anyhow::Result<()> {
-        let count = events.len() as u64;
-        let mut put = self.chain.put();
-        put.put_batch(events)?;
-        self.pending.push_back((put.submit()?, count));
-        self.room -= count;
-        self.count_commits(|ticket| ticket.poll_done(Waker::noop()).is_ready())
-    }
-
-    fn wait_for_commits(&mut self) -> anyhow::Result<()> {
-        self.count_commits(|_| true)
-    }
-
-    /// Waits for the oldest commits, as long as `is_wanted` says.
-    fn count_commits(&mut self, is_wanted: impl Fn(&Ticket) -> bool) -> anyhow::Result<()> {
-        while let Some((ticket, count)) = self.pending.front()
-            && is_wanted(ticket)
-        {
-            ticket.wait()?;
-            self.stored += count;
-            self.pending.pop_front();
-        }
-        Ok(())
+        self.room -= events.len() as u64;
+        self.upload.send(events)
     }
 }

@@ -6,18 +6,20 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use penstock::channel::SeqSet;
 use penstock::channel::inspect::{Found, Repair};
+use penstock::channel::{DEFAULT_READER, SeqSet};
 use penstock::internal::agent::Agent;
+use penstock::internal::agent::socket::{Access, Link, Place};
 use penstock::internal::config::printable;
 use penstock::internal::ingest::Replay;
 use penstock::internal::wording::counted;
-use penstock::{EventBatch, EventRef, FileChannel, Seq};
+use penstock::{EventBatch, EventRef, FileChannelConfig, Seq};
 
 use crate::data_dirs::DataDirs;
 use crate::flume_ng;
 use crate::selection::Selection;
 
+const AGAIN: &str = "the replay is not finished, so run it again";
 const BATCH_BYTES: usize = 4 << 20;
 const BATCH_EVENTS: usize = 10_000;
 /// The record of what has moved must fit in a cursor.
@@ -30,8 +32,8 @@ pub struct Args {
     #[command(flatten)]
     dirs: DataDirs,
 
-    /// Or the data directory of one channel to move them to; commas separate several
-    #[arg(long, value_name = "DIR", value_delimiter = ',')]
+    /// Or one channel to move them to, by its name or its data directories
+    #[arg(long, value_name = "CHANNEL", value_delimiter = ',')]
     into: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -39,27 +41,28 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    if let Some(script) = args.dirs.options.script() {
-        flume_ng::restart_after(&script)?;
-    }
-    if let Some(zone) = args
-        .dirs
-        .options
-        .environment()
-        .system_properties
-        .get("user.timezone")
-    {
-        flume_ng::use_time_zone(zone)?;
-    }
+    flume_ng::prepare(&args.dirs.options)?;
     args.dirs.inspect()?.check_keys()?;
+    let dir = args.dirs.paths()?[0].clone();
+    // Two at once would each send the same events.
+    let only_replay = std::fs::File::open(&dir).with_context(|| format!("cannot open {dir:?}"))?;
+    let is_taken = matches!(
+        only_replay.try_lock(),
+        Err(std::fs::TryLockError::WouldBlock)
+    );
+    ensure!(!is_taken, "another replay is moving events out of {dir:?}");
     let id = {
-        let from = Repair::open(args.dirs.config()?)?;
+        let _lock = match args.running_origin()? {
+            Some(_) => None,
+            None => Some(Repair::open(args.dirs.config()?)?),
+        };
+        let from = args.dirs.inspect()?;
         // Moving events out would write damaged ones off, which a repair can still salvage.
-        let damage = crate::verify::find_damage(from.inspector())?;
+        let damage = crate::verify::find_damage(&from)?;
         if let Some(damage) = damage.iter().find(|damage| damage.lost_events > 0) {
             bail!("{damage}. Run `penstock repair` first; nothing was moved");
         }
-        let id = from.inspector().channel_id();
+        let id = from.channel_id();
         id.context("the channel is damaged: run `penstock repair` first")?
     };
     let (mut moved, mut left, mut first_left) = (0, 0, None);
@@ -69,7 +72,12 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
             Round::send(&args, &mut replay, &begun)
         })?;
         if !round.moved.is_empty() {
-            Repair::open(args.dirs.config()?)?.mend(&[], &round.moved, round.moved_bytes)?;
+            match args.running_origin()? {
+                Some(mut link) => link.remove(round.moved.clone()).context(AGAIN)?,
+                None => {
+                    Repair::open(args.dirs.config()?)?.mend(&[], &round.moved, round.moved_bytes)?
+                }
+            }
         }
         args.with_targets(|mut replay| replay.begin(id).and_then(|_| replay.end()))?;
         (moved, left) = (moved + round.moved.len(), left + round.left);
@@ -94,18 +102,47 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
+fn access<'a>(config: &'a dyn Fn(&Place) -> anyhow::Result<FileChannelConfig>) -> Access<'a> {
+    Access {
+        reader: None,
+        config,
+        is_interrupted: &|| false,
+    }
+}
+
 impl Args {
+    /// The channel that the events leave, if a running agent holds it.
+    fn running_origin(&self) -> anyhow::Result<Option<Link>> {
+        let place = self.dirs.place()?.only(self.dirs.paths()?.into());
+        if place.agents().is_empty() {
+            return Ok(None);
+        }
+        let link = Link::open(&place, &access(&|it| self.dirs.config_of(it.dirs.clone())))?;
+        let Some(agent) = link.agent() else {
+            return Ok(None);
+        };
+        let inspector = self.dirs.inspect()?;
+        let is_unread = inspector
+            .ledger()
+            .readers()
+            .all(|it| it.0 == DEFAULT_READER);
+        ensure!(
+            is_unread && !link.opened.has_sinks,
+            "{agent} is delivering the events in {place}; stop it first"
+        );
+        Ok(Some(link))
+    }
+
     /// Opens the channels that the events go to, for as long as `work` runs.
     fn with_targets<T: Send>(
         &self,
         work: impl FnOnce(Replay) -> anyhow::Result<T> + Send,
     ) -> anyhow::Result<T> {
+        let config = |place: &Place| self.dirs.config_of(place.dirs.clone());
         if !self.into.is_empty() {
-            let _not_the_same = Repair::open(self.dirs.config()?)?;
-            let into = FileChannel::open_with(self.dirs.config_of(self.into.clone())?)?;
-            let result = work(Replay::into_channel(penstock::Channel::from(into.clone())))?;
-            into.close()?;
-            return Ok(result);
+            let (from, into) = (self.dirs.place()?, self.dirs.locate(&self.into)?);
+            ensure!(!into.is_at(from), "the events are in {into} already");
+            return work(Replay::into_channel(Link::open(&into, &access(&config))?));
         }
         let (mut plans, diagnostics) = self
             .dirs
@@ -118,13 +155,11 @@ impl Args {
         );
         let plan = plans.pop().filter(|_| plans.is_empty());
         let plan = plan.context("the configuration has several agents; name one with --name")?;
-        if let Some(running) = self.dirs.options.wanted()?.find().first() {
-            bail!(
-                "the agent is running, as process {}; stop it first",
-                running.pid()
-            );
+        match &self.dirs.options.wanted()?.find()[..] {
+            [] => Agent::open(plan)?.replay(work),
+            [running] => work(plan.replay_beside(running, &access(&config))?).context(AGAIN),
+            _ => bail!("several such agents are running; pick one with --name or --state-dir"),
         }
-        Agent::open(plan)?.replay(work)
     }
 }
 

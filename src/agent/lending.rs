@@ -14,7 +14,15 @@ impl Agent {
             self.side_channels.clone(),
             self.plan.state.side_keys.clone(),
         );
-        (self.observer.offer()).publish(move || [held.clone(), side.held(&keys)].concat());
+        let (offer, stopper) = (self.observer.offer(), self.stopper());
+        let sources = self.plan.sources.iter();
+        offer.set_taps(
+            sources
+                .map(|it| (it.name.clone(), it.status.tap.clone()))
+                .collect(),
+        );
+        offer.answer_orders(move |order| stopper.order(order));
+        offer.publish(move || [held.clone(), side.held(&keys)].concat());
     }
 
     /// The channel, and then each log that it has left.
@@ -25,14 +33,24 @@ impl Agent {
         };
         let mut channel = Held::new(dirs, open.channel.clone());
         channel.name = Some(open.wanted.name.clone());
-        channel.has_sinks = self.plan.sinks_of(&open.wanted.name).next().is_some();
-        if open.has_sinks_on_predecessor() {
-            (channel.head, channel.has_successor) = (open.head.clone(), true);
-        }
-        let has_sinks = channel.has_sinks;
+        let served = open
+            .wanted
+            .membership
+            .readers()
+            .into_iter()
+            .map(String::from);
+        channel.served = served.collect();
+        let behind = open
+            .readers
+            .iter()
+            .filter(|it| it.has_sinks_on_predecessor());
+        channel.heads = behind
+            .map(|it| (it.name.clone(), it.head.clone()))
+            .collect();
+        let served = channel.served.clone();
         let left = open.predecessors.iter().map(|(backlog, log)| Held {
-            tail: None,
-            has_sinks,
+            is_left: true,
+            served: served.clone(),
             ..Held::new(backlog.log.paths(), log.clone())
         });
         [channel].into_iter().chain(left).collect()

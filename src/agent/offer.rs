@@ -1,5 +1,6 @@
 //! What a process lets the tools use through its private socket.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
+use crate::ingest::Tap;
 
 /// An open channel, as the tools get it.
 #[derive(Clone)]
@@ -16,13 +18,13 @@ pub(super) struct Held {
     pub name: Option<String>,
     /// Resolved. Only a file channel has any.
     pub dirs: Vec<PathBuf>,
-    /// What to put into. `None` for a log that a channel has left, and is only emptying.
-    pub tail: Option<Channel>,
-    /// What to take from.
-    pub head: Channel,
-    /// Whether another log follows once `head` is empty.
-    pub has_successor: bool,
-    pub has_sinks: bool,
+    pub channel: Channel,
+    /// Whether it is a log that a channel has left, and is only emptying.
+    pub is_left: bool,
+    /// What the readers take from that are still in such a log.
+    pub heads: BTreeMap<String, Channel>,
+    /// The readers that have sinks.
+    pub served: Vec<String>,
     /// To be called once events have left it.
     pub on_removal: Option<Arc<dyn Fn() + Send + Sync>>,
 }
@@ -33,10 +35,10 @@ impl Held {
         Self {
             name: None,
             dirs,
-            tail: Some(channel.clone()),
-            head: channel,
-            has_successor: false,
-            has_sinks: false,
+            channel,
+            is_left: false,
+            heads: BTreeMap::new(),
+            served: Vec::new(),
             on_removal: None,
         }
     }
@@ -57,6 +59,8 @@ struct Shared {
     /// `None` while the process is starting, reloading or stopping.
     channels: Option<Channels>,
     orders: Option<Orders>,
+    /// By the name of their source.
+    taps: BTreeMap<String, Tap>,
 }
 
 impl Offer {
@@ -90,8 +94,15 @@ impl Offer {
         Some((generation, channels()))
     }
 
+    pub fn set_taps(&self, taps: BTreeMap<String, Tap>) {
+        self.0.lock().taps = taps;
+    }
+
+    pub fn taps(&self) -> BTreeMap<String, Tap> {
+        self.0.lock().taps.clone()
+    }
+
     /// Has `answer` serve [`Running::ask`](super::socket::Running::ask), on each client's own thread.
-    #[allow(dead_code)]
     pub fn answer_orders<O: DeserializeOwned, A: Serialize>(
         &self,
         answer: impl Fn(O) -> anyhow::Result<A> + Send + Sync + 'static,

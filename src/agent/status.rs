@@ -9,12 +9,15 @@ use crate::agent::metrics::{ComponentState, Health, Kind, LastError};
 use crate::channel::Channel;
 use crate::component::Activity;
 use crate::component::metrics::Counters;
+use crate::ingest::Tap;
 
 /// Written by whoever runs the component, and read by observers. Clones share it.
 #[derive(Clone)]
 pub(super) struct Status {
     value: Arc<Mutex<StatusValue>>,
     pub counters: Counters,
+    /// Only a source uses it.
+    pub tap: Tap,
 }
 
 struct StatusValue {
@@ -35,7 +38,11 @@ impl Default for Status {
             committed_at_failure: 0,
             has_failed: false,
         }));
-        Self { value, counters }
+        Self {
+            value,
+            counters,
+            tap: Tap::default(),
+        }
     }
 }
 

@@ -43,7 +43,7 @@ impl Limits {
         Err(Error::BadSetting { setting, problem })
     }
 
-    pub(super) fn effective(mut self) -> Self {
+    pub(crate) fn effective(mut self) -> Self {
         let capacity = self.capacity.try_into().unwrap_or(usize::MAX);
         self.transaction_capacity = self.transaction_capacity.min(capacity);
         self.max_event_bytes = self.max_event_bytes.min(Self::TRANSACTION_BYTES);

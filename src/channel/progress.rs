@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +76,18 @@ pub(crate) fn first_generation(name: &str, removals: u64) -> u64 {
 /// `whole`, in the proportion of `part` to `of`.
 pub(super) fn share(whole: u64, part: u64, of: u64) -> u64 {
     (u128::from(whole) * u128::from(part.min(of)) / u128::from(of.max(1))) as u64
+}
+
+/// New events that are for one reader only.
+pub(crate) struct Addressed {
+    pub reader: Arc<str>,
+    pub seqs: Range<Seq>,
+    pub bytes: u64,
+}
+
+impl Addressed {
+    /// The most that it adds to the positions in a record.
+    pub const STORED_BYTES: u64 = (2 * RANGE_BYTES * super::Limits::READERS) as u64;
 }
 
 /// The progress of all a channel's readers.
@@ -167,6 +180,24 @@ impl Positions {
     pub fn add_bytes(&mut self, bytes: u64) {
         for progress in self.readers.values_mut() {
             progress.bytes = progress.bytes.saturating_add(bytes);
+        }
+    }
+
+    /// Whether `reader` is to pass over events that are addressed `to` one. If that one has gone, all
+    /// get them.
+    pub fn is_left_out(&self, reader: &str, to: &str) -> bool {
+        reader != to && self.has(to)
+    }
+
+    /// Has the readers that are left out pass over `events`, whose size has been added.
+    pub fn withhold(&mut self, events: &Addressed) {
+        for name in self.names() {
+            if self.is_left_out(&name, &events.reader)
+                && let Some(progress) = self.readers.get_mut(&name)
+            {
+                progress.skip(events.seqs.clone());
+                progress.bytes = progress.bytes.saturating_sub(events.bytes);
+            }
         }
     }
 

@@ -39,6 +39,7 @@ pub struct Put {
     reserved: Capacity,
     runs_ahead: bool,
     ignores_capacity: bool,
+    only_for: Option<Arc<str>>,
 }
 
 impl Put {
@@ -52,6 +53,7 @@ impl Put {
             reserved: Capacity::default(),
             runs_ahead: false,
             ignores_capacity: false,
+            only_for: None,
         }
     }
 
@@ -106,6 +108,12 @@ impl Put {
     #[cfg(feature = "agent")]
     pub(crate) fn allow_any_number(&mut self) {
         self.limits.transaction_capacity = usize::MAX;
+    }
+
+    /// Has all other readers pass over the events, which they have had before.
+    #[cfg(feature = "agent")]
+    pub(crate) fn only_for(&mut self, reader: Option<&str>) {
+        self.only_for = reader.map(Arc::from);
     }
 
     /// Claims room for the events put so far, waiting up to `timeout` for it. On
@@ -213,6 +221,7 @@ impl Put {
         let commit = Commit {
             put: std::mem::take(&mut self.batches),
             reserved: self.reserved,
+            only_for: self.only_for.clone(),
             urgency,
             ignores_capacity: self.ignores_capacity,
             ..Commit::default()

@@ -49,6 +49,8 @@ pub(crate) struct Commit {
     /// Batches to append, none empty. Their room has been reserved.
     pub put: Vec<Arc<EventBatch>>,
     pub reserved: Capacity,
+    /// The one reader that is to get them, if it exists.
+    pub only_for: Option<Arc<str>>,
     pub taken: Vec<Run>,
     pub cursors: CursorChanges,
     /// Whether this is a take transaction, which matters even if it only sets cursors.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::events::Run;
-use super::progress::Positions;
+use super::progress::{Addressed, Positions};
 use super::queue::{Capacity, Queue, Room};
 use super::readers::{DEFAULT_READER, Scope, SeekOutcome};
 use super::store::{Commit, Epoch};
@@ -216,6 +216,18 @@ impl<T: Default> Takers<T> {
             backlog.counted_events += put.events;
         }
         self.room.settle(put);
+        self.recount();
+    }
+
+    /// Takes new `events` away from the readers that are left out, none of which may have them in its queue.
+    pub fn withhold(&mut self, events: &Addressed) {
+        self.positions.withhold(events);
+        for (name, backlog) in &mut self.backlogs {
+            if self.positions.is_left_out(name, &events.reader) {
+                backlog.unloaded.remove(events.seqs.clone());
+                backlog.counted_events -= events.seqs.end - events.seqs.start;
+            }
+        }
         self.recount();
     }
 

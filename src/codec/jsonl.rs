@@ -33,6 +33,11 @@ pub fn write(out: &mut Vec<u8>, seq: Option<Seq>, event: EventRef<'_>) {
         write_json(out, &seq);
         out.push(b',');
     }
+    write_rest(out, event);
+}
+
+/// Likewise, to an object that is open and may have other fields, each with its comma.
+pub fn write_rest(out: &mut Vec<u8>, event: EventRef<'_>) {
     out.extend_from_slice(b"\"headers\":{");
     for (index, (name, value)) in event.headers.iter().enumerate() {
         if index > 0 {
@@ -105,8 +110,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// The event on `line`. `headers` may be left out, and `seq` is ignored. Any other field is
-    /// an error, since it would be lost.
+    /// The event on `line`. `headers` may be left out, and what `dump` adds is ignored. Any other
+    /// field is an error, since it would be lost.
     pub fn read(&mut self, line: &[u8]) -> Result<EventRef<'_>, Error> {
         self.event.headers.assign(Default::default());
         self.event.body.clear();
@@ -121,6 +126,8 @@ impl Reader {
 #[serde(field_identifier, rename_all = "snake_case")]
 enum Field {
     Seq,
+    PutAt,
+    Readers,
     Headers,
     Body,
     BodyBase64,
@@ -140,7 +147,9 @@ impl<'de> Visitor<'de> for EventVisitor<'_> {
         while let Some(field) = map.next_key()? {
             let body = &mut self.0.event.body;
             match field {
-                Field::Seq => drop(map.next_value::<de::IgnoredAny>()?),
+                Field::Seq | Field::PutAt | Field::Readers => {
+                    drop(map.next_value::<de::IgnoredAny>()?)
+                }
                 Field::Headers => map.next_value_seed(HeadersVisitor(self.0))?,
                 _ if std::mem::replace(&mut has_body, true) => {
                     return Err(de::Error::custom("a second body"));

@@ -15,6 +15,8 @@ pub mod selector;
 #[cfg(feature = "net")]
 pub(crate) mod socket;
 pub mod source;
+mod tap;
+mod trace;
 mod writer;
 
 pub use dead_letters::{
@@ -22,7 +24,9 @@ pub use dead_letters::{
 };
 pub(crate) use replay::store;
 pub use replay::{Replay, ReplayTarget};
-pub use routing::Routing;
+pub use routing::{DryRun, Routing};
+pub(crate) use tap::{Listener, Tap};
+pub use trace::{Fate, Sample, Trace};
 pub use writer::{
     BatchId, ChannelWriter, Destinations, Hop, Position, Resume, SourceRange, StreamId,
 };

@@ -16,7 +16,8 @@ use crate::event::{EventBatch, EventRef};
 
 /// Where the events that one component set aside go on.
 enum Way {
-    Channel(usize),
+    /// With the one reader that is to get them.
+    Channel(usize, Option<String>),
     /// With the places of the source's channels among the targets.
     Source(Routing, Vec<usize>),
 }
@@ -32,11 +33,12 @@ pub trait ReplayTarget: Send {
     /// The committed value of a cursor.
     fn cursor(&mut self, name: &str) -> anyhow::Result<Option<Vec<u8>>>;
 
-    /// Puts `events` even if it is full, and with them sets or removes a cursor. Returns once a crash
-    /// cannot lose them.
+    /// Puts `events` even if it is full, for one `reader` or for all, and with them sets or removes a
+    /// cursor. Returns once a crash cannot lose them.
     fn store(
         &mut self,
         events: EventBatch,
+        reader: Option<&str>,
         cursor: (String, Option<Vec<u8>>),
     ) -> anyhow::Result<()>;
 }
@@ -57,9 +59,10 @@ impl ReplayTarget for Channel {
     fn store(
         &mut self,
         events: EventBatch,
+        reader: Option<&str>,
         cursor: (String, Option<Vec<u8>>),
     ) -> anyhow::Result<()> {
-        Ok(store(self, Arc::new(events), cursor)?)
+        Ok(store(self, Arc::new(events), reader, cursor)?)
     }
 }
 
@@ -67,11 +70,13 @@ impl ReplayTarget for Channel {
 pub(crate) fn store(
     channel: &Channel,
     events: Arc<EventBatch>,
+    reader: Option<&str>,
     (cursor, value): (String, Option<Vec<u8>>),
 ) -> crate::Result<()> {
     let (mut put, has_events) = (channel.put()?, !events.is_empty());
     put.allow_any_number();
     put.ignore_capacity();
+    put.only_for(reader);
     put.put_batch(events)?;
     match value {
         Some(value) => put.set_cursor(cursor, value)?,
@@ -91,7 +96,8 @@ struct Target {
     has_sink: bool,
     /// The events that it has been given, by their numbers in the channel that they come from.
     has: SeqSet,
-    unsent: EventBatch,
+    /// With their numbers, by the one reader that they are for.
+    unsent: BTreeMap<Option<String>, (EventBatch, SeqSet)>,
 }
 
 /// Copies events from one channel into others, exactly once.
@@ -123,10 +129,11 @@ impl Replay {
             channel: Box::new(channel),
             has_sink: false,
             has: SeqSet::default(),
-            unsent: EventBatch::new(),
+            unsent: BTreeMap::new(),
         };
         let targets: Vec<_> = channels.into_iter().map(target).collect();
-        let way = |(index, it): (_, &Target)| (format!("channel {}", it.name), Way::Channel(index));
+        let way =
+            |(index, it): (_, &Target)| (format!("channel {}", it.name), Way::Channel(index, None));
         Self {
             ways: Some(targets.iter().enumerate().map(way).collect()),
             targets,
@@ -141,11 +148,14 @@ impl Replay {
         }
     }
 
-    pub(crate) fn add_sink(&mut self, name: &str, channel: &str) {
+    pub(crate) fn add_sink(&mut self, name: &str, channel: &str, reader: &str) {
         if let Some(place) = self.place(channel) {
             self.targets[place].has_sink = true;
             let ways = self.ways.get_or_insert_default();
-            ways.insert(format!("sink {name}"), Way::Channel(place));
+            ways.insert(
+                format!("sink {name}"),
+                Way::Channel(place, Some(reader.into())),
+            );
         }
     }
 
@@ -193,15 +203,16 @@ impl Replay {
         for alike in events.chunk_by(is_alike) {
             self.route(alike, &mut left);
         }
-        for target in self.targets.iter_mut().filter(|it| !it.unsent.is_empty()) {
-            let cursor = (self.cursor.clone(), Some(bincode::serialize(&target.has)?));
-            let stored = target
-                .channel
-                .store(std::mem::take(&mut target.unsent), cursor);
-            stored.with_context(|| match &*target.name {
-                "" => "the events cannot be stored".into(),
-                name => format!("channel {name} has not secured the events"),
-            })?;
+        for target in &mut self.targets {
+            for (reader, (events, seqs)) in std::mem::take(&mut target.unsent) {
+                target.has.extend(seqs.iter());
+                let cursor = (self.cursor.clone(), Some(bincode::serialize(&target.has)?));
+                let stored = target.channel.store(events, reader.as_deref(), cursor);
+                stored.with_context(|| match &*target.name {
+                    "" => "the events cannot be stored".into(),
+                    name => format!("channel {name} has not secured the events"),
+                })?;
+            }
         }
         Ok(left)
     }
@@ -223,11 +234,15 @@ impl Replay {
                      replay it with `-f CONFIGURATION` in place of `--into`"
                 ))
             }
-            (None, _) => Ok(&mut Way::Channel(0)),
+            (None, _) => Ok(&mut Way::Channel(0, None)),
             (Some(ways), origin) => ways.get_mut(origin.unwrap_or_default()).ok_or_else(|| {
                 let origin = origin.unwrap_or("its origin");
                 format!("the configuration does not have {origin}")
             }),
+        };
+        let reader = match &way {
+            Ok(Way::Channel(_, reader)) => reader.clone(),
+            _ => None,
         };
         let routes: Vec<Result<Vec<usize>, String>> = match way {
             // An earlier replay may have judged otherwise.
@@ -237,7 +252,7 @@ impl Replay {
                     _ => Err(reason.clone()),
                 })
                 .collect(),
-            Ok(Way::Channel(place)) => vec![Ok(vec![*place]); batch.len()],
+            Ok(Way::Channel(place, _)) => vec![Ok(vec![*place]); batch.len()],
             Ok(Way::Source(routing, places)) => {
                 // Chance would send it to a second channel.
                 if routing.selector.basis() == Basis::Chance {
@@ -260,7 +275,7 @@ impl Replay {
             match route.and_then(admit) {
                 Ok(places) => places
                     .into_iter()
-                    .for_each(|it| targets[it].give(seq, event)),
+                    .for_each(|it| targets[it].give(seq, event, &reader)),
                 Err(reason) => drop(left.insert(seq, reason)),
             }
         }
@@ -269,7 +284,7 @@ impl Replay {
     /// Removes the cursors. The events must have left their old channel.
     pub fn end(&mut self) -> anyhow::Result<()> {
         for target in self.targets.iter_mut().filter(|it| !it.has.is_empty()) {
-            (target.channel).store(EventBatch::new(), (self.cursor.clone(), None))?;
+            (target.channel).store(EventBatch::new(), None, (self.cursor.clone(), None))?;
         }
         Ok(())
     }
@@ -286,10 +301,13 @@ impl Target {
         oversized(event, self.channel.max_event_bytes())
     }
 
-    fn give(&mut self, seq: Seq, event: EventRef<'_>) {
+    fn give(&mut self, seq: Seq, event: EventRef<'_>, reader: &Option<String>) {
         if !self.has.contains(seq) {
-            self.has.insert(seq..seq + 1);
-            self.unsent.push(event);
+            let (events, seqs) = self.unsent.entry(reader.clone()).or_default();
+            if !seqs.contains(seq) {
+                seqs.insert(seq..seq + 1);
+                events.push(event);
+            }
         }
     }
 }

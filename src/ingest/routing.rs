@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::dead_letters::{self, BY_INTERCEPTOR, Stage, UNROUTED};
 use super::interceptor::{Interceptor, Rejection, Repeatability};
 use super::selector::{Basis, Selector, Unrouted};
+use super::tap::Tap;
+use super::trace::{Fate, Trace, Tracer};
 use super::{Destinations, annotate, time_header};
 use crate::event::{EventBatch, EventRef, HeaderMap};
 
@@ -47,6 +49,8 @@ pub(super) struct Split {
     pub filtered: u64,
     pub unrouted: u64,
     pub dead_letters: u64,
+    /// How many of those each stage gave.
+    rejected_by: Vec<(String, usize)>,
 }
 
 /// Splits batches among targets: the source's channels, then dead letters, then unrouted events.
@@ -55,32 +59,58 @@ pub(super) struct Router {
     origin: String,
     /// Before each interceptor, and after the last.
     stages: Vec<Stage>,
-    channels: usize,
+    channels: Vec<String>,
     max_event_bytes: usize,
+    pub tap: Tap,
     // Kept between batches only for their allocations.
     chosen: Vec<usize>,
     picked: Vec<Vec<usize>>,
 }
 
+/// A source's routing, for events that go nowhere.
+pub struct DryRun(Router);
+
+impl DryRun {
+    pub(crate) fn new(
+        source: &str,
+        routing: Routing,
+        channels: Vec<String>,
+        max_event_bytes: usize,
+    ) -> Self {
+        Self(Router::among(source, routing, channels, max_event_bytes))
+    }
+
+    /// What would become of each event.
+    pub fn trace(&mut self, batch: EventBatch) -> Vec<Trace> {
+        let mut tracer = Tracer::new(&batch, batch.len(), usize::MAX);
+        (self.0).split_traced(batch, Vec::new(), |_, _| false, &mut tracer);
+        tracer.finish()
+    }
+}
+
 impl Router {
     pub fn new(source: &str, routing: Routing, destinations: &Destinations) -> Self {
-        let limits = destinations
-            .channels
-            .iter()
-            .map(|(_, channel)| channel.limits());
-        let channels = destinations.channels.len();
+        let (names, channels): (_, Vec<_>) = destinations.channels.iter().cloned().unzip();
+        let limit = channels.iter().map(|it| it.limits().max_event_bytes).min();
+        Self::among(source, routing, names, limit.unwrap_or(0))
+    }
+
+    fn among(
+        source: &str,
+        routing: Routing,
+        channels: Vec<String>,
+        max_event_bytes: usize,
+    ) -> Self {
         let stages = (0..=routing.interceptors.len()).map(|count| Stage::after(count, &routing));
         Self {
             stages: stages.collect(),
             routing,
             origin: format!("source {source}"),
+            picked: vec![Vec::new(); channels.len()],
             channels,
-            max_event_bytes: limits
-                .map(|limits| limits.max_event_bytes)
-                .min()
-                .unwrap_or(0),
+            max_event_bytes,
+            tap: Tap::default(),
             chosen: Vec::new(),
-            picked: vec![Vec::new(); channels],
         }
     }
 
@@ -93,32 +123,54 @@ impl Router {
     /// target holds already. The `unusable` events go straight to dead letters.
     pub fn split(
         &mut self,
-        mut batch: EventBatch,
+        batch: EventBatch,
         unusable: Vec<Rejection>,
         wants: impl Fn(usize, usize) -> bool,
     ) -> Split {
-        let (dead_target, unrouted_target) = (self.channels, self.channels + 1);
-        let mut split = Split::default();
-        let received = batch.len() as u64;
-        let mut dead = SetAside::new(&self.origin);
-        let mut reject = |batch: &mut EventBatch, rejections: Vec<_>, by: &str, stage: &Stage| {
+        let mut tracer = self.tap.tracer(&batch);
+        let split = self.split_traced(batch, unusable, wants, &mut tracer);
+        for (by, count) in &split.rejected_by {
             // A reason may quote what a later interceptor would have masked, so none is logged.
-            let (source, count) = (&self.origin, rejections.len());
+            let source = &self.origin;
             tracing::warn!(
                 topic = %format_args!("{source} {by}"),
                 remedy = "`penstock dump` shows each reason, in the header `penstock.reason`",
                 "{source}: {by}events moved to dead letters: {count}"
             );
+        }
+        self.tap.publish(tracer.finish());
+        split
+    }
+
+    fn split_traced(
+        &mut self,
+        mut batch: EventBatch,
+        unusable: Vec<Rejection>,
+        wants: impl Fn(usize, usize) -> bool,
+        tracer: &mut Tracer,
+    ) -> Split {
+        let (dead_target, unrouted_target) = (self.channels.len(), self.channels.len() + 1);
+        let mut split = Split::default();
+        let received = batch.len() as u64;
+        let mut dead = SetAside::new(&self.origin);
+        let mut reject = |batch: &mut EventBatch,
+                          rejections: Vec<_>,
+                          by: &str,
+                          stage: &Stage,
+                          tracer: &mut Tracer| {
+            split.rejected_by.push((by.into(), rejections.len()));
             remove_rejected(batch, rejections, |origin, event, reason| {
                 split.dead_letters += 1;
+                let reason = format!("{by}{reason}");
                 if wants(dead_target, origin) {
-                    dead.add(event, &format!("{by}{reason}"), stage);
+                    dead.add(event, &reason, stage);
                 }
+                tracer.end(origin, Fate::DeadLetter(reason));
             });
         };
         let last_stage = &self.stages[self.routing.interceptors.len()];
         if !unusable.is_empty() {
-            reject(&mut batch, unusable, "", &self.stages[0]);
+            reject(&mut batch, unusable, "", &self.stages[0], tracer);
         }
         for ((name, interceptor), stage) in self.routing.interceptors.iter_mut().zip(&self.stages) {
             let mut rejections = Vec::new();
@@ -129,13 +181,15 @@ impl Router {
                     rejections,
                     &format!("{BY_INTERCEPTOR}{name}: "),
                     stage,
+                    tracer,
                 );
             }
+            tracer.note_interceptor(name, &batch);
         }
         if batch.size() > self.max_event_bytes {
             let oversized = oversized(&batch, self.max_event_bytes);
             if !oversized.is_empty() {
-                reject(&mut batch, oversized, "", last_stage);
+                reject(&mut batch, oversized, "", last_stage, tracer);
             }
         }
         split.filtered = received.saturating_sub(batch.len() as u64 + split.dead_letters);
@@ -143,9 +197,10 @@ impl Router {
         self.chosen.clear();
         self.routing.selector.select(&batch, &mut self.chosen);
         self.picked.iter_mut().for_each(Vec::clear);
-        let mut required = vec![false; self.channels];
+        let mut required = vec![false; self.channels.len()];
         let mut unrouted = SetAside::new(&self.origin);
         let routes = self.routing.selector.routes();
+        tracer.note_routes(self.chosen.iter().map(|it| &routes[*it]), &self.channels);
         let mut indexes = 0..0;
         for same_route in self.chosen.chunk_by(usize::eq) {
             let route = &routes[same_route[0]];

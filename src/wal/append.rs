@@ -31,6 +31,7 @@ pub(crate) struct Appender {
     synced: Offset,
     /// The last frame, which may turn out to be the commit, and all that are to be encrypted.
     unfinished: Vec<Frame>,
+    is_compacted: bool,
 }
 
 /// Encrypts a segment's frames and writes their headers.
@@ -73,16 +74,8 @@ impl Appender {
         checkpoint: &[u8],
         cipher: Option<Cipher>,
     ) -> (Self, Group) {
-        let (salt, cipher) = (header.id.salt, cipher.map(Arc::new));
-        let mut appender = Self {
-            finisher: Finisher { salt, cipher },
-            buffer: AlignedBuffer::default(),
-            buffer_offset: Offset(0),
-            synced: Offset(Self::opening_bytes(checkpoint)),
-            unfinished: Vec::new(),
-        };
-        appender.buffer.reset(0);
-        appender.buffer.tail().extend_from_slice(&header.encode());
+        let mut appender = Self::after_header(header, cipher);
+        appender.synced = Offset(Self::opening_bytes(checkpoint));
         for _ in fail_point!("engine/two-checkpoints", 0..2, 0..1) {
             let (kind, first_seq) = (FrameKind::Checkpoint, header.id.first_seq);
             appender.append(kind, first_seq, Timestamp::now(), |out| {
@@ -92,6 +85,29 @@ impl Appender {
         }
         let group = appender.finish_group(AlignedBuffer::default());
         (appender, group)
+    }
+
+    /// Starts the compressed copy of a segment. It must be synced whole before it gets its name.
+    pub fn open_compacted(header: &SegmentHeader, cipher: Option<Cipher>) -> Self {
+        Self {
+            is_compacted: true,
+            ..Self::after_header(header, cipher)
+        }
+    }
+
+    fn after_header(header: &SegmentHeader, cipher: Option<Cipher>) -> Self {
+        let (salt, cipher) = (header.id.salt, cipher.map(Arc::new));
+        let mut buffer = AlignedBuffer::default();
+        buffer.reset(0);
+        buffer.tail().extend_from_slice(&header.encode());
+        Self {
+            finisher: Finisher { salt, cipher },
+            buffer,
+            buffer_offset: Offset(0),
+            synced: Offset(0),
+            unfinished: Vec::new(),
+            is_compacted: false,
+        }
     }
 
     pub fn opening_bytes(checkpoint: &[u8]) -> u64 {
@@ -125,6 +141,7 @@ impl Appender {
             is_commit: false,
             is_encrypted: cipher.is_some(),
             compression: content.compression,
+            is_compacted: self.is_compacted,
             first_seq,
             events: content.events,
             event_bytes: content.event_bytes,
@@ -203,8 +220,8 @@ pub(crate) struct SegmentFile {
 }
 
 impl SegmentFile {
-    /// Writes and syncs a group. After an error, nothing more may be written to this file.
-    pub fn commit(&mut self, group: &mut Group) -> Result<(), disk::Error> {
+    /// Writes a group, and leaves the sync to the caller.
+    pub fn write(&mut self, group: &mut Group) -> Result<(), disk::Error> {
         for frame in group.unfinished.drain(..) {
             (group.finisher).finish(frame, &mut group.buffer, group.offset);
         }
@@ -222,6 +239,13 @@ impl SegmentFile {
             .write_at(bytes, offset)
             .doing_at("write", path, offset)?;
         self.written = self.written.max(write_end);
+        Ok(())
+    }
+
+    /// Writes and syncs a group. After an error, nothing more may be written to this file.
+    pub fn commit(&mut self, group: &mut Group) -> Result<(), disk::Error> {
+        self.write(group)?;
+        let (path, offset): (&Path, _) = (&self.path, group.offset.0);
         if (fail_point!("engine/sync-group") && offset > 0)
             || (fail_point!("engine/sync-new-segment") && path.ends_with("penstock.new"))
         {

@@ -7,6 +7,7 @@ pub(crate) const FRAME_HEADER_BYTES: usize = 40;
 const COMMIT_FLAG: u8 = 1;
 const ENCRYPTED_FLAG: u8 = 2;
 const COMPRESSION_SHIFT: u8 = 2;
+const COMPACTED_FLAG: u8 = 16;
 
 /// What a frame's payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +39,8 @@ pub struct Frame {
     pub is_encrypted: bool,
     /// How the payload was compressed before that.
     pub compression: Compression,
+    /// Whether its segment was written anew to compress it, so that the log ends where the file does.
+    pub is_compacted: bool,
     /// Its first event or, if it has none, the next event to be put.
     pub first_seq: Seq,
     /// How many events it holds.
@@ -85,6 +88,7 @@ impl Frame {
         bytes[38] = self.kind as u8;
         bytes[39] = (u8::from(self.is_commit) * COMMIT_FLAG)
             | (u8::from(self.is_encrypted) * ENCRYPTED_FLAG)
+            | (u8::from(self.is_compacted) * COMPACTED_FLAG)
             | (self.compression as u8) << COMPRESSION_SHIFT;
         let checksum = header_checksum(&bytes, salt, self.offset);
         bytes[4..8].copy_from_slice(&checksum);
@@ -110,7 +114,8 @@ impl Frame {
             },
             is_commit: bytes[39] & COMMIT_FLAG != 0,
             is_encrypted: bytes[39] & ENCRYPTED_FLAG != 0,
-            compression: match bytes[39] >> COMPRESSION_SHIFT {
+            is_compacted: bytes[39] & COMPACTED_FLAG != 0,
+            compression: match (bytes[39] & !COMPACTED_FLAG) >> COMPRESSION_SHIFT {
                 0 => Compression::None,
                 1 => Compression::Lz4,
                 2 => Compression::Zstd,
@@ -138,6 +143,7 @@ pub(crate) fn void_frame(segment: SegmentId, extent: Range<Offset>, next_seq: Se
             is_commit: true,
             is_encrypted: false,
             compression: Compression::None,
+            is_compacted: false,
             first_seq: next_seq,
             events: 0,
             event_bytes: 0,

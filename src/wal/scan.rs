@@ -96,12 +96,11 @@ impl Scanner {
     }
 
     pub fn next(&mut self) -> Result<Item, disk::Error> {
-        let start = self.position;
-        let bytes = self.window.from(start, FRAME_HEADER_BYTES)?;
-        if let Some(frame) = Frame::decode(bytes, self.id.salt, start) {
-            self.position = frame.extent().end;
+        if let Some(frame) = self.next_adjacent()? {
             return Ok(Item::Frame(frame));
         }
+        let start = self.position;
+        let bytes = self.window.from(start, FRAME_HEADER_BYTES)?;
         let is_blank = bytes.iter().take(FRAME_HEADER_BYTES).all(|byte| *byte == 0);
         match self
             .find_frame(start + 1..self.limit())?
@@ -113,6 +112,31 @@ impl Scanner {
                 Ok(Item::Bad(start..self.position))
             }
         }
+    }
+
+    /// The frame that starts right here, if one does.
+    pub fn next_adjacent(&mut self) -> Result<Option<Frame>, disk::Error> {
+        let bytes = self.window.from(self.position, FRAME_HEADER_BYTES)?;
+        let frame = Frame::decode(bytes, self.id.salt, self.position);
+        self.position = frame.map_or(self.position, |frame| frame.extent().end);
+        Ok(frame)
+    }
+
+    /// Whether the segment was written anew to compress it. Every frame says, but for a repair's.
+    pub fn is_compacted(&mut self) -> Result<bool, disk::Error> {
+        let mut from = Offset(SEGMENT_HEADER_BYTES as u64);
+        while let Some(frame) = self.find_frame(from..self.limit())? {
+            if frame.kind != FrameKind::Void {
+                return Ok(frame.is_compacted);
+            }
+            from = frame.extent().end;
+        }
+        Ok(false)
+    }
+
+    /// Makes durable what another process has written to the file.
+    pub fn sync(&mut self) -> Result<(), disk::Error> {
+        self.window.sync()
     }
 
     /// The next frame of events, past any damage.

@@ -78,6 +78,16 @@ pub(crate) enum HeaderRead {
     Invalid,
 }
 
+impl HeaderRead {
+    /// The opening that wrote the segment. A header that was repaired names none.
+    pub fn opening(self) -> Option<LogId> {
+        match self {
+            Self::Valid(header) if header.run != LogId::default() => Some(header.run),
+            _ => None,
+        }
+    }
+}
+
 impl SegmentHeader {
     pub fn encode(&self) -> [u8; SEGMENT_HEADER_BYTES] {
         let mut bytes = [0; SEGMENT_HEADER_BYTES];

@@ -70,6 +70,16 @@ impl Window {
     /// Makes the next call read the file again.
     pub fn forget(&mut self) {
         self.len = 0;
+        self.expect_jump();
+    }
+
+    pub fn sync(&mut self) -> Result<(), disk::Error> {
+        use io::ErrorKind::{InvalidInput, ReadOnlyFilesystem};
+        match self.file.sync() {
+            // Nothing is waiting to be written on a file system that cannot be written to.
+            Err(error) if matches!(error.kind(), InvalidInput | ReadOnlyFilesystem) => Ok(()),
+            result => result.doing("sync", &self.path),
+        }
     }
 
     /// Makes the next read a small one, since it will not follow on from the last.

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::listing::{Running, has_ended, is_readable};
 use super::wire::{self, PROTOCOL, REPLY_BYTES, Reply, Request, Stop};
+use crate::ingest::Trace;
 
 /// How long a reply may take before the user is told what the tool is waiting for.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -44,7 +45,34 @@ impl Connection {
     }
 }
 
+/// Listens to a source of a running agent.
+pub struct Tapping {
+    connection: Connection,
+    source: String,
+}
+
+impl Tapping {
+    /// The samples since the last call. Up to `events` more are then gathered for the next. `None`
+    /// if the agent has ended.
+    pub fn samples(&mut self, events: usize) -> anyhow::Result<Option<Vec<Trace>>> {
+        let source = self.source.clone();
+        match self.connection.call(&Request::Tap { source, events }) {
+            Reply::Traces(traces) => Ok(Some(traces)),
+            Reply::Stopped(Stop::Failed(problem)) => bail!("{problem}"),
+            Reply::Stopped(Stop::Gone) => Ok(Some(Vec::new())),
+            _ => Ok(None),
+        }
+    }
+}
+
 impl Running {
+    /// Begins to listen to one of its sources.
+    pub fn tap(&self, source: &str) -> anyhow::Result<Tapping> {
+        let connection = Connection::to(self)?.with_context(|| format!("{self} has stopped"))?;
+        let source = source.into();
+        Ok(Tapping { connection, source })
+    }
+
     /// Has the agent carry out `order`, and returns its answer.
     pub fn ask<O: Serialize, A: DeserializeOwned>(&self, order: &O) -> anyhow::Result<A> {
         let request = Request::Order(serde_json::to_string(order)?);

@@ -10,7 +10,7 @@ use super::host::Host;
 use super::listing::Running;
 use super::place::Place;
 use super::session::Session;
-use super::wire::{Opened, Progress, Put, Reply, Request, Selector, Stop, Taken};
+use super::wire::{Opened, Progress, Put, ReaderChoice, Reply, Request, Selector, Stop, Taken};
 use crate::channel::{Error, FileChannelConfig, SeqSet};
 use crate::event::EventBatch;
 
@@ -24,8 +24,8 @@ type Result<T> = std::result::Result<T, Stop>;
 
 /// How a tool wants a channel.
 pub struct Access<'a> {
-    /// The reader that takes, unless it is the default one.
-    pub reader: Option<String>,
+    /// The reader that it takes for, if it takes.
+    pub reader: Option<ReaderChoice>,
     /// How to open the channel if no other process has.
     pub config: &'a dyn Fn(&Place) -> anyhow::Result<FileChannelConfig>,
     /// Whether to give up waiting for it.
@@ -265,9 +265,14 @@ impl crate::ingest::ReplayTarget for Link {
     fn store(
         &mut self,
         events: EventBatch,
+        reader: Option<&str>,
         cursor: (String, Option<Vec<u8>>),
     ) -> anyhow::Result<()> {
-        let events = Arc::new(events);
-        Ok(self.order(Request::Store { events, cursor })?)
+        let (events, reader) = (Arc::new(events), reader.map(String::from));
+        Ok(self.order(Request::Store {
+            events,
+            reader,
+            cursor,
+        })?)
     }
 }

@@ -13,10 +13,11 @@ mod server;
 mod session;
 mod wire;
 
+pub use client::Tapping;
 pub use link::{Access, Link};
 pub use listing::{Running, Wanted, is_readable};
 pub use place::Place;
-pub use wire::{Opened, Progress, Put, Stop, Taken};
+pub use wire::{Opened, Progress, Put, ReaderChoice, Stop, Taken};
 
 pub(super) use host::wait_for_tools;
 pub(super) use listing::{About, Client, Listing, Socket, answer, listen};

@@ -15,7 +15,7 @@ use super::session::Session;
 use super::wire::{self, Reply, Request, Stop};
 use crate::agent::offer::Offer;
 
-const MAX_CLIENTS: usize = 64;
+const MAX_CLIENTS: usize = 256;
 /// How long a client may keep taken events, or stall in the middle of a message.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long the clients' threads have to say that this process is ending.

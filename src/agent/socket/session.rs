@@ -7,11 +7,14 @@ use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use super::wire::{
-    BATCH_BYTES, Opened, Progress, Put, REQUEST_BYTES, Reply, Request, Selector, Stop, Taken,
+    BATCH_BYTES, Opened, Progress, Put, REQUEST_BYTES, ReaderChoice, Reply, Request, Selector,
+    Stop, Taken,
 };
 use crate::agent::offer::{Held, Offer};
-use crate::channel::{Chain, Channel, SeqSet, Take, Ticket, record};
+use crate::agent::orders::unknown;
+use crate::channel::{Chain, Channel, DEFAULT_READER, SeqSet, Take, Ticket, record};
 use crate::event::EventBatch;
+use crate::ingest::Listener;
 
 /// The longest wait for room or for events. The client then asks again, if it is still there.
 const WAIT: Duration = Duration::from_millis(250);
@@ -28,10 +31,14 @@ type Result<T> = std::result::Result<T, Stop>;
 pub(super) struct Session {
     offer: Offer,
     open: Option<Open>,
+    listener: Listener,
 }
 
 struct Open {
     held: Held,
+    /// What it takes from, and whether another log follows once that is empty.
+    head: Channel,
+    has_successor: bool,
     generation: u64,
     damaged_before: u64,
     input: Option<Input>,
@@ -53,11 +60,15 @@ struct Input {
 
 impl Session {
     pub fn new(offer: Offer) -> Self {
-        Self { offer, open: None }
+        Self {
+            offer,
+            open: None,
+            listener: Listener::default(),
+        }
     }
 
     pub fn max_request_bytes(&self) -> usize {
-        let limits = self.open.as_ref().map(|it| it.held.newest().limits());
+        let limits = self.open.as_ref().map(|it| it.held.channel.limits());
         limits.map_or(REQUEST_BYTES, |it| it.max_event_bytes + BATCH_BYTES)
     }
 
@@ -86,7 +97,8 @@ impl Session {
                 let answer = self.offer.answer(&order).map(Reply::Answer);
                 return answer.map_err(|error| Stop::Failed(format!("{error:#}")));
             }
-            Request::Open { channel, reader } => return self.open(&channel, reader.as_deref()),
+            Request::Open { channel, reader } => return self.open(&channel, reader.as_ref()),
+            Request::Tap { source, events } => return self.tap(&source, events),
             request => request,
         };
         let no_channel = || Stop::Failed("no channel is open".into());
@@ -97,19 +109,36 @@ impl Session {
             Request::EndPuts => open.end_puts().map(|()| Reply::Done)?,
             Request::Commit => open.commit().map(|()| Reply::Done)?,
             _ if !is_current => self.farewell(),
-            Request::Count => Reply::Count(open.held.newest().stats().events),
+            Request::Count => Reply::Count(open.held.channel.overall().stats().events),
             Request::Put(put) => Reply::Progress(open.put(&put)?),
             Request::Take { max_events, waits } => Reply::Taken(open.take(max_events, waits)?),
             Request::Cursor(name) => Reply::Cursor(open.tail()?.cursor(&name)?),
-            Request::Store { events, cursor } => {
-                crate::ingest::store(open.tail()?, events, cursor).map(|()| Reply::Done)?
-            }
+            Request::Store {
+                events,
+                reader,
+                cursor,
+            } => crate::ingest::store(open.tail()?, events, reader.as_deref(), cursor)
+                .map(|()| Reply::Done)?,
             Request::Remove(seqs) => open.remove(&seqs).map(|()| Reply::Done)?,
-            Request::Order(_) | Request::Open { .. } => return Err(no_channel()),
+            Request::Order(_) | Request::Open { .. } | Request::Tap { .. } => {
+                return Err(no_channel());
+            }
         })
     }
 
-    fn open(&mut self, wanted: &Selector, reader: Option<&str>) -> Result<Reply> {
+    fn tap(&mut self, source: &str, events: usize) -> Result<Reply> {
+        let taps = self.offer.taps();
+        match taps.get(source) {
+            Some(tap) => Ok(Reply::Traces(self.listener.collect(tap, events))),
+            None if self.offer.channels().is_none() => Err(Stop::Gone),
+            None => {
+                let known = taps.keys().map(|it| &**it);
+                Err(Stop::Failed(unknown("source", source, known).to_string()))
+            }
+        }
+    }
+
+    fn open(&mut self, wanted: &Selector, reader: Option<&ReaderChoice>) -> Result<Reply> {
         let (generation, channels) = self.offer.channels().ok_or(Stop::Gone)?;
         let is_it = |held: &Held| match wanted {
             Selector::Name(name) => held.name.as_ref() == Some(name),
@@ -118,26 +147,32 @@ impl Session {
                 !dirs.is_empty() && dirs.iter().all(is_own)
             }
         };
-        let Some(mut held) = channels.into_iter().find(is_it) else {
+        let Some(held) = channels.into_iter().find(is_it) else {
             return Ok(Reply::NotHeld);
         };
-        let has_new_reader = false;
-        let _ = (reader, &mut held);
-        let newest = held.newest();
+        let (channel, name) = (&held.channel, reader.map(|it| &it.name));
+        let earlier = name.and_then(|it| held.heads.get(it)).cloned();
+        let has_successor = earlier.is_some();
+        let head = match (earlier, reader) {
+            (Some(head), _) => head,
+            (None, Some(reader)) => held.reader(reader)?,
+            (None, None) => channel.clone(),
+        };
         let opened = Opened {
-            max_event_bytes: newest.limits().max_event_bytes,
-            is_durable: newest.is_durable(),
-            is_exact: is_exact(newest),
-            has_sinks: held.has_sinks,
-            has_new_reader,
+            max_event_bytes: channel.limits().max_event_bytes,
+            is_durable: channel.is_durable(),
+            is_exact: is_exact(channel),
+            has_sinks: name.map_or(!held.served.is_empty(), |it| held.served.contains(it)),
         };
         self.open = Some(Open {
             generation,
-            damaged_before: held.head.stats().damaged_events,
+            damaged_before: head.stats().damaged_events,
             input: None,
-            takes: held.head.chain()?,
+            takes: head.chain()?,
             take: None,
             last_commit: None,
+            head,
+            has_successor,
             held,
         });
         Ok(Reply::Opened(opened))
@@ -145,8 +180,27 @@ impl Session {
 }
 
 impl Held {
-    fn newest(&self) -> &Channel {
-        self.tail.as_ref().unwrap_or(&self.head)
+    /// A reader that nobody takes for fills the channel, so none is added unless that is asked for.
+    fn reader(&self, ReaderChoice { name, may_add }: &ReaderChoice) -> Result<Channel> {
+        let present = Vec::from_iter(self.channel.readers().into_iter().map(|it| it.name));
+        if present.is_empty() && name == DEFAULT_READER {
+            return Ok(self.channel.clone());
+        }
+        if !present.contains(name) && !may_add {
+            let others = match &present[..] {
+                [] => String::new(),
+                _ => format!(", only {}", present.join(", ")),
+            };
+            return Err(Stop::Failed(format!(
+                "the channel has no reader `{}`{others}; choose one with --reader, or add one with --add-reader",
+                name.escape_debug()
+            )));
+        }
+        // Sinks that have not taken yet must not miss what a new reader takes.
+        for served in self.served.iter().filter(|_| present.is_empty()) {
+            self.channel.reader(served)?;
+        }
+        Ok(self.channel.reader(name)?)
     }
 
     fn note_removal(&self) {
@@ -165,7 +219,9 @@ fn now() -> Duration {
 impl Open {
     fn tail(&self) -> Result<&Channel> {
         const LEFT: &str = "the agent's channel has moved from there; give its name instead";
-        (self.held.tail.as_ref()).ok_or_else(|| Stop::Failed(LEFT.into()))
+        (!self.held.is_left)
+            .then_some(&self.held.channel)
+            .ok_or_else(|| Stop::Failed(LEFT.into()))
     }
 
     fn put(&mut self, put: &Put) -> Result<Progress> {
@@ -193,13 +249,13 @@ impl Open {
     fn take(&mut self, max_events: usize, waits: bool) -> Result<Taken> {
         let mut take = self.takes.take();
         let mut events = take.take(max_events)?;
-        let has_more = self.held.has_successor;
+        let has_more = self.has_successor;
         if events.is_empty() && (waits || has_more) {
             self.finish_commit()?;
             events = take.take_within(max_events, WAIT)?;
         }
         self.take = (!events.is_empty()).then_some(take);
-        let damaged = self.held.head.stats().damaged_events;
+        let damaged = self.head.stats().damaged_events;
         Ok(Taken {
             events,
             has_more,
@@ -227,7 +283,7 @@ impl Open {
         let end = seqs.iter().last().unwrap_or_default().end;
         let (mut passed, mut left) = (Vec::new(), seqs.clone());
         while !left.is_empty() {
-            let mut take = self.held.head.take()?;
+            let mut take = self.head.take()?;
             let events = take.take(usize::MAX)?;
             let found = SeqSet::from_iter(events.spans().map(|(_, span)| span));
             if found.iter().next().is_none_or(|first| first.start >= end) {

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::channel::events::Run;
 use crate::channel::{Error, Events, Limits, Seq, SeqSet, record};
 use crate::event::{self, EventBatch, Packed};
+use crate::ingest::Trace;
 use crate::wal::{LogId, Timestamp};
 
 /// Changes with any of these types. Processes that differ in it do not talk.
@@ -28,7 +29,7 @@ pub(super) enum Request {
     /// Chooses the channel of the requests that follow.
     Open {
         channel: Selector,
-        reader: Option<String>,
+        reader: Option<ReaderChoice>,
     },
     Count,
     Put(Put),
@@ -47,9 +48,24 @@ pub(super) enum Request {
     Store {
         #[serde(with = "batch")]
         events: Arc<EventBatch>,
+        reader: Option<String>,
         cursor: (String, Option<Vec<u8>>),
     },
     Remove(SeqSet),
+    /// Asks for the samples of a source's events since the last time, and allows so many more.
+    Tap {
+        source: String,
+        events: usize,
+    },
+}
+
+/// The reader that a client takes for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ReaderChoice {
+    /// Its name.
+    pub name: String,
+    /// Whether to add it if the channel lacks it.
+    pub may_add: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -83,6 +99,7 @@ pub(super) enum Reply {
     Progress(Progress),
     Taken(Taken),
     Cursor(Option<Vec<u8>>),
+    Traces(Vec<Trace>),
 }
 
 /// Why a request was not carried out, or not in full.
@@ -121,10 +138,8 @@ pub struct Opened {
     pub is_durable: bool,
     /// Whether it can tell after a crash how far an input was stored.
     pub is_exact: bool,
-    /// Whether sinks are taking from it.
+    /// Whether sinks are taking from it, for the reader if one was chosen.
     pub has_sinks: bool,
-    /// Whether the reader that was asked for has only now come into being.
-    pub has_new_reader: bool,
 }
 
 /// How far a client's input has come, in events.

@@ -75,6 +75,7 @@ impl SupervisedSource {
             wiring.waker.clone(),
         )
         .context("cannot read its cursors")?;
+        writer.attach(wiring.status.tap.clone());
         if let Some(handover) = wiring.handover.lock().take() {
             writer.take_over(handover);
         }

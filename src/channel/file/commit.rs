@@ -9,6 +9,7 @@ use super::ledger::Ledger;
 use super::presence::first_missing;
 use super::session::{Session, log_bytes};
 use super::writer::{Purpose, RollError, Writer};
+use crate::channel::progress::Addressed;
 use crate::channel::queue::Capacity;
 use crate::channel::store::{Commit, Epoch, Urgency};
 use crate::channel::sync::MutexGuard;
@@ -19,6 +20,15 @@ use crate::wal::{CIPHER_OVERHEAD_BYTES, Compression, FRAME_HEADER_BYTES, FrameKi
 
 /// A group this large spreads the cost of its sync well enough.
 const HELD_BYTES: u64 = 1 << 20;
+
+/// The most that a commit's cursors, and the readers that it leaves out, add to a state frame.
+fn state_growth(commit: &Commit) -> u64 {
+    let left_out = commit
+        .only_for
+        .as_ref()
+        .map_or(0, |_| Addressed::STORED_BYTES);
+    cursors::changed_bytes(&commit.cursors) + left_out
+}
 
 impl Engine {
     /// Claims space in the log for room that the queue has granted, or gives that room back.
@@ -63,6 +73,18 @@ impl Engine {
         }
     }
 
+    /// Lengthens the open segment for the reserved puts, and says whether they now fit.
+    fn grow(&self, state: &mut Guard<'_>, writer: &mut Writer, is_urgent: bool) -> bool {
+        let Some(end) = state.session.end_of_reserved_puts() else {
+            return false;
+        };
+        let grown = MutexGuard::unlocked(state, || writer.grow(end));
+        if let Some((open, allocated)) = state.session.open.as_mut().zip(grown) {
+            open.allocated = allocated;
+        }
+        state.session.has_room_for_puts(is_urgent)
+    }
+
     /// `None` if history has given way, so that it is worth trying again.
     fn roll_for_puts(
         &self,
@@ -70,6 +92,9 @@ impl Engine {
         writer: &mut Writer,
         is_urgent: bool,
     ) -> Result<Option<Result<()>>, disk::Error> {
+        if self.grow(state, writer, is_urgent) {
+            return Ok(Some(Ok(())));
+        }
         if state.session.group_bytes() > 0 {
             state.session.is_rolling = true;
             if !fail_point!("engine/sync-before-next-segment") {
@@ -180,12 +205,7 @@ impl Engine {
         if !(commit.is_prepared && commit.is_take && session.fits_in_state_file(needed)) {
             self.fit_in_state_file(state, epoch, commit.is_take, growth)?;
         }
-        self.fit_in_group(
-            state,
-            epoch,
-            commit,
-            cursors::changed_bytes(&commit.cursors),
-        )?;
+        self.fit_in_group(state, epoch, commit, state_growth(commit))?;
         if !commit.is_take {
             state.presence.admit_put()?;
         }
@@ -209,7 +229,7 @@ impl Engine {
             .collect();
         let mut state = blocking::lock(&self.state)?;
         let has_events = !commit.put.is_empty();
-        let cursor_bytes = cursors::changed_bytes(&commit.cursors);
+        let cursor_bytes = state_growth(&commit);
         let admitted = match self.admit(&mut state, epoch, &commit) {
             Err(Error::WouldBlock) => return Err(Error::WouldBlock),
             admitted => admitted,
@@ -247,13 +267,22 @@ impl Engine {
             )
         } else {
             for (index, batch) in commit.put.into_iter().enumerate() {
-                session.append_events(batch, compressed.get(index), &self.config);
+                let is_for_all = commit.only_for.is_none();
+                session.append_events(batch, compressed.get(index), is_for_all, &self.config);
             }
             // Their room is free at once: a put that uses it comes later in the same log.
             let taken = session.takers.acknowledge(reader, &commit.taken);
             let is_full = session.group_bytes() >= HELD_BYTES.min(self.config.group_bytes() as u64);
             let pending = &mut session.pending;
             pending.put += commit.reserved;
+            if let Some(reader) = commit.only_for {
+                let (seqs, bytes) = (seqs.clone(), commit.reserved.bytes);
+                pending.addressed.push(Addressed {
+                    reader,
+                    seqs,
+                    bytes,
+                });
+            }
             pending.taken.add(reader, taken);
             if !commit.is_take {
                 pending.put_cursors.extend(commit.cursors.keys().cloned());

@@ -54,6 +54,9 @@ pub struct FileChannelConfig {
     pub retention: Option<Duration>,
     /// The most disk space that those events take. By default as before, and zero turns it off.
     pub retention_bytes: Option<u64>,
+    /// What compresses history, in the background, once every reader has left a segment. By default
+    /// nothing does.
+    pub history_compression: Compression,
     /// Whether to create the channel if there is none, or add directories to it. True by default.
     pub create: bool,
     /// Whether the threads that all channels share write submitted commits, read ahead and tidy up.
@@ -87,6 +90,7 @@ impl FileChannelConfig {
             compression: None,
             retention: None,
             retention_bytes: None,
+            history_compression: Compression::None,
             create: true,
             background_thread: true,
             disk: disk::os(),

@@ -202,15 +202,29 @@ pub(super) fn encode(batch: &EventBatch, from: usize, out: &mut Vec<u8>) -> Cont
 pub(super) fn decode(
     unpacker: &mut Unpacker,
     keys: &[Key],
+    frame: (&Frame, u64),
+    payload: &[u8],
+) -> Result<Option<EventBatch>, Lacking> {
+    decode_if(unpacker, keys, frame, payload, |_| true)
+}
+
+/// Like [`decode`], but a run that is not wanted gives no events.
+pub(super) fn decode_if(
+    unpacker: &mut Unpacker,
+    keys: &[Key],
     (frame, salt): (&Frame, u64),
     payload: &[u8],
+    is_wanted: impl FnOnce(&[u8]) -> bool,
 ) -> Result<Option<EventBatch>, Lacking> {
     let expected = Packed {
         events: frame.events,
         bytes: frame.event_bytes as usize,
     };
     let run = unpacker.unpack(keys, (frame, salt), payload, expected.max_run_bytes())?;
-    Ok(run.and_then(|run| event::decode_owned(run.into_owned(), expected).ok()))
+    Ok(run.and_then(|run| match is_wanted(&run) {
+        true => event::decode_owned(run.into_owned(), expected).ok(),
+        false => Some(EventBatch::new()),
+    }))
 }
 
 #[cfg(all(test, not(feature = "encryption"), not(feature = "compression")))]

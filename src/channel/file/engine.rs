@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use super::FileChannelConfig;
+use super::compaction::Compacting;
 use super::damage::DamageLog;
 use super::open::{absolute_and_distinct, lock_directories, log_keys, start_session_logged};
 use super::pool::Pool;
@@ -48,6 +49,7 @@ pub(super) struct State {
     pub upkeep: Upkeep,
     /// How many threads are reading ahead.
     pub reading_ahead: usize,
+    pub compacting: Compacting,
     pub last_checkpoint: Instant,
     pub totals: Stats,
     pub taken: TakenTotals,
@@ -109,6 +111,7 @@ impl Engine {
             is_closing: false,
             upkeep: Upkeep::Idle,
             reading_ahead: 0,
+            compacting: Compacting::No,
             last_checkpoint: Instant::now(),
             totals,
             taken: TakenTotals::default(),

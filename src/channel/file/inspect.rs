@@ -1,20 +1,22 @@
 //! Reading a channel without its lock, and without changing it.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use super::encoding::FrameEncoding;
+pub use super::follow::Follower;
 use super::layout::Layout;
 pub use super::layout::Segment;
 pub use super::ledger::{Ledger, Payload, StateChange};
 use super::open::absolute_and_distinct;
-use super::reader::{Reader, Request};
 use super::recovery::{self, Recovered};
 pub use super::repair::Repair;
 pub use super::retention::Retention;
+use super::search::Filter;
+pub use super::search::{Query, Searched};
+use super::time_seek::Log;
 use super::{Damage, encoding, replay_segment};
 pub use crate::channel::progress::Progress;
 use crate::channel::{Error, Events, Result, SeqSet};
@@ -45,11 +47,11 @@ const OPEN_ATTEMPTS: usize = 20;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Inspector {
-    disk: Arc<dyn Disk>,
-    dirs: Vec<PathBuf>,
-    layout: Layout,
-    recovered: Recovered,
-    keys: Vec<Key>,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) dirs: Vec<PathBuf>,
+    pub(super) layout: Layout,
+    pub(super) recovered: Recovered,
+    pub(super) keys: Vec<Key>,
 }
 
 /// What lies at some sequence numbers.
@@ -143,13 +145,26 @@ impl Inspector {
 
     /// When the event `seq`, or else the next that it has, was put, to the second.
     pub fn put_at(&self, seq: Seq) -> Result<Option<SystemTime>> {
-        let (disk, segments, end) = (&*self.disk, &self.layout.segments[..], None);
-        let log = super::time_seek::Log {
-            disk,
-            segments,
-            end,
-        };
-        log.first_put_at(seq..self.ledger().next_seq)
+        self.log().first_put_at(seq..self.ledger().next_seq)
+    }
+
+    /// Where the log ends in the last segment, unless a later one has gone.
+    pub(super) fn end(&self) -> Option<Offset> {
+        let last = self.layout.segments.last()?;
+        (last.id == self.recovered.last).then_some(self.recovered.end)
+    }
+
+    pub(super) fn log(&self) -> Log<'_> {
+        Log {
+            disk: &*self.disk,
+            segments: &self.layout.segments,
+            end: self.end(),
+        }
+    }
+
+    /// All its segments, with those of its history.
+    pub fn all_segments(&self) -> &[Segment] {
+        &self.layout.segments
     }
 
     /// When its oldest readable event was put, to the second.
@@ -179,58 +194,22 @@ impl Inspector {
     /// The undelivered events among `wanted`, in order.
     pub fn events(&self, wanted: SeqSet) -> impl Iterator<Item = Result<Found>> {
         let queued = self.ledger().queued();
-        let mut left: SeqSet = wanted.iter().flat_map(|seqs| queued.within(seqs)).collect();
-        let (mut reader, mut found) = (Reader::default(), VecDeque::new());
-        std::iter::from_fn(move || {
-            while found.is_empty() && !left.is_empty() {
-                if let Err(error) = self.load(&mut reader, &mut left, &mut found) {
-                    left = SeqSet::default();
-                    return Some(Err(error));
-                }
-            }
-            found.pop_front().map(Ok)
+        let wanted = wanted.iter().flat_map(|seqs| queued.within(seqs)).collect();
+        let loads = self.scan_part(wanted, Filter::default());
+        let items = loads.flat_map(|load| match load {
+            Ok(items) => items.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        });
+        items.filter_map(|item| match item {
+            Ok(Searched::Events(events)) => Some(Ok(Found::Events(events))),
+            Ok(Searched::Damage(damage)) => Some(Ok(Found::Damage(damage))),
+            Ok(Searched::Gone(_)) => None,
+            Err(error) => Some(Err(error)),
         })
     }
 
-    fn load(
-        &self,
-        reader: &mut Reader,
-        left: &mut SeqSet,
-        found: &mut VecDeque<Found>,
-    ) -> Result<()> {
-        let seqs = left.iter().next().unwrap_or_default();
-        let mut request = Request::locate(&self.layout.segments, None, seqs);
-        request.mode = ReadMode::Copied;
-        let loaded = reader.load(&*self.disk, &self.keys, &request)?;
-        let mut in_order = Vec::new();
-        for run in loaded.runs {
-            let runs: Vec<_> = left
-                .within(run.seqs())
-                .map(|seqs| run.slice(seqs))
-                .collect();
-            left.remove(run.seqs());
-            in_order.push((run.first, Found::Events(Events { runs })));
-        }
-        for gap in loaded.gaps {
-            let lost = left.within(gap.seqs.clone()).collect::<SeqSet>().len();
-            left.remove(gap.seqs.clone());
-            if !request
-                .segment
-                .as_ref()
-                .is_some_and(|segment| self.is_retired(segment))
-            {
-                let first = gap.seqs.start;
-                let damage = Damage::new(&request.path(&self.dirs), gap, lost);
-                in_order.push((first, Found::Damage(damage)));
-            }
-        }
-        in_order.sort_by_key(|(first, _)| *first);
-        found.extend(in_order.into_iter().map(|(_, item)| item));
-        Ok(())
-    }
-
     /// Whether a running writer has deleted or reused the segment, having delivered its events.
-    fn is_retired(&self, segment: &Segment) -> bool {
+    pub(super) fn is_retired(&self, segment: &Segment) -> bool {
         let header = segment
             .scan(&*self.disk, ReadMode::Copied)
             .and_then(|mut file| file.header());
@@ -241,7 +220,7 @@ impl Inspector {
     }
 
     /// `None` if the segment has gone.
-    fn scan(&self, segment: &Segment) -> Result<Option<Scanner>> {
+    pub(super) fn scan(&self, segment: &Segment) -> Result<Option<Scanner>> {
         match segment.scan(&*self.disk, ReadMode::Copied) {
             Err(error) if error.is_not_found() => Ok(None),
             result => Ok(Some(result?)),
@@ -321,7 +300,7 @@ impl Inspector {
 
     fn verify_segment(&self, segment: &Segment, next: Option<&Segment>) -> Result<Vec<Damage>> {
         let mut plan = replay_segment::Plan::new(&*self.disk, segment, next)?;
-        if segment.id == self.recovered.last {
+        if segment.id == self.recovered.last && !plan.is_compacted {
             plan.proven = self.recovered.end;
         }
         if next.is_none() {

@@ -45,6 +45,16 @@ impl Segment {
     }
 }
 
+/// The newest segment, going by the names alone.
+pub(super) fn newest_segment(disk: &dyn Disk, dirs: &[PathBuf]) -> Result<Option<SegmentId>> {
+    let mut ids = Vec::new();
+    for dir in dirs {
+        let names = disk.list(dir).doing("list", dir)?;
+        ids.extend(names.iter().filter_map(|it| SegmentId::from_file_name(it)));
+    }
+    Ok(ids.into_iter().max_by_key(|id| id.number))
+}
+
 /// Marks a directory as a channel's, so that an empty mount point is not taken for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Stamp {

@@ -1,10 +1,13 @@
 //! The durable channel.
 
 mod commit;
+mod compacted;
+mod compaction;
 mod config;
 mod damage;
 mod encoding;
 mod engine;
+mod follow;
 mod hold;
 pub mod inspect;
 mod layout;
@@ -20,11 +23,11 @@ mod recovery;
 mod repair;
 mod replay_segment;
 mod retention;
+mod search;
 mod seek;
 mod session;
 mod state_file;
 mod take;
-#[allow(dead_code)]
 mod time_seek;
 mod timeline;
 mod upkeep;
@@ -103,7 +106,7 @@ impl FileChannel {
     }
 
     /// Does now what the channel otherwise does when it goes quiet: flushes, seals the log, gives
-    /// back spare space and writes a checkpoint.
+    /// back spare space, compresses history and writes a checkpoint.
     pub fn maintain(&self) -> Result<()> {
         self.engine.maintain(&mut self.engine.state.lock())
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::compaction::COPY_FILE;
 use super::damage::DamageLog;
 use super::encoding::FrameEncoding;
 use super::layout::{Layout, Segment};
@@ -154,7 +155,16 @@ pub(super) fn start_session(
     let is_plain = encoding == FrameEncoding::default();
     ledger.encodings.begin(ledger.next_seq, encoding);
     ledger.retention = ledger.retention.changed_by(config);
-    for staged in dirs.iter().map(|dir| dir.join(STAGED_FILE)) {
+    let compression = config.history_compression;
+    FrameEncoding {
+        key: None,
+        compression,
+    }
+    .find_key(&[], &dirs[0])?;
+    for staged in dirs
+        .iter()
+        .flat_map(|dir| [STAGED_FILE, COPY_FILE].map(|it| dir.join(it)))
+    {
         disk.remove_if_present(&staged).doing("remove", &staged)?;
     }
     let channel = layout

@@ -24,7 +24,6 @@ pub(in crate::channel) enum Priority {
     /// Nobody is.
     Upkeep,
     /// It keeps a core busy for seconds.
-    #[allow(dead_code)]
     Long,
 }
 

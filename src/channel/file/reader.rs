@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use super::encoding;
 use super::layout::{STAMP_FILE, Segment};
+use super::search::Filter;
 use crate::channel::Result;
 use crate::channel::events::Run;
 use crate::disk::{self, Context, Disk};
 use crate::event::EventBatch;
 use crate::wal::{
-    Frame, FrameKind, Gap, HeaderRead, Item, Key, LogId, Offset, ReadMode, SEGMENT_HEADER_BYTES,
-    Scanner, SegmentId, Seq, Unpacker,
+    Frame, FrameKind, Gap, Item, Key, LogId, Offset, ReadMode, SEGMENT_HEADER_BYTES, Scanner,
+    SegmentId, Seq, Unpacker,
 };
 
 /// One read stops after about this much.
@@ -57,9 +58,11 @@ impl Request {
     }
 }
 
-/// The front of what was asked for: each of its events is in a run or in a gap.
+/// The front of what was asked for: each of its events is in a run or in a gap, or cannot match.
 #[derive(Default)]
 pub(super) struct Loaded {
+    /// Where that front ends.
+    pub end: Seq,
     /// They may begin before the request, and end after it.
     pub runs: Vec<Run>,
     pub gaps: Vec<Gap>,
@@ -73,6 +76,7 @@ pub(super) struct Reader {
     next_seq: Seq,
     /// The opening that wrote the scanner's segment, if its header says.
     written_by: Option<LogId>,
+    is_compacted: bool,
     unpacker: Unpacker,
 }
 
@@ -82,6 +86,17 @@ impl Reader {
     }
 
     pub fn load(&mut self, disk: &dyn Disk, keys: &[Key], request: &Request) -> Result<Loaded> {
+        self.load_matching(disk, keys, request, &Filter::default())
+    }
+
+    /// Leaves out the frames in which nothing can pass `filter`.
+    pub fn load_matching(
+        &mut self,
+        disk: &dyn Disk,
+        keys: &[Key],
+        request: &Request,
+        filter: &Filter,
+    ) -> Result<Loaded> {
         let scanner = self.scanner.take().filter(|scanner| {
             let is_same = request
                 .segment
@@ -94,18 +109,27 @@ impl Reader {
         else {
             let (bytes, seqs) = (Offset(0)..Offset(0), request.seqs.clone());
             return Ok(Loaded {
+                end: seqs.end,
                 runs: Vec::new(),
                 gaps: vec![Gap { bytes, seqs }],
             });
         };
-        scanner.set_limit(request.open_to.unwrap_or(Offset(u64::MAX)))?;
+        let open_to = request.open_to.filter(|_| !self.is_compacted);
+        scanner.set_limit(open_to.unwrap_or(Offset(u64::MAX)))?;
         let is_at_start = scanner.position() == Offset(SEGMENT_HEADER_BYTES as u64);
         let bad_header = if is_at_start {
             scanner.bad_header()?
         } else {
             None
         };
-        let mut loaded = self.read(&mut scanner, keys, request.seqs.clone())?;
+        let wanted = request.seqs.clone();
+        if is_at_start
+            && self.next_seq < wanted.start
+            && let Some(frame) = scanner.skip_events(|it| it.seqs().end <= wanted.start)?
+        {
+            self.next_seq = frame.first_seq;
+        }
+        let mut loaded = self.read(&mut scanner, keys, wanted, filter)?;
         loaded.gaps.extend(bad_header);
         self.scanner = Some(scanner);
         Ok(loaded)
@@ -125,17 +149,20 @@ impl Reader {
             }
             Err(error) => Err(error),
             Ok(mut scanner) => {
-                self.written_by = match scanner.header()? {
-                    // A header that was repaired names no opening.
-                    HeaderRead::Valid(header) if header.run != LogId::default() => Some(header.run),
-                    _ => None,
-                };
+                self.written_by = scanner.header()?.opening();
+                self.is_compacted = scanner.is_compacted()?;
                 Ok(Some(scanner))
             }
         }
     }
 
-    fn read(&mut self, scanner: &mut Scanner, keys: &[Key], wanted: Range<Seq>) -> Result<Loaded> {
+    fn read(
+        &mut self,
+        scanner: &mut Scanner,
+        keys: &[Key],
+        wanted: Range<Seq>,
+        filter: &Filter,
+    ) -> Result<Loaded> {
         let (mut loaded, mut loaded_bytes) = (Loaded::default(), 0);
         while self.next_seq < wanted.end && loaded_bytes < LOAD_BYTES {
             let start = scanner.position();
@@ -171,9 +198,10 @@ impl Reader {
                 continue;
             }
             self.next_seq = seqs.end;
-            if seqs.end > wanted.start {
+            if seqs.end > wanted.start && filter.times.contains(&frame.time) {
                 loaded_bytes += frame.event_bytes as usize + 64 * usize::from(frame.events);
-                match self.read_events(scanner, keys, &frame)? {
+                match self.read_events(scanner, keys, &frame, filter)? {
+                    Some(batch) if batch.is_empty() => {}
                     Some(batch) => loaded.runs.push(Run::new(
                         seqs.start,
                         frame.time,
@@ -187,6 +215,7 @@ impl Reader {
                 }
             }
         }
+        loaded.end = self.next_seq;
         Ok(loaded)
     }
 
@@ -196,11 +225,19 @@ impl Reader {
         scanner: &mut Scanner,
         keys: &[Key],
         frame: &Frame,
+        filter: &Filter,
     ) -> Result<Option<EventBatch>> {
         let salt = scanner.id().salt;
         for _ in 0..2 {
             if let Some(payload) = scanner.payload(frame)? {
-                let decoded = encoding::decode(&mut self.unpacker, keys, (frame, salt), payload);
+                let is_wanted = |run: &[u8]| filter.is_text_in(run);
+                let decoded = encoding::decode_if(
+                    &mut self.unpacker,
+                    keys,
+                    (frame, salt),
+                    payload,
+                    is_wanted,
+                );
                 let explain = |lacking| encoding::explain(lacking, keys, scanner.path());
                 if let Some(batch) = decoded.map_err(explain)? {
                     return Ok(Some(batch));

@@ -77,6 +77,7 @@ pub(super) fn recover(
         if let Some(checkpoint) = checkpoint
             .as_ref()
             .filter(|found| found.segment == segment.id)
+            && !segment.scan(disk, ReadMode::Copied)?.is_compacted()?
         {
             recovered.start_from(checkpoint);
             from = Some(checkpoint.end);

@@ -15,6 +15,8 @@ pub(super) struct Plan {
     pub proven: Offset,
     /// The events before this are known to have been committed.
     pub least_end_seq: Seq,
+    /// It was written anew, so offsets that were noted elsewhere mean nothing.
+    pub is_compacted: bool,
     /// The first event of the next segment.
     end_seq: Option<Seq>,
 }
@@ -36,9 +38,13 @@ impl Plan {
             .map(|next| next.header(disk))
             .transpose()?
             .flatten();
-        let end = header
-            .map(|header| header.previous_end)
-            .filter(|end| *end > Offset(0));
+        let is_compacted = scanner.is_compacted()?;
+        let end = match is_compacted && !fail_point!("history/copy-has-its-own-end") {
+            true => Some(scanner.limit()),
+            false => header
+                .map(|it| it.previous_end)
+                .filter(|end| *end > Offset(0)),
+        };
         if let Some(end) = end {
             scanner.set_limit(end)?;
         }
@@ -46,6 +52,7 @@ impl Plan {
             scanner,
             proven: end.unwrap_or_default(),
             least_end_seq: Seq(0),
+            is_compacted,
             end_seq: next.map(|next| next.id.first_seq),
         })
     }

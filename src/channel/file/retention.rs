@@ -4,7 +4,7 @@
 //! reader can seek there. It is *retired* only once that is durable, since after a crash a seek
 //! would otherwise find a hole and take it for damage.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -60,6 +60,8 @@ impl Retention {
 /// What a session has learnt of its history. None of it is read when the channel opens.
 pub(super) struct History {
     sizes: BTreeMap<SegmentNumber, u64>,
+    /// The segments that are compressed, or cannot be.
+    pub compacted: BTreeSet<SegmentNumber>,
     /// When the last event of one segment was put.
     last_put: Option<(SegmentNumber, Timestamp)>,
     /// When the first event of the open segment was.
@@ -76,6 +78,7 @@ impl History {
     pub fn new() -> Self {
         Self {
             sizes: BTreeMap::new(),
+            compacted: BTreeSet::new(),
             last_put: None,
             open_since: None,
             checked_at: Instant::now(),
@@ -148,7 +151,7 @@ impl Session {
         self.open.is_none().then_some(self.ledger.next_seq)
     }
 
-    fn unneeded(&self) -> impl Iterator<Item = (&Segment, Seq)> {
+    pub fn unneeded(&self) -> impl Iterator<Item = (&Segment, Seq)> {
         unneeded(&self.segments, &self.takers.positions, self.last_end())
     }
 
@@ -215,6 +218,7 @@ impl Session {
         let retired: Vec<_> = self.segments.extract_if(.., is_next_spent).collect();
         for segment in &retired {
             self.history.forget_size(segment.id.number);
+            self.history.compacted.remove(&segment.id.number);
             let backlogs = self.takers.backlogs.values_mut();
             for reader in backlogs.filter_map(|backlog| backlog.extra.reader.as_mut()) {
                 if reader.segment() == Some(segment.id) {
@@ -269,7 +273,15 @@ impl Engine {
             self.write_frames_and_hold_puts(state, writer)?;
             self.leave_segment(state, writer)?;
         }
-        self.record_release(state, writer)
+        self.record_release(state, writer)?;
+        self.start_compacting(state);
+        Ok(())
+    }
+
+    /// The free space below which history gives way.
+    pub(super) fn wanted_free_bytes(&self) -> u64 {
+        let headroom = HEADROOM_SEGMENTS * self.config.max_segment_bytes();
+        self.config.minimum_required_space.saturating_add(headroom)
     }
 
     /// Releases the history that is too old or too much, or leaves the disk too little room, and
@@ -300,9 +312,9 @@ impl Engine {
             .collect();
         let closed_bytes: u64 = history.iter().map(|(_, bytes, _)| bytes).sum();
         let mut kept_bytes = closed_bytes + session.open_history_bytes();
-        let wanted_free = (self.config.minimum_required_space)
-            .saturating_add(HEADROOM_SEGMENTS * self.config.max_segment_bytes());
-        let mut lacking_bytes = wanted_free.saturating_sub(free_bytes.unwrap_or(u64::MAX));
+        let mut lacking_bytes = self
+            .wanted_free_bytes()
+            .saturating_sub(free_bytes.unwrap_or(u64::MAX));
         for (number, bytes, end) in history {
             let is_too_much = retention.bytes > 0 && kept_bytes > retention.bytes;
             if !is_too_much && !self.has_expired(state, number) {

@@ -100,6 +100,14 @@ impl Engine {
             } else if let Err(error) = state.presence.admit_put() {
                 return Ok(Err(error));
             }
+            // A channel that has never committed has no state file to fall back on.
+            if writer.is_blank() {
+                let ledger = state.session.ledger.clone();
+                let prepare = || writer.prepare_state_file(&ledger, ledger.stored_bytes());
+                if let Err(error) = MutexGuard::unlocked(state, prepare) {
+                    return Ok(Err(error));
+                }
+            }
             let changed = change(state);
             if changed.is_ok() && !fail_point!("engine/reader-changes-are-durable") {
                 state.session.pending.outcome.get_or_insert_default();

@@ -16,6 +16,7 @@ use super::writer::{Rolled, Writer, slack_for_takes};
 use crate::channel::SeqSet;
 use crate::channel::cursors::{self, CursorChanges};
 use crate::channel::events::Run;
+use crate::channel::progress::Addressed;
 use crate::channel::queue::Capacity;
 use crate::channel::takers::{TakenTotals, Takers};
 use crate::channel::ticket::Outcome;
@@ -45,6 +46,7 @@ pub(super) struct Effects {
     pub outcome: Option<Arc<Outcome>>,
     pub hold: Hold,
     pub put: Capacity,
+    pub addressed: Vec<Addressed>,
     pub taken: TakenTotals,
     pub cursors: CursorChanges,
     /// The names of those that puts change.
@@ -171,6 +173,12 @@ impl Session {
         log_bytes(self.reserved) + BLOCK_BYTES as u64 / 4
     }
 
+    /// Where they will end, if the open segment takes puts.
+    pub fn end_of_reserved_puts(&self) -> Option<Offset> {
+        let open = self.open.as_ref().filter(|open| open.takes_puts)?;
+        Some(open.appender.end() + self.reserved_log_bytes())
+    }
+
     pub fn has_room_for_puts(&self, is_urgent: bool) -> bool {
         self.open.as_ref().is_some_and(|open| {
             let needed = self.reserved_log_bytes() + slack_for_takes(open.allocated.0);
@@ -211,6 +219,7 @@ impl Session {
         &mut self,
         batch: Arc<EventBatch>,
         compressed: Option<&Prepared>,
+        is_for_all: bool,
         config: &FileChannelConfig,
     ) {
         let Some(open) = &mut self.open else { return };
@@ -235,7 +244,7 @@ impl Session {
         let run = Run::new(first, now, Some(self.opening), batch);
         self.next_seq = run.seqs().end;
         let queued = (self.takers.backlogs.values()).map(|it| it.queue.memory_bytes());
-        if run.memory_bytes() + queued.min().unwrap_or(0) <= self.cache_room(config) {
+        if is_for_all && run.memory_bytes() + queued.min().unwrap_or(0) <= self.cache_room(config) {
             self.unsynced_cache_bytes += run.memory_bytes();
             fail_point!(
                 "engine/take-only-durable",
@@ -270,8 +279,11 @@ impl Session {
     pub fn state_after(&mut self, effects: &mut Effects) -> (StateChange, bool) {
         self.release_unretained(false);
         let mut positions = self.takers.positions.clone();
-        let needs_frame = positions != self.ledger.positions || !effects.cursors.is_empty();
+        let needs_frame = positions != self.ledger.positions
+            || !effects.cursors.is_empty()
+            || !effects.addressed.is_empty();
         positions.add_bytes(effects.put.bytes);
+        (effects.addressed.iter()).for_each(|events| positions.withhold(events));
         let cursors = std::mem::take(&mut effects.cursors);
         (StateChange::new(positions, cursors), needs_frame)
     }
@@ -320,6 +332,9 @@ impl Session {
         for progress in change.positions.readers.values_mut() {
             progress.bytes = progress.bytes.saturating_sub(put.bytes);
         }
+        effects.addressed.clear();
+        change.positions.cut_at(self.ledger.next_seq);
+        change.acknowledged = change.positions.passed_by_all();
         change.queued_bytes = change.positions.most_bytes();
         for run in effects.cached.drain(..) {
             self.unsynced_cache_bytes -= run.memory_bytes();
@@ -350,6 +365,7 @@ impl Session {
                 backlog.queue.wake_takers();
             }
         }
+        (effects.addressed.iter()).for_each(|events| self.takers.withhold(events));
         self.last_commit = Instant::now();
         self.needs_seal = self.open.is_some();
         (self.needs_tidying, self.needs_checkpoint) = (true, true);

@@ -142,7 +142,9 @@ impl Log<'_> {
             Err(error) if error.is_not_found() => return Ok(None),
             result => result?,
         };
-        if let Some(end) = self.end.filter(|_| index + 1 == self.segments.len()) {
+        if let Some(end) = self.end.filter(|_| index + 1 == self.segments.len())
+            && !scanner.is_compacted()?
+        {
             scanner.set_limit(end)?;
         }
         Ok(Some(scanner))

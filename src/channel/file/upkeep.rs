@@ -138,7 +138,9 @@ impl Engine {
         let chores: [Chore; 4] = [Self::expire, Self::seal, Self::tidy, Self::checkpoint];
         chores
             .into_iter()
-            .try_for_each(|chore| self.do_chore(state, chore))
+            .try_for_each(|chore| self.do_chore(state, chore))?;
+        self.compact_all(state);
+        Ok(())
     }
 
     /// Gives the last commit a witness, so that later damage to it is not taken for a torn tail.
@@ -237,6 +239,7 @@ impl Engine {
         }
         self.progressed.notify_all();
         self.end_reading_ahead(&mut state);
+        self.end_compacting(&mut state);
         let chores: [Chore; 3] = fail_point!(
             "threads/close-writes-last-group",
             [Self::write_group, Self::seal, Self::checkpoint],

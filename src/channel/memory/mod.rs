@@ -11,7 +11,7 @@ use super::burst::BurstAllowance;
 use super::cursor_file::CursorFile;
 use super::cursors::{self, CursorChanges, Cursors};
 use super::events::Run;
-use super::progress::Positions;
+use super::progress::{Addressed, Positions};
 use super::queue::Capacity;
 use super::readers::{ReaderStore, Scope};
 use super::store::{Commit, Epoch, Store};
@@ -269,16 +269,27 @@ impl State {
                 .drain(..)
                 .for_each(|(_, committed)| committed.finish(Ok(())));
         }
-        let now = Timestamp::now();
+        let (now, first) = (Timestamp::now(), self.next_seq);
         for batch in commit.put {
             let run = Run::new(self.next_seq, now, Some(self.opening), batch);
             self.next_seq = run.seqs().end;
-            for backlog in self.takers.backlogs.values_mut() {
-                backlog.offer(run.clone());
-                backlog.queue.wake_takers();
+            for (name, backlog) in &mut self.takers.backlogs {
+                let is_left_out = |to: &str| self.takers.positions.is_left_out(name, to);
+                if !commit.only_for.as_deref().is_some_and(is_left_out) {
+                    backlog.offer(run.clone());
+                    backlog.queue.wake_takers();
+                }
             }
         }
         self.takers.note_put(commit.reserved);
+        if let Some(reader) = commit.only_for {
+            let (seqs, bytes) = (first..self.next_seq, commit.reserved.bytes);
+            self.takers.withhold(&Addressed {
+                reader,
+                seqs,
+                bytes,
+            });
+        }
         // Puts without events join the one before, so that a stalled channel does not collect them.
         if let Some(last) = self.undelivered.back_mut()
             && last.end == self.next_seq

@@ -10,7 +10,17 @@ use crate::config::{self, Settings, choices, key, keys, named_file};
 use crate::flume::key_store::KeyStore;
 
 choices! {
-    enum Codec { None = "none", Lz4 = "lz4", Zstd = "zstd" }
+    pub(super) enum Codec { None = "none", Lz4 = "lz4", Zstd = "zstd" }
+}
+
+impl From<Codec> for Compression {
+    fn from(codec: Codec) -> Self {
+        match codec {
+            Codec::None => Self::None,
+            Codec::Lz4 => Self::Lz4,
+            Codec::Zstd => Self::Zstd,
+        }
+    }
 }
 
 keys! {
@@ -28,11 +38,7 @@ pub(crate) const LEND_KEY: &str = "add that key to `encryption.oldKeyFiles` of a
 
 /// Reads the keys now, so that a configuration with a bad one never replaces a working one.
 pub(crate) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
-    config.compression = Some(match settings.get(COMPRESSION) {
-        Codec::None => Compression::None,
-        Codec::Lz4 => Compression::Lz4,
-        Codec::Zstd => Compression::Zstd,
-    });
+    config.compression = Some(settings.get(COMPRESSION).into());
     if settings.environment().is_some_and(|it| it.skips_keys) {
         return;
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
 
+use super::encryption::Codec;
 use crate::channel::{DEFAULT_READER, FileChannelConfig, check_reader_name};
 use crate::config::{Declaration, Settings, Value, key, keys};
 
@@ -14,12 +15,15 @@ keys! {
     RETENTION: Retention = key("retention").default("0");
     /// The most bytes of history on disk. With 0, only `retention` decides. If both are 0 there is no history.
     RETENTION_BYTES: u64 = key("retentionBytes").default("0");
+    /// Compresses history in the background, which costs puts and takes nothing.
+    HISTORY_COMPRESSION: Codec = key("historyCompression").default("none");
 }
 
 pub(super) fn configure(settings: &Settings, config: &mut FileChannelConfig) {
     // Without a value, a channel would keep the limit that it last had.
     config.retention = Some(settings.get(RETENTION).0);
     config.retention_bytes = Some(settings.get(RETENTION_BYTES));
+    config.history_compression = settings.get(HISTORY_COMPRESSION).into();
 }
 
 /// A time with its unit.

@@ -234,6 +234,11 @@ impl ChannelWriter {
         std::mem::take(&mut self.resumed)
     }
 
+    /// Shows samples of the events to whoever listens to `tap`.
+    pub(crate) fn attach(&mut self, tap: super::Tap) {
+        self.router.tap = tap;
+    }
+
     /// The waker of the source's thread, for whatever else the source waits on.
     pub fn waker(&self) -> &Waker {
         &self.sender.waker

@@ -11,9 +11,9 @@ use penstock::{Channel, Error, Event, EventBatch, FileChannel, Limits, MemoryCha
 
 use super::{config, drain, numbers, put_numbers, take_numbers};
 
-const LONG: Duration = Duration::from_secs(60);
+pub const LONG: Duration = Duration::from_secs(60);
 
-fn on_each_kind(adjust: impl FnOnce(&mut Limits), test: impl Fn(&Channel)) {
+pub fn on_each_kind(adjust: impl FnOnce(&mut Limits), test: impl Fn(&Channel)) {
     let mut limits = Limits::default();
     adjust(&mut limits);
     println!("memory");
@@ -29,7 +29,7 @@ fn on_each_kind(adjust: impl FnOnce(&mut Limits), test: impl Fn(&Channel)) {
     }
 }
 
-fn with_defaults(test: impl Fn(&Channel)) {
+pub fn with_defaults(test: impl Fn(&Channel)) {
     on_each_kind(|_| {}, test);
 }
 

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use penstock::channel::inspect::Inspector;
-use penstock::channel::{Compression, Key};
+use penstock::channel::{Compression, Key, Seek};
 use penstock::disk::{Disk, SimDisk};
 use penstock::{Error, Event, FileChannel};
 
-use super::{config, copy_of, files, segments};
+use super::{config, copy_of, drain, files, put_numbers, segments};
 
 /// Never write these channels anew: they stand for those that users have.
-fn stored(version: u32) -> tempfile::TempDir {
+fn stored(version: impl std::fmt::Display) -> tempfile::TempDir {
     copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/format-v{version}")))
 }
 
@@ -98,6 +98,51 @@ fn a_channel_of_version_2_opens_whole() {
     let expected = ["plain", "lz4", "old key", "new key and zstd"]
         .map(|how| Event::new(how.repeat(100)).with_header("stored", how));
     assert!(events.iter().map(|event| event.to_event()).eq(expected));
+}
+
+/// Each was left by a kill, after takes that committed out of order and a later put.
+#[test]
+fn killed_channels_of_versions_1_and_2_open_whole_and_gain_readers() {
+    for (version, has_checkpoint) in [(1, false), (1, true), (2, false), (2, true)] {
+        let dir = stored(format!("{version}-killed"));
+        let mut config = config(dir.path());
+        config.checkpoint_dir = has_checkpoint.then(|| dir.path().into());
+        config.retention_bytes = Some(1 << 30);
+        let channel = FileChannel::open_with(config.clone()).unwrap();
+        assert_eq!((channel.stats().events, channel.stats().bytes), (33, 3300));
+        assert_eq!(channel.cursor("input").unwrap().unwrap(), b"120");
+        assert_eq!(channel.cursor("output").unwrap().unwrap(), b"90");
+        assert!(
+            drain(&channel.reader("new").unwrap())
+                .into_iter()
+                .eq(5..120)
+        );
+        put_numbers(&channel, [120]);
+        drop(channel);
+        let channel = FileChannel::open_with(config).unwrap();
+        assert!(drain(&channel).into_iter().eq((5..8).chain(90..121)));
+        let since_ever = Seek::Time(std::time::UNIX_EPOCH);
+        assert_eq!(channel.seek(since_ever).unwrap().rewound_events, 116);
+        assert_eq!((drain(&channel).len(), channel.damage()), (116, vec![]));
+    }
+}
+
+/// It was left by a kill. Its history reaches back to the start, and `late` has gone back into it.
+#[test]
+fn a_channel_of_version_3_opens_whole() {
+    let dir = stored(3);
+    let channel = FileChannel::open_with(config(dir.path())).unwrap();
+    let late = channel.reader("late").unwrap();
+    assert_eq!(channel.cursor("input").unwrap().unwrap(), b"100");
+    assert_eq!(late.cursor("output").unwrap().unwrap(), b"90");
+    assert_eq!(
+        (late.stats().rewound_events, late.stats().bytes),
+        (70, 1000)
+    );
+    assert!(drain(&late).into_iter().eq(20..100));
+    assert!(drain(&channel).into_iter().eq(60..100));
+    assert_eq!(channel.seek(Seek::Oldest).unwrap().rewound_events, 100);
+    assert_eq!((drain(&channel).len(), channel.damage()), (100, vec![]));
 }
 
 /// The first release checks the stamps and the newest segments, and would take packed frames for damage.

@@ -12,6 +12,8 @@ mod format;
 mod jobs;
 mod many;
 mod put_back;
+mod readers;
+mod retention;
 
 use std::fs;
 use std::path::{Path, PathBuf};
