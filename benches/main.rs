@@ -38,6 +38,7 @@ mod quiet;
 mod readers;
 mod recovery;
 mod report;
+mod search;
 mod soak;
 mod support;
 mod tools;
@@ -67,6 +68,7 @@ const BENCHMARKS: &[(&str, fn())] = &[
     ("quiet", quiet::run),
     ("recovery", recovery::run),
     ("history-start", history_start::run),
+    ("search", search::run),
     ("import", import::run),
     ("empty-channels", empty_channels::run),
     ("library", library::run),

@@ -40,12 +40,13 @@ impl Number {
     }
 }
 
-fuzz_target!(|input: (bool, u16, Vec<Piece>)| {
-    let (is_newest, kept_bytes, pieces) = input;
+fuzz_target!(|input: (u8, u16, Vec<Piece>)| {
+    let (which, kept_bytes, pieces) = input;
     let disk = penstock_fuzz::small_channel();
     disk.remove("/checkpoint/penstock.checkpoint".as_ref())
         .unwrap();
-    let segment = penstock_fuzz::inspect(&disk).unwrap().segments()[usize::from(is_newest)].clone();
+    let segment =
+        penstock_fuzz::inspect(&disk).unwrap().all_segments()[usize::from(which % 3)].clone();
     let salt = segment.id.salt;
     let mut file = disk.read_file(&segment.path).unwrap();
     file.truncate(kept_bytes.into());
@@ -70,7 +71,7 @@ fuzz_target!(|input: (bool, u16, Vec<Piece>)| {
                 header.extend(&synced.bytes()[..4]);
                 header.extend([0; 4]);
                 header.extend(&events.bytes()[..2]);
-                header.extend([kind % 7, flags % 17]);
+                header.extend([kind % 7, flags % 33]);
                 let mut checksum = crc32fast::Hasher::new_with_initial((salt >> 32) as u32);
                 checksum.update(&header);
                 file.extend((salt as u32 | 1).to_le_bytes());

@@ -1,9 +1,11 @@
 //! A small channel on a simulated disk, for fuzz targets to spoil and then use.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
-use penstock::channel::SeqSet;
-use penstock::channel::inspect::{Inspector, Repair};
+use penstock::channel::inspect::{Follower, Inspector, Query, Repair};
+use penstock::channel::{Compression, Seek, SeqSet};
 use penstock::disk::SimDisk;
 use penstock::{FileChannel, FileChannelConfig};
 
@@ -13,21 +15,31 @@ fn config(disk: &SimDisk) -> FileChannelConfig {
     config.limits.capacity = u64::MAX;
     config.limits.keep_alive = std::time::Duration::ZERO;
     (config.max_file_size, config.minimum_required_space) = (8192, 0);
+    config.retention = Some(Duration::from_secs(1 << 30));
+    config.history_compression = Compression::Lz4;
     (config.disk, config.background_thread) = (disk.shared(), false);
     config
 }
 
-/// A closed channel of two segments with three events each.
+/// A closed channel with two readers and three segments of three events each. The first is history,
+/// and compressed.
 pub fn small_channel() -> SimDisk {
     thread_local! {
         static ORIGINAL: SimDisk = {
             let disk = SimDisk::new(1);
-            for _ in 0..2 {
+            for opening in 0..3 {
                 let channel = FileChannel::open_with(config(&disk)).unwrap();
+                let readers = ["default", "other"].map(|name| channel.reader(name).unwrap());
                 let mut put = channel.put().unwrap();
-                ["a", "b", "c"].iter().for_each(|body| put.put(body).unwrap());
+                ["a", "b", "c"].iter().for_each(|body| put.put(body.repeat(40)).unwrap());
                 put.set_cursor("input", "3").unwrap();
                 put.commit().unwrap();
+                for reader in readers.iter().filter(|_| opening == 0) {
+                    let mut take = reader.take().unwrap();
+                    take.take(3).unwrap();
+                    take.commit().unwrap();
+                }
+                channel.maintain().unwrap();
             }
             disk
         };
@@ -46,10 +58,17 @@ pub fn exercise(disk: &SimDisk) {
         let _ = inspector.verify(|_| {});
         inspector.events(inspector.ledger().queued()).for_each(drop);
         let records = inspector
-            .segments()
+            .all_segments()
             .iter()
             .flat_map(|segment| inspector.records(segment));
         records.flatten().for_each(drop);
+        let (mut query, go_on) = (Query::default(), ControlFlow::<()>::Continue(()));
+        (query.since, query.text) = (
+            Some(SystemTime::UNIX_EPOCH + Duration::from_secs(1)),
+            "b".into(),
+        );
+        let _ = inspector.search(&inspector.ledger().readable(), &query, |_| go_on);
+        let _ = Follower::new(inspector, query).and_then(|mut it| it.poll(|_, _| go_on));
     }
     let _ = repair(&disk.fork(2));
     let _ = put_and_drain(disk);
@@ -66,6 +85,11 @@ fn repair(disk: &SimDisk) -> penstock::Result<()> {
 
 fn put_and_drain(disk: &SimDisk) -> penstock::Result<()> {
     let channel = FileChannel::open_with(config(disk))?;
+    channel.maintain()?;
+    channel
+        .reader("other")?
+        .seek(Seek::Time(SystemTime::now()))?;
+    channel.rewind(Seek::Oldest)?;
     let mut put = channel.put()?;
     put.put("new")?;
     put.commit()?;

@@ -28,7 +28,12 @@ impl Agent {
         }
         let has_no_more =
             |it: &Worker| matches!(it.condition(), Condition::Idle | Condition::Blocked);
-        self.pace.set_draining(self.sources.iter().all(has_no_more));
+        let is_draining = self.sources.iter().all(has_no_more);
+        if is_draining != self.pace.is_draining() {
+            self.pace.set_draining(is_draining);
+            // One may be waiting for more events.
+            self.sinks.iter().for_each(Worker::wake);
+        }
         let movement = self.movement();
         last.take_if(|(seen, _)| *seen != movement);
         let (_, since) = last.get_or_insert_with(|| (movement, Instant::now()));

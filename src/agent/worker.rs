@@ -135,6 +135,10 @@ impl Worker {
             .map(|(_, error)| error.clone())
     }
 
+    pub fn wake(&self) {
+        self.signal.raise();
+    }
+
     /// Cuts its pauses after failures short from now on.
     pub fn ask_to_hurry(&self) {
         self.shared.must_hurry.store(true, Ordering::Release);

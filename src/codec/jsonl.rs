@@ -148,7 +148,7 @@ impl<'de> Visitor<'de> for EventVisitor<'_> {
             let body = &mut self.0.event.body;
             match field {
                 Field::Seq | Field::PutAt | Field::Readers => {
-                    drop(map.next_value::<de::IgnoredAny>()?)
+                    map.next_value::<de::IgnoredAny>()?;
                 }
                 Field::Headers => map.next_value_seed(HeadersVisitor(self.0))?,
                 _ if std::mem::replace(&mut has_body, true) => {

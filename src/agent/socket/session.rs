@@ -318,7 +318,7 @@ impl Input {
             let mut expired = None;
             for (name, value) in chain.cursors(PUT_CURSORS)?.iter() {
                 match record::deserialize::<(u64, u64)>(value) {
-                    Some((count, _)) if name == own && !fail_point!("tools/put-resumes") => {
+                    Some((count, _)) if name == own => {
                         stored = stored.max(count);
                     }
                     Some((_, at)) if now().saturating_sub(PUT_CURSOR_LIFE).as_secs() > at => {

@@ -100,7 +100,7 @@ pub(super) fn write(
     }
     // Recovery comes here if the checkpoints of all later segments are damaged.
     ledger.next_seq = outcome.next_seq;
-    if !fail_point!("history/closing-checkpoint") {
+    if !fail_point!("engine/closing-checkpoint") {
         let mut closing = Vec::new();
         ledger::write_payload(&mut closing, &ledger);
         copy.add_checkpoint(ledger.next_seq, last_time, &closing);
@@ -202,7 +202,7 @@ impl Copy {
         self.write_group()?;
         let SegmentFile { file, path, .. } = &mut self.file;
         file.set_len(self.appender.end().0).doing("shorten", path)?;
-        fail_point!("history/sync-copy", file.sync(), Ok(())).doing("sync", path)?;
+        fail_point!("engine/sync-compressed-copy", file.sync(), Ok(())).doing("sync", path)?;
         Ok(self.appender.end())
     }
 }

@@ -138,7 +138,7 @@ impl Follower {
         }
         frames.truncate(committed);
         if (frames.iter()).any(|(frame, .., events)| frame.offset >= proven && !events.is_empty()) {
-            fail_point!("history/sync-before-following", tail.sync(), Ok(()))?;
+            fail_point!("engine/sync-before-following", tail.sync(), Ok(()))?;
         }
         let mut found = Vec::new();
         for (frame, payload, key, events) in frames {

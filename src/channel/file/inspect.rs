@@ -65,6 +65,7 @@ pub enum Found {
 
 /// One item of a segment.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are frames")]
 pub enum Record {
     /// A frame, with `None` for a payload that is damaged.
     Frame(Frame, Option<Payload>),

@@ -39,7 +39,7 @@ impl Plan {
             .transpose()?
             .flatten();
         let is_compacted = scanner.is_compacted()?;
-        let end = match is_compacted && !fail_point!("history/copy-has-its-own-end") {
+        let end = match is_compacted && !fail_point!("engine/copy-has-its-own-end") {
             true => Some(scanner.limit()),
             false => header
                 .map(|it| it.previous_end)

@@ -152,7 +152,7 @@ impl Inspector {
     fn sync_unproven(&self) -> Result<()> {
         for (segment, _) in &self.recovered.unproven {
             if let Some(mut scanner) = self.scan(segment)? {
-                fail_point!("history/sync-before-showing", scanner.sync(), Ok(()))?;
+                fail_point!("engine/sync-before-showing", scanner.sync(), Ok(()))?;
             }
         }
         Ok(())

@@ -39,6 +39,7 @@ pub(crate) enum ChannelKind {
 
 /// How a channel is to be opened.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each channel")]
 pub(crate) enum ChannelConfig {
     /// With no data directories if it is to have the default one.
     File(FileChannelConfig),

@@ -100,9 +100,11 @@ pub(crate) struct Buckets {
 
 impl Buckets {
     pub fn new(shared: &Arc<Shared>) -> Self {
+        let mut roll = shared.setup.roll;
+        roll.file_bytes = roll.file_bytes.min(shared.setup.store.max_file_bytes());
         Self {
             shared: Arc::clone(shared),
-            roll: shared.setup.roll,
+            roll,
             format: shared.setup.format.clone(),
             partitioner: shared.setup.partitioner.clone(),
             open: Vec::new(),

@@ -68,6 +68,10 @@ impl Store for Local {
         ""
     }
 
+    fn max_file_bytes(&self) -> u64 {
+        crate::component::resources::max_file_bytes()
+    }
+
     fn check(&self, dir: &Path) -> Result<(), Error> {
         let found = self.0.metadata(dir).doing("examine", dir)?;
         match found.kind {

@@ -24,6 +24,11 @@ pub(crate) trait Store: Send + Sync {
         false
     }
 
+    /// The largest file that can be written to it.
+    fn max_file_bytes(&self) -> u64 {
+        u64::MAX
+    }
+
     /// Fails if the store does not answer, or if `dir` exists and is no directory. It is cheap.
     fn check(&self, dir: &Path) -> Result<(), Error>;
 

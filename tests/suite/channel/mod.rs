@@ -14,6 +14,7 @@ mod many;
 mod put_back;
 mod readers;
 mod retention;
+mod search;
 
 use std::fs;
 use std::path::{Path, PathBuf};

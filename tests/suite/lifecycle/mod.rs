@@ -13,3 +13,4 @@ mod sources;
 mod state;
 mod stopping;
 mod systemd;
+mod tools;

@@ -160,6 +160,16 @@ impl Process {
         }
     }
 
+    /// Its standard input, which must be a pipe. Dropping that ends the input.
+    pub fn input(&mut self) -> std::process::ChildStdin {
+        self.child.stdin.take().unwrap()
+    }
+
+    /// Its standard output so far.
+    pub fn output(&self) -> String {
+        text_of(&self.stdout)
+    }
+
     /// Its standard error so far.
     pub fn log(&self) -> String {
         text_of(&self.stderr)

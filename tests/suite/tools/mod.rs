@@ -1,6 +1,7 @@
 //! `dump`, `verify`, `repair` and `replay`, through the real binary.
 
 mod replay;
+mod test;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -1,10 +1,12 @@
 //! Crashing a copy of the disk, and comparing what recovery finds with the model.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fastrand::Rng;
+use penstock::channel::inspect::{Inspector, Query, Searched};
 use penstock::channel::{Compression, DEFAULT_READER, Encryption, Key, Seek, Stats};
 use penstock::disk::{Disk, SimDisk, if_present};
 use penstock::{Channel, EventRef, FileChannel, FileChannelConfig, Result};
@@ -165,15 +167,40 @@ impl Found {
     }
 }
 
-/// Every event from the start of history on can be read again.
-fn check_history(channel: &Channel, contents: &Contents) {
+/// All that a search finds, which must meet no damage.
+pub fn search(config: &FileChannelConfig, disk: &SimDisk) -> BTreeMap<u64, Item> {
+    let inspector = Inspector::open(disk.shared(), &config.data_dirs).unwrap();
+    let (inspector, mut all) = (inspector.with_keys(config.keys.clone()), BTreeMap::new());
+    let gather = |found| {
+        let Searched::Events(events) = found else {
+            panic!("{found:?}")
+        };
+        all.extend(
+            events
+                .numbered()
+                .map(|(seq, event)| (seq.0, Item::of(event))),
+        );
+        ControlFlow::<()>::Continue(())
+    };
+    let _ = (inspector.search(&inspector.ledger().readable(), &Query::default(), gather)).unwrap();
+    all
+}
+
+/// Every event from the start of history on can be read again, and is among those `found`.
+fn check_history(channel: &Channel, contents: &Contents, found: BTreeMap<u64, Item>) {
     let start = channel.stats().history_start.0;
     let reader = &handles(channel).unwrap()[0].1;
     reader.seek(Seek::Oldest).expect("it needs no free space");
     let mut expected = contents.needed();
     expected.extend(start..contents.next_seq());
     let expected = (expected.into_iter()).map(|seq| (seq, contents.log[seq as usize]));
-    assert_eq!(drain(reader), expected.collect());
+    let expected = BTreeMap::from_iter(expected);
+    assert_eq!(drain(reader), expected);
+    assert!(
+        expected
+            .iter()
+            .all(|(seq, item)| found.get(seq) == Some(item))
+    );
     assert_eq!(channel.stats().damaged_events, 0);
 }
 
@@ -225,7 +252,7 @@ impl Checker {
             disk.kill();
             disk.restart();
             let channel = open(&self.config, &disk).unwrap();
-            check_history(&channel, &found);
+            check_history(&channel, &found, search(&self.config, &disk.fork(0)));
             disk.kill();
         }
         let damage = channel.damage();

@@ -3,12 +3,14 @@
 pub mod check;
 mod clients;
 mod damage;
+mod history_scenarios;
 mod model;
 mod scenarios;
 
 use std::time::Duration;
 
 use fastrand::Rng;
+use penstock::channel::Compression;
 use penstock::disk::SimDisk;
 use penstock::internal::wal::SegmentId;
 use penstock::{Error, FileChannel, Result};
@@ -71,6 +73,7 @@ impl World {
             1 if has_readers => config.retention_bytes = Some(pick(rng, [10 << 10, 30 << 10])),
             _ => {}
         }
+        config.history_compression = pick(rng, [Compression::None, Compression::Lz4]);
         tracing::info!("{config:?} {sizes:?}");
         let disk = SimDisk::new(rng.u64(..));
         Self {
