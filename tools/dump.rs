@@ -66,6 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 /// Says whether some of the chosen events are lost.
 fn events(args: &Args, listing: &mut Listing) -> anyhow::Result<bool> {
     let (mut tally, mut logs) = (Tally::default(), args.dirs.logs()?.into_iter().peekable());
+    tally.wants_delivered = args.all;
     while let Some(dirs) = logs.next() {
         let inspector = args.dirs.inspect_log(&dirs)?;
         inspector.check_keys()?;
@@ -120,6 +121,7 @@ fn follow(
     tally: &mut Tally,
     listing: &mut Listing,
 ) -> anyhow::Result<()> {
+    tally.wants_delivered = true;
     let mut follower = Follower::new(from, args.selection.query()?)?;
     loop {
         let is_last = (args.selection).is_past(follower.inspector().ledger().next_seq);

@@ -1,12 +1,13 @@
 //! `penstock replay`: moves dead letters back where they left off, or any events into a channel,
 //! exactly once.
 
+use std::fs::TryLockError;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use penstock::channel::inspect::{Found, Repair};
+use penstock::channel::inspect::{Found, Repair, STAMP_FILE};
 use penstock::channel::{DEFAULT_READER, SeqSet};
 use penstock::internal::agent::Agent;
 use penstock::internal::agent::socket::{Access, Link, Place};
@@ -45,11 +46,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     args.dirs.inspect()?.check_keys()?;
     let dir = args.dirs.paths()?[0].clone();
     // Two at once would each send the same events.
-    let only_replay = std::fs::File::open(&dir).with_context(|| format!("cannot open {dir:?}"))?;
-    let is_taken = matches!(
-        only_replay.try_lock(),
-        Err(std::fs::TryLockError::WouldBlock)
-    );
+    let only_replay = std::fs::File::open(dir.join(STAMP_FILE));
+    let is_locked = |it: &std::fs::File| matches!(it.try_lock(), Err(TryLockError::WouldBlock));
+    let is_taken = only_replay.as_ref().is_ok_and(is_locked);
     ensure!(!is_taken, "another replay is moving events out of {dir:?}");
     let id = {
         let _lock = match args.running_origin()? {

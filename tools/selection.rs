@@ -15,6 +15,8 @@ use penstock::{EventRef, Seq};
 pub struct Tally {
     pub events: u64,
     pub damage: Vec<Damage>,
+    /// Whether delivered events are wanted too, so that those which have gone are missed.
+    pub wants_delivered: bool,
 }
 
 #[derive(clap::Args)]
@@ -111,7 +113,7 @@ impl Selection {
                 tracing::warn!("{damage}");
                 tally.damage.push(damage);
             }
-            Searched::Gone(seqs) => tracing::warn!(
+            Searched::Gone(seqs) if tally.wants_delivered => tracing::warn!(
                 "{} delivered and deleted before the search got there, from number {}",
                 counted(seqs.end - seqs.start, "event was", "events were"),
                 seqs.start

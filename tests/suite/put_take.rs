@@ -90,9 +90,9 @@ fn a_line_is_stored_while_the_input_stays_open() {
     wait_for("the line", || {
         sandbox.run("dump data").stdout.contains("whole")
     });
-    sandbox.run("take data").exited(1).says("in use");
-    drop(putting);
     assert_eq!(take(&sandbox, "data"), "whole\n");
+    drop(putting);
+    assert_eq!(take(&sandbox, "data"), "");
 }
 
 #[test]

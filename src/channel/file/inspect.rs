@@ -8,7 +8,7 @@ use std::time::SystemTime;
 pub use super::encoding::FrameEncoding;
 pub use super::follow::Follower;
 use super::layout::Layout;
-pub use super::layout::Segment;
+pub use super::layout::{STAMP_FILE, Segment};
 pub use super::ledger::{Ledger, Payload, StateChange};
 use super::open::absolute_and_distinct;
 use super::recovery::{self, Recovered};

@@ -11,7 +11,8 @@ use crate::wal::{
     Gap, HeaderRead, LogId, Offset, ReadMode, Scanner, SegmentHeader, SegmentId, Seq,
 };
 
-pub(super) const STAMP_FILE: &str = "penstock.id";
+/// The file that marks a directory as a channel's.
+pub const STAMP_FILE: &str = "penstock.id";
 
 /// A segment file.
 #[derive(Clone, Debug, PartialEq, Eq)]
