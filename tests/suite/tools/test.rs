@@ -22,7 +22,7 @@ a1.sources.r1.interceptors.mask.replaceString = ****
 a1.sources.r1.selector.type = multiplexing
 a1.sources.r1.selector.header = app
 a1.sources.r1.selector.mapping.shop = c1
-a1.channels.c1.maxEventBytes = 100
+a1.channels.c1.maxEventSize = 100
 ";
 
 fn run(args: &str, input: &str) -> Outcome {
