@@ -177,5 +177,6 @@ pub fn unlimited(dirs: Vec<PathBuf>) -> FileChannelConfig {
     config.limits.max_event_bytes = Limits::TRANSACTION_BYTES;
     // What Flume allows at the least, so that a rescue works on a nearly full disk.
     config.minimum_required_space = 1 << 20;
+    config.history_gives_way = false;
     config
 }

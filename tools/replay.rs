@@ -72,7 +72,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         })?;
         if !round.moved.is_empty() {
             match args.running_origin()? {
-                Some(mut link) => link.remove(round.moved.clone()).context(AGAIN)?,
+                Some(mut link) => link
+                    .remove(round.moved.clone(), round.moved_bytes)
+                    .context(AGAIN)?,
                 None => {
                     Repair::open(args.dirs.config()?)?.mend(&[], &round.moved, round.moved_bytes)?
                 }

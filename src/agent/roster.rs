@@ -2,7 +2,7 @@
 //!
 //! | A reader that | Outcome |
 //! |---|---|
-//! | is new, and whose sinks all had other readers | starts where the furthest behind of those is |
+//! | is new, and whose sinks all had other readers | needs the events that any of those does |
 //! | is new otherwise | starts at the oldest event that any reader needs |
 //! | has lost its last sink, and has no events or has passed them on to a new reader | is removed |
 //! | has lost its last sink otherwise, or never had one | stays, with a warning |
@@ -18,8 +18,8 @@ use tracing::{info, warn};
 use super::membership::Membership;
 use super::open_channel::OpenChannel;
 use super::open_reader::OpenReader;
-use super::storage::{ReaderStorage, Storage};
-use crate::channel::{DEFAULT_READER, Seek, Stats, record};
+use super::storage::Storage;
+use crate::channel::{DEFAULT_READER, Stats, record};
 use crate::ingest::cursor_names;
 use crate::wording::counted;
 
@@ -200,14 +200,15 @@ impl Change {
         let present = self.storage.readers();
         let wanted: BTreeSet<_> = self.new.values().collect();
         for name in wanted.into_iter().filter(|it| !present.contains_key(*it)) {
-            let ReaderStorage { handle, .. } = self.storage.reader(name)?;
             let sinks = self.new.iter().filter(|(_, reader)| *reader == name);
-            let places = sinks.map(|(sink, _)| present.get(self.former(sink)?));
-            // `None` is the least, so a sink that had no reader leaves it where it is.
-            let start = places.map(|it| Some(it?.delivered_before)).min().flatten();
-            if let Some(start) = start.filter(|it| *it != handle.stats().delivered_before) {
-                handle.seek(Seek::Seq(start))?;
-            }
+            let former =
+                |(sink, _): (&String, _)| self.former(sink).filter(|it| present.contains_key(*it));
+            // A sink that had no reader makes it start like any new one.
+            let predecessors = sinks
+                .map(former)
+                .collect::<Option<Vec<_>>>()
+                .unwrap_or_default();
+            self.storage.channel().reader_after(name, &predecessors)?;
         }
         for (sink, name) in &self.new {
             let former = self.former(sink).filter(|it| it != name);

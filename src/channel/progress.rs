@@ -11,7 +11,7 @@ use super::{SeqSet, Stats};
 use crate::wal::Seq;
 
 /// What a range takes in a record, at most.
-const RANGE_BYTES: usize = 18;
+pub(super) const RANGE_BYTES: usize = 18;
 
 /// What one reader is done with.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct Progress {
     pub passed: SeqSet,
     /// Those of them that it did not deliver: it began after them, sought past them, or lost them.
     pub skipped: SeqSet,
+    /// Those of them that were put for another reader. Going back does not bring them.
+    pub withheld: SeqSet,
     /// The events that it needs only because it went back. They take up no capacity.
     pub rewound: SeqSet,
     /// The size of the other events that it needs.
@@ -56,11 +58,19 @@ impl Progress {
 
     /// Needs `seqs` again, and says how many it had passed.
     fn go_back(&mut self, seqs: Range<Seq>) -> u64 {
-        let passed: SeqSet = self.passed.within(seqs.clone()).collect();
-        self.rewound.extend(passed.iter());
-        self.passed.remove(seqs.clone());
-        self.skipped.remove(seqs);
+        let own = self.withheld.missing_from(seqs);
+        let passed: SeqSet = own.iter().flat_map(|it| self.passed.within(it)).collect();
+        for seqs in passed.iter() {
+            self.rewound.insert(seqs.clone());
+            self.passed.remove(seqs.clone());
+            self.skipped.remove(seqs);
+        }
         passed.len()
+    }
+
+    fn sets(&mut self) -> [&mut SeqSet; 4] {
+        let (passed, skipped) = (&mut self.passed, &mut self.skipped);
+        [passed, skipped, &mut self.withheld, &mut self.rewound]
     }
 }
 
@@ -87,7 +97,7 @@ pub(crate) struct Addressed {
 
 impl Addressed {
     /// The most that it adds to the positions in a record.
-    pub const STORED_BYTES: u64 = (2 * RANGE_BYTES * super::Limits::READERS) as u64;
+    pub const STORED_BYTES: u64 = (3 * RANGE_BYTES * super::Limits::READERS) as u64;
 }
 
 /// The progress of all a channel's readers.
@@ -196,27 +206,39 @@ impl Positions {
                 && let Some(progress) = self.readers.get_mut(&name)
             {
                 progress.skip(events.seqs.clone());
+                progress.withheld.insert(events.seqs.clone());
                 progress.bytes = progress.bytes.saturating_sub(events.bytes);
             }
         }
     }
 
-    /// Adds a reader that starts at the oldest event that any needs.
-    pub fn add(&mut self, name: &str, end: Seq) {
-        let slowest = self.readers.values();
-        let slowest = slowest.min_by_key(|progress| progress.passed.first_missing());
+    /// Adds a reader that needs what any of its `predecessors` does. With none, it starts at the
+    /// oldest event that any reader needs.
+    pub fn add(&mut self, name: &str, predecessors: &[&str], end: Seq) {
+        let followed = Vec::from_iter(predecessors.iter().filter_map(|it| self.readers.get(*it)));
+        let all = self.readers.values().filter(|_| followed.is_empty());
+        let slowest =
+            (all.chain(followed.iter().copied())).min_by_key(|it| it.passed.first_missing());
         let mut progress = slowest.cloned().unwrap_or_default();
-        if std::mem::take(&mut self.is_unread) {
-            self.readers.clear();
-        } else if fail_point!("engine/new-reader-skips-no-backlog") {
-            progress.skip(Seq(0)..end);
-        } else {
+        let mut wanted = SeqSet::default();
+        (followed.iter()).for_each(|it| wanted.extend(it.queued(end).iter()));
+        if followed.is_empty() && !self.is_unread {
             let start = progress.passed.first_missing();
-            for seqs in self.readable(end).within(start..end) {
-                progress.go_back(seqs);
+            match fail_point!("engine/new-reader-skips-no-backlog") {
+                true => _ = progress.skip(Seq(0)..end),
+                false => wanted.extend(self.readable(end).within(start..end)),
             }
         }
-        progress.skipped = progress.passed.clone();
+        for seqs in wanted.iter() {
+            progress.withheld.remove(seqs.clone());
+            progress.go_back(seqs);
+        }
+        if followed.is_empty() {
+            progress.skipped = progress.passed.clone();
+        }
+        if std::mem::take(&mut self.is_unread) {
+            self.readers.clear();
+        }
         progress.generation = first_generation(name, self.removals);
         self.readers.insert(name.to_owned(), progress);
     }
@@ -297,11 +319,8 @@ impl Positions {
     /// Forgets all that it says of the events from `end` on, which were never committed.
     pub fn cut_at(&mut self, end: Seq) {
         let beyond = end..Seq(u64::MAX);
-        for progress in self.readers.values_mut() {
-            progress.passed.remove(beyond.clone());
-            progress.skipped.remove(beyond.clone());
-            progress.rewound.remove(beyond.clone());
-        }
+        let sets = self.readers.values_mut().flat_map(Progress::sets);
+        sets.for_each(|set| set.remove(beyond.clone()));
         self.lost.remove(beyond);
         self.history_start = self.history_start.min(end);
     }
@@ -314,6 +333,7 @@ impl Positions {
             self.lost.remove(gone.clone());
             for progress in self.readers.values_mut() {
                 progress.skipped.remove(gone.clone());
+                progress.withheld.remove(gone.clone());
             }
         }
     }
@@ -350,10 +370,66 @@ impl Positions {
     /// An upper bound on its size in a record.
     pub fn stored_bytes(&self) -> u64 {
         let reader = |(name, it): (&String, &Progress)| {
-            let ranges = it.passed.ranges() + it.skipped.ranges() + it.rewound.ranges();
-            34 + name.len() + RANGE_BYTES * ranges
+            let sets = [&it.passed, &it.skipped, &it.withheld, &it.rewound];
+            39 + name.len() + RANGE_BYTES * sets.iter().map(|it| it.ranges()).sum::<usize>()
         };
         let readers: usize = self.readers.iter().map(reader).sum();
         (25 + RANGE_BYTES * self.lost.ranges() + readers) as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const END: Seq = Seq(10);
+
+    /// Readers `a` and `b` that have delivered events 0 to 9, of which 4 and 5 were for `a` only.
+    fn delivered() -> Positions {
+        let mut positions = Positions::default();
+        positions.add("a", &[], Seq(0));
+        positions.add("b", &[], Seq(0));
+        positions.withhold(&Addressed {
+            reader: "a".into(),
+            seqs: Seq(4)..Seq(6),
+            bytes: 0,
+        });
+        (positions.readers.values_mut()).for_each(|it| it.passed.insert(Seq(0)..END));
+        positions
+    }
+
+    fn queued(positions: &Positions, name: &str) -> Vec<u64> {
+        let queued = positions.readers[name].queued(END);
+        queued.iter().flat_map(|it| it.start.0..it.end.0).collect()
+    }
+
+    #[test]
+    fn going_back_brings_no_events_that_were_for_another_reader() {
+        let mut positions = delivered();
+        positions.add("renamed", &["b"], END);
+        for (name, expected) in [
+            ("a", &[3, 4, 5, 6, 7, 8, 9][..]),
+            ("b", &[3, 6, 7, 8, 9]),
+            ("renamed", &[3, 6, 7, 8, 9]),
+        ] {
+            positions.seek(name, Seq(3)..END, false, 1);
+            assert_eq!(queued(&positions, name), expected);
+        }
+    }
+
+    #[test]
+    fn a_successor_needs_just_what_its_predecessors_do() {
+        let mut positions = delivered();
+        let mut give_back = |name: &str, seq| {
+            let progress = positions.readers.get_mut(name).unwrap();
+            progress.passed.remove(Seq(seq)..Seq(seq + 1));
+        };
+        give_back("a", 5);
+        give_back("b", 2);
+        give_back("b", 8);
+        positions.add("of-b", &["b"], END);
+        positions.add("of-both", &["a", "b"], END);
+        assert_eq!(queued(&positions, "of-b"), [2, 8]);
+        assert_eq!(queued(&positions, "of-both"), [2, 5, 8]);
     }
 }

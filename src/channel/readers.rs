@@ -92,7 +92,7 @@ pub(crate) trait ReaderStore {
     fn names(&self) -> Vec<String>;
 
     /// Adds a reader, unless it exists.
-    fn add(&self, name: &str) -> Result<()>;
+    fn add(&self, name: &str, predecessors: &[&str]) -> Result<()>;
 
     fn remove(&self, name: &str) -> Result<()>;
 
@@ -125,12 +125,17 @@ impl Channel {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn reader(&self, name: &str) -> Result<Self> {
+        self.reader_after(name, &[])
+    }
+
+    /// Like [`Channel::reader`], but a new one needs just the events that its `predecessors` do.
+    pub(crate) fn reader_after(&self, name: &str, predecessors: &[&str]) -> Result<Self> {
         check_reader_name(name)?;
         if name == DEFAULT_READER && self.store.readers().is_none() {
             return Ok(self.clone());
         }
         let store = self.reader_store()?;
-        store.add(name)?;
+        store.add(name, predecessors)?;
         Ok(self.scoped(store, Scope::of(name)))
     }
 
@@ -199,6 +204,13 @@ impl Channel {
     /// Like [`Channel::seek`], but undelivered events before `to` are still delivered.
     pub fn rewind(&self, to: Seek) -> Result<SeekOutcome> {
         self.reader_store()?.seek(to, false)
+    }
+
+    /// Removes events from anywhere in the default reader's queue without reading them, durably, and
+    /// says how many it had. Their size is `bytes`. Its open takes fail.
+    #[cfg(feature = "agent")]
+    pub(crate) fn discard(&self, seqs: &super::SeqSet, bytes: u64) -> Result<u64> {
+        self.store.discard(seqs, bytes)
     }
 
     fn reader_store(&self) -> Result<&dyn ReaderStore> {

@@ -103,6 +103,12 @@ pub(crate) trait Store: Send + Sync {
         None
     }
 
+    /// See [`Channel::discard`](super::Channel::discard). Only a file channel can.
+    #[cfg(feature = "agent")]
+    fn discard(&self, _: &super::SeqSet, _bytes: u64) -> Result<u64> {
+        Ok(0)
+    }
+
     /// The current epoch. Reopens the channel first if it has failed.
     fn epoch(&self) -> Result<Epoch>;
 

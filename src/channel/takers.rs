@@ -167,11 +167,11 @@ impl<T: Default> Takers<T> {
     }
 
     /// Adds a reader, unless it exists.
-    pub fn add(&mut self, name: &str) -> Result<()> {
+    pub fn add(&mut self, name: &str, predecessors: &[&str]) -> Result<()> {
         if !self.positions.has(name) {
             let count = self.positions.iter().count() as u64 + 1;
             Error::check_limit("the number of readers", count, Limits::READERS as u64)?;
-            self.positions.add(name, self.end);
+            self.positions.add(name, predecessors, self.end);
             self.match_positions();
         }
         Ok(())
@@ -196,7 +196,7 @@ impl<T: Default> Takers<T> {
     ) -> Result<SeekOutcome> {
         Error::check_limit("the sequence number", target.0, self.end.0)?;
         if name == DEFAULT_READER {
-            self.add(name)?;
+            self.add(name, &[])?;
         } else if !self.positions.has(name) {
             return Err(Error::NoSuchReader(name.to_owned()));
         }
@@ -206,6 +206,24 @@ impl<T: Default> Takers<T> {
         self.positions = positions;
         self.renew(name);
         Ok(outcome)
+    }
+
+    /// Counts `seqs`, whose size is `bytes`, as delivered by the default reader, and ends its open
+    /// takes. Says how many it had needed.
+    #[cfg(feature = "agent")]
+    pub fn discard(&mut self, seqs: &SeqSet, bytes: u64) -> u64 {
+        let mut needed = 0;
+        if let Some(progress) = self.positions.readers.get_mut(DEFAULT_READER) {
+            for seqs in seqs.within(Seq(0)..self.end) {
+                needed += progress.passed.missing_from(seqs.clone()).len();
+                progress.rewound.remove(seqs.clone());
+                progress.passed.insert(seqs);
+            }
+            let freed = super::progress::share(bytes, needed, seqs.len());
+            progress.bytes = progress.bytes.saturating_sub(freed);
+            self.renew(DEFAULT_READER);
+        }
+        needed
     }
 
     /// Counts new events, which the caller must offer to each backlog or add to its unloaded ones.

@@ -238,9 +238,9 @@ impl Link {
         self.order(Request::Settle)
     }
 
-    /// Removes events from anywhere in the queue.
-    pub fn remove(&mut self, seqs: SeqSet) -> Result<()> {
-        self.order(Request::Remove(seqs))
+    /// Removes events from anywhere in the queue. Their size is `bytes`.
+    pub fn remove(&mut self, seqs: SeqSet, bytes: u64) -> Result<()> {
+        self.order(Request::Remove { seqs, bytes })
     }
 }
 

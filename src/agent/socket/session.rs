@@ -119,7 +119,7 @@ impl Session {
                 cursor,
             } => crate::ingest::store(open.tail()?, events, reader.as_deref(), cursor)
                 .map(|()| Reply::Done)?,
-            Request::Remove(seqs) => open.remove(&seqs).map(|()| Reply::Done)?,
+            Request::Remove { seqs, bytes } => open.remove(&seqs, bytes).map(|()| Reply::Done)?,
             Request::Order(_) | Request::Open { .. } | Request::Tap { .. } => {
                 return Err(no_channel());
             }
@@ -278,28 +278,10 @@ impl Open {
         Ok(())
     }
 
-    /// Takes until it has passed them all, and gives the others back.
-    fn remove(&mut self, seqs: &SeqSet) -> Result<()> {
-        let end = seqs.iter().last().unwrap_or_default().end;
-        let (mut passed, mut left) = (Vec::new(), seqs.clone());
-        while !left.is_empty() {
-            let mut take = self.head.take()?;
-            let events = take.take(usize::MAX)?;
-            let found = SeqSet::from_iter(events.spans().map(|(_, span)| span));
-            if found.iter().next().is_none_or(|first| first.start >= end) {
-                break;
-            }
-            found.iter().for_each(|span| left.remove(span));
-            match found.iter().all(|it| seqs.missing_from(it).is_empty()) {
-                true => take.commit()?,
-                false => passed.push(take),
-            }
-        }
-        let commit = |take: Take| take.submit_only([], seqs);
-        let tickets: crate::Result<Vec<_>> = passed.into_iter().map(commit).collect();
-        tickets?.iter().try_for_each(Ticket::wait)?;
+    fn remove(&mut self, seqs: &SeqSet, bytes: u64) -> Result<()> {
+        let removed = self.head.discard(seqs, bytes)?;
         self.held.note_removal();
-        match left.is_empty() {
+        match removed == seqs.len() {
             true => Ok(()),
             false => Err(Stop::Failed(
                 "something else has taken some of the events meanwhile".into(),

@@ -51,7 +51,10 @@ pub(super) enum Request {
         reader: Option<String>,
         cursor: (String, Option<Vec<u8>>),
     },
-    Remove(SeqSet),
+    Remove {
+        seqs: SeqSet,
+        bytes: u64,
+    },
     /// Asks for the samples of a source's events since the last time, and allows so many more.
     Tap {
         source: String,

@@ -3,6 +3,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::{AsyncChannel, Incoming, Lane};
+use crate::channel::jobs::Verdict;
 use crate::channel::store::Urgency;
 use crate::channel::{Job, JobQueue, Result, RetryPolicy};
 
@@ -12,7 +13,14 @@ pub struct AsyncJobQueue {
     queue: JobQueue,
     /// Apart, so that jobs which end together with the start of others share its sync.
     starting: Lane,
-    ending: Lane,
+    ending: Lanes,
+}
+
+/// Apart, so that jobs which fail together share a sync too.
+#[derive(Clone, Default)]
+struct Lanes {
+    submitting: Lane,
+    finishing: Lane,
 }
 
 impl AsyncJobQueue {
@@ -32,8 +40,8 @@ impl AsyncJobQueue {
         loop {
             let listener = match caller.claim() {
                 Ok(job) => {
-                    let lane = self.ending.clone();
-                    return Ok(AsyncJob { job, lane });
+                    let lanes = self.ending.clone();
+                    return Ok(AsyncJob { job, lanes });
                 }
                 Err(listener) => listener,
             };
@@ -58,7 +66,7 @@ impl From<JobQueue> for AsyncJobQueue {
         Self {
             queue,
             starting: Lane::default(),
-            ending: Lane::default(),
+            ending: Lanes::default(),
         }
     }
 }
@@ -74,40 +82,47 @@ impl std::fmt::Debug for AsyncJobQueue {
 #[must_use = "dropping a job counts as a failed attempt"]
 pub struct AsyncJob {
     job: Job,
-    lane: Lane,
+    lanes: Lanes,
 }
 
 impl AsyncJob {
     /// Like [`Job::done`].
     pub fn done(self) -> impl Future<Output = Result<()>> + Send {
-        let Self { job, lane } = self;
-        let submitted = lane.start(|| job.submit_done(Urgency::Pipelined));
+        let Self { job, lanes } = self;
+        let submitted = lanes
+            .submitting
+            .start(|| job.submit_done(Urgency::Pipelined));
         async { submitted.await?.await }
     }
 
     /// Like [`Job::fail`].
     pub fn fail<R: Display>(self, reason: R) -> impl Future<Output = Result<()>> + Send + use<R> {
-        let reason = reason.to_string();
-        self.end(|job| job.fail(reason))
+        self.end(Verdict::Fail(reason.to_string()))
     }
 
     /// Like [`Job::retry_after`].
     pub fn retry_after(self, delay: Duration) -> impl Future<Output = Result<()>> + Send {
-        self.end(move |job| job.retry_after(delay))
+        self.end(Verdict::RetryAfter(delay))
     }
 
     /// Like [`Job::reject`].
     pub fn reject<R: Display>(self, reason: R) -> impl Future<Output = Result<()>> + Send + use<R> {
-        let reason = reason.to_string();
-        self.end(|job| job.reject(reason))
+        self.end(Verdict::Reject(reason.to_string()))
     }
 
-    fn end<E>(self, end: E) -> impl Future<Output = Result<()>> + Send + use<E>
-    where
-        E: FnOnce(Job) -> Result<()> + Send + 'static,
-    {
-        let Self { job, lane } = self;
-        lane.start(|| end(job))
+    fn end(self, verdict: Verdict) -> impl Future<Output = Result<()>> + Send + use<> {
+        let (
+            job,
+            Lanes {
+                submitting,
+                finishing,
+            },
+        ) = (self.job, self.lanes);
+        let submitted = submitting.start(move || {
+            let ending = job.end(verdict, Urgency::Pipelined);
+            finishing.start(|| ending.finish())
+        });
+        async { submitted.await.await }
     }
 }
 

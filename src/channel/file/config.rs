@@ -50,10 +50,13 @@ pub struct FileChannelConfig {
     pub compression: Option<Compression>,
     /// For how long after their put delivered events are kept, for a [seek](crate::Channel::seek).
     /// By default as before, which for a new channel is zero. Zero turns this limit off, and with
-    /// both limits off no history is kept. History gives way when the disk is short of space.
+    /// both limits off no history is kept.
     pub retention: Option<Duration>,
     /// The most disk space that those events take. By default as before, and zero turns it off.
     pub retention_bytes: Option<u64>,
+    /// Whether history is deleted when the disk is short of space. True by default. Without it, puts
+    /// are refused instead, which suits a program that opens another's channel for a moment.
+    pub history_gives_way: bool,
     /// What compresses history, in the background, once every reader has left a segment. By default
     /// nothing does.
     pub history_compression: Compression,
@@ -90,6 +93,7 @@ impl FileChannelConfig {
             compression: None,
             retention: None,
             retention_bytes: None,
+            history_gives_way: true,
             history_compression: Compression::None,
             create: true,
             background_thread: true,

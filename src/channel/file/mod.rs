@@ -170,8 +170,8 @@ impl ReaderStore for FileStore {
         self.engine.state.lock().session.takers.positions.names()
     }
 
-    fn add(&self, name: &str) -> Result<()> {
-        self.engine.add_reader(name)
+    fn add(&self, name: &str, predecessors: &[&str]) -> Result<()> {
+        self.engine.add_reader(name, predecessors)
     }
 
     fn remove(&self, name: &str) -> Result<()> {
@@ -202,6 +202,11 @@ impl Store for FileStore {
 
     fn readers(&self) -> Option<&dyn ReaderStore> {
         Some(self)
+    }
+
+    #[cfg(feature = "agent")]
+    fn discard(&self, seqs: &super::SeqSet, bytes: u64) -> Result<u64> {
+        self.engine.discard(seqs, bytes)
     }
 
     fn epoch(&self) -> Result<Epoch> {

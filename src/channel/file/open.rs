@@ -209,7 +209,12 @@ pub(super) fn start_session(
         serial: recovered.serial,
         ledger: recovered.ledger,
     };
-    let mut writer = Writer::new(Arc::clone(config), &from, key);
+    // The size of segments follows the limit in force, which may be one from an earlier opening.
+    let in_force = FileChannelConfig {
+        retention_bytes: Some(from.ledger.retention.bytes),
+        ..FileChannelConfig::clone(config)
+    };
+    let mut writer = Writer::new(Arc::new(in_force), &from, key);
     writer.must_sync_ancestors = dirs.len() == 1 && layout.segments.is_empty();
     let previous = layout
         .segments

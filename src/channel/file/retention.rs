@@ -297,7 +297,7 @@ impl Engine {
         let unmeasured: Vec<_> = unmeasured.cloned().collect();
         let (sizes, free_bytes) = MutexGuard::unlocked(state, || {
             let measure = |it: &Segment| Some((it.id.number, disk.metadata(&it.path).ok()?.len));
-            let dirs = self.config.data_dirs.iter();
+            let dirs = (self.config.data_dirs.iter()).filter(|_| self.config.history_gives_way);
             let free_bytes = dirs.filter_map(|dir| disk.free_bytes(dir).ok()).max();
             (
                 Vec::from_iter(unmeasured.iter().filter_map(measure)),
@@ -367,7 +367,8 @@ impl Engine {
         writer: &mut Writer,
     ) -> Result<bool, disk::Error> {
         let session = &mut state.session;
-        if !session.ledger.retention.is_on() || fail_point!("engine/history-gives-way") {
+        let may_give_way = session.ledger.retention.is_on() && self.config.history_gives_way;
+        if !may_give_way || fail_point!("engine/history-gives-way") {
             return Ok(false);
         }
         let (before, oldest) = (session.ledger.history_start(), session.unneeded().next());

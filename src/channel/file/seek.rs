@@ -15,7 +15,7 @@ use crate::disk;
 const READER_BYTES: u64 = 256;
 
 impl Engine {
-    pub(super) fn add_reader(&self, name: &str) -> Result<()> {
+    pub(super) fn add_reader(&self, name: &str, predecessors: &[&str]) -> Result<()> {
         let epoch = self.epoch(name)?;
         let mut state = self.state.lock();
         let session = state.session(epoch)?;
@@ -25,7 +25,7 @@ impl Engine {
         let growth = READER_BYTES + session.takers.positions.stored_bytes();
         self.fit_in_state_file(&mut state, epoch, true, growth)?;
         drop(state);
-        self.change_readers(|state| state.session.takers.add(name))
+        self.change_readers(|state| state.session.takers.add(name, predecessors))
     }
 
     pub(super) fn remove_reader(&self, name: &str) -> Result<()> {
@@ -49,6 +49,17 @@ impl Engine {
                 (ledger.encodings).check(&positions.passed_by_all(), ledger.next_seq, keys, dir)
             })
         })
+    }
+
+    #[cfg(feature = "agent")]
+    pub(super) fn discard(&self, seqs: &crate::channel::SeqSet, bytes: u64) -> Result<u64> {
+        use crate::channel::{progress::RANGE_BYTES, takers::Delivered};
+        let (epoch, growth) = (self.epoch(DEFAULT_READER)?, RANGE_BYTES * seqs.ranges());
+        self.fit_in_state_file(&mut self.state.lock(), epoch, true, growth as u64)?;
+        let events = self.change_readers(|state| Ok(state.session.takers.discard(seqs, bytes)))?;
+        let by_all = events;
+        (self.state.lock().taken).add(DEFAULT_READER, Delivered { events, by_all });
+        Ok(events)
     }
 
     pub(super) fn history_start_time(&self) -> Result<Option<SystemTime>> {

@@ -54,7 +54,7 @@ impl Engine {
         let takers = &mut state.session(epoch)?.takers;
         if takers.is_first_take(name, epoch) {
             // The next group records it, so no later commit is durable without it.
-            takers.add(name)?;
+            takers.add(name, &[])?;
         }
         let mut runs = Vec::new();
         loop {

@@ -48,7 +48,7 @@ pub(super) struct State {
     waiting: BTreeMap<(Instant, Seq), Held>,
     waiting_bytes: usize,
     /// Their attempt is on disk, and any caller may have them.
-    pub ready: VecDeque<Held>,
+    ready: VecDeque<Held>,
     pub callers: usize,
     /// The jobs that are ready or with a worker.
     running: usize,
@@ -218,6 +218,22 @@ impl Shared {
         drop(state);
         self.changes.announce();
         saved
+    }
+
+    /// Serves one caller. A job can stay ready for long if the caller that it was started for has
+    /// gone, so those that a seek has ended meanwhile are dropped.
+    pub fn pop_ready(&self) -> Option<Held> {
+        loop {
+            let mut state = self.state.lock();
+            let mut held = state.ready.pop_front()?;
+            state.callers -= 1;
+            drop(state);
+            if !blocking::forbid(|| held.is_overtaken()).unwrap_or(false) {
+                return Some(held);
+            }
+            self.state.lock().callers += 1;
+            self.note_end(held.seq);
+        }
     }
 
     /// Keeps a job until the time that its status names.

@@ -54,9 +54,14 @@ impl Held {
         self.take.link().new_chain().take()
     }
 
+    /// Whether a seek or a reopening has ended its take.
+    pub fn is_overtaken(&mut self) -> Result<bool> {
+        Ok(self.take.link().store().epoch()? != self.epoch)
+    }
+
     pub fn save(&mut self, urgency: Urgency) -> Result<Ticket> {
         // The default reader's cursors, which producers share, can still be set after a seek.
-        if self.take.link().store().epoch()? != self.epoch {
+        if self.is_overtaken()? {
             return Err(Error::RolledBack);
         }
         self.is_unsaved = false;

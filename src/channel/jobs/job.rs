@@ -56,19 +56,20 @@ impl Job {
     /// Gives the event back, to be tried again after the [policy](super::RetryPolicy)'s delay. After
     /// the last attempt it goes to dead letters, with the first 256 bytes of `reason`.
     pub fn fail(self, reason: impl fmt::Display) -> Result<()> {
-        let status = self.after_failure(None, &reason);
-        self.end(status)
+        self.end(Verdict::Fail(reason.to_string()), Urgency::Blocking)
+            .finish()
     }
 
     /// Like [`Job::fail`], with a delay of your own.
     pub fn retry_after(self, delay: Duration) -> Result<()> {
-        let status = self.after_failure(Some(delay), &"it was given back after its last attempt");
-        self.end(status)
+        self.end(Verdict::RetryAfter(delay), Urgency::Blocking)
+            .finish()
     }
 
     /// Sends the event to dead letters without further attempts.
     pub fn reject(self, reason: impl fmt::Display) -> Result<()> {
-        self.end(Status::Dead(shortened(reason.to_string())))
+        self.end(Verdict::Reject(reason.to_string()), Urgency::Blocking)
+            .finish()
     }
 
     pub(in crate::channel) fn submit_done(mut self, urgency: Urgency) -> Result<Ticket> {
@@ -87,18 +88,53 @@ impl Job {
         }
     }
 
-    fn end(mut self, status: Status) -> Result<()> {
+    /// Submits the verdict without waiting for its sync, which others can then share.
+    pub(in crate::channel) fn end(mut self, verdict: Verdict, urgency: Urgency) -> Ending {
+        let status = match verdict {
+            Verdict::Fail(reason) => self.after_failure(None, &reason),
+            Verdict::RetryAfter(delay) => {
+                self.after_failure(Some(delay), &"it was given back after its last attempt")
+            }
+            Verdict::Reject(reason) => Status::Dead(shortened(reason)),
+        };
         let mut held = self.held.take().expect(HELD);
         held.record.status = status;
-        let (seq, saved) = (held.seq, held.save(Urgency::Blocking));
+        Ending {
+            saved: held.save(urgency),
+            held,
+            queue: Arc::clone(&self.queue),
+        }
+    }
+}
+
+/// How an attempt ends that did not succeed.
+pub(in crate::channel) enum Verdict {
+    Fail(String),
+    RetryAfter(Duration),
+    Reject(String),
+}
+
+/// A job whose verdict is on its way to disk.
+#[must_use = "the job counts as running until it is finished"]
+pub(in crate::channel) struct Ending {
+    held: Held,
+    saved: Result<Ticket>,
+    queue: Arc<Shared>,
+}
+
+impl Ending {
+    /// Waits for the sync, and moves the job to dead letters or among those that wait.
+    pub fn finish(self) -> Result<()> {
+        let Self { held, saved, queue } = self;
+        let seq = held.seq;
         let ended = match saved.and_then(|ticket| ticket.wait()) {
-            Ok(()) if matches!(held.record.status, Status::Dead(_)) => self.queue.bury(held),
+            Ok(()) if matches!(held.record.status, Status::Dead(_)) => queue.bury(held),
             saved => {
-                self.queue.put_off(held);
+                queue.put_off(held);
                 saved
             }
         };
-        self.queue.note_end(seq);
+        queue.note_end(seq);
         ended
     }
 }

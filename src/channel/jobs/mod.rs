@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use dead_letters::{ATTEMPTS_HEADER, REASON_HEADER};
 use dispatch::Shared;
 pub use job::Job;
+pub(super) use job::Verdict;
 
 use super::changes::{Listener, earlier};
 use super::{Channel, Error, Result};
@@ -145,9 +146,7 @@ impl Caller<'_> {
     /// A job that is ready, or else what announces the next.
     pub fn claim(&mut self) -> Result<Job, Listener> {
         let listener = self.queue.changes.listen();
-        let mut state = self.queue.state.lock();
-        let held = state.ready.pop_front().ok_or(listener)?;
-        state.callers -= 1;
+        let held = self.queue.pop_ready().ok_or(listener)?;
         self.is_served = true;
         Ok(Job::new(held, Arc::clone(self.queue)))
     }

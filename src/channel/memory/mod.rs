@@ -373,7 +373,7 @@ impl Store for MemoryStore {
         let reader = &*self.scope.reader;
         self.while_open(|state| {
             if state.takers.is_first_take(reader, epoch) {
-                state.change_readers(|takers| takers.add(reader))?;
+                state.change_readers(|takers| takers.add(reader, &[]))?;
             }
             let (backlog, mut runs) = (state.takers.backlog(reader, epoch)?, Vec::new());
             backlog.queue.take(&mut wanted, None, &mut runs);

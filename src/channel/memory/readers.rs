@@ -70,10 +70,10 @@ impl ReaderStore for MemoryStore {
         self.state.lock().takers.positions.names()
     }
 
-    fn add(&self, name: &str) -> Result<()> {
+    fn add(&self, name: &str, predecessors: &[&str]) -> Result<()> {
         self.while_open(|state| match state.takers.positions.has(name) {
             true => Ok(()),
-            false => state.change_readers(|takers| takers.add(name)),
+            false => state.change_readers(|takers| takers.add(name, predecessors)),
         })
     }
 

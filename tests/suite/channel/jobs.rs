@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use penstock::channel::{ATTEMPTS_HEADER, Job, REASON_HEADER, Seek};
+use penstock::disk::{Op, SimDisk};
 use penstock::{
     AsyncChannel, AsyncJobQueue, Channel, Error, FileChannel, JobQueue, Limits, MemoryChannel,
     RetryPolicy,
@@ -213,4 +214,59 @@ async fn tasks_that_panic_or_stop_waiting_cost_no_other_job_an_attempt() {
         "the worker panicked or dropped it after 3",
     ];
     assert_eq!(letters, expected.map(|it| [it; 4]).concat());
+}
+
+#[tokio::test]
+async fn a_job_that_was_left_ready_is_not_handed_out_after_a_seek_past_it() {
+    let [dir, dead] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let [channel, dead] = [&dir, &dead].map(|dir| AsyncChannel::from(open(dir.path())));
+    let queue = AsyncJobQueue::new(&channel, &dead, policy(3)).unwrap();
+    let blocking = channel.blocking();
+    put_numbers(blocking, 0..2);
+    let mut given_up = Box::pin(queue.next());
+    assert!(futures_util::FutureExt::now_or_never(&mut given_up).is_none());
+    while blocking
+        .chain()
+        .unwrap()
+        .cursors("")
+        .unwrap()
+        .iter()
+        .count()
+        == 0
+    {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    drop(given_up);
+    blocking.seek(Seek::Seq(penstock::Seq(1))).unwrap();
+    let job = queue.next().await.unwrap();
+    assert_eq!(number(&job), 1);
+    job.done().await.unwrap();
+}
+
+#[tokio::test]
+async fn jobs_that_fail_together_share_syncs() {
+    let (disk, mut config) = (SimDisk::new(1), config("/data".as_ref()));
+    config.disk = disk.shared();
+    let dead = tempfile::tempdir().unwrap();
+    let [channel, dead] =
+        [FileChannel::open_with(config).unwrap(), open(dead.path())].map(AsyncChannel::from);
+    let queue = AsyncJobQueue::new(&channel, &dead, policy(3)).unwrap();
+    put_numbers(channel.blocking(), 0..50);
+    let mut jobs = Vec::new();
+    for _ in 0..50 {
+        jobs.push(queue.next().await.unwrap());
+    }
+    disk.inject(|op, _| {
+        if op == Op::Sync {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        None
+    });
+    let before = channel.blocking().stats().syncs;
+    let ended = Vec::from_iter(jobs.into_iter().map(|job| job.retry_after(HOUR)));
+    for ended in ended {
+        ended.await.unwrap();
+    }
+    let syncs = channel.blocking().stats().syncs - before;
+    assert!(syncs < 25, "{syncs} syncs");
 }

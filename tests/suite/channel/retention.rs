@@ -140,6 +140,18 @@ fn history_gives_way_to_puts_on_a_full_disk() {
 }
 
 #[test]
+fn history_that_does_not_give_way_outlasts_a_refused_put() {
+    let (disk, mut config) = simulated(DAY);
+    pass_through(&open(&config), 0..3000);
+    (config.history_gives_way, config.minimum_required_space) = (false, 500 << 20);
+    disk.set_free_bytes(Some(100 << 20));
+    let channel = open(&config);
+    assert!(channel.send("refused").is_err_and(|it| it.is_full()));
+    channel.maintain().unwrap();
+    assert_eq!(read_history(&channel, 3000), 0);
+}
+
+#[test]
 fn history_leaves_room_for_other_channels() {
     let (disk, config) = simulated(DAY);
     let channel = open(&config);
