@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::plan::Lineage;
 use super::worker::POLL_INTERVAL;
-use super::{Changes, Observer, Order, Plan};
+use super::{Changes, Observer, Plan};
 use crate::channel::Signal;
 use crate::config::{Diagnostics, Document, Environment, named_file};
 use crate::disk;
@@ -20,6 +21,27 @@ use crate::disk;
 const LAST_RELOAD: Duration = Duration::from_secs(4);
 
 type Answer<T> = mpsc::Sender<anyhow::Result<T>>;
+
+/// What an operator can have done to a reader. Its outcome is a few sentences to show.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Has a sink send the history of its channel again.
+    Rewind {
+        /// Its name.
+        sink: String,
+        /// The time at which the first of the events was put.
+        since: SystemTime,
+        /// Whether other sinks, which share its reader, may get some of them instead.
+        may_share: bool,
+    },
+    /// Removes a reader that has no sink, and gives its events up.
+    RemoveReader {
+        /// The name of its channel.
+        channel: String,
+        /// Its own.
+        reader: String,
+    },
+}
 
 pub(super) enum Request {
     Reload(Box<Plan>, Answer<Changes>),

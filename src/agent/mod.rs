@@ -43,10 +43,9 @@ mod trial;
 mod worker;
 
 pub use changes::Changes;
-pub use control::{Notice, Reloader, Stopper};
+pub use control::{Notice, Order, Reloader, Stopper};
 pub use observer::Observer;
 pub use open::Agent;
-pub use orders::Order;
 pub use plan::Plan;
 pub use reference::{descriptions, reference_page};
 pub use report::Report;

@@ -4,35 +4,13 @@ use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::plan::{Planned, WiredSink};
-use super::{Agent, Plan, Until, roster};
+use super::{Agent, Order, Plan, Until, roster};
 use crate::channel::Seek;
 use crate::config::closest;
 use crate::connectors::channel::ChannelConfig;
 use crate::wording::counted;
-
-/// Its outcome is a few sentences for the operator.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// Has a sink send the history of its channel again.
-    Rewind {
-        /// Its name.
-        sink: String,
-        /// The time at which the first of the events was put.
-        since: SystemTime,
-        /// Whether other sinks, which share its reader, may get some of them instead.
-        may_share: bool,
-    },
-    /// Removes a reader that has no sink, and gives its events up.
-    RemoveReader {
-        /// The name of its channel.
-        channel: String,
-        /// Its own.
-        reader: String,
-    },
-}
 
 impl Order {
     /// Carries it out for an agent that is stopped. This opens its channels as a start does.

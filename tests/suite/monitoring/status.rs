@@ -163,11 +163,7 @@ fn a_run_directory_that_others_can_write_to_is_not_used_and_the_agent_runs_all_t
     fs::set_permissions(sandbox.path("run"), fs::Permissions::from_mode(0o777)).unwrap();
     tailing(&sandbox, "c2", &[("sinks.k1", "type = null; channel = c2")]);
     let agent = start(&sandbox, "agent -f agent.conf");
-    assert!(
-        agent
-            .log()
-            .contains("`penstock status` will not find this agent")
-    );
+    assert!(agent.log().contains("other tools will not find this agent"));
     assert_eq!(sandbox.list("run"), [""; 0]);
 }
 
