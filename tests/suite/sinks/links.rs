@@ -15,7 +15,7 @@ pub fn through_link(sandbox: &Sandbox, owner: Option<u32>, is_hdfs: bool) -> Pro
     symlink("../target", sandbox.path("out/link")).unwrap();
     lchown(sandbox.path("out/link"), owner, None).unwrap();
     let mut put = open(&sandbox.path("data")).put().unwrap();
-    put.put(&Event::new("text").with_header("to", "link/sub"))
+    put.put(Event::new("text").with_header("to", "link/sub"))
         .unwrap();
     put.commit().unwrap();
     let out = sandbox.path("out").display().to_string();
@@ -47,7 +47,7 @@ fn a_header_that_names_a_broken_link_holds_up_no_other_event() {
     symlink("loop", sandbox.path("out/loop")).unwrap();
     let mut put = open(&sandbox.path("data")).put().unwrap();
     for to in ["dangling", "dangling/a", "loop", "loop/a", "good"] {
-        put.put(&Event::new(to).with_header("to", to)).unwrap();
+        put.put(Event::new(to).with_header("to", to)).unwrap();
     }
     put.commit().unwrap();
     let text = format!(

@@ -196,7 +196,7 @@ impl Clients {
         let latest = self.model.latest();
         let (chain, reader) = match self.clients[client].chain.take() {
             Some(chain) => chain,
-            None if client % 2 == 0 => (channel.chain()?, DEFAULT_READER),
+            None if client.is_multiple_of(2) => (channel.chain()?, DEFAULT_READER),
             None => {
                 let reader = *rng.choice(Vec::from_iter(latest.readers.keys())).unwrap();
                 (self.handle(channel, reader)?.chain()?, reader)
