@@ -17,14 +17,8 @@ pub fn write(listing: &mut Listing, trace: &Trace) -> io::Result<()> {
     }
 }
 
-fn write_text(
-    out: &mut Vec<u8>,
-    Trace {
-        before,
-        steps,
-        fate,
-    }: &Trace,
-) -> io::Result<()> {
+fn write_text(out: &mut Vec<u8>, trace: &Trace) -> io::Result<()> {
+    let (before, steps, fate) = (&trace.before, &trace.steps, &trace.fate);
     let write_sample = |out: &mut Vec<u8>, sample: &Sample| {
         write_event(out, (&sample.to_event()).into());
         out.extend_from_slice(if sample.is_cut { b" (cut)\n" } else { b"\n" });
@@ -51,14 +45,8 @@ fn write_text(
     writeln!(out, "  -> {}", printable(&end))
 }
 
-fn write_json(
-    out: &mut Vec<u8>,
-    Trace {
-        before,
-        steps,
-        fate,
-    }: &Trace,
-) -> io::Result<()> {
+fn write_json(out: &mut Vec<u8>, trace: &Trace) -> io::Result<()> {
+    let (before, steps, fate) = (&trace.before, &trace.steps, &trace.fate);
     let write_rest = |out: &mut Vec<u8>, sample: &Sample| {
         out.extend_from_slice(if sample.is_cut { b"\"cut\":true," } else { b"" });
         jsonl::write_rest(out, (&sample.to_event()).into());

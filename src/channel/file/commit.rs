@@ -199,6 +199,9 @@ impl Engine {
     ) -> Result<u64> {
         let session = state.session(epoch)?;
         let growth = (session.ledger.cursors).growth(&session.pending.cursors, &commit.cursors);
+        // Even a change that adds nothing needs a state file to fall back on, which a new channel lacks.
+        let needs_file = !commit.cursors.is_empty() && !session.fits_in_state_file(1);
+        let growth = growth.max(needs_file.into());
         commit.check_cursors(&session.ledger.cursors)?;
         let needed = session.ledger.stored_bytes() + session.unsynced_cursor_growth + growth;
         // Enlarging the file has just failed, and a take can do without.

@@ -227,7 +227,12 @@ pub(super) fn start_session(
     let rolled = match rolled {
         Some(Ok(rolled)) => Some(rolled),
         Some(Err(RollError::Failed(error))) => return Err(error.into()),
-        None if writer.is_blank() && is_plain => None,
+        None if writer.is_blank() => {
+            if !is_plain {
+                writer.save_first_state(from.ledger.clone())?;
+            }
+            None
+        }
         None | Some(Err(RollError::Refused(_))) => {
             if !fail_point!("engine/record-end-when-full") {
                 writer.save_state(from.ledger.clone())?;

@@ -71,7 +71,7 @@ impl Drop for ReplayOnPanic {
             let (seed, thread) = (self.0, std::thread::current());
             let test = thread.name().unwrap_or("simulation");
             eprintln!("Seed {seed} failed. To replay it with a log of each step:");
-            let is_suite = env!("CARGO_CRATE_NAME") == "suite";
+            let is_suite = env!("CARGO_CRATE_NAME") != "penstock";
             let target = if is_suite { "--test suite" } else { "--lib" };
             eprintln!("  SIM_SEED={seed} cargo test {target} -- --exact {test}");
         }

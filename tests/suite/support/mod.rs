@@ -161,11 +161,13 @@ impl Process {
     }
 
     /// Its standard input, which must be a pipe. Dropping that ends the input.
+    #[cfg(feature = "net")]
     pub fn input(&mut self) -> std::process::ChildStdin {
         self.child.stdin.take().unwrap()
     }
 
     /// Its standard output so far.
+    #[cfg(feature = "net")]
     pub fn output(&self) -> String {
         text_of(&self.stdout)
     }

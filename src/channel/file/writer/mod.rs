@@ -130,6 +130,15 @@ impl Writer {
         state_file::save(&*self.config.disk, &self.config.data_dirs[0], &checkpoint)
     }
 
+    /// Records how a blank channel encodes events. On a full disk that is left to its first commit.
+    pub fn save_first_state(&mut self, ledger: Ledger) -> Result<(), disk::Error> {
+        match self.save_state(ledger) {
+            Err(error) if error.is_full() => self.serial = 0,
+            saved => saved?,
+        }
+        Ok(())
+    }
+
     fn next_state(&mut self, ledger: Ledger) -> Checkpoint {
         self.serial += 1;
         Checkpoint {

@@ -190,7 +190,10 @@ pub fn search(config: &FileChannelConfig, disk: &SimDisk) -> BTreeMap<u64, Item>
 fn check_history(channel: &Channel, contents: &Contents, found: BTreeMap<u64, Item>) {
     let start = channel.stats().history_start.0;
     let reader = &handles(channel).unwrap()[0].1;
-    reader.seek(Seek::Oldest).expect("it needs no free space");
+    // Only a channel that has never stored anything needs free space for this.
+    if let Err(error) = reader.seek(Seek::Oldest) {
+        assert!(error.is_full() && contents.next_seq() == 0, "{error}");
+    }
     let mut expected = contents.needed();
     expected.extend(start..contents.next_seq());
     let expected = (expected.into_iter()).map(|seq| (seq, contents.log[seq as usize]));

@@ -223,6 +223,18 @@ fn a_put_whose_cursor_overflows_the_segment_on_a_full_disk_is_refused_and_harms_
 }
 
 #[test]
+fn a_first_commit_on_a_full_disk_is_refused_even_if_it_adds_nothing() {
+    let mut rig = Rig::with_events(0);
+    rig.disk.set_free_bytes(Some(0));
+    rig.config.compression = Some(penstock::channel::Compression::Lz4);
+    rig.restart();
+    let mut take = rig.channel.take().unwrap();
+    take.remove_cursor("absent").unwrap();
+    assert!(take.commit().unwrap_err().is_full());
+    assert_eq!(rig.channel.stats().failures, 0);
+}
+
+#[test]
 fn a_channel_whose_cursors_grew_just_before_the_disk_filled_still_drains() {
     let mut rig = Rig::with_events(5);
     rig.config.max_file_size = 1 << 20;
