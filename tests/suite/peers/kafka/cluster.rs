@@ -123,7 +123,9 @@ fn delivery_goes_on_without_a_broker(broker: &Broker, victim: &mut Broker) {
     });
 
     // Records that only the dead broker can take wait for it, beyond their timeout.
-    pinned.process.wait_for_log("delivery.timeout.ms");
+    wait_for("their timeout", || {
+        count(&pinned.json("/metrics?all"), "SINK.k1 RollbackCount") > 0
+    });
     assert_eq!(pinned.get("/health").status(), 503);
     let status = Process::start(&mut penstock(&pinned_in, "status")).wait();
     status.says("partition 2 of pinned has no leader");
