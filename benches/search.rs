@@ -89,10 +89,10 @@ fn seek_and_search(
     row.target(AtMost(50.0)).record();
 
     let search = |_| {
-        let (mut dump, found) = (penstock(dir, "dump data --all --grep"), dir.join("found"));
+        let (mut dump, found) = (penstock(dir, "dump data --all"), dir.join("found"));
         support::settle();
         let usage = measure(
-            dump.arg(NEEDLE)
+            dump.args(["--grep", NEEDLE])
                 .stdout(std::fs::File::create(&found).unwrap()),
         );
         assert!(lines_in(&found).map(|it| it.ends_with(NEEDLE)).eq([true]));

@@ -139,6 +139,13 @@ impl DataDirs {
     pub fn inspect_log(&self, dirs: &[PathBuf]) -> anyhow::Result<Inspector> {
         let (keys, disk) = (self.all_keys()?, penstock::disk::os());
         let inspector = Inspector::open(disk.clone(), dirs)?.with_keys(keys);
+        // Such as the second word of a `--grep` without quotes.
+        let is_stray = |dir: &&PathBuf| self.dirs.contains(dir) && !dir.exists();
+        if let Some(stray) = dirs.iter().find(is_stray) {
+            bail!(
+                "{stray:?} does not hold a channel; if it belongs to an option's value, put that in quotes"
+            );
+        }
         // A start that was refused leaves an empty channel, which must not pass for Flume's backlog.
         match import::is_pending(&*disk, dirs, &inspector.ledger().cursors) {
             Ok(false) => {}

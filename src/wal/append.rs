@@ -12,6 +12,8 @@ use crate::disk::{self, AlignedBuffer, BLOCK_BYTES, Context, File};
 /// A group below this is slowed more by converting fresh blocks than by zeroing them ahead.
 const SMALL_GROUP_BYTES: usize = 128 * 1024;
 const ZERO_AHEAD_BYTES: u64 = 1024 * 1024;
+/// So many small groups after a large one are most likely its takes, and the next is large again.
+const GROUPS_AFTER_LARGE: u8 = 4;
 
 /// What a frame's header says of its payload.
 #[derive(Clone, Copy, Default)]
@@ -217,6 +219,8 @@ pub(crate) struct SegmentFile {
     pub allocated: Offset,
     /// How much has been written before. Overwriting that changes no metadata, so it syncs faster.
     pub written: Offset,
+    /// How many more small groups go without zeros ahead of them.
+    pub trailing_groups: u8,
 }
 
 impl SegmentFile {
@@ -228,8 +232,11 @@ impl SegmentFile {
         // At least a header of zeros follows, so that a clean end is told from a torn frame.
         let padded = (group.end + FRAME_HEADER_BYTES as u64).0;
         let mut write_end = Offset(padded.next_multiple_of(BLOCK_BYTES as u64));
-        if write_end > self.written && group.buffer.len() < SMALL_GROUP_BYTES && group.offset.0 > 0
-        {
+        if group.buffer.len() >= SMALL_GROUP_BYTES {
+            self.trailing_groups = GROUPS_AFTER_LARGE;
+        } else if self.trailing_groups > 0 {
+            self.trailing_groups -= 1;
+        } else if write_end > self.written && group.offset.0 > 0 {
             write_end = write_end.max(self.allocated.min(write_end + ZERO_AHEAD_BYTES));
         }
         group.buffer.resize((write_end - group.offset) as usize);

@@ -144,6 +144,7 @@ impl Copy {
                 path: path.to_owned(),
                 allocated: Offset(0),
                 written: Offset(0),
+                trailing_groups: 0,
             },
             appender: Appender::open_compacted(header, cipher),
             spare: AlignedBuffer::default(),

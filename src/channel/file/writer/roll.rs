@@ -230,6 +230,7 @@ impl Writer {
             path: path.clone(),
             allocated: Offset(staged.len),
             written: Offset(if staged.is_reused { staged.len } else { 0 }),
+            trailing_groups: 0,
         };
         file.commit(opening)?;
         Ok(file)
