@@ -163,13 +163,17 @@ pub fn channels() {
         write_each(&output, (shard..lines).step_by(CHANNELS).map(line));
         outputs.push(vec![output]);
     }
-    row(
+    let job = Job {
+        outputs,
+        ..Job::new(&source, &input, lines)
+    };
+    let runs = job.run(RUNS);
+    let row = Row::new(
         "Multiplexing over 64 file channels",
-        &Job {
-            outputs,
-            ..Job::new(&source, &input, lines)
-        },
+        "events/s",
+        &job.rates(&runs),
     );
+    row.usage(&runs).target(AtLeast(1_725_000.0)).record();
 }
 
 pub fn hops() {

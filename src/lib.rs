@@ -56,6 +56,8 @@ mod flume;
 mod ingest;
 #[cfg(feature = "net")]
 mod net;
+#[cfg(feature = "agent")]
+mod threads;
 
 /// What `penstock status --format json` prints.
 #[cfg(feature = "agent")]

@@ -22,6 +22,7 @@ use super::target::{Target, Wanted};
 use crate::channel::{Channel, Cursors, FileChannel, MemoryChannel};
 use crate::connectors::channel::ChannelConfig;
 use crate::ingest::cursor_names;
+use crate::threads::side_by_side;
 use crate::wording::counted;
 
 /// Clones are independent lists of the same channels.
@@ -97,10 +98,14 @@ impl OpenChannels {
 
         let mut missing: Vec<_> = target.wanted.iter().collect();
         missing.retain(|it| !survey.running.contains(&it.name));
-        let opened = side_by_side(&missing, state.has_threads, |one| {
+        let open = |one: &&Wanted| {
             let opened = self.open_one(one, records, &next, left.get(&one.name));
             opened.with_context(|| format!("channel {} cannot be opened", one.name))
-        });
+        };
+        let opened = match state.has_threads {
+            true => side_by_side(&missing, open),
+            false => missing.iter().map(open).collect(),
+        };
         let mut result = Ok(());
         for channel in opened {
             result = result.and(channel.map(|channel| self.open.push(channel)));
@@ -250,25 +255,4 @@ impl OpenChannels {
         }
         Ok(open)
     }
-}
-
-/// Opens channels on a thread each, since each waits for its own syncs.
-fn side_by_side(
-    channels: &[&Wanted],
-    has_threads: bool,
-    open: impl Fn(&Wanted) -> anyhow::Result<OpenChannel> + Sync,
-) -> Vec<anyhow::Result<OpenChannel>> {
-    if !has_threads {
-        return channels.iter().map(|it| open(it)).collect();
-    }
-    std::thread::scope(|scope| {
-        let open = &open;
-        let start = |one| std::thread::Builder::new().spawn_scoped(scope, move || open(one));
-        let threads: Vec<_> = channels.iter().copied().map(start).collect();
-        let resume = |panic| std::panic::resume_unwind(panic);
-        (threads
-            .into_iter()
-            .map(|it| it?.join().unwrap_or_else(resume)))
-        .collect()
-    })
 }

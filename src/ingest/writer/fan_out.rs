@@ -8,6 +8,11 @@ use super::target::{InFlightBatch, Target};
 use super::{ChannelWriter, Content, Delivery, Position, StreamId};
 use crate::channel::{Error, Put, record};
 use crate::ingest::routing::Share;
+use crate::threads::side_by_side;
+
+/// How many new channels are prepared together.
+const LEAST_AT_ONCE: usize = 8;
+const MOST_AT_ONCE: usize = 64;
 
 /// Why a delivery cannot go yet.
 enum Blocked {
@@ -101,8 +106,25 @@ impl ChannelWriter {
         concerned.map(share).collect()
     }
 
+    /// A new channel's first put takes several syncs, so many of them should not take turns.
+    fn prepare_new_channels(&self, shares: &[Share]) {
+        let each = shares
+            .iter()
+            .map(|it| (&self.targets[it.target], &it.events));
+        let new = each.filter(|(target, _)| !target.is_connected());
+        let new = Vec::from_iter(new.filter_map(|(target, it)| Some((target, it.as_ref()?))));
+        for many in new
+            .chunks(MOST_AT_ONCE)
+            .filter(|it| it.len() >= LEAST_AT_ONCE)
+        {
+            // The put itself meets any error again.
+            side_by_side(many, |(target, events)| target.prepare_for(events).ok());
+        }
+    }
+
     /// One put for each share, or `None` for an optional one that is given up.
     fn reserve(&mut self, delivery: &mut Delivery) -> Result<Vec<Option<Put>>, Blocked> {
+        self.prepare_new_channels(&delivery.shares);
         let mut puts = Vec::with_capacity(delivery.shares.len());
         for share in &delivery.shares {
             let target = &mut self.targets[share.target];

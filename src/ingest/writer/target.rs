@@ -225,6 +225,17 @@ impl Target {
         }
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.chain.is_some()
+    }
+
+    /// Has the channel make room for `events`, which for a new one means creating its files.
+    pub fn prepare_for(&self, events: &Arc<EventBatch>) -> Result<()> {
+        let mut put = self.channel.get()?.put()?;
+        put.allow_any_number();
+        put.put_reserved(events, Waker::noop())
+    }
+
     /// Begins a put and claims its room.
     pub fn reserve(
         &mut self,
