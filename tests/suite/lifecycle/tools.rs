@@ -151,7 +151,7 @@ fn dump_searches_history_says_who_has_delivered_and_follows() {
     wait_for("the commit", || found("").stdout.is_empty());
     found("").says("--all searches the history too");
     assert_eq!(found("--all --until 1h").stdout, "");
-    let unquoted = live.run("dump state/channels/c1 --all --grep order 17");
+    let unquoted = live.run("dump data --all --grep order 17");
     unquoted.exited(1).says("put that in quotes");
     let json = found("--all --format jsonl").stdout;
     let event: serde_json::Value = serde_json::from_str(&json).unwrap();
