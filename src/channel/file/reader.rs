@@ -23,6 +23,8 @@ const LOAD_BYTES: usize = 512 * 1024;
 pub(super) struct Request {
     /// The events. They do not reach into a later segment.
     pub seqs: Range<Seq>,
+    /// The first event of the next segment.
+    segment_end: Seq,
     /// `None` if they come before the oldest segment.
     pub segment: Option<Segment>,
     /// How far the segment is synced, if it is still being written.
@@ -35,12 +37,12 @@ impl Request {
     pub fn locate(segments: &[Segment], end: Option<Offset>, mut seqs: Range<Seq>) -> Self {
         let after = segments.partition_point(|segment| segment.id.first_seq <= seqs.start);
         let next = segments.get(after);
-        if let Some(next) = next {
-            // Names out of order must not stop all progress.
-            seqs.end = seqs.end.min(next.id.first_seq.max(seqs.start + 1));
-        }
+        // Names out of order must not stop all progress.
+        let segment_end = next.map_or(Seq(u64::MAX), |it| it.id.first_seq.max(seqs.start + 1));
+        seqs.end = seqs.end.min(segment_end);
         Self {
             seqs,
+            segment_end,
             segment: after.checked_sub(1).map(|index| segments[index].clone()),
             open_to: end.filter(|_| next.is_none()),
             mode: if next.is_some() {
@@ -129,7 +131,7 @@ impl Reader {
         {
             self.next_seq = frame.first_seq;
         }
-        let mut loaded = self.read(&mut scanner, keys, wanted, filter)?;
+        let mut loaded = self.read(&mut scanner, keys, request, filter)?;
         loaded.gaps.extend(bad_header);
         self.scanner = Some(scanner);
         Ok(loaded)
@@ -160,9 +162,10 @@ impl Reader {
         &mut self,
         scanner: &mut Scanner,
         keys: &[Key],
-        wanted: Range<Seq>,
+        request: &Request,
         filter: &Filter,
     ) -> Result<Loaded> {
+        let wanted = &request.seqs;
         let (mut loaded, mut loaded_bytes) = (Loaded::default(), 0);
         while self.next_seq < wanted.end && loaded_bytes < LOAD_BYTES {
             let start = scanner.position();
@@ -193,14 +196,16 @@ impl Reader {
                 scanner.seek(start);
                 break;
             };
-            let seqs = frame.seqs();
+            // A frame that claims a later segment's events is damaged, and must not cost those too.
+            let seqs = frame.first_seq..frame.seqs().end.min(request.segment_end);
             if frame.kind != FrameKind::Events || seqs.end <= self.next_seq {
                 continue;
             }
             self.next_seq = seqs.end;
             if seqs.end > wanted.start && filter.times.contains(&frame.time) {
                 loaded_bytes += frame.event_bytes as usize + 64 * usize::from(frame.events);
-                match self.read_events(scanner, keys, &frame, filter)? {
+                let batch = self.read_events(scanner, keys, &frame, filter)?;
+                match batch.filter(|_| seqs == frame.seqs()) {
                     Some(batch) if batch.is_empty() => {}
                     Some(batch) => loaded.runs.push(Run::new(
                         seqs.start,

@@ -442,3 +442,24 @@ fn a_backlog_drains_although_another_process_takes_every_freed_byte() {
     disk.set_free_bytes(None);
     assert!(drain(&open(&disk)).is_empty());
 }
+
+#[test]
+fn a_frame_that_claims_too_many_events_costs_none_of_a_later_segment() {
+    let disk = SimDisk::new(1);
+    fill(&open(&disk), 0..60);
+    let [first, second, ..] = &inspect(&disk).segments().to_vec()[..] else {
+        panic!("too few segments")
+    };
+    let frames = frames(&disk, &first.path);
+    let last = frames.iter().rfind(|it| it.events > 0).unwrap();
+    let mut bytes = disk.read_file(&first.path).unwrap();
+    let header = &mut bytes[last.offset.0 as usize..][..40];
+    header[36..38].copy_from_slice(&9999u16.to_le_bytes());
+    let mut checksum = crc32fast::Hasher::new_with_initial((first.id.salt >> 32) as u32);
+    checksum.update(&last.offset.0.to_le_bytes());
+    checksum.update(&header[8..]);
+    header[4..8].copy_from_slice(&checksum.finalize().to_le_bytes());
+    disk.write_file(&first.path, &bytes).unwrap();
+    let expected = (0..last.first_seq.0).chain(second.id.first_seq.0..180);
+    assert_eq!(drain(&open(&disk)), Vec::from_iter(expected));
+}

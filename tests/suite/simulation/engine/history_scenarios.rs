@@ -33,6 +33,7 @@ fn fill_first_segment(channel: &FileChannel) -> usize {
         put_items(channel, &[Item::new(count, 60)]).unwrap();
         drain(channel);
         count += 1;
+        assert!(count < 1000, "no segment is kept");
     }
     count as usize
 }
