@@ -106,7 +106,10 @@ impl Trial {
             "lost, repeated and out of order: {}\n{said}",
             self.name
         );
-        assert!(!said.contains("WARN"), "{}\n{said}", self.name);
+        // The agent may have seen lines that copytruncate then destroyed, and rightly reports those.
+        let is_true_loss = |line: &str| sent.len() < LINES && line.contains("was overwritten");
+        let is_warning = |line: &str| line.contains("WARN") && !is_true_loss(line);
+        assert!(!said.lines().any(is_warning), "{}\n{said}", self.name);
         assert!(self.files().len() > 2, "too few rotations: {}", self.name);
     }
 
