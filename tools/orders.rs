@@ -14,15 +14,15 @@ pub fn give(options: &Options, order: Order) -> anyhow::Result<ExitCode> {
         flume_ng::restart_after(&script)?;
     }
     let lines = match &options.wanted()?.find()[..] {
-        [] => order.carry_out_at_rest(whole_plan(options)?)?,
+        [] => order.carry_out_at_rest(whole_plan(options, "-n")?)?,
         [running] => running.ask(&order)?,
         _ => bail!("several such agents are running; pick one with -n or --state-dir"),
     };
     print_lines(lines)
 }
 
-/// The plan of a stopped agent, with nothing left out.
-pub fn whole_plan(options: &Options) -> anyhow::Result<Plan> {
+/// The plan of a stopped agent, with nothing left out. The command names an agent with `name_flag`.
+pub fn whole_plan(options: &Options, name_flag: &str) -> anyhow::Result<Plan> {
     let (plans, diagnostics) = options.plans_at_rest(options.environment())?;
     // A channel that is left out would keep its cursors, and so undo a rewind.
     let tally = diagnostics.tally();
@@ -31,7 +31,7 @@ pub fn whole_plan(options: &Options) -> anyhow::Result<Plan> {
         "the configuration has {tally}; `penstock check` lists them"
     );
     let Ok([plan]) = <[_; 1]>::try_from(plans) else {
-        bail!("the configuration has several agents; name one with -n");
+        bail!("the configuration has several agents; name one with {name_flag}");
     };
     Ok(plan)
 }

@@ -145,17 +145,7 @@ impl Args {
             ensure!(!into.is_at(from), "the events are in {into} already");
             return work(Replay::into_channel(Link::open(&into, &access(&config))?));
         }
-        let (mut plans, diagnostics) = self
-            .dirs
-            .options
-            .plans_at_rest(self.dirs.options.environment())?;
-        let tally = diagnostics.tally();
-        ensure!(
-            diagnostics.errors() == 0,
-            "the configuration has {tally}; `penstock check` lists them"
-        );
-        let plan = plans.pop().filter(|_| plans.is_empty());
-        let plan = plan.context("the configuration has several agents; name one with --name")?;
+        let plan = crate::orders::whole_plan(&self.dirs.options, "--name")?;
         match &self.dirs.options.wanted()?.find()[..] {
             [] => Agent::open(plan)?.replay(work),
             [running] => work(plan.replay_beside(running, &access(&config))?).context(AGAIN),

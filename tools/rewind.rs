@@ -45,7 +45,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(script) = args.options.script() {
         flume_ng::restart_after(&script)?;
     }
-    let plan = orders::whole_plan(&args.options)?;
+    let plan = orders::whole_plan(&args.options, "-n")?;
     plan.expect_source(&args.component)?;
     if let Some(running) = args.options.wanted()?.find().first() {
         bail!(

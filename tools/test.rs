@@ -42,7 +42,7 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     flume_ng::prepare(&args.options)?;
-    let mut dry_run = orders::whole_plan(&args.options)?.dry_run(&args.source)?;
+    let mut dry_run = orders::whole_plan(&args.options, "-n")?.dry_run(&args.source)?;
     let mut reader = args.input.line_reader(Limits::default().max_event_bytes);
     let (mut json, mut lines) = (jsonl::Reader::default(), 0);
     let mut add = |line: &[u8], events: &mut EventBatch| {

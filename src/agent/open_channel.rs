@@ -152,27 +152,6 @@ impl OpenChannel {
     }
 }
 
-/// Closes channels on a thread each where there is one, since each waits for its own syncs.
-pub(super) fn close_all<'a>(
-    channels: impl Iterator<Item = &'a Channel>,
-    has_threads: bool,
-) -> Vec<crate::channel::Result<()>> {
-    std::thread::scope(|scope| {
-        let start = |channel: &'a Channel| {
-            let spawn = || std::thread::Builder::new().spawn_scoped(scope, || channel.close());
-            (channel, has_threads.then(spawn))
-        };
-        let closing: Vec<_> = channels.map(start).collect();
-        let resume = |panic| std::panic::resume_unwind(panic);
-        (closing.into_iter())
-            .map(|(channel, thread)| match thread {
-                Some(Ok(thread)) => thread.join().unwrap_or_else(resume),
-                _ => channel.close(),
-            })
-            .collect()
-    })
-}
-
 pub(super) fn close_or_warn(name: &str, channel: &Channel) {
     if let Err(error) = channel.close() {
         warn!("channel {name}: {error}");

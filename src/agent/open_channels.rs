@@ -22,7 +22,6 @@ use super::target::{Target, Wanted};
 use crate::channel::{Channel, Cursors, FileChannel, MemoryChannel};
 use crate::connectors::channel::ChannelConfig;
 use crate::ingest::cursor_names;
-use crate::threads::side_by_side;
 use crate::wording::counted;
 
 /// Clones are independent lists of the same channels.
@@ -98,14 +97,10 @@ impl OpenChannels {
 
         let mut missing: Vec<_> = target.wanted.iter().collect();
         missing.retain(|it| !survey.running.contains(&it.name));
-        let open = |one: &&Wanted| {
+        let opened = state.side_by_side(&missing, |one| {
             let opened = self.open_one(one, records, &next, left.get(&one.name));
             opened.with_context(|| format!("channel {} cannot be opened", one.name))
-        };
-        let opened = match state.has_threads {
-            true => side_by_side(&missing, open),
-            false => missing.iter().map(open).collect(),
-        };
+        });
         let mut result = Ok(());
         for channel in opened {
             result = result.and(channel.map(|channel| self.open.push(channel)));

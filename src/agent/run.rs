@@ -7,7 +7,7 @@ use tracing::{error, info, warn};
 
 use super::control::Request;
 use super::launch::Starter;
-use super::open_channel::{Figures, OpenChannel, close_all};
+use super::open_channel::{Figures, OpenChannel};
 use super::roster;
 use super::storage::Storage;
 use super::worker::POLL_INTERVAL;
@@ -270,7 +270,7 @@ impl Agent {
             report.add_channel(&title, &channel.stats(), &[]);
             closing.push((title, channel));
         }
-        let closed = close_all(closing.iter().map(|it| &it.1), self.plan.state.has_threads);
+        let closed = self.plan.state.side_by_side(&closing, |it| it.1.close());
         for ((title, channel), closed) in closing.into_iter().zip(closed) {
             match closed {
                 // A cursor file that cannot be saved only repeats events, and has been reported.

@@ -290,6 +290,18 @@ impl State {
         }
         Ok(std::fs::read(&path).is_ok_and(|owner| owner == self.identity))
     }
+
+    /// Does `work` for all `items` at once, unless it has no threads.
+    pub(super) fn side_by_side<T: Sync, R: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&T) -> R + Sync,
+    ) -> Vec<R> {
+        match self.has_threads {
+            true => crate::threads::side_by_side(items, work),
+            false => items.iter().map(work).collect(),
+        }
+    }
 }
 
 fn side_channel_config(dir: &Path, keys: &SideKeys) -> FileChannelConfig {

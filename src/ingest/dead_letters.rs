@@ -11,7 +11,7 @@ use crate::config::clip;
 use crate::event::{EventRef, HeaderMap, Headers};
 
 /// The header that says why an event was set aside.
-pub const REASON_HEADER: &str = "penstock.reason";
+pub const REASON_HEADER: &str = crate::channel::REASON_HEADER;
 /// The header that names the component that set it aside, such as `source r1`.
 pub const ORIGIN_HEADER: &str = "penstock.origin";
 /// The header that says when, in RFC 3339 form, to the millisecond.

@@ -1,12 +1,10 @@
 //! The events of one request, and the names by which a destination can tell repeats.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use twox_hash::XxHash3_64;
 
-use crate::channel::{Channel, Events, Seq};
-use crate::wal::LogId;
+use crate::channel::{Channel, Entry, EventId, Events, Seq};
 
 /// The events of one request.
 pub struct Batch<'a> {
@@ -14,21 +12,6 @@ pub struct Batch<'a> {
     pub events: &'a Events,
     pub(super) channel: &'a Channel,
     pub(super) position: Option<PositionUpdate<'a>>,
-}
-
-/// Names one event for good. A restored or copied channel gives it to no other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EventId {
-    /// The opening of the channel that it was put in.
-    pub stream: LogId,
-    /// Its number there.
-    pub seq: Seq,
-}
-
-impl fmt::Display for EventId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.stream, self.seq.0)
-    }
 }
 
 /// What to store with a batch, in the same transaction.
@@ -49,21 +32,13 @@ impl Batch<'_> {
 
     /// Each event's identity, unless damage has erased it.
     pub fn identities(&self) -> impl Iterator<Item = Option<EventId>> {
-        self.events.spans().flat_map(|(stream, seqs)| {
-            let id = move |seq| {
-                Some(EventId {
-                    stream: stream?,
-                    seq: Seq(seq),
-                })
-            };
-            (seqs.start.0..seqs.end.0).map(id)
-        })
+        self.events.entries().map(|entry| entry.id)
     }
 
     /// A text that only a batch of exactly these events has.
     pub fn token(&self) -> String {
         let mut hasher = XxHash3_64::new();
-        for (id, (seq, event)) in self.identities().zip(self.events.numbered()) {
+        for Entry { id, seq, event, .. } in self.events.entries() {
             hasher.write(&seq.0.to_le_bytes());
             match id {
                 Some(id) => hasher.write(&id.stream.0.to_le_bytes()),

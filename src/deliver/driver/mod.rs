@@ -26,7 +26,7 @@ use std::collections::VecDeque;
 use std::task::{self, Poll, Waker};
 use std::time::{Duration, Instant};
 
-pub use batch::{Batch, EventId, PositionUpdate};
+pub use batch::{Batch, PositionUpdate};
 pub(crate) use blocking::{Reply, Request, RequestThread};
 pub use destination::{
     Answer, BatchLimits, Deduplication, Destination, EventResult, Outage, Refusal, Sent,

@@ -5,8 +5,9 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use penstock::channel::EventId;
 use penstock::internal::component::ErrorKind;
-use penstock::internal::deliver::driver::{Answer, EventId, EventResult, Outage, Refusal};
+use penstock::internal::deliver::driver::{Answer, EventResult, Outage, Refusal};
 
 use super::setup::{Dedupe, Kind, Results, Setup};
 use crate::simulation::explore::one_in;
